@@ -1,0 +1,75 @@
+//! The built-in backends, and the probing that picks one. Nothing else in the core names them.
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+#[cfg(feature = "wgpu")]
+mod wgpu;
+
+use std::env::{self, VarError};
+
+use crate::backend::{Backend, DeviceInfo};
+use crate::error::{Result, error};
+
+/// In order of preference.
+pub(crate) const NAMES: [&str; 3] = ["cuda", "wgpu", "cpu"];
+
+/// Names the backend that `auto` must open.
+const OVERRIDE: &str = "WARPWEFT_BACKEND";
+
+/// Opens a backend by name, or the best one for `auto`.
+pub(crate) async fn open(name: &str) -> Result<(Box<dyn Backend>, DeviceInfo)> {
+    let is_auto = |name: &str| name.trim().eq_ignore_ascii_case("auto");
+    let backend = match env::var(OVERRIDE) {
+        _ if !is_auto(name) => open_named(name).await?,
+        Ok(name) if !name.trim().is_empty() && !is_auto(&name) => {
+            open_named(&name).await.map_err(|error| error.within(format_args!("{OVERRIDE}={name}")))?
+        }
+        Err(VarError::NotUnicode(name)) => {
+            return Err(error!(InvalidArgument, "{OVERRIDE}={name:?} is not text"));
+        }
+        _ => return open_best().await,
+    };
+    let info = backend.info().clone();
+    Ok((backend, info))
+}
+
+async fn open_best() -> Result<(Box<dyn Backend>, DeviceInfo)> {
+    let [gpus @ .., last_resort] = NAMES;
+    let mut passed_over = Vec::new();
+    let mut chosen = None;
+    for name in gpus {
+        match open_named(name).await {
+            Ok(backend) if backend.info().is_gpu => {
+                chosen = Some(backend);
+                break;
+            }
+            Ok(software) => {
+                let reason =
+                    format!("{} is a software adapter, slower than the CPU backend", software.info().name);
+                passed_over.push((name, reason));
+            }
+            Err(error) => passed_over.push((name, error.to_string())),
+        }
+    }
+    let backend = match chosen {
+        Some(backend) => backend,
+        None => open_named(last_resort).await?,
+    };
+    let info = DeviceInfo { passed_over, ..backend.info().clone() };
+    Ok((backend, info))
+}
+
+async fn open_named(name: &str) -> Result<Box<dyn Backend>> {
+    match name.trim().to_ascii_lowercase().as_str() {
+        #[cfg(feature = "cuda")]
+        "cuda" => Ok(Box::new(cuda::Cuda::open()?)),
+        #[cfg(feature = "wgpu")]
+        "wgpu" => Ok(Box::new(wgpu::Wgpu::open().await?)),
+        "cpu" => Ok(Box::new(cpu::Cpu::open()?)),
+        known if NAMES.contains(&known) => {
+            Err(error!(Unavailable, "this build leaves out warpweft's '{known}' feature"))
+        }
+        _ => Err(error!(InvalidArgument, "unknown backend '{name}'; choose auto, {}", NAMES.join(", "))),
+    }
+}

@@ -1,0 +1,161 @@
+//! The trait that puts a device under the library. Other crates may implement it.
+//!
+//! The core validates operands, picks a kernel, sizes the workspace and builds the schedule. A
+//! backend only describes its device, moves bytes, and runs what it is handed. Operations arrive
+//! as data, in a [`Kernel`]'s signature, so a new one asks nothing of an existing backend.
+
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
+use std::time::Duration;
+
+use crate::element::DataType;
+use crate::error::{Result, error};
+use crate::gemm::Gemm;
+use crate::manifest::{Kernel, Selection};
+use crate::plan::Timing;
+
+pub use crate::schedule::{Group, Order, Placement, Schedule, Tile, locate_tile};
+
+/// The result of a backend's asynchronous step.
+pub type Pending<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
+
+/// One device, with one queue: writes, launches and reads take effect in the order of their calls.
+///
+/// Failures are errors, never panics, and leave the device usable unless it is lost.
+pub trait Backend: Any + Send + Sync {
+    /// Describes the device.
+    fn info(&self) -> &DeviceInfo;
+
+    /// The kernels that this device can run.
+    fn kernels(&self) -> &[Kernel];
+
+    /// Allocates `bytes` of zeros, aligned to at least 16. `bytes` is a positive multiple of 16.
+    fn allocate(&self, bytes: usize) -> Result<Buffer>;
+
+    /// Copies `bytes` to the start of `buffer`. The rest of the last 16 may be zeroed.
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()>;
+
+    /// Waits for queued work, then fills `target` from byte `offset` of `buffer`.
+    fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a>;
+
+    /// Compiles the selected kernel, and allocates all that its launches need but the workspace.
+    fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>>;
+
+    /// Waits for queued work, and reports any failure in it.
+    fn synchronize(&self) -> Pending<'_>;
+}
+
+/// A kernel made ready for one problem.
+pub trait Program: Send {
+    /// Queues one run, without compiling, allocating device memory or waiting.
+    ///
+    /// It writes every element of each D and no byte beside them, assumes nothing of the
+    /// workspace's content, and keeps the buffers' memory alive until it has finished.
+    ///
+    /// # Safety
+    ///
+    /// `launch` must come from the plan that this program was compiled for. The core then promises
+    /// that every element that the table addresses lies inside its buffer, that the inputs have the
+    /// kernel's alignment, and that no D overlaps any operand other than its own C.
+    unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()>;
+
+    /// Times [`Timing::calls`] runs that take `launches` in turn, by the device's own clock, once
+    /// for each of [`Timing::replays`]. Without such a clock it returns `None` and the host's serves.
+    ///
+    /// The launches differ only in their buffers.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::launch`], for each of `launches`.
+    unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
+        let _ = (launches, timing);
+        Ok(None)
+    }
+}
+
+/// One validated run of a plan.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Launch<'a> {
+    /// The table, with this run's scalars and placements.
+    pub schedule: &'a Schedule,
+    /// The type of every C that is read.
+    pub c_type: DataType,
+    /// At least [`Selection::workspace_bytes`] of memory.
+    pub workspace: &'a Buffer,
+    pub(crate) operands: &'a [Gemm<'a>],
+}
+
+impl<'a> Launch<'a> {
+    /// The buffers of a group's A, B, C and D. C's is D's when D is C, or when beta is 0.
+    ///
+    /// # Panics
+    ///
+    /// If `group` is not a row of the table.
+    pub fn buffers(&self, group: usize) -> [&'a Buffer; 4] {
+        self.operands[group].matrices().map(|matrix| &matrix.buffer)
+    }
+}
+
+/// Device memory, as whatever type its backend chose.
+pub struct Buffer(Box<dyn Any + Send + Sync>);
+
+impl Buffer {
+    /// Wraps a backend's allocation, which frees itself when dropped.
+    pub fn new(allocation: impl Any + Send + Sync) -> Self {
+        Self(Box::new(allocation))
+    }
+
+    /// The allocation, or an error if it is not a `T`.
+    pub fn get<T: Any>(&self) -> Result<&T> {
+        self.0.downcast_ref().ok_or_else(|| error!(WrongDevice, "the buffer belongs to another backend"))
+    }
+}
+
+/// What a device is and what it can do.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The backend's name, such as `cuda`.
+    pub backend: &'static str,
+    /// The hardware's name.
+    pub name: String,
+    /// Whether the work runs on a GPU, and not on the host's processors.
+    pub is_gpu: bool,
+    /// Abilities and limits as labelled text, for people to read.
+    pub abilities: Vec<(&'static str, String)>,
+    /// How many tiles it works on side by side: multiprocessors or cores.
+    pub compute_units: u32,
+    /// The bandwidth of its memory.
+    pub memory_bytes_per_ns: f64,
+    /// The size of its memory, if known.
+    pub memory_bytes: Option<u64>,
+    /// The size of its last cache, or a guess on the large side.
+    pub cache_bytes: usize,
+    /// Why [`Device::auto`](crate::Device::auto) passed over each backend that it prefers.
+    pub passed_over: Vec<(&'static str, String)>,
+}
+
+impl DeviceInfo {
+    /// A host device of one compute unit. Set the fields that differ.
+    pub fn new(backend: &'static str, name: impl Into<String>) -> Self {
+        Self {
+            backend,
+            name: name.into(),
+            is_gpu: false,
+            abilities: Vec::new(),
+            compute_units: 1,
+            memory_bytes_per_ns: 50.0,
+            memory_bytes: None,
+            cache_bytes: 32 << 20,
+            passed_over: Vec::new(),
+        }
+    }
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.backend, self.name)
+    }
+}

@@ -1,0 +1,105 @@
+//! Element types.
+
+use std::fmt;
+use std::str::FromStr;
+
+use half::{bf16, f16};
+
+use crate::error::{Error, Result, error};
+
+/// The type of a matrix's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum DataType {
+    /// IEEE half precision.
+    F16,
+    /// bfloat16.
+    BF16,
+    /// IEEE single precision.
+    F32,
+    /// A signed 32-bit integer.
+    I32,
+    /// A two's complement 4-bit integer. Two share a byte, the earlier in the low nibble.
+    S4,
+}
+
+impl DataType {
+    pub(crate) const ALL: [Self; 5] = [Self::F16, Self::BF16, Self::F32, Self::I32, Self::S4];
+    pub(crate) const FLOATS: [Self; 3] = [Self::F16, Self::BF16, Self::F32];
+
+    /// The width of one element.
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::S4 => 4,
+            Self::F16 | Self::BF16 => 16,
+            Self::F32 | Self::I32 => 32,
+        }
+    }
+
+    /// Whether this is a floating-point type.
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::F32)
+    }
+
+    /// The bytes that `count` consecutive elements occupy.
+    pub(crate) const fn bytes(self, count: usize) -> usize {
+        (count as u128 * self.bits() as u128).div_ceil(8) as usize
+    }
+
+    /// The fewest elements that fill whole bytes. Rows start at multiples of it.
+    pub(crate) const fn packing(self) -> usize {
+        8usize.div_ceil(self.bits())
+    }
+
+    /// The name used in kernel names and on the command line.
+    const fn name(self) -> &'static str {
+        match self {
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
+            Self::F32 => "f32",
+            Self::I32 => "s32",
+            Self::S4 => "s4",
+        }
+    }
+}
+
+impl fmt::Display for DataType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for DataType {
+    type Err = Error;
+
+    /// Reads a type's name in any letter case. `i32` and `i4` stand for `s32` and `s4`.
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.to_ascii_lowercase().replacen('i', "s", 1);
+        let found = Self::ALL.into_iter().find(|known| known.name() == name);
+        found.ok_or_else(|| {
+            let known = Self::ALL.map(Self::name).join(", ");
+            error!(InvalidArgument, "unknown type '{text}'; the types are {known}")
+        })
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A Rust type that holds one element of a [`DataType`]. Sealed.
+pub trait Element: bytemuck::Pod + Send + Sync + sealed::Sealed {
+    /// The type's name at run time.
+    const DATA_TYPE: DataType;
+}
+
+macro_rules! elements {
+    ($($rust:ty => $data_type:ident),+) => {$(
+        impl sealed::Sealed for $rust {}
+        impl Element for $rust {
+            const DATA_TYPE: DataType = DataType::$data_type;
+        }
+    )+};
+}
+
+elements!(f16 => F16, bf16 => BF16, f32 => F32, i32 => I32);

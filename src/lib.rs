@@ -1,0 +1,48 @@
+//! Grouped GEMM, softmax-fused GEMM and int4 GEMM on NVIDIA tensor cores, WebGPU and the CPU.
+//!
+//! Open a [`Device`], put [matrices](Matrix) on it, describe products with [`Gemm`], and run them
+//! at once or through a [`Plan`]. [`verify`] checks a result against an f64 reference.
+//!
+//! ```
+//! use warpweft::{DataType, Device, Gemm, bf16};
+//!
+//! let device = Device::auto()?;
+//! let queries = device.upload(&[bf16::ONE; 4 * 64], [4, 64])?;
+//! let keys = device.upload(&[bf16::ONE; 8 * 64], [8, 64])?;
+//! let mut scores = device.zeros(DataType::F32, [4, 8])?;
+//! device.run(Gemm::new(&queries, keys.t(), &mut scores).alpha(0.125).softmax())?;
+//! assert!(scores.read::<f32>()?.iter().all(|p| (p - 0.125).abs() < 1e-6));
+//! # Ok::<(), warpweft::Error>(())
+//! ```
+
+pub mod backend;
+#[path = "../backends/mod.rs"]
+mod backends;
+mod device;
+mod element;
+mod error;
+mod gemm;
+pub mod manifest;
+mod matrix;
+mod plan;
+mod problem;
+pub mod quant;
+mod region;
+mod schedule;
+pub mod verify;
+mod view;
+
+pub use half::{bf16, f16};
+
+pub use backend::DeviceInfo;
+pub use device::Device;
+pub use element::{DataType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use gemm::Gemm;
+pub use manifest::Options;
+pub use matrix::Matrix;
+pub use plan::{Plan, Timing};
+pub use problem::{Extents, Format, Operation, Problem, Signature};
+pub use region::{Layout, Region, Shape};
+pub use schedule::Raster;
+pub use view::{View, ViewMut};

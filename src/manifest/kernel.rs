@@ -1,0 +1,132 @@
+//! The description of one kernel.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use super::Cost;
+use crate::problem::{Extents, Signature};
+use crate::region::{Layout, MAX_EXTENT};
+
+/// Device memory that a kernel needs for each group, between its passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scratch {
+    /// None.
+    None,
+    /// Two f32, a maximum and a sum, for each `span` columns of each row: `[batch, m, spans, 2]`.
+    RowPartials {
+        /// The columns that one partial covers.
+        span: u32,
+    },
+    /// A as one byte per element, `[batch, m, k]` with K padded by zeros to a multiple of `step`.
+    WidenedA {
+        /// The multiple that K is padded to.
+        step: u32,
+    },
+}
+
+impl Scratch {
+    pub(crate) fn bytes(self, Extents { batch, m, n, k }: Extents) -> u128 {
+        let row = match self {
+            Self::None => 0,
+            Self::RowPartials { span } => n.div_ceil(span as usize) as u128 * 8,
+            Self::WidenedA { step } => k.next_multiple_of(step as usize) as u128,
+        };
+        batch as u128 * m as u128 * row
+    }
+}
+
+/// One entry of the manifest. It displays as its procedural name.
+///
+/// Names and the choice among kernels may change between releases.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// The backend that runs it.
+    pub backend: &'static str,
+    /// The pipeline it is built on, as its backend calls it.
+    pub family: &'static str,
+    /// The operation, types and layouts it serves.
+    pub signature: Signature,
+    /// The M, N and K of one step of one tile.
+    pub tile: [u32; 3],
+    /// Tiles may be as short as any multiple of this. A kernel of fixed height gives that height.
+    pub row_step: u32,
+    /// The tiles along M and N that run together and share their loads.
+    pub cluster: [u32; 2],
+    /// The steps along K that are in flight at once.
+    pub stages: u32,
+    /// The bytes that every contiguous line of A and B must be aligned to.
+    pub alignment: usize,
+    /// The bytes of shared or workgroup memory that a block takes.
+    pub shared_memory: usize,
+    /// The CUDA compute capabilities it runs on, such as 90 for 9.0. Other backends have none.
+    pub architectures: Option<RangeInclusive<u32>>,
+    /// The longest K it computes correctly.
+    pub max_k: usize,
+    /// Whether it can cut K among blocks, and add the parts in a fixed order.
+    pub splits_k: bool,
+    /// The workspace it needs for each group.
+    pub scratch: Scratch,
+    /// The bytes of workspace for each group's hardware descriptors.
+    pub descriptor_bytes: usize,
+    /// Its speed, for the planner.
+    pub cost: Cost,
+}
+
+impl Kernel {
+    /// A kernel with no cluster, no workspace and no restrictions. Set the fields that differ.
+    pub fn new(backend: &'static str, family: &'static str, signature: Signature, tile: [u32; 3]) -> Self {
+        Self {
+            backend,
+            family,
+            signature,
+            tile,
+            row_step: tile[0],
+            cluster: [1, 1],
+            stages: 1,
+            alignment: signature.a.data_type.bytes(1),
+            shared_memory: 0,
+            architectures: None,
+            max_k: MAX_EXTENT,
+            splits_k: false,
+            scratch: Scratch::None,
+            descriptor_bytes: 0,
+            cost: Cost::default(),
+        }
+    }
+
+    /// The tile height for a group, and the clusters down and across one of its matrices.
+    ///
+    /// Flexible rows are shared evenly: 309 rows make two tiles of 160, not one of 256 and a stub.
+    pub(crate) fn cover(&self, extents: Extents) -> (u32, [u32; 2]) {
+        let ([m, n], [tile_m, tile_n, _]) = ([extents.m as u32, extents.n as u32], self.tile);
+        let [cluster_m, cluster_n] = self.cluster;
+        let clusters_m = m.div_ceil(tile_m * cluster_m);
+        let even_share = m.div_ceil((clusters_m * cluster_m).max(1)).max(1);
+        (even_share.next_multiple_of(self.row_step), [clusters_m, n.div_ceil(tile_n * cluster_n)])
+    }
+
+    /// Whether the name holds the pieces of `pattern`, split at `*`, in order.
+    pub fn matches(&self, pattern: &str) -> bool {
+        let name = self.to_string();
+        let mut pieces = pattern.split('*');
+        pieces.try_fold(name.as_str(), |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            backend, family, stages, alignment, tile: [m, n, k], cluster: [cluster_m, cluster_n], ..
+        } = self;
+        let Signature { operation, a, b, d } = self.signature;
+        // BLAS's letters, as in CUTLASS's names.
+        let [a_layout, b_layout] =
+            [a, b].map(|format| if format.layout == Layout::RowMajor { 't' } else { 'n' });
+        f.pad(&format!(
+            "{backend}_{family}_{operation}_{}_{}_{d}_{m}x{n}x{k}_{cluster_m}x{cluster_n}_{stages}_{a_layout}{b_layout}_align{alignment}",
+            a.data_type, b.data_type,
+        ))
+    }
+}

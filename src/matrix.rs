@@ -1,0 +1,132 @@
+//! Matrices that own device memory.
+
+use std::fmt;
+
+use crate::backend::Buffer;
+use crate::device::Device;
+use crate::element::{DataType, Element};
+use crate::error::{Result, ensure};
+use crate::region::{Geometry, Region, Shape};
+use crate::view::{View, ViewMut};
+
+/// A dense row-major matrix, or a batch of them, in a device's memory.
+///
+/// [`Device::upload`] and [`Device::zeros`] make one. Rows of a 4-bit type are padded to whole
+/// bytes. A matrix may be dropped while work that uses it is still queued.
+pub struct Matrix {
+    pub(crate) buffer: Buffer,
+    pub(crate) device: Device,
+    pub(crate) geometry: Geometry,
+}
+
+impl Matrix {
+    /// The type of the elements.
+    pub fn data_type(&self) -> DataType {
+        self.geometry.data_type
+    }
+
+    /// The extents.
+    pub fn shape(&self) -> Shape {
+        self.geometry.shape
+    }
+
+    /// Borrows the whole matrix for reading.
+    pub fn view(&self) -> View<'_> {
+        View::new(self, self.geometry)
+    }
+
+    /// Borrows the whole matrix for writing.
+    pub fn view_mut(&mut self) -> ViewMut<'_> {
+        View::new(self, self.geometry)
+    }
+
+    /// Borrows the transpose. Nothing is copied.
+    pub fn t(&self) -> View<'_> {
+        self.view().t()
+    }
+
+    /// Borrows any region of the matrix's memory for reading.
+    pub fn region(&self, region: Region) -> Result<View<'_>> {
+        Ok(View::new(self, self.locate(region)?))
+    }
+
+    /// Borrows any region of the matrix's memory for writing.
+    pub fn region_mut(&mut self, region: Region) -> Result<ViewMut<'_>> {
+        Ok(View::new(self, self.locate_writable(region)?))
+    }
+
+    /// Borrows many regions for writing at once, such as the outputs of a grouped GEMM.
+    ///
+    /// Each region must end before the next one in memory starts.
+    pub fn regions_mut(&mut self, regions: impl IntoIterator<Item = Region>) -> Result<Vec<ViewMut<'_>>> {
+        let located = regions.into_iter().map(|region| self.locate_writable(region));
+        let geometries = located.collect::<Result<Vec<_>>>()?;
+        let mut spans: Vec<_> = geometries.iter().map(Geometry::byte_span).enumerate().collect();
+        spans.retain(|(_, span)| !span.is_empty());
+        spans.sort_by_key(|(_, span)| span.start);
+        for [(earlier, before), (later, after)] in spans.array_windows() {
+            ensure!(before.end <= after.start, Shape, "writable regions {earlier} and {later} overlap");
+        }
+        Ok(geometries.into_iter().map(|geometry| View::new(self, geometry)).collect())
+    }
+
+    /// Replaces every element. Work queued earlier still sees the old ones.
+    pub fn write<T: Element>(&mut self, elements: &[T]) -> Result<()> {
+        self.view().expect_type::<T>()?;
+        self.write_bytes(bytemuck::cast_slice(elements))
+    }
+
+    /// Replaces every element from little-endian bytes.
+    pub fn write_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        expect_bytes(&self.geometry, bytes.len())?;
+        self.device.backend().write(&mut self.buffer, bytes)
+    }
+
+    /// Waits for queued work, and copies the elements to the host in row-major order.
+    pub fn read<T: Element>(&self) -> Result<Vec<T>> {
+        self.view().read()
+    }
+
+    /// [`Self::read`] without blocking, as a browser requires.
+    pub async fn read_async<T: Element>(&self) -> Result<Vec<T>> {
+        self.view().read_async().await
+    }
+
+    fn locate(&self, region: Region) -> Result<Geometry> {
+        let geometry = region.resolve(self.data_type())?;
+        let (needed, held) = (geometry.span().end, self.geometry.span().end);
+        ensure!(needed <= held, Shape, "the region reaches element {needed} of a matrix that holds {held}");
+        Ok(geometry)
+    }
+
+    fn locate_writable(&self, region: Region) -> Result<Geometry> {
+        let geometry = self.locate(region)?;
+        ensure!(
+            !geometry.overlaps_itself(),
+            Shape,
+            "with a batch stride of {}, the matrices of a writable {} overlap",
+            geometry.batch_stride,
+            geometry.shape
+        );
+        Ok(geometry)
+    }
+}
+
+/// Checks that `given` bytes are exactly the content of a dense matrix.
+pub(crate) fn expect_bytes(dense: &Geometry, given: usize) -> Result<()> {
+    let Geometry { shape, data_type, .. } = dense;
+    let needed = dense.byte_span().len();
+    ensure!(
+        given == needed,
+        Shape,
+        "{shape} of {data_type} takes {needed} bytes ({} elements), but the data has {given} bytes",
+        shape.elements()
+    );
+    Ok(())
+}
+
+impl fmt::Debug for Matrix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Matrix({} {} on {})", self.data_type(), self.shape(), self.device.info().backend)
+    }
+}

@@ -1,0 +1,12 @@
+//! The one scheduler: a table of groups, and a function from a linear index to a tile.
+//!
+//! `kernels/schedule.cuh` and `shaders/schedule.wgsl` hold the same table and the same
+//! `locate_tile`. Each GPU backend has a trace test that compares its order with this one.
+
+mod order;
+mod table;
+#[cfg(test)]
+pub(crate) mod traces;
+
+pub use order::{Order, Raster, Tile, locate_tile};
+pub use table::{Group, Placement, Schedule};

@@ -1,0 +1,174 @@
+//! The table of groups that every kernel reads.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Order, Raster, Tile, locate_tile};
+use crate::error::{Result, ensure};
+use crate::gemm::Gemm;
+use crate::manifest::Kernel;
+use crate::problem::Extents;
+use crate::region::{Geometry, MAX_EXTENT};
+
+/// Where an operand's elements lie in its buffer, counted in elements.
+///
+/// The stride of an axis of extent 1 is 0, which is also how a shared or repeated operand reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The position of the first element.
+    pub offset: u64,
+    /// The distance between matrices.
+    pub batch_stride: u64,
+    /// The distance between rows.
+    pub row_stride: u32,
+    /// The distance between columns.
+    pub column_stride: u32,
+}
+
+impl Placement {
+    /// The position of one element.
+    pub fn index(&self, batch: usize, row: usize, column: usize) -> usize {
+        self.offset as usize
+            + batch * self.batch_stride as usize
+            + row * self.row_stride as usize
+            + column * self.column_stride as usize
+    }
+
+    fn of(geometry: &Geometry) -> Self {
+        let [batch_stride, row_stride, column_stride] = geometry.strides();
+        let used = |extent: usize, stride: usize| if extent > 1 { stride } else { 0 };
+        Self {
+            offset: geometry.offset as u64,
+            batch_stride: used(geometry.shape.batch, batch_stride) as u64,
+            row_stride: used(geometry.shape.rows, row_stride) as u32,
+            column_stride: used(geometry.shape.columns, column_stride) as u32,
+        }
+    }
+}
+
+/// One row of the table, laid out as the GPU reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+#[non_exhaustive]
+pub struct Group {
+    /// The rows of A and D.
+    pub m: u32,
+    /// The columns of B and D.
+    pub n: u32,
+    /// The columns of A and the rows of B.
+    pub k: u32,
+    /// The number of products.
+    pub batch: u32,
+    /// The number of tiles in the groups before this one.
+    pub first_tile: u32,
+    /// The height of this group's tiles: the kernel's, or less if its [rows flex](Kernel::row_step).
+    pub tile_rows: u32,
+    /// The clusters down one matrix of D.
+    pub clusters_m: u32,
+    /// The clusters across one matrix of D.
+    pub clusters_n: u32,
+    /// The factor on the product.
+    pub alpha: f32,
+    /// The factor on C. When it is 0, C must not be read.
+    pub beta: f32,
+    /// The byte offset of the group's [scratch](crate::manifest::Scratch) in the workspace.
+    pub scratch: u64,
+    /// A `[m, k]`.
+    pub a: Placement,
+    /// B `[k, n]`.
+    pub b: Placement,
+    /// C `[m, n]`. It equals `d` when D is C.
+    pub c: Placement,
+    /// D `[m, n]`.
+    pub d: Placement,
+}
+
+impl Group {
+    pub(crate) fn extents(&self) -> Extents {
+        [self.batch, self.m, self.n, self.k].map(|extent| extent as usize).into()
+    }
+
+    /// Takes the scalars and the operands' places from a run's operands.
+    pub(crate) fn bind(&mut self, gemm: &Gemm<'_>) {
+        (self.alpha, self.beta) = (gemm.alpha, gemm.beta);
+        self.a = Placement::of(&gemm.a.geometry);
+        self.b = Placement::of(&gemm.b.geometry);
+        self.d = Placement::of(&gemm.d.geometry);
+        self.c = gemm.addend().map_or(self.d, |c| Placement::of(&c.geometry));
+    }
+}
+
+/// A problem cut into tiles for one kernel.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Schedule {
+    /// How indices map to tiles.
+    pub order: Order,
+    /// One row per group, empty groups included.
+    pub groups: Vec<Group>,
+    /// The bytes of workspace that the groups' scratch takes, from its start.
+    pub scratch_bytes: usize,
+}
+
+impl Schedule {
+    /// Scratch areas start on cache lines, which also satisfies every load's alignment.
+    pub(crate) const SCRATCH_ALIGNMENT: usize = 128;
+
+    /// Tiles `groups`, whose extents are valid. Their operands are [bound](Group::bind) later.
+    pub(crate) fn new(
+        groups: &[Extents],
+        kernel: &Kernel,
+        raster: Raster,
+        swizzle: u32,
+        splits: u32,
+    ) -> Result<Self> {
+        let [cluster_m, cluster_n] = kernel.cluster;
+        let (mut tile_count, mut scratch_bytes) = (0, 0);
+        let mut table = Vec::with_capacity(groups.len());
+        for &extents in groups {
+            let (tile_rows, [clusters_m, clusters_n]) = kernel.cover(extents);
+            table.push(Group {
+                m: extents.m as u32,
+                n: extents.n as u32,
+                k: extents.k as u32,
+                batch: extents.batch as u32,
+                first_tile: tile_count as u32,
+                tile_rows,
+                clusters_m,
+                clusters_n,
+                scratch: scratch_bytes as u64,
+                ..Group::zeroed()
+            });
+            let factors = [extents.batch as u32, clusters_m, clusters_n, cluster_m * cluster_n, splits];
+            tile_count += factors.map(u128::from).iter().product::<u128>();
+            scratch_bytes += kernel.scratch.bytes(extents).next_multiple_of(Self::SCRATCH_ALIGNMENT as u128);
+            ensure!(
+                tile_count <= MAX_EXTENT as u128,
+                Overflow,
+                "the problem has more than {MAX_EXTENT} tiles"
+            );
+            ensure!(
+                scratch_bytes < isize::MAX as u128 / 2,
+                Overflow,
+                "the problem's workspace is too large to address"
+            );
+        }
+        let order = Order {
+            tile_count: tile_count as u32,
+            raster: raster as u32,
+            swizzle,
+            splits,
+            cluster_m,
+            cluster_n,
+            tile_k: kernel.tile[2],
+            group_count: groups.len() as u32,
+        };
+        Ok(Self { order, groups: table, scratch_bytes: scratch_bytes as usize })
+    }
+
+    /// Every tile, in order.
+    pub fn tiles(&self) -> impl Iterator<Item = Tile> {
+        (0..self.order.tile_count).map(|index| locate_tile(&self.order, &self.groups, index))
+    }
+}

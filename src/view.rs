@@ -1,0 +1,194 @@
+//! Borrowed windows on a matrix.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, Range, RangeBounds};
+
+use crate::element::{DataType, Element};
+use crate::error::{Result, ensure, zeroed_vec};
+use crate::matrix::Matrix;
+use crate::region::{Axis, Geometry, Layout, Region, Shape};
+
+/// The two ways to borrow. They cannot be named outside the crate.
+mod access {
+    #[derive(Clone, Copy)]
+    pub enum Shared {}
+    pub enum Exclusive {}
+}
+
+/// A borrowed window on a [`Matrix`]. Slicing and transposing it copy nothing.
+///
+/// ```
+/// # use warpweft::Device;
+/// let device = Device::open("cpu")?;
+/// let matrix = device.upload(&[1, 2, 3, 4, 5, 6], [2, 3])?;
+/// assert_eq!(matrix.view().columns(1..)?.t().read::<i32>()?, [2, 5, 3, 6]);
+/// # Ok::<(), warpweft::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct View<'a, Access = access::Shared> {
+    pub(crate) matrix: &'a Matrix,
+    pub(crate) geometry: Geometry,
+    access: PhantomData<Access>,
+}
+
+/// A [`View`] that may be written. No other view reaches its elements while it lives.
+pub type ViewMut<'a> = View<'a, access::Exclusive>;
+
+impl<'a, Access> View<'a, Access> {
+    pub(crate) fn new(matrix: &'a Matrix, geometry: Geometry) -> Self {
+        Self { matrix, geometry, access: PhantomData }
+    }
+
+    /// The type of the elements.
+    pub fn data_type(&self) -> DataType {
+        self.geometry.data_type
+    }
+
+    /// The extents.
+    pub fn shape(&self) -> Shape {
+        self.geometry.shape
+    }
+
+    /// Which axis is contiguous.
+    pub fn layout(&self) -> Layout {
+        self.geometry.layout
+    }
+
+    /// The transpose of each matrix.
+    pub fn t(self) -> Self {
+        Self::new(self.matrix, self.geometry.transposed())
+    }
+
+    /// Keeps a range of rows.
+    pub fn rows(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.slice(Axis::Rows, range)
+    }
+
+    /// Keeps a range of columns.
+    pub fn columns(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.slice(Axis::Columns, range)
+    }
+
+    /// Keeps a range of the batch.
+    pub fn batch(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.slice(Axis::Batch, range)
+    }
+
+    /// Splits into the rows before `row` and the rest. Transpose around it to split columns.
+    pub fn split_at_row(self, row: usize) -> Result<(Self, Self)> {
+        Ok((self.slice(Axis::Rows, ..row)?, self.slice(Axis::Rows, row..)?))
+    }
+
+    fn slice(&self, axis: Axis, range: impl RangeBounds<usize>) -> Result<Self> {
+        let range = bounded(range, self.geometry.extent(axis));
+        Ok(Self::new(self.matrix, self.geometry.sliced(axis, range)?))
+    }
+
+    /// Waits for queued work, and copies the elements to the host in row-major order.
+    pub fn read<T: Element>(&self) -> Result<Vec<T>> {
+        pollster::block_on(self.read_async())
+    }
+
+    /// [`Self::read`] without blocking, as a browser requires.
+    pub async fn read_async<T: Element>(&self) -> Result<Vec<T>> {
+        self.expect_type::<T>()?;
+        self.read_dense().await
+    }
+
+    /// [`Self::read`] as little-endian bytes, for any type. 4-bit rows are padded to whole bytes.
+    pub fn read_bytes(&self) -> Result<Vec<u8>> {
+        pollster::block_on(self.read_bytes_async())
+    }
+
+    /// [`Self::read_bytes`] without blocking, as a browser requires.
+    pub async fn read_bytes_async(&self) -> Result<Vec<u8>> {
+        self.read_dense().await
+    }
+
+    async fn read_dense<T: bytemuck::Pod>(&self) -> Result<Vec<T>> {
+        let Matrix { buffer, device, .. } = self.matrix;
+        let (source, span) = (self.geometry, self.geometry.byte_span());
+        let dense = Region::new(source.shape).resolve(source.data_type)?;
+        let mut elements = zeroed_vec::<T>(dense.byte_span().len() / size_of::<T>())?;
+        let target = bytemuck::cast_slice_mut(&mut elements);
+        if target.is_empty() {
+            device.synchronize_async().await?;
+        } else if source.strides() == dense.strides() && source.shape.columns == dense.leading_dimension {
+            device.backend().read(buffer, span.start, target).await?;
+        } else {
+            let mut strided = zeroed_vec(span.len())?;
+            device.backend().read(buffer, span.start, &mut strided).await?;
+            gather(&strided, &source, target);
+        }
+        Ok(elements)
+    }
+
+    pub(crate) fn expect_type<T: Element>(&self) -> Result<()> {
+        let (held, asked) = (self.data_type(), T::DATA_TYPE);
+        ensure!(held == asked, Type, "the matrix holds {held}, not {asked}");
+        Ok(())
+    }
+}
+
+impl ViewMut<'_> {
+    /// Lends the view out for a shorter time, so that it can be used again.
+    pub fn reborrow(&mut self) -> ViewMut<'_> {
+        View::new(self.matrix, self.geometry)
+    }
+}
+
+fn bounded(range: impl RangeBounds<usize>, extent: usize) -> Range<usize> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => extent,
+    };
+    start..end
+}
+
+/// Copies the elements of a non-empty `geometry`, whose first is at `strided[0]`, into zeroed rows.
+fn gather(strided: &[u8], geometry: &Geometry, dense: &mut [u8]) {
+    let Geometry { data_type, shape, .. } = *geometry;
+    let [batch_stride, row_stride, column_stride] = geometry.strides();
+    let size = data_type.bytes(1);
+    for (line, target) in dense.chunks_exact_mut(data_type.bytes(shape.columns)).enumerate() {
+        let first = line / shape.rows * batch_stride + line % shape.rows * row_stride;
+        let sources = (0..shape.columns).map(|column| first + column * column_stride);
+        if data_type == DataType::S4 {
+            for (column, source) in sources.enumerate() {
+                let nibble = strided[source / 2] >> (source % 2 * 4) & 0xF;
+                target[column / 2] |= nibble << (column % 2 * 4);
+            }
+        } else if column_stride == 1 {
+            target.copy_from_slice(&strided[first * size..][..target.len()]);
+        } else {
+            for (element, source) in target.chunks_exact_mut(size).zip(sources) {
+                element.copy_from_slice(&strided[source * size..][..size]);
+            }
+        }
+    }
+}
+
+impl<'a> From<&'a Matrix> for View<'a> {
+    fn from(matrix: &'a Matrix) -> Self {
+        matrix.view()
+    }
+}
+
+impl<'a> From<&'a mut Matrix> for ViewMut<'a> {
+    fn from(matrix: &'a mut Matrix) -> Self {
+        matrix.view_mut()
+    }
+}
+
+impl<Access> fmt::Debug for View<'_, Access> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "View({} {} {})", self.layout(), self.data_type(), self.shape())
+    }
+}
