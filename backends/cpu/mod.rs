@@ -1,33 +1,88 @@
-//! Placeholder.
-use crate::Result;
-use crate::backend::*;
-use crate::manifest::*;
-pub(crate) enum Cpu {}
+//! The CPU backend: the scheduler's tiles on rayon's threads, multiplied in f32 by the `gemm` crate.
+//!
+//! A launch has finished when it returns, so there is never queued work to wait for.
+
+mod epilogue;
+mod mainloop;
+mod memory;
+mod operand;
+mod program;
+
+use std::future::ready;
+use std::sync::Arc;
+
+use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
+use crate::error::Result;
+use crate::manifest::{Cost, Kernel, Scratch, Selection};
+use crate::problem::{Operation, Signature};
+use memory::{Allocation, Ledger};
+
+/// Each tile, with a core's rough rate on it. Large ones widen and pack each input fewer times;
+/// small ones give every core a share of a small problem.
+const TILES: [([u32; 3], f64); 3] = [([512, 512, 256], 90.0), ([128, 256, 256], 70.0), ([32, 64, 256], 35.0)];
+
+/// Every CPU kernel.
+pub(crate) fn manifest() -> Vec<Kernel> {
+    let kernel = |signature: Signature, (tile, ops_per_ns): ([u32; 3], f64)| Kernel {
+        row_step: 1,
+        scratch: match signature.operation {
+            Operation::Softmax => Scratch::RowPartials { span: tile[1] },
+            _ => Scratch::None,
+        },
+        cost: Cost { ops_per_ns, bytes_per_ns: 8.0, store_bytes_per_ns: 4.0, ..Cost::default() },
+        ..Kernel::new("cpu", "simd", signature, tile)
+    };
+    Signature::all().flat_map(|signature| TILES.map(|tile| kernel(signature, tile))).collect()
+}
+
+pub(crate) struct Cpu {
+    info: DeviceInfo,
+    kernels: Vec<Kernel>,
+    ledger: Arc<Ledger>,
+}
+
 impl Cpu {
     pub fn open() -> Result<Self> {
-        Err(crate::error::error!(Unavailable, "not built yet"))
+        let threads = rayon::current_num_threads();
+        let ledger = Ledger::of_this_machine();
+        let name = memory::system_field("/proc/cpuinfo", "model name");
+        let info = DeviceInfo {
+            abilities: vec![("threads", threads.to_string())],
+            compute_units: threads as u32,
+            memory_bytes: ledger.capacity(),
+            ..DeviceInfo::new("cpu", name.unwrap_or_else(|| std::env::consts::ARCH.into()))
+        };
+        Ok(Self { info, kernels: manifest(), ledger: Arc::new(ledger) })
     }
 }
+
 impl Backend for Cpu {
     fn info(&self) -> &DeviceInfo {
-        match *self {}
+        &self.info
     }
+
     fn kernels(&self) -> &[Kernel] {
-        match *self {}
+        &self.kernels
     }
-    fn allocate(&self, _: usize) -> Result<Buffer> {
-        match *self {}
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Allocation::zeroed(&self.ledger, bytes).map(Buffer::new)
     }
-    fn write(&self, _: &mut Buffer, _: &[u8]) -> Result<()> {
-        match *self {}
+
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the buffer is borrowed exclusively, and no launch outlives its call.
+        unsafe { buffer.get::<Allocation>()?.write(bytes) }
     }
-    fn read<'a>(&'a self, _: &'a Buffer, _: usize, _: &'a mut [u8]) -> Pending<'a> {
-        match *self {}
+
+    fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {
+        Box::pin(ready(buffer.get::<Allocation>().and_then(|memory| memory.read(offset, target))))
     }
-    fn compile(&self, _: &Selection) -> Result<Box<dyn Program>> {
-        match *self {}
+
+    fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>> {
+        Ok(Box::new(program::Tiled { kernel: selection.kernel.clone() }))
     }
+
     fn synchronize(&self) -> Pending<'_> {
-        match *self {}
+        Box::pin(ready(Ok(())))
     }
 }

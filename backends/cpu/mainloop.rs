@@ -1,0 +1,86 @@
+//! The product of one tile: widen a step of A and of B, and let the `gemm` crate add it up in f32.
+
+use std::ops::Range;
+
+use super::operand::Operand;
+
+/// Sums of this many int4 products, each at most 2^6, stay within f32's 2^24 exact integers.
+const EXACT_INT4_DEPTH: usize = 1 << 18;
+
+/// One tile of one matrix, cut to D's edges and never empty.
+pub(super) struct Block<'a> {
+    pub a: Operand<'a>,
+    pub b: Operand<'a>,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub depth: usize,
+    pub step: usize,
+}
+
+/// A thread's working memory, reused from tile to tile.
+#[derive(Default)]
+pub(super) struct Mainloop {
+    a: Vec<f32>,
+    b: Vec<f32>,
+    sums: Vec<f32>,
+    totals: Vec<i32>,
+}
+
+impl Mainloop {
+    /// The block of A times B, in row-major order.
+    ///
+    /// # Safety
+    ///
+    /// The block's parts of A and B must lie inside their memory, and nothing may be writing them.
+    pub unsafe fn floats(&mut self, block: &Block<'_>) -> &mut [f32] {
+        // SAFETY: the caller vouches for the block.
+        unsafe { self.multiply(block, 0..block.depth) };
+        &mut self.sums
+    }
+
+    /// [`Self::floats`] for int4 inputs, exactly.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::floats`].
+    pub unsafe fn integers(&mut self, block: &Block<'_>) -> &[i32] {
+        self.totals.clear();
+        self.totals.resize(block.rows.len() * block.columns.len(), 0);
+        for part in pieces(0..block.depth, EXACT_INT4_DEPTH) {
+            // SAFETY: the caller vouches for the block.
+            unsafe { self.multiply(block, part) };
+            self.totals.iter_mut().zip(&self.sums).for_each(|(total, &sum)| *total += sum as i32);
+        }
+        &self.totals
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::floats`], and `depth` must be within the block's.
+    unsafe fn multiply(&mut self, block: &Block<'_>, depth: Range<usize>) {
+        let (m, n) = (block.rows.len(), block.columns.len());
+        self.sums.clear();
+        self.sums.resize(m * n, 0.0);
+        for step in pieces(depth, block.step) {
+            // SAFETY: the caller vouches for the loads. They size the panels for this product.
+            unsafe {
+                let [a_row, a_column] = block.a.load_panel(block.rows.clone(), step.clone(), &mut self.a);
+                let [b_row, b_column] = block.b.load_panel(step.clone(), block.columns.clone(), &mut self.b);
+                #[rustfmt::skip]
+                gemm::gemm(
+                    m, n, step.len(),
+                    self.sums.as_mut_ptr(), 1, n as isize, true,
+                    self.a.as_ptr(), a_column, a_row,
+                    self.b.as_ptr(), b_column, b_row,
+                    1.0, 1.0,
+                    false, false, false,
+                    gemm::Parallelism::None,
+                );
+            }
+        }
+    }
+}
+
+fn pieces(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(length).map(move |start| start..range.end.min(start + length))
+}

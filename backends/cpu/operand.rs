@@ -1,0 +1,150 @@
+//! Loads that widen an operand's elements to f32, and stores that round them back.
+
+use std::ops::Range;
+use std::slice;
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use super::memory::Allocation;
+use crate::backend::Placement;
+use crate::element::DataType;
+
+/// One matrix of a launch.
+#[derive(Clone, Copy)]
+pub(super) struct Operand<'a> {
+    memory: &'a Allocation,
+    data_type: DataType,
+    first: usize,
+    row_stride: usize,
+    column_stride: usize,
+}
+
+impl<'a> Operand<'a> {
+    pub fn new(memory: &'a Allocation, data_type: DataType, placement: &Placement, batch: usize) -> Self {
+        let [row_stride, column_stride] = [placement.row_stride, placement.column_stride].map(|s| s as usize);
+        Self { memory, data_type, first: placement.index(batch, 0, 0), row_stride, column_stride }
+    }
+
+    fn transposed(self) -> Self {
+        Self { row_stride: self.column_stride, column_stride: self.row_stride, ..self }
+    }
+
+    fn index(&self, row: usize, column: usize) -> usize {
+        self.first + row * self.row_stride + column * self.column_stride
+    }
+
+    /// Widens a block in the order that it is stored, and returns the panel's row and column strides.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::load`], for the whole block, which must not be empty.
+    pub unsafe fn load_panel(
+        &self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        panel: &mut Vec<f32>,
+    ) -> [isize; 2] {
+        panel.resize(rows.len() * columns.len(), 0.0);
+        let (source, strides, lines, along) = match self.row_stride {
+            1 if self.column_stride != 1 => (self.transposed(), [1, rows.len()], columns, rows),
+            _ => (*self, [columns.len(), 1], rows, columns),
+        };
+        for (line, target) in lines.zip(panel.chunks_exact_mut(along.len())) {
+            // SAFETY: the line is part of the block.
+            unsafe { source.load(line, along.start, target) };
+        }
+        strides.map(|stride| stride as isize)
+    }
+
+    /// Fills `target` from a row, starting at `column`.
+    ///
+    /// # Safety
+    ///
+    /// The elements must lie inside the memory, and no other thread may be writing them.
+    pub unsafe fn load(&self, row: usize, column: usize, target: &mut [f32]) {
+        let first = self.index(row, column);
+        // SAFETY: the caller vouches for these elements, and the type is the memory's.
+        unsafe {
+            match self.data_type {
+                DataType::F16 if self.column_stride == 1 => {
+                    slice::from_raw_parts(self.memory.at::<f16>(first), target.len())
+                        .convert_to_f32_slice(target);
+                }
+                DataType::F16 => self.gather(first, target, f16::to_f32),
+                DataType::BF16 => {
+                    self.gather(first, target, |bits: u16| f32::from_bits(u32::from(bits) << 16))
+                }
+                DataType::F32 => self.gather(first, target, |value: f32| value),
+                DataType::I32 => self.gather(first, target, |value: i32| value as f32),
+                DataType::S4 => self.unpack(first, target),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::load`].
+    unsafe fn gather<T: Copy>(&self, first: usize, target: &mut [f32], widen: impl Fn(T) -> f32) {
+        let start = self.memory.at::<T>(first);
+        if self.column_stride == 1 {
+            // SAFETY: the caller vouches for these elements, which have no gaps.
+            let source = unsafe { slice::from_raw_parts(start, target.len()) };
+            target.iter_mut().zip(source).for_each(|(wide, &narrow)| *wide = widen(narrow));
+        } else {
+            for (position, wide) in target.iter_mut().enumerate() {
+                // SAFETY: the caller vouches for this element.
+                *wide = widen(unsafe { start.add(position * self.column_stride).read() });
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::load`]. The elements must be consecutive, from an even one on.
+    unsafe fn unpack(&self, first: usize, target: &mut [f32]) {
+        // SAFETY: the caller vouches for the elements, and nothing writes half a byte.
+        let bytes =
+            unsafe { slice::from_raw_parts(self.memory.at::<i8>(first / 2), target.len().div_ceil(2)) };
+        let (pairs, odd) = target.as_chunks_mut();
+        let split = |byte: i8| [f32::from(byte << 4 >> 4), f32::from(byte >> 4)];
+        pairs.iter_mut().zip(bytes).for_each(|(pair, &byte)| *pair = split(byte));
+        if let ([last], Some(&byte)) = (odd, bytes.last()) {
+            *last = split(byte)[0];
+        }
+    }
+
+    /// Rounds `values` into a row of floats, starting at `column`.
+    ///
+    /// # Safety
+    ///
+    /// The elements must lie inside the memory, and no other thread may be using them.
+    pub unsafe fn store(&self, row: usize, column: usize, values: &[f32]) {
+        // SAFETY: the caller vouches for these elements, and the type is the memory's.
+        unsafe {
+            match self.data_type {
+                DataType::F16 => self.scatter(row, column, values, f16::from_f32),
+                DataType::BF16 => self.scatter(row, column, values, bf16::from_f32),
+                _ => self.scatter(row, column, values, |value| value),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::store`]. `T` must be the memory's type.
+    pub unsafe fn scatter<V: Copy, T>(
+        &self,
+        row: usize,
+        column: usize,
+        values: &[V],
+        narrow: impl Fn(V) -> T,
+    ) {
+        let _storing = self.memory.storing();
+        let (start, stride) = (self.memory.at::<T>(self.index(row, column)), self.column_stride);
+        for (position, &value) in values.iter().enumerate() {
+            // SAFETY: the caller vouches for this element.
+            unsafe { start.add(position * stride).write(narrow(value)) };
+        }
+    }
+}
