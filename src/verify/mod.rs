@@ -1,1 +1,36 @@
-//! Checks results against an independent reference.
+//! Checking results against an f64 reference that shares no code with the kernels or the scheduler.
+//!
+//! A [`Trial`] makes up operands for a problem, and checks what a run did to them:
+//!
+//! ```
+//! use warpweft::verify::{Setup, Trial};
+//! use warpweft::{DataType, Device, Operation, Problem};
+//!
+//! let device = Device::auto()?;
+//! let problem = Problem::new(Operation::Gemm, DataType::BF16, [[33, 65, 128], [7, 8, 9]]);
+//! let mut trial = Trial::new(&device, &problem, &Setup::new().beta(0.5))?;
+//! device.run(trial.groups())?;
+//! let report = trial.check()?;
+//! assert!(report.passed(), "{report}");
+//! # Ok::<(), warpweft::Error>(())
+//! ```
+//!
+//! A [`Reference`] checks a run on operands of your own. `docs/numerics.md` derives the bounds.
+
+mod arena;
+mod bound;
+mod case;
+mod distribution;
+mod host;
+mod panel;
+mod reference;
+mod report;
+mod screen;
+mod setup;
+mod trial;
+
+pub use distribution::Distribution;
+pub use reference::Reference;
+pub use report::{Method, Mismatch, Report};
+pub use setup::Setup;
+pub use trial::Trial;

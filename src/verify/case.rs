@@ -1,0 +1,160 @@
+//! Comparing the results of a list of groups with the reference.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::bound::{self, Estimate};
+use super::host::HostMatrix;
+use super::panel::{LANES, Panel, Row};
+use super::report::{Method, Report};
+use super::screen;
+use crate::problem::{Extents, Operation};
+
+/// Up to this many multiplications, about a second of one core, every element is compared.
+const FULL_CHECK_LIMIT: f64 = (1u64 << 31) as f64;
+/// The rows that share one widening of B.
+pub(super) const BLOCK_ROWS: usize = 32;
+/// Suspects are compared this many blocks at a time, until a round finds a mismatch.
+const BLOCKS_PER_ROUND: usize = 16;
+
+/// One group's inputs as they were before the run.
+pub(super) struct Case {
+    pub operation: Operation,
+    pub extents: Extents,
+    pub alpha: f64,
+    pub a: HostMatrix,
+    pub transposed_b: HostMatrix,
+    /// Beta and C, unless beta is 0.
+    pub addend: Option<(f64, HostMatrix)>,
+}
+
+/// Compares each case with its D, by the method given or else the one that suits their size.
+pub(super) fn compare(cases: &[Case], results: &[HostMatrix], method: Option<Method>) -> Report {
+    let work = |Extents { batch, m, n, k }| {
+        [batch, m, n, k.max(BLOCK_ROWS)].map(|x| x as f64).iter().product::<f64>()
+    };
+    let is_small = cases.iter().map(|case| work(case.extents)).sum::<f64>() <= FULL_CHECK_LIMIT;
+    let method = method.unwrap_or(if is_small { Method::Full } else { Method::Randomised });
+    let groups = cases.par_iter().zip(results).enumerate();
+    let products = groups.filter(|(_, (case, _))| case.extents.m > 0 && case.extents.n > 0).flat_map(
+        |(group, (case, d))| {
+            (0..case.extents.batch).into_par_iter().map(move |batch| Product { case, d, group, batch })
+        },
+    );
+    let report = merged(products.map(|product| match method {
+        Method::Full => product.compare_all(),
+        Method::Randomised => product.compare_suspects(),
+    }));
+    report.by(method)
+}
+
+fn merged(reports: impl ParallelIterator<Item = Report>) -> Report {
+    reports.reduce(Report::empty, Report::merge)
+}
+
+/// Some rows of D, over a range of columns.
+pub(super) struct Block {
+    pub rows: Vec<usize>,
+    pub columns: Range<usize>,
+}
+
+impl Block {
+    pub fn cover(rows: &[usize], columns: Range<usize>) -> impl Iterator<Item = Self> {
+        rows.chunks(BLOCK_ROWS).map(move |rows| Self { rows: rows.to_vec(), columns: columns.clone() })
+    }
+}
+
+/// One non-empty matrix of one group, with its result.
+pub(super) struct Product<'a> {
+    pub case: &'a Case,
+    pub d: &'a HostMatrix,
+    pub group: usize,
+    pub batch: usize,
+}
+
+impl Product<'_> {
+    fn compare_all(&self) -> Report {
+        self.compare_rows(&Vec::from_iter(0..self.case.extents.m))
+    }
+
+    fn compare_rows(&self, rows: &[usize]) -> Report {
+        self.compare_blocks(&Vec::from_iter(Block::cover(rows, 0..self.case.extents.n)))
+    }
+
+    /// The screens only raise suspicion. The verdict is always an element's own, so they can be strict.
+    fn compare_suspects(&self) -> Report {
+        let sampled = screen::sample_rows(self);
+        let others: Vec<_> =
+            (0..self.case.extents.m).filter(|row| sampled.binary_search(row).is_err()).collect();
+        let (mut report, suspects) =
+            rayon::join(|| self.compare_rows(&sampled), || screen::suspects(self, &others));
+        for round in suspects.chunks(BLOCKS_PER_ROUND) {
+            report = report.merge(self.compare_blocks(round));
+            if !report.passed() {
+                break;
+            }
+        }
+        report
+    }
+
+    fn compare_blocks(&self, blocks: &[Block]) -> Report {
+        merged(blocks.par_iter().flat_map(|block| {
+            let sums = self.sums(block);
+            block.rows.par_iter().enumerate().map(move |(position, &row)| {
+                let lanes = sums.iter().skip(position).step_by(block.rows.len());
+                let estimates = lanes.flatten().copied().take(block.columns.len());
+                self.compare_row([self.batch, row, block.columns.start], estimates.collect())
+            })
+        }))
+    }
+
+    /// The block of A times B, panel after panel, and in each panel row after row.
+    fn sums(&self, block: &Block) -> Vec<[Estimate; LANES]> {
+        let Case { operation, extents, a, transposed_b, .. } = self.case;
+        let is_integer = *operation == Operation::Int4;
+        let rows: Vec<_> = block.rows.iter().map(|&row| Row::new(a, self.batch, row, extents.k)).collect();
+        let mut sums = vec![[Estimate::default(); LANES]; block.columns.len().div_ceil(LANES) * rows.len()];
+        sums.par_chunks_mut(rows.len()).enumerate().for_each_init(Panel::default, |panel, (index, sums)| {
+            let start = block.columns.start + index * LANES;
+            panel.load(transposed_b, self.batch, start..block.columns.end.min(start + LANES), extents.k);
+            let columns = panel.magnitudes(is_integer);
+            for (row, estimates) in rows.iter().zip(sums) {
+                let dots = panel.dots(&row.values);
+                *estimates = std::array::from_fn(|lane| match is_integer {
+                    true => Estimate::exactly(dots[lane].sum),
+                    false => Estimate::of_dot(dots[lane], row.magnitude, columns[lane], extents.k),
+                });
+            }
+        });
+        sums
+    }
+
+    /// Beta times C, along a row.
+    pub fn addends(&self, place: [usize; 3], length: usize) -> Vec<f64> {
+        match &self.case.addend {
+            Some((beta, c)) => c.line(place, length).into_iter().map(|c| beta * c).collect(),
+            None => vec![0.0; length],
+        }
+    }
+
+    fn compare_row(&self, place: [usize; 3], mut estimates: Vec<Estimate>) -> Report {
+        let (output, length) = (self.d.data_type(), estimates.len());
+        if self.case.operation != Operation::Int4 {
+            for (estimate, addend) in estimates.iter_mut().zip(self.addends(place, length)) {
+                *estimate = estimate.scaled(self.case.alpha, addend);
+            }
+        }
+        if self.case.operation == Operation::Softmax {
+            bound::softmax(&mut estimates, output);
+        }
+        let [batch, row, first_column] = place;
+        let mut report = Report::empty();
+        for ((estimate, found), column) in
+            estimates.iter().zip(self.d.line(place, length)).zip(first_column..)
+        {
+            report.record([self.group, batch, row, column], found, estimate.judge(found, output));
+        }
+        report
+    }
+}

@@ -1,0 +1,128 @@
+//! Making up the elements of operands.
+
+use std::f64::consts::TAU;
+
+use fastrand::Rng;
+use half::{bf16, f16};
+
+use crate::element::DataType;
+use crate::error::{Result, ensure};
+
+/// Random elements are drawn from a table of 2^12 samples, five to each 64 random bits.
+const INDEX_BITS: usize = 12;
+const TABLE_LENGTH: usize = 1 << INDEX_BITS;
+const DRAWS_PER_WORD: usize = u64::BITS as usize / INDEX_BITS;
+
+/// The values of generated operands. They are rounded to the operand's type, and clamped for s4.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Distribution {
+    /// Evenly spread over a range.
+    Uniform {
+        /// The low end.
+        min: f64,
+        /// The high end.
+        max: f64,
+    },
+    /// Normally distributed.
+    Gaussian {
+        /// The centre.
+        mean: f64,
+        /// The standard deviation.
+        stddev: f64,
+    },
+    /// An arithmetic sequence through each operand, in the order that it is stored.
+    Sequential {
+        /// The first element.
+        start: f64,
+        /// The step from one element to the next.
+        delta: f64,
+    },
+    /// Integers from -3 to 3, or all 16 values of s4. Their sums are exact, and are checked as such.
+    SmallIntegers,
+}
+
+impl Distribution {
+    pub(super) fn validate(self) -> Result<()> {
+        let (first, second, ordered) = match self {
+            Self::Uniform { min, max } => (min, max, min <= max),
+            Self::Gaussian { mean, stddev } => (mean, stddev, stddev >= 0.0),
+            Self::Sequential { start, delta } => (start, delta, true),
+            Self::SmallIntegers => return Ok(()),
+        };
+        ensure!(first.is_finite() && second.is_finite(), InvalidArgument, "{self:?} is not finite");
+        ensure!(ordered, InvalidArgument, "{self:?} has a negative width");
+        Ok(())
+    }
+
+    fn sample(self, data_type: DataType, index: usize, random: &mut Rng) -> f64 {
+        match self {
+            Self::Uniform { min, max } => min + (max - min) * random.f64(),
+            Self::Gaussian { mean, stddev } => {
+                mean + stddev * (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (TAU * random.f64()).cos()
+            }
+            Self::Sequential { start, delta } => start + delta * index as f64,
+            Self::SmallIntegers if data_type == DataType::S4 => random.i8(-8..8).into(),
+            Self::SmallIntegers => random.i8(-3..=3).into(),
+        }
+    }
+}
+
+/// The little-endian bytes of one element, or of two s4.
+type Unit = [u8; 4];
+
+/// Fills lines of one type from one distribution.
+pub(super) struct Generator {
+    distribution: Distribution,
+    data_type: DataType,
+    seed: u64,
+    table: Box<[Unit; TABLE_LENGTH]>,
+}
+
+impl Generator {
+    pub fn new(distribution: Distribution, data_type: DataType, random: &mut Rng) -> Self {
+        let table = Box::new(std::array::from_fn(|_| unit(distribution, data_type, 0, random)));
+        Self { distribution, data_type, seed: random.u64(..), table }
+    }
+
+    /// Fills a line, whose first element is number `first` of its group's operand.
+    pub fn fill(&self, group: usize, first: usize, line: &mut [u8]) {
+        let mix = |seed: u64, with: usize| Rng::with_seed(seed ^ with as u64).u64(..);
+        let random = Rng::with_seed(mix(mix(self.seed, group), first));
+        match self.data_type.bytes(1) {
+            1 => self.fill_units::<1>(first, line, random),
+            2 => self.fill_units::<2>(first, line, random),
+            _ => self.fill_units::<4>(first, line, random),
+        }
+    }
+
+    fn fill_units<const SIZE: usize>(&self, first: usize, line: &mut [u8], mut random: Rng) {
+        let units = line.as_chunks_mut::<SIZE>().0;
+        if let Distribution::Sequential { .. } = self.distribution {
+            for (target, index) in units.iter_mut().zip((first..).step_by(self.data_type.packing())) {
+                target.copy_from_slice(&unit(self.distribution, self.data_type, index, &mut random)[..SIZE]);
+            }
+            return;
+        }
+        for targets in units.chunks_mut(DRAWS_PER_WORD) {
+            let mut bits = random.u64(..);
+            for target in targets {
+                target.copy_from_slice(&self.table[bits as usize % TABLE_LENGTH][..SIZE]);
+                bits >>= INDEX_BITS;
+            }
+        }
+    }
+}
+
+fn unit(distribution: Distribution, data_type: DataType, index: usize, random: &mut Rng) -> Unit {
+    let mut sample = |index| distribution.sample(data_type, index, random);
+    let nibble = |value: f64| value.round().clamp(-8.0, 7.0) as i32 as u32 & 0xF;
+    let bits: u32 = match data_type {
+        DataType::F16 => f16::from_f64(sample(index)).to_bits().into(),
+        DataType::BF16 => bf16::from_f64(sample(index)).to_bits().into(),
+        DataType::F32 => (sample(index) as f32).to_bits(),
+        DataType::I32 => sample(index).round() as i32 as u32,
+        DataType::S4 => nibble(sample(index)) | nibble(sample(index + 1)) << 4,
+    };
+    bits.to_le_bytes()
+}

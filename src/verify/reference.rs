@@ -1,0 +1,83 @@
+//! Checking a run on the caller's own operands.
+
+use std::fmt;
+
+use super::case::{self, Case};
+use super::host::HostMatrix;
+use super::report::{Method, Report};
+use crate::error::{Result, ensure};
+use crate::gemm::Gemm;
+use crate::problem::{Problem, each_group};
+
+/// The inputs of a run, copied to the host before it, against which its results are then checked.
+///
+/// ```
+/// # use warpweft::{DataType, Device, Gemm, verify::Reference};
+/// let device = Device::auto()?;
+/// let a = device.upload(&[0.1f32, 0.2, 0.3, 0.4], [2, 2])?;
+/// let mut d = device.upload(&[1.0f32; 4], [2, 2])?;
+/// let mut gemm = Gemm::new(&a, a.t(), &mut d).accumulate(0.5);
+/// let reference = Reference::capture(&gemm)?;
+/// assert!(!reference.check(&gemm)?.passed());
+/// device.run(&mut gemm)?;
+/// assert!(reference.check(&gemm)?.passed());
+/// # Ok::<(), warpweft::Error>(())
+/// ```
+pub struct Reference {
+    cases: Vec<Case>,
+}
+
+impl Reference {
+    /// Downloads A, B and C. Call it before the run, which overwrites C if D is C.
+    pub fn capture<'a>(groups: impl AsRef<[Gemm<'a>]>) -> Result<Self> {
+        let groups = groups.as_ref();
+        if !groups.is_empty() {
+            Problem::of(groups)?.validate()?;
+        }
+        let capture = |gemm: &Gemm<'_>| {
+            let c = gemm.addend().map(|c| HostMatrix::download(&c)).transpose()?;
+            Ok(Case {
+                operation: gemm.operation(),
+                extents: gemm.extents()?,
+                alpha: gemm.alpha.into(),
+                a: HostMatrix::download(&gemm.a)?,
+                transposed_b: HostMatrix::download(&gemm.b)?.transposed(),
+                addend: c.map(|c| (gemm.beta.into(), c)),
+            })
+        };
+        Ok(Self { cases: groups.iter().map(capture).collect::<Result<_>>()? })
+    }
+
+    /// Reads each group's D and compares it, in full unless the problem is large.
+    ///
+    /// Only D is taken from `groups`, so one reference can judge runs on several devices.
+    pub fn check<'a>(&self, groups: impl AsRef<[Gemm<'a>]>) -> Result<Report> {
+        self.compare(groups.as_ref(), None)
+    }
+
+    /// [`Self::check`] by a method of the caller's choice.
+    pub fn check_by<'a>(&self, method: Method, groups: impl AsRef<[Gemm<'a>]>) -> Result<Report> {
+        self.compare(groups.as_ref(), Some(method))
+    }
+
+    fn compare(&self, groups: &[Gemm<'_>], method: Option<Method>) -> Result<Report> {
+        let (captured, given) = (self.cases.len(), groups.len());
+        ensure!(captured == given, Shape, "the reference holds {captured} groups, but the check has {given}");
+        let mut results = Vec::with_capacity(given);
+        each_group(groups, |index, gemm| {
+            let Case { extents, a, .. } = &self.cases[index];
+            let ([.., captured], given) = (extents.shapes(), gemm.d.shape());
+            ensure!(captured == given, Shape, "the reference is for a D of {captured}, not {given}");
+            let (input, output) = (a.data_type(), gemm.d.data_type());
+            ensure!(input.is_float() == output.is_float(), Type, "a product of {input} cannot be {output}");
+            HostMatrix::download(&gemm.d).map(|d| results.push(d))
+        })?;
+        Ok(case::compare(&self.cases, &results, method))
+    }
+}
+
+impl fmt::Debug for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Reference({} groups)", self.cases.len())
+    }
+}

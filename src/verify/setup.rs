@@ -1,0 +1,115 @@
+//! The choices that a problem leaves open when operands are made up for it.
+
+use super::Distribution;
+use crate::problem::Format;
+use crate::region::Layout;
+
+/// How a [`Trial`](super::Trial) makes its operands.
+///
+/// By default they are dense, alpha is 1 and beta is 0, and D and C are row-major and of one type.
+/// Each operand's groups share one matrix, in which each starts on a multiple of 256 bytes.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Setup {
+    pub(super) seed: u64,
+    pub(super) alpha: f32,
+    pub(super) beta: f32,
+    pub(super) distribution: Option<Distribution>,
+    pub(super) c: Option<Format>,
+    pub(super) in_place: bool,
+    pub(super) d_layout: Layout,
+    pub(super) padding: usize,
+    pub(super) offset: usize,
+    pub(super) separate_buffers: bool,
+    pub(super) shared: [bool; 2],
+    pub(super) repeated_c: [bool; 3],
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            alpha: 1.0,
+            beta: 0.0,
+            distribution: None,
+            c: None,
+            in_place: false,
+            d_layout: Layout::RowMajor,
+            padding: 0,
+            offset: 0,
+            separate_buffers: false,
+            shared: [false; 2],
+            repeated_c: [false; 3],
+        }
+    }
+}
+
+impl Setup {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the seed. The same seed gives the same operands on every device.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Sets the factor on every product.
+    pub fn alpha(self, alpha: f32) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Sets the factor on C. With 0 there is no C.
+    pub fn beta(self, beta: f32) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// Sets the values of A, B and C. The default is uniform: -1 to 1 for floats, -8 to 7 for s4.
+    pub fn distribution(self, distribution: Distribution) -> Self {
+        Self { distribution: Some(distribution), ..self }
+    }
+
+    /// Gives C a type and layout of its own, instead of D's.
+    pub fn c(self, format: Format) -> Self {
+        Self { c: Some(format), in_place: false, ..self }
+    }
+
+    /// Makes D serve as C. Each run then changes the next one's input, until a [reset](super::Trial::reset).
+    pub fn in_place(self) -> Self {
+        Self { in_place: true, ..self }
+    }
+
+    /// Sets D's layout.
+    pub fn d_layout(self, d_layout: Layout) -> Self {
+        Self { d_layout, ..self }
+    }
+
+    /// Adds this many elements to every leading dimension, and a spare line between a batch's matrices.
+    ///
+    /// This and [`Self::offset`] can lower the alignment, so plan for
+    /// [`Problem::of`](crate::Problem::of) the trial's groups. For s4 both round up to whole bytes.
+    pub fn padding(self, elements: usize) -> Self {
+        Self { padding: elements, ..self }
+    }
+
+    /// Starts every operand this many elements past its 256-byte boundary.
+    pub fn offset(self, elements: usize) -> Self {
+        Self { offset: elements, ..self }
+    }
+
+    /// Gives each group matrices of its own.
+    pub fn separate_buffers(self) -> Self {
+        Self { separate_buffers: true, ..self }
+    }
+
+    /// Says whether A, and whether B, is one matrix that a group's whole batch shares.
+    pub fn shared(self, shared: [bool; 2]) -> Self {
+        Self { shared, ..self }
+    }
+
+    /// Says whether C is repeated along the batch, the rows and the columns.
+    pub fn repeated_c(self, repeated_c: [bool; 3]) -> Self {
+        Self { repeated_c, ..self }
+    }
+}

@@ -1,0 +1,190 @@
+//! Generated operands for a problem, and the check of a run on them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::arena::{Arena, FENCE, poison};
+use super::case::{self, Case};
+use super::distribution::{Distribution, Generator};
+use super::host::HostMatrix;
+use super::report::{Method, Report};
+use super::setup::Setup;
+use crate::device::Device;
+use crate::error::{Result, ensure};
+use crate::gemm::Gemm;
+use crate::matrix::Matrix;
+use crate::problem::{Extents, Format, Operation, Problem, Signature};
+use crate::region::Shape;
+use crate::view::{View, ViewMut};
+
+/// The places of the operands in a trial's arrays.
+const A: usize = 0;
+const B: usize = 1;
+const C: usize = 2;
+const D: usize = 3;
+
+/// Operands made up for a problem, on a device, with the means to check a run on them.
+///
+/// Outputs start as NaN between guard bands, and the gaps of the inputs hold NaN too. So an element
+/// left unwritten, a store beside D and a load beside an input all fail the check.
+pub struct Trial {
+    device: Device,
+    matrices: [Vec<Matrix>; 4],
+    host: Arc<Host>,
+}
+
+/// What duplicates of a trial share.
+struct Host {
+    /// C has none unless it is read, and is apart from D.
+    arenas: [Vec<Arena>; 4],
+    cases: Vec<Case>,
+    setup: Setup,
+}
+
+impl Trial {
+    /// Generates the operands and uploads them.
+    pub fn new(device: &Device, problem: &Problem, setup: &Setup) -> Result<Self> {
+        let Signature { operation, a, b, d } = problem.signature();
+        let d = Format::new(d, setup.d_layout);
+        let formats = [a, b, setup.c.unwrap_or(d), d];
+        let distribution = setup.distribution.unwrap_or(match a.data_type.is_float() {
+            true => Distribution::Uniform { min: -1.0, max: 1.0 },
+            false => Distribution::SmallIntegers,
+        });
+        problem.validate()?;
+        distribution.validate()?;
+        ensure!(
+            operation != Operation::Int4 || (setup.alpha, setup.beta) == (1.0, 0.0),
+            Unsupported,
+            "the int4 GEMM is exact, so its trial takes no alpha or beta"
+        );
+        let c_type = formats[C].data_type;
+        ensure!(setup.beta == 0.0 || c_type.is_float(), Type, "C must be f16, bf16 or f32, not {c_type}");
+
+        let c_source = (setup.beta != 0.0).then_some(if setup.in_place { D } else { C });
+        let mut arenas: [Vec<Arena>; 4] = Default::default();
+        for operand in [A, B, C, D].into_iter().filter(|&operand| operand != C || c_source == Some(C)) {
+            let shapes = problem.groups().iter().map(|&extents| shapes(extents, setup)[operand]);
+            let shapes: Vec<_> = shapes.enumerate().collect();
+            for groups in shapes.chunks(if setup.separate_buffers { 1 } else { usize::MAX }) {
+                arenas[operand].push(Arena::new(groups, formats[operand], setup)?);
+            }
+        }
+        // The device refuses a size that cannot fit before the host spends memory on it.
+        let matrices = allocate(device, &arenas)?;
+        let mut random = Rng::with_seed(setup.seed);
+        for (operand, (arenas, Format { data_type, .. })) in arenas.iter_mut().zip(formats).enumerate() {
+            let is_input = operand != D || c_source == Some(D);
+            let content = is_input.then(|| Generator::new(distribution, data_type, &mut random));
+            let surround = if operand == D { FENCE } else { poison(data_type) };
+            arenas.iter_mut().try_for_each(|arena| arena.paint(content.as_ref(), surround))?;
+        }
+
+        let mut addends = c_source.into_iter().flat_map(|source| inputs(&arenas[source]));
+        let groups = problem.groups().iter().zip(inputs(&arenas[A]).zip(inputs(&arenas[B])));
+        let cases = groups.map(move |(&extents, (a, b))| Case {
+            operation,
+            extents,
+            alpha: setup.alpha.into(),
+            a,
+            transposed_b: b.transposed(),
+            addend: addends.next().map(|c| (setup.beta.into(), c)),
+        });
+        let cases = cases.collect();
+        Self::upload(device, matrices, Arc::new(Host { arenas, cases, setup: setup.clone() }))
+    }
+
+    /// Another copy of the operands as they started, in new memory on the same device.
+    pub fn duplicate(&self) -> Result<Self> {
+        Self::upload(&self.device, allocate(&self.device, &self.host.arenas)?, self.host.clone())
+    }
+
+    fn upload(device: &Device, matrices: [Vec<Matrix>; 4], host: Arc<Host>) -> Result<Self> {
+        let mut trial = Self { device: device.clone(), matrices, host };
+        [A, B, C, D].into_iter().try_for_each(|operand| trial.restore(operand))?;
+        Ok(trial)
+    }
+
+    /// Puts D back as it started, so that the next check sees only the next run.
+    pub fn reset(&mut self) -> Result<()> {
+        self.restore(D)
+    }
+
+    fn restore(&mut self, operand: usize) -> Result<()> {
+        let mut pairs = self.matrices[operand].iter_mut().zip(&self.host.arenas[operand]);
+        pairs.try_for_each(|(matrix, arena)| matrix.write_bytes(&arena.image))
+    }
+
+    /// The groups, to hand to [`Device::run`] or [`Plan::run`](crate::Plan::run).
+    pub fn groups(&mut self) -> Vec<Gemm<'_>> {
+        let Host { arenas, cases, setup } = &*self.host;
+        // The outputs may be lent for writing, since `self` is borrowed exclusively and slots are disjoint.
+        let places = |operand: usize| {
+            let pairs = self.matrices[operand].iter().zip(&arenas[operand]);
+            pairs.flat_map(|(matrix, arena)| arena.slots.iter().map(move |slot| (matrix, slot.geometry)))
+        };
+        let views = |operand| places(operand).map(|(matrix, geometry)| View::new(matrix, geometry));
+        let mut addends = views(C);
+        let groups = views(A).zip(views(B)).zip(places(D)).zip(cases);
+        let gemms = groups.map(|(((a, b), (matrix, geometry)), case)| {
+            let gemm = Gemm::new(a, b, ViewMut::new(matrix, geometry)).alpha(setup.alpha);
+            let gemm = if case.operation == Operation::Softmax { gemm.softmax() } else { gemm };
+            match addends.next() {
+                Some(c) => gemm.plus(setup.beta, c),
+                None => gemm.accumulate(setup.beta),
+            }
+        });
+        gemms.collect()
+    }
+
+    /// Reads the outputs, and checks them and their guard bands: in full, unless the problem is large.
+    pub fn check(&self) -> Result<Report> {
+        self.compare(None)
+    }
+
+    /// [`Self::check`] by a method of the caller's choice.
+    pub fn check_by(&self, method: Method) -> Result<Report> {
+        self.compare(Some(method))
+    }
+
+    fn compare(&self, method: Option<Method>) -> Result<Report> {
+        let (mut results, mut strays) = (Vec::new(), Vec::new());
+        for (matrix, arena) in self.matrices[D].iter().zip(&self.host.arenas[D]) {
+            let bytes = Arc::new(matrix.view().read_bytes()?);
+            results.extend(arena.operands(&bytes));
+            strays.extend(arena.strays(&bytes));
+        }
+        let mut report = case::compare(&self.host.cases, &results, method);
+        report.strays = strays;
+        Ok(report)
+    }
+}
+
+/// The shapes of a group's A, B, C and D.
+fn shapes(extents: Extents, setup: &Setup) -> [Shape; 4] {
+    let [a, b, d] = extents.shapes();
+    let repeated = |shape: Shape, axes: [bool; 3]| {
+        let extents = [shape.batch, shape.rows, shape.columns];
+        Shape::from(std::array::from_fn::<_, 3, _>(|axis| if axes[axis] { 1 } else { extents[axis] }))
+    };
+    let [a_axes, b_axes] = setup.shared.map(|shared| [shared, false, false]);
+    [repeated(a, a_axes), repeated(b, b_axes), repeated(d, setup.repeated_c), d]
+}
+
+fn inputs(arenas: &[Arena]) -> impl Iterator<Item = HostMatrix> {
+    arenas.iter().flat_map(|arena| arena.operands(&arena.image))
+}
+
+fn allocate(device: &Device, arenas: &[Vec<Arena>; 4]) -> Result<[Vec<Matrix>; 4]> {
+    let all =
+        |operand: usize| arenas[operand].iter().map(|arena| arena.allocate(device)).collect::<Result<_>>();
+    Ok([all(A)?, all(B)?, all(C)?, all(D)?])
+}
+
+impl fmt::Debug for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Trial({} groups on {})", self.host.cases.len(), self.device.info().backend)
+    }
+}
