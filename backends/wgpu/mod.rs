@@ -1,33 +1,79 @@
-//! Placeholder.
-use crate::Result;
-use crate::backend::*;
-use crate::manifest::*;
-pub(crate) enum Wgpu {}
+//! The wgpu backend: register-tiled WGSL on Vulkan, Metal, DirectX 12 and WebGPU.
+
+mod adapter;
+mod dispatch;
+mod gpu;
+mod kernels;
+mod memory;
+mod program;
+mod shader;
+#[cfg(test)]
+mod tests;
+mod timing;
+
+use std::sync::Arc;
+
+use self::adapter::Tier;
+use self::gpu::Gpu;
+pub(crate) use self::kernels::manifest;
+use self::program::{Compiler, Passes};
+use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
+use crate::error::Result;
+use crate::manifest::{Kernel, Selection};
+
+const NAME: &str = "wgpu";
+
+/// One wgpu device.
+pub(crate) struct Wgpu {
+    gpu: Arc<Gpu>,
+    compiler: Compiler,
+    info: DeviceInfo,
+    kernels: Vec<Kernel>,
+}
+
 impl Wgpu {
+    /// Opens the best adapter, which is a software one if there is no other.
     pub async fn open() -> Result<Self> {
-        Err(crate::error::error!(Unavailable, "not built yet"))
+        Self::open_tier(Tier::from_env()?).await
+    }
+
+    async fn open_tier(tier: Tier) -> Result<Self> {
+        let (gpu, abilities) = adapter::open(tier).await?;
+        Ok(Self {
+            compiler: Compiler::new(&gpu)?,
+            info: adapter::describe(&gpu, tier, abilities),
+            kernels: manifest().into_iter().filter_map(|kernel| kernels::fit(kernel, abilities)).collect(),
+            gpu: Arc::new(gpu),
+        })
     }
 }
+
 impl Backend for Wgpu {
     fn info(&self) -> &DeviceInfo {
-        match *self {}
+        &self.info
     }
+
     fn kernels(&self) -> &[Kernel] {
-        match *self {}
+        &self.kernels
     }
-    fn allocate(&self, _: usize) -> Result<Buffer> {
-        match *self {}
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        self.gpu.allocate(bytes as u64, memory::STORAGE).map(Buffer::new)
     }
-    fn write(&self, _: &mut Buffer, _: &[u8]) -> Result<()> {
-        match *self {}
+
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        self.gpu.write(buffer.get()?, bytes)
     }
-    fn read<'a>(&'a self, _: &'a Buffer, _: usize, _: &'a mut [u8]) -> Pending<'a> {
-        match *self {}
+
+    fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {
+        Box::pin(async move { self.gpu.read(buffer.get()?, offset as u64, target).await })
     }
-    fn compile(&self, _: &Selection) -> Result<Box<dyn Program>> {
-        match *self {}
+
+    fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>> {
+        Ok(Box::new(Passes::new(self.gpu.clone(), &self.compiler, selection)?))
     }
+
     fn synchronize(&self) -> Pending<'_> {
-        match *self {}
+        Box::pin(self.gpu.synchronize())
     }
 }

@@ -1,0 +1,135 @@
+//! Cutting a launch into dispatches, and checking it against the device's limits.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+use wgpu::{Buffer, Limits};
+
+use crate::backend::{Group, Launch, Order, Placement};
+use crate::element::DataType;
+use crate::error::{Result, ensure};
+use crate::problem::{Signature, each_group};
+
+/// `Dispatch` in `shaders/dispatch.wgsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Parameters {
+    pub order: Order,
+    pub first_tile: u32,
+    pub end_tile: u32,
+    pub c_type: u32,
+    pub c_is_d: u32,
+}
+
+/// Consecutive tiles whose groups have one buffer for each operand.
+pub(super) struct Dispatch<'a> {
+    tiles: Range<u32>,
+    /// The buffers of A, B and D.
+    operands: [&'a Buffer; 3],
+    /// The buffer of C, if any of the groups reads one.
+    c: Option<&'a Buffer>,
+}
+
+impl<'a> Dispatch<'a> {
+    /// The fewest dispatches that cover a launch in order: at most one for each group.
+    pub fn cover(launch: &Launch<'a>) -> Result<Vec<Self>> {
+        let mut dispatches: Vec<Self> = Vec::new();
+        let schedule = launch.schedule;
+        for (index, group) in schedule.groups.iter().enumerate() {
+            let end =
+                schedule.groups.get(index + 1).map_or(schedule.order.tile_count, |next| next.first_tile);
+            if end == group.first_tile {
+                continue;
+            }
+            let [a, b, c, d] = launch.buffers(index).map(|buffer| buffer.get::<Buffer>());
+            let c = (group.beta != 0.0).then_some(c?);
+            let next = Self { tiles: group.first_tile..end, operands: [a?, b?, d?], c };
+            match dispatches.last_mut() {
+                Some(last) if last.shares_buffers(&next) => (last.tiles.end, last.c) = (end, last.c.or(c)),
+                _ => dispatches.push(next),
+            }
+        }
+        Ok(dispatches)
+    }
+
+    fn shares_buffers(&self, other: &Self) -> bool {
+        self.operands == other.operands && self.c.zip(other.c).is_none_or(|(own, other)| own == other)
+    }
+
+    fn c_is_d(&self) -> bool {
+        self.c == Some(self.operands[2])
+    }
+
+    /// What to bind as A, B, C and D. A fills the place of a C that is not read there.
+    pub fn buffers(&self) -> [&'a Buffer; 4] {
+        let [a, b, d] = self.operands;
+        [a, b, self.c.filter(|_| !self.c_is_d()).unwrap_or(a), d]
+    }
+
+    pub fn parameters(&self, launch: &Launch<'_>) -> Parameters {
+        Parameters {
+            order: launch.schedule.order,
+            first_tile: self.tiles.start,
+            end_tile: self.tiles.end,
+            c_type: launch.c_type as u32,
+            c_is_d: self.c_is_d().into(),
+        }
+    }
+
+    /// The workgroups along x and y. WebGPU's least limit on each, squared, passes any tile count.
+    pub fn grid(&self, limits: &Limits) -> [u32; 2] {
+        let tiles = self.tiles.end - self.tiles.start;
+        let rows = tiles.div_ceil(limits.max_compute_workgroups_per_dimension);
+        [tiles.div_ceil(rows), rows]
+    }
+}
+
+/// The bytes at the start of a buffer that a shader can reach: whole vectors, at 32-bit offsets.
+pub(super) fn reach(limits: &Limits) -> u64 {
+    limits.max_storage_buffer_binding_size.min(u32::MAX.into()) / 16 * 16
+}
+
+/// Checks that the shaders can reach every element that a launch addresses.
+pub(super) fn check_reach(launch: &Launch<'_>, signature: Signature, limits: &Limits) -> Result<()> {
+    each_group(&launch.schedule.groups, |_, group| {
+        let &Group { batch, m, n, k, .. } = group;
+        if batch == 0 || m == 0 || n == 0 {
+            return Ok(());
+        }
+        let c_type = if group.beta == 0.0 { signature.d } else { launch.c_type };
+        let operands = [
+            ("A", group.a, [batch, m, k], signature.a.data_type),
+            ("B", group.b, [batch, k, n], signature.b.data_type),
+            ("D", group.d, [batch, m, n], signature.d),
+            ("C", group.c, [batch, m, n], c_type),
+        ];
+        operands.into_iter().try_for_each(|(name, placement, extents, data_type)| {
+            check_operand(placement, extents, data_type, reach(limits)).map_err(|error| error.within(name))
+        })
+    })
+}
+
+pub(super) fn check_operand(
+    placement: Placement,
+    extents: [u32; 3],
+    data_type: DataType,
+    reach: u64,
+) -> Result<()> {
+    if extents.contains(&0) {
+        return Ok(());
+    }
+    let [batch, row, column] = extents.map(|extent| extent as usize - 1);
+    let last = placement.index(batch, row, column);
+    let end = data_type.bytes(last + 1) as u64;
+    ensure!(
+        end <= reach,
+        Unsupported,
+        "it ends {end} bytes into its buffer, past this wgpu device's binding limit of {reach}"
+    );
+    ensure!(
+        u32::try_from(last).is_ok(),
+        Unsupported,
+        "it ends at element {last} of its buffer, past the limit of WGSL's 32-bit indices"
+    );
+    Ok(())
+}

@@ -1,0 +1,185 @@
+//! Tests of what only this backend has. The conformance suite covers the results.
+
+use std::mem::offset_of;
+
+use wgpu::naga;
+use wgpu::util::DeviceExt;
+
+use super::dispatch::{Parameters, check_operand};
+use super::*;
+use crate::backend::{Group, Order, Placement, Tile};
+use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem, Timing, f16};
+
+fn open(tier: Tier) -> Wgpu {
+    pollster::block_on(Wgpu::open_tier(tier)).expect("these tests need a wgpu adapter")
+}
+
+/// The product of a row and a column of `k` ones.
+fn sum_of_ones(device: &Device, k: usize) -> Result<f32> {
+    let ones = device.upload(&vec![f16::ONE; k], [1, k])?;
+    let mut sum = device.zeros(DataType::F32, [1, 1])?;
+    device.run(Gemm::new(&ones, ones.t(), &mut sum))?;
+    Ok(sum.read()?[0])
+}
+
+#[test]
+fn wgsl_visits_the_same_tiles_as_rust() {
+    let gpu = open(Tier::Auto).gpu;
+    let source =
+        concat!(include_str!("../../shaders/schedule.wgsl"), include_str!("../../shaders/trace.wgsl"));
+    let source = wgpu::ShaderSource::Wgsl(source.into());
+    let pipeline = gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: None,
+        layout: None,
+        module: &gpu.device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
+        entry_point: None,
+        compilation_options: Default::default(),
+        cache: None,
+    });
+    for schedule in crate::schedule::traces::schedules() {
+        let expected: Vec<Tile> = schedule.tiles().collect();
+        let mut traced = vec![bytemuck::Zeroable::zeroed(); expected.len()];
+        let usage = memory::STORAGE | wgpu::BufferUsages::UNIFORM;
+        let contents = [
+            bytemuck::cast_slice(&schedule.groups),
+            bytemuck::bytes_of(&schedule.order),
+            bytemuck::cast_slice::<Tile, u8>(&traced),
+        ];
+        let buffers = contents.map(|contents| {
+            gpu.device.create_buffer_init(&wgpu::util::BufferInitDescriptor { label: None, contents, usage })
+        });
+        let entries = [0, 1, 2].map(|binding| wgpu::BindGroupEntry {
+            binding,
+            resource: buffers[binding as usize].as_entire_binding(),
+        });
+        let layout = &pipeline.get_bind_group_layout(0);
+        let bindings = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout,
+            entries: &entries,
+        });
+        let trace = |encoder: &mut wgpu::CommandEncoder| {
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            pass.set_pipeline(&pipeline);
+            pass.set_bind_group(0, &bindings, &[]);
+            pass.dispatch_workgroups(schedule.order.tile_count, 1, 1);
+        };
+        gpu.submit(trace).unwrap();
+        pollster::block_on(gpu.read(&buffers[2], 0, bytemuck::cast_slice_mut(&mut traced))).unwrap();
+        assert_eq!(traced, expected, "{:?}", schedule.order);
+    }
+}
+
+#[test]
+fn wgsl_and_rust_lay_out_the_table_alike() {
+    let module = naga::front::wgsl::parse_str(&shader::sources(&manifest()[0])[0]).unwrap();
+    let wgsl_layout = |name: &str| {
+        let (_, found) = module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some(name)).unwrap();
+        let naga::TypeInner::Struct { members, span } = &found.inner else { panic!("{name} is no struct") };
+        let fields = members.iter().map(|field| (field.name.as_deref().unwrap(), field.offset as usize));
+        (fields.collect::<Vec<_>>(), *span as usize)
+    };
+    macro_rules! assert_alike {
+        ($wgsl:literal, $rust:ty: $($field:ident)+) => {
+            let fields = vec![$((stringify!($field), offset_of!($rust, $field))),+];
+            assert_eq!(wgsl_layout($wgsl), (fields, size_of::<$rust>()));
+        };
+    }
+    assert_alike!("Order", Order: tile_count raster swizzle splits cluster_m cluster_n tile_k group_count);
+    assert_alike!("Placement", Placement: offset batch_stride row_stride column_stride);
+    assert_alike!("Group", Group: m n k batch first_tile tile_rows clusters_m clusters_n alpha beta scratch a b c d);
+    assert_alike!("Dispatch", Parameters: order first_tile end_tile c_type c_is_d);
+}
+
+#[test]
+fn every_shader_is_valid_with_no_optional_feature() {
+    use naga::valid::{Capabilities, ValidationFlags, Validator};
+    let sources: std::collections::HashSet<_> = manifest().iter().flat_map(shader::sources).collect();
+    for source in sources {
+        let module = naga::front::wgsl::parse_str(&source);
+        let module = module.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
+        let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
+        if let Err(error) = validator.validate(&module) {
+            panic!("{}", error.emit_to_string(&source));
+        }
+    }
+}
+
+#[test]
+fn a_bare_device_multiplies_f16() {
+    let backend = open(Tier::Baseline);
+    assert!(wgpu::Features::CORE_FEATURES_AND_LIMITS.contains(backend.gpu.device.features()));
+    assert_eq!(backend.gpu.limits.max_compute_workgroup_storage_size, 16 << 10);
+    assert!(backend.kernels.iter().all(|kernel| kernel.family != kernels::DOT4));
+    assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
+}
+
+#[test]
+fn tiers_are_read_by_name() {
+    assert_eq!([Tier::parse(""), Tier::parse(" Baseline")], [Ok(Tier::Auto), Ok(Tier::Baseline)]);
+    assert_eq!(Tier::parse("fast").unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
+#[test]
+fn a_destroyed_device_gives_errors() {
+    let backend = open(Tier::Auto);
+    let gpu = backend.gpu.clone();
+    let device = Device::from_backend(backend);
+    let mut one = device.upload(&[1.0f32], [1, 1]).unwrap();
+    let mut product = device.zeros(DataType::F32, [1, 1]).unwrap();
+    let mut plan = device.plan(&Problem::new(Operation::Gemm, DataType::F32, [[1, 1, 1]])).unwrap();
+    gpu.device.destroy();
+    let outcomes = [
+        plan.run(Gemm::new(&one, one.t(), &mut product)),
+        product.read::<f32>().map(drop),
+        one.write(&[2.0f32]),
+        device.zeros(DataType::F32, [1, 1]).map(drop),
+        device.synchronize(),
+    ];
+    assert_eq!(outcomes.map(|outcome| outcome.map_err(|error| error.kind())), [Err(ErrorKind::Device); 5]);
+}
+
+#[test]
+fn failures_leave_the_device_usable() {
+    let backend = open(Tier::Auto);
+    assert_eq!(backend.allocate(1 << 50).err().unwrap().kind(), ErrorKind::OutOfMemory);
+    assert_eq!(backend.compiler.pipeline(&backend.gpu, "fn".into()).unwrap_err().kind(), ErrorKind::Compile);
+    assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
+}
+
+#[test]
+fn each_tile_is_right_up_to_its_longest_k() {
+    let device = Device::from_backend(open(Tier::Auto));
+    let kernels = device.kernels().iter().filter(|kernel| kernel.matches("gemm_f16_f16_f32*tn_align"));
+    for kernel in kernels {
+        let forced = device.with_options(Options::new().kernels(kernel.to_string()));
+        let k = kernel.max_k.min(1 << 18);
+        assert!(k >= 131_072);
+        assert_eq!(sum_of_ones(&forced, k), Ok(k as f32), "{kernel}");
+        if k == kernel.max_k {
+            assert_eq!(sum_of_ones(&forced, k + 8).unwrap_err().kind(), ErrorKind::Unsupported);
+        }
+    }
+}
+
+#[test]
+fn operands_out_of_reach_are_refused() {
+    let rows = Placement { offset: 0, batch_stride: 0, row_stride: 1 << 16, column_stride: 1 };
+    let fits = |count, data_type, reach| check_operand(rows, [1, count, 1 << 16], data_type, reach).is_ok();
+    assert!(fits(512, DataType::F32, 128 << 20) && !fits(513, DataType::F32, 128 << 20));
+    assert!(fits(1 << 16, DataType::S4, u64::MAX) && !fits((1 << 16) + 1, DataType::S4, u64::MAX));
+}
+
+#[test]
+fn timing_runs_every_call() {
+    for tier in [Tier::Auto, Tier::Baseline] {
+        let device = Device::from_backend(open(tier));
+        let one = device.upload(&[1.0f32], [1, 1]).unwrap();
+        let mut count = device.zeros(DataType::F32, [1, 1]).unwrap();
+        let mut copies = [vec![Gemm::new(&one, &one, &mut count).accumulate(1.0)]];
+        let mut plan = device.plan(&Problem::of(&copies[0]).unwrap()).unwrap();
+        let times = plan.time(&mut copies, &Timing::new(4, 3)).unwrap();
+        assert!(times.len() == 3 && times.iter().all(|time| !time.is_zero()));
+        assert_eq!(count.read::<f32>().unwrap(), [12.0]);
+    }
+}

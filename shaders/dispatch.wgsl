@@ -1,0 +1,25 @@
+// The entry point of every pass: each workgroup finds its tile and hands it to `run_tile`.
+
+// A run of consecutive tiles whose groups share their buffers.
+struct Dispatch {
+    order: Order,
+    first_tile: u32,
+    end_tile: u32,
+    c_type: u32,
+    // One buffer cannot be bound both read-only and writable, so such a C is read through D.
+    c_is_d: u32,
+}
+
+@group(0) @binding(1) var<uniform> dispatch: Dispatch;
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) workgroup: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) thread: u32,
+) {
+    let index = dispatch.first_tile + workgroup.y * grid.x + workgroup.x;
+    if index < dispatch.end_tile {
+        run_tile(locate_tile(dispatch.order, index), thread);
+    }
+}
