@@ -137,6 +137,11 @@ impl Signature {
         [self.a.layout == Layout::RowMajor, self.b.layout == Layout::ColumnMajor]
     }
 
+    /// Whether this is what [`Problem::new`] gives unless told otherwise.
+    pub(crate) fn is_common(&self) -> bool {
+        *self == Problem::new(self.operation, self.a.data_type, [[0; 3]; 0]).signature
+    }
+
     fn validate(&self) -> Result<()> {
         let Self { operation, d, .. } = *self;
         let (a, b) = (self.a.data_type, self.b.data_type);

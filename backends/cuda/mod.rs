@@ -1,33 +1,153 @@
-//! Placeholder.
-use crate::Result;
-use crate::backend::*;
-use crate::manifest::*;
-pub(crate) enum Cuda {}
+//! NVIDIA tensor cores, through the driver API and kernels that NVRTC compiles for the device found.
+
+mod cache;
+mod compiler;
+mod driver;
+mod family;
+mod library;
+mod manifest;
+mod module;
+mod params;
+mod program;
+mod source;
+mod table;
+mod tensor_map;
+#[cfg(test)]
+mod tests;
+mod timing;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cudarc::driver::sys::CUdevice_attribute as Attribute;
+
+use self::compiler::Compiler;
+use self::driver::{Context, Memory};
+use self::module::Module;
+use self::program::CudaProgram;
+use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
+use crate::error::{Error, ErrorKind, Result, ensure};
+use crate::manifest::{Kernel, Selection};
+
+/// `cp.async` and bf16 begin with Ampere.
+const OLDEST_ARCHITECTURE: u32 = 80;
+
+/// Filled by the first thread that needs it, while others that need the same one wait.
+type ModuleSlot = Arc<Mutex<Option<Arc<Module>>>>;
+
+pub(crate) struct Cuda {
+    context: Arc<Context>,
+    compiler: Compiler,
+    architecture: u32,
+    info: DeviceInfo,
+    kernels: Vec<Kernel>,
+    /// By source text.
+    modules: Mutex<HashMap<String, ModuleSlot>>,
+}
+
 impl Cuda {
     pub fn open() -> Result<Self> {
-        Err(crate::error::error!(Unavailable, "not built yet"))
+        let open = || {
+            let driver = driver::initialize()?;
+            let compiler = Compiler::open()?;
+            compiler::check_versions(compiler.version, driver)?;
+            Self::new(Context::open(driver)?, compiler)
+        };
+        open().map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))
+    }
+
+    fn new(context: Context, compiler: Compiler) -> Result<Self> {
+        let attribute = |attribute| context.attribute(attribute);
+        let name = context.name()?;
+        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let architecture = 10 * major + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        ensure!(
+            architecture >= OLDEST_ARCHITECTURE,
+            Unavailable,
+            "{name} is sm_{architecture}, and the CUDA kernels need sm_{OLDEST_ARCHITECTURE} or later; use wgpu"
+        );
+        let shared_memory =
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
+        let memory_gigahertz = f64::from(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?) / 1e6;
+        let bus_bytes = f64::from(attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
+
+        let mut info = DeviceInfo::new("cuda", name);
+        info.is_gpu = true;
+        info.compute_units = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        // Data moves on both edges of the clock, and about nine tenths of that can be had.
+        info.memory_bytes_per_ns = (2.0 * memory_gigahertz * bus_bytes * 0.9).max(info.memory_bytes_per_ns);
+        info.memory_bytes = Some(context.memory_bytes()? as u64);
+        info.cache_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+        let tensor_cores = if architecture == 90 { "wgmma with TMA, and mma.sync" } else { "mma.sync" };
+        info.abilities = vec![
+            ("architecture", compiler::target_name(architecture)),
+            ("tensor cores", tensor_cores.into()),
+            ("shared memory", format!("{} KiB a block", shared_memory >> 10)),
+            ("driver", format!("CUDA {}", context.driver)),
+            ("compiler", format!("NVRTC {}", compiler.version)),
+        ];
+        let kernels = manifest::kernels_for(architecture, shared_memory);
+        let cuda = Self {
+            context: Arc::new(context),
+            compiler,
+            architecture,
+            info,
+            kernels,
+            modules: Mutex::default(),
+        };
+        // A compiler and a driver that cannot serve this device should fail here, where `auto` moves on.
+        cuda.module(source::WRITE_TABLE)?;
+        Ok(cuda)
+    }
+
+    /// Compiles and loads a source, once.
+    fn module(&self, source: &str) -> Result<Arc<Module>> {
+        let slot = self
+            .modules
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(source.into())
+            .or_default()
+            .clone();
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(module) = &*slot {
+            return Ok(module.clone());
+        }
+        let cubin = self.compiler.cubin(source, self.architecture)?;
+        let (nvrtc, driver) = (self.compiler.version, self.context.driver);
+        let module = Module::load(&self.context, &cubin).map_err(|error| {
+            error.within(format_args!("with NVRTC {nvrtc} and a driver for CUDA {driver}"))
+        })?;
+        Ok(slot.insert(module).clone())
     }
 }
+
 impl Backend for Cuda {
     fn info(&self) -> &DeviceInfo {
-        match *self {}
+        &self.info
     }
+
     fn kernels(&self) -> &[Kernel] {
-        match *self {}
+        &self.kernels
     }
-    fn allocate(&self, _: usize) -> Result<Buffer> {
-        match *self {}
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Memory::zeroed(&self.context, bytes).map(Buffer::new)
     }
-    fn write(&self, _: &mut Buffer, _: &[u8]) -> Result<()> {
-        match *self {}
+
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
+        buffer.get::<Memory>()?.write(bytes)
     }
-    fn read<'a>(&'a self, _: &'a Buffer, _: usize, _: &'a mut [u8]) -> Pending<'a> {
-        match *self {}
+
+    fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {
+        Box::pin(async move { buffer.get::<Memory>()?.read(offset, target) })
     }
-    fn compile(&self, _: &Selection) -> Result<Box<dyn Program>> {
-        match *self {}
+
+    fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>> {
+        Ok(Box::new(CudaProgram::new(self, selection)?))
     }
+
     fn synchronize(&self) -> Pending<'_> {
-        match *self {}
+        Box::pin(async { self.context.synchronize() })
     }
 }

@@ -36,6 +36,18 @@ impl Scratch {
     }
 }
 
+/// How much of the manifest to take. Each level holds the ones before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Level {
+    /// The planner's kernels for a linear layer's layouts, with the output in the input's type.
+    Default,
+    /// The planner's kernels for every signature.
+    Planned,
+    /// Every combination that can be built. The planner takes these only when asked by name.
+    Max,
+}
+
 /// One entry of the manifest. It displays as its procedural name.
 ///
 /// Names and the choice among kernels may change between releases.
@@ -70,6 +82,8 @@ pub struct Kernel {
     pub scratch: Scratch,
     /// The bytes of workspace for each group's hardware descriptors.
     pub descriptor_bytes: usize,
+    /// The smallest part of the manifest that holds it.
+    pub level: Level,
     /// Its speed, for the planner.
     pub cost: Cost,
 }
@@ -92,6 +106,7 @@ impl Kernel {
             splits_k: false,
             scratch: Scratch::None,
             descriptor_bytes: 0,
+            level: if signature.is_common() { Level::Default } else { Level::Planned },
             cost: Cost::default(),
         }
     }
@@ -105,6 +120,11 @@ impl Kernel {
         let clusters_m = m.div_ceil(tile_m * cluster_m);
         let even_share = m.div_ceil((clusters_m * cluster_m).max(1)).max(1);
         (even_share.next_multiple_of(self.row_step), [clusters_m, n.div_ceil(tile_n * cluster_n)])
+    }
+
+    /// Whether it is a CUDA kernel for this compute capability.
+    pub fn runs_on(&self, architecture: u32) -> bool {
+        self.architectures.as_ref().is_some_and(|range| range.contains(&architecture))
     }
 
     /// Whether the name holds the pieces of `pattern`, split at `*`, in order.

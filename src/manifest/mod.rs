@@ -5,6 +5,6 @@ mod kernel;
 mod select;
 
 pub use cost::Cost;
-pub use kernel::{Kernel, Scratch};
+pub use kernel::{Kernel, Level, Scratch};
 pub(crate) use select::select;
 pub use select::{Options, Selection};

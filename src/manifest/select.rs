@@ -1,6 +1,6 @@
 //! Choosing a kernel and its schedule for a problem.
 
-use super::{Kernel, cost};
+use super::{Kernel, Level, cost};
 use crate::backend::Backend;
 use crate::error::{Result, ensure, error};
 use crate::problem::Problem;
@@ -120,6 +120,10 @@ pub(crate) fn select(backend: &dyn Backend, problem: &Problem, options: &Options
     )?;
     narrow(&|kernel| kernel.max_k >= longest_k, format!(", at K = {longest_k}"))?;
     narrow(&|kernel| kernel.splits_k || splits == 1, format!(", with K cut into {splits} parts"))?;
+
+    if kernels.iter().any(|kernel| kernel.level <= Level::Planned) {
+        kernels.retain(|kernel| kernel.level <= Level::Planned);
+    }
 
     let candidates = kernels.into_iter().flat_map(|kernel| {
         let choices = options.split_choices(kernel, problem, device.compute_units);

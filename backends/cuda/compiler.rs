@@ -1,0 +1,134 @@
+//! NVRTC, which turns a stub and the embedded headers into a cubin with no GPU or toolkit.
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr::null_mut;
+
+use cudarc::nvrtc::sys::{self, nvrtcResult};
+
+use super::cache::Cache;
+use super::driver::Version;
+use super::library;
+use super::source::HEADERS;
+use crate::error::{Result, ensure, error};
+
+/// Earlier releases lack `tensormap.replace`, or scale its strides differently.
+const OLDEST: Version = Version(12, 5);
+
+const HOW_TO_GET: &str =
+    "install the CUDA toolkit, or PyPI's nvidia-cuda-nvrtc with its lib folder on the library path";
+
+/// The name of a compute capability's target. Hopper's own instructions need the `a` form.
+pub fn target_name(architecture: u32) -> String {
+    format!("sm_{architecture}{}", if architecture == 90 { "a" } else { "" })
+}
+
+pub struct Compiler {
+    pub version: Version,
+    cache: Cache,
+}
+
+impl Compiler {
+    pub fn open() -> Result<Self> {
+        ensure!(library::load(&["nvrtc"]), Unavailable, "NVRTC (libnvrtc) was not found; {HOW_TO_GET}");
+        let mut version = Version(0, 0);
+        // SAFETY: the library is loaded, and every version has this function.
+        check(unsafe { sys::nvrtcVersion(&mut version.0, &mut version.1) })?;
+        ensure!(version >= OLDEST, Unavailable, "NVRTC {version} is older than {OLDEST}; {HOW_TO_GET}");
+        Ok(Self { version, cache: Cache::from_environment() })
+    }
+
+    /// The cubin of `source`, from the disk cache if it is there.
+    pub fn cubin(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
+        let target = target_name(architecture);
+        let options =
+            [&format!("--gpu-architecture={target}"), "--std=c++17", "--device-as-default-execution-space"];
+        let version = self.version.to_string();
+        let headers = HEADERS.iter().map(|(_, text)| *text);
+        let inputs = [source, &version].into_iter().chain(options).chain(headers);
+        let compile = || Program::new(source)?.compile(&options);
+        let cubin = self.cache.get_or_make(inputs, compile);
+        cubin.map_err(|error| error.within(format_args!("NVRTC {version} failed to compile for {target}")))
+    }
+}
+
+/// A cubin loads on any driver of its own major version or a later one.
+pub fn check_versions(nvrtc: Version, driver: Version) -> Result<()> {
+    ensure!(
+        nvrtc.0 <= driver.0,
+        Unavailable,
+        "NVRTC {nvrtc} is too new for the driver, which supports CUDA {driver}; update the driver or use NVRTC {}",
+        driver.0
+    );
+    Ok(())
+}
+
+fn check(status: nvrtcResult) -> Result<()> {
+    ensure!(status == nvrtcResult::NVRTC_SUCCESS, Compile, "{status:?}");
+    Ok(())
+}
+
+fn c_strings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>> {
+    let convert = |text| CString::new(text).map_err(|_| error!(Compile, "the source holds a zero byte"));
+    texts.into_iter().map(convert).collect()
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).collect()
+}
+
+struct Program(sys::nvrtcProgram);
+
+impl Program {
+    fn new(source: &str) -> Result<Self> {
+        let source = c_strings([source])?;
+        let names = c_strings(HEADERS.iter().map(|(name, _)| *name))?;
+        let texts = c_strings(HEADERS.iter().map(|(_, text)| *text))?;
+        let mut program = null_mut();
+        // SAFETY: every string outlives the call, and NVRTC copies them.
+        check(unsafe {
+            sys::nvrtcCreateProgram(
+                &mut program,
+                source[0].as_ptr(),
+                c"kernel.cu".as_ptr(),
+                HEADERS.len() as i32,
+                pointers(&texts).as_ptr(),
+                pointers(&names).as_ptr(),
+            )
+        })?;
+        Ok(Self(program))
+    }
+
+    fn compile(self, options: &[&str]) -> Result<Vec<u8>> {
+        let options = c_strings(options.iter().copied())?;
+        // SAFETY: the program is valid, and the options outlive the call.
+        let status =
+            unsafe { sys::nvrtcCompileProgram(self.0, options.len() as i32, pointers(&options).as_ptr()) };
+        if status != nvrtcResult::NVRTC_SUCCESS {
+            let log = self.fetch(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            return Err(error!(Compile, "{status:?}\n{}", log.trim_end()));
+        }
+        self.fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+    }
+
+    fn fetch(
+        &self,
+        size_of: unsafe fn(sys::nvrtcProgram, *mut usize) -> nvrtcResult,
+        copy: unsafe fn(sys::nvrtcProgram, *mut c_char) -> nvrtcResult,
+    ) -> Result<Vec<u8>> {
+        let mut size = 0;
+        // SAFETY: the program is valid.
+        check(unsafe { size_of(self.0, &mut size) })?;
+        let mut bytes = vec![0u8; size];
+        // SAFETY: the buffer has the size that NVRTC asked for.
+        check(unsafe { copy(self.0, bytes.as_mut_ptr().cast()) })?;
+        Ok(bytes)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the program is ours, and is not used again.
+        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+    }
+}

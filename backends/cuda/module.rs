@@ -1,0 +1,151 @@
+//! Loaded cubins and the launching of their functions.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as LaunchAttribute};
+
+use super::driver::{Context, check, output};
+use crate::error::Result;
+
+/// A cubin in a context.
+pub struct Module {
+    handle: sys::CUmodule,
+    context: Arc<Context>,
+}
+
+/// An entry point with the shape of its blocks.
+#[derive(Clone)]
+pub struct Function {
+    handle: sys::CUfunction,
+    threads: u32,
+    shared_bytes: u32,
+    cluster: u32,
+    module: Arc<Module>,
+}
+
+// SAFETY: the driver's handles may be used from any thread, and from several at once.
+unsafe impl Send for Module {}
+// SAFETY: as above.
+unsafe impl Sync for Module {}
+// SAFETY: as above.
+unsafe impl Send for Function {}
+// SAFETY: as above.
+unsafe impl Sync for Function {}
+
+/// Where launches go.
+#[derive(Clone, Copy)]
+pub struct Queue {
+    pub stream: sys::CUstream,
+    /// Whether a kernel may start before the one ahead of it ends. Hopper and later can.
+    pub overlap: bool,
+}
+
+impl Module {
+    /// Loads a cubin that NVRTC made.
+    pub fn load(context: &Arc<Context>, cubin: &[u8]) -> Result<Arc<Self>> {
+        // SAFETY: the context is current, and the image is a whole cubin.
+        let load = |module| unsafe { sys::cuModuleLoadData(module, cubin.as_ptr().cast()) };
+        let handle = context.with(|| output(null_mut(), "to load a kernel", load))?;
+        Ok(Arc::new(Self { handle, context: context.clone() }))
+    }
+
+    /// Finds an entry point. Its blocks have as many threads as its launch bounds name.
+    pub fn function(self: &Arc<Self>, name: &CStr, shared_bytes: usize, cluster: u32) -> Result<Function> {
+        // SAFETY: the context is current, and the module and then the function are valid.
+        self.context.with(|| unsafe {
+            let find = |function| sys::cuModuleGetFunction(function, self.handle, name.as_ptr());
+            let handle = output(null_mut(), "to find a kernel", find)?;
+            let shared = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            check(sys::cuFuncSetAttribute(handle, shared, shared_bytes as i32), "to reserve shared memory")?;
+            let bound = Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+            let threads =
+                output(0, "to describe a kernel", |value| sys::cuFuncGetAttribute(value, bound, handle))?;
+            Ok(Function {
+                handle,
+                threads: threads as u32,
+                shared_bytes: shared_bytes as u32,
+                cluster,
+                module: self.clone(),
+            })
+        })
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        let _ = self.context.synchronize();
+        // SAFETY: the module is ours, and its launches have finished.
+        let _ =
+            self.context.with(|| check(unsafe { sys::cuModuleUnload(self.handle) }, "to unload a kernel"));
+    }
+}
+
+impl Function {
+    pub fn threads(&self) -> u32 {
+        self.threads
+    }
+
+    /// How many blocks a device of `units` multiprocessors holds at once.
+    pub fn resident_blocks(&self, units: u32) -> Result<u32> {
+        const DOING: &str = "to compute a kernel's occupancy";
+        // SAFETY: the context is current, and the function and the configuration are valid.
+        self.module.context.with(|| unsafe {
+            if self.cluster == 1 {
+                let (threads, shared) = (self.threads as i32, self.shared_bytes as usize);
+                let ask = |blocks| {
+                    sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, self.handle, threads, shared)
+                };
+                return Ok(output(0, DOING, ask)? as u32 * units);
+            }
+            self.configure(self.cluster, Queue { stream: null_mut(), overlap: false }, |config| {
+                let ask = |clusters| sys::cuOccupancyMaxActiveClusters(clusters, self.handle, config);
+                Ok(output(0, DOING, ask)? as u32 * self.cluster)
+            })
+        })
+    }
+
+    /// Queues `blocks` blocks.
+    ///
+    /// # Safety
+    ///
+    /// The context must be current. `argument` must be the function's only parameter, and all
+    /// memory that it points the kernel to must stay allocated until the kernel has run.
+    pub unsafe fn launch<T>(&self, queue: Queue, blocks: u32, argument: &T) -> Result<()> {
+        let mut arguments = [std::ptr::from_ref(argument).cast_mut().cast()];
+        self.configure(blocks, queue, |config| {
+            // SAFETY: the caller's promises; the driver copies the argument before it returns.
+            let status =
+                unsafe { sys::cuLaunchKernelEx(config, self.handle, arguments.as_mut_ptr(), null_mut()) };
+            check(status, "to launch a kernel")
+        })
+    }
+
+    fn configure<T>(&self, blocks: u32, queue: Queue, then: impl FnOnce(&sys::CUlaunchConfig) -> T) -> T {
+        // SAFETY: all zeros is the attribute that the driver ignores.
+        let [mut cluster, mut overlap]: [sys::CUlaunchAttribute; 2] = unsafe { std::mem::zeroed() };
+        if self.cluster > 1 {
+            cluster.id = LaunchAttribute::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+            (cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z) =
+                (self.cluster, 1, 1);
+        }
+        if queue.overlap {
+            overlap.id = LaunchAttribute::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+            overlap.value.programmaticStreamSerializationAllowed = 1;
+        }
+        let mut attributes = [cluster, overlap];
+        then(&sys::CUlaunchConfig {
+            gridDimX: blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes,
+            hStream: queue.stream,
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as u32,
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! A planned kernel: its passes, and the arguments that a run gives them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::Zeroable;
+
+use super::driver::{Context, Memory};
+use super::family::Family;
+use super::module::{Function, Queue};
+use super::params::Params;
+use super::table::Table;
+use super::{Cuda, source, tensor_map, timing};
+use crate::backend::{Launch, Program};
+use crate::element::DataType;
+use crate::error::{Result, ensure};
+use crate::manifest::{Kernel, Scratch, Selection};
+use crate::plan::Timing;
+use crate::region::MAX_ALIGNMENT;
+use crate::schedule::Group;
+
+/// One kernel launch of a run.
+struct Pass {
+    function: Function,
+    blocks: u32,
+}
+
+pub struct CudaProgram {
+    context: Arc<Context>,
+    kernel: Kernel,
+    passes: Vec<Pass>,
+    overlap: bool,
+    uses_tensor_maps: bool,
+    /// A lone group needs none, since it travels in the arguments.
+    table: Option<Table>,
+    /// This run's rows, with offsets counted from the first group's buffers.
+    rows: Vec<Group>,
+    /// For a split K, a count per tile and warp, which is 0 between runs.
+    arrivals: Option<Memory>,
+    descriptors_offset: u64,
+    partials_offset: u64,
+}
+
+impl CudaProgram {
+    pub fn new(cuda: &Cuda, selection: &Selection) -> Result<Self> {
+        let (context, kernel, order) = (&cuda.context, &selection.kernel, selection.schedule.order);
+        let family = Family::of(kernel)?;
+        let groups = order.group_count as usize;
+        let warps = family.warps(kernel.tile).iter().product::<u32>() as usize;
+        let table =
+            || Table::new(context, cuda.module(source::WRITE_TABLE)?.function(c"write_table", 0, 1)?, groups);
+        let arrivals =
+            || Memory::zeroed(context, (order.tile_count as usize).max(1) * warps * size_of::<u32>());
+        Ok(Self {
+            context: context.clone(),
+            kernel: kernel.clone(),
+            passes: passes(cuda, selection, family)?,
+            overlap: cuda.architecture >= 90,
+            uses_tensor_maps: family.is_hopper(),
+            table: (groups > 1).then(table).transpose()?,
+            rows: Vec::with_capacity(groups),
+            arrivals: (order.splits > 1).then(arrivals).transpose()?,
+            descriptors_offset: selection.descriptors_offset as u64,
+            partials_offset: selection.partials_offset as u64,
+        })
+    }
+
+    /// Fills `self.rows`, and returns the addresses that their offsets count from.
+    fn place_rows(&mut self, launch: &Launch<'_>) -> Result<[u64; 4]> {
+        let addresses = |group| -> Result<[u64; 4]> {
+            let [a, b, c, d] =
+                launch.buffers(group).map(|buffer| buffer.get::<Memory>().map(|memory| memory.address));
+            Ok([a?, b?, c?, d?])
+        };
+        let signature = self.kernel.signature;
+        let types = [signature.a.data_type, signature.b.data_type, launch.c_type, signature.d];
+        let bases = addresses(0)?;
+        self.rows.clone_from(&launch.schedule.groups);
+        for (index, row) in self.rows.iter_mut().enumerate().skip(1) {
+            let places = [&mut row.a, &mut row.b, &mut row.c, &mut row.d];
+            for (operand, (place, address)) in places.into_iter().zip(addresses(index)?).enumerate() {
+                let bytes_past_base = address.wrapping_sub(bases[operand]) as i64;
+                place.offset =
+                    place.offset.wrapping_add_signed(bytes_past_base * 8 / types[operand].bits() as i64);
+            }
+        }
+        Ok(bases)
+    }
+
+    /// Queues one run on `stream`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Program::launch`], and the context must be current.
+    unsafe fn enqueue(&mut self, launch: &Launch<'_>, stream: cudarc::driver::sys::CUstream) -> Result<()> {
+        let queue = Queue { stream, overlap: self.overlap };
+        let bases = self.place_rows(launch)?;
+        let workspace = launch.workspace.get::<Memory>()?.address;
+        let d_is_aligned =
+            self.rows.iter().all(|row| has_aligned_rows(row, bases[3], self.kernel.signature.d));
+        let mut params = Params {
+            lone_group: self.rows[0],
+            order: launch.schedule.order,
+            group_maps: workspace + self.descriptors_offset,
+            bases,
+            workspace,
+            partials: workspace + self.partials_offset,
+            arrivals: self.arrivals.as_ref().map_or(0, |memory| memory.address),
+            c_type: launch.c_type as u32,
+            d_is_aligned: d_is_aligned.into(),
+            ..Params::zeroed()
+        };
+        if let Some(table) = &mut self.table {
+            // SAFETY: the context is current, and a plan's number of groups never changes.
+            params.table = unsafe { table.update(queue, &self.rows) }?;
+        }
+        if self.uses_tensor_maps {
+            params.maps = tensor_map::encode_all(&self.kernel, &params)?;
+        }
+        // SAFETY: every pass takes `Params`, whose operands the core has checked. Memory is freed
+        // in stream order, so it outlives the kernels.
+        self.passes.iter().try_for_each(|pass| unsafe { pass.function.launch(queue, pass.blocks, &params) })
+    }
+}
+
+/// The kernels of one run, in order.
+fn passes(cuda: &Cuda, selection: &Selection, family: Family) -> Result<Vec<Pass>> {
+    let (kernel, order) = (&selection.kernel, selection.schedule.order);
+    let module = cuda.module(&source::stub(kernel)?)?;
+    let over_tiles = |name, shared_memory, cluster| -> Result<Pass> {
+        let function = module.function(name, shared_memory, cluster)?;
+        let resident = function.resident_blocks(cuda.info.compute_units)?;
+        ensure!(resident > 0, Unsupported, "{kernel} does not fit this device's multiprocessors");
+        Ok(Pass { function, blocks: resident.min(order.tile_count) })
+    };
+    let mut passes = Vec::new();
+    if family.is_hopper() && order.group_count > 1 {
+        let function = module.function(c"describe", 0, 1)?;
+        let maps = u64::from(order.group_count) * 3;
+        passes.push(Pass { blocks: maps.div_ceil(function.threads().into()) as u32, function });
+    }
+    if let Scratch::WidenedA { .. } = kernel.scratch {
+        passes.push(over_tiles(c"widen", 0, 1)?);
+    }
+    passes.push(over_tiles(c"gemm", kernel.shared_memory, kernel.cluster[0] * kernel.cluster[1])?);
+    if let Scratch::RowPartials { .. } = kernel.scratch {
+        passes.extend([over_tiles(c"combine_rows", 0, 1)?, over_tiles(c"rescale", 0, 1)?]);
+    }
+    Ok(passes)
+}
+
+/// Whether a group's D is row-major with every row on 16 bytes, or empty.
+fn has_aligned_rows(row: &Group, base: u64, data_type: DataType) -> bool {
+    let size = data_type.bytes(1) as u64;
+    let first = base.wrapping_add(row.d.offset.wrapping_mul(size));
+    let starts = first | ((u64::from(row.d.row_stride) | row.d.batch_stride) * size);
+    [row.batch, row.m, row.n].contains(&0)
+        || row.d.column_stride <= 1 && starts.is_multiple_of(MAX_ALIGNMENT as u64)
+}
+
+impl Program for CudaProgram {
+    unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
+        let context = self.context.clone();
+        // SAFETY: the caller's promises, with the context current.
+        context.with(|| unsafe { self.enqueue(launch, context.stream) })
+    }
+
+    unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
+        let context = self.context.clone();
+        // SAFETY: the caller's promises; `measure` makes the context current, and waits for its work.
+        let enqueue =
+            |call: u32, stream| unsafe { self.enqueue(&launches[call as usize % launches.len()], stream) };
+        let totals = timing::measure(&context, timing, enqueue);
+        if let Some(table) = &mut self.table {
+            table.forget();
+        }
+        totals.map(Some)
+    }
+}

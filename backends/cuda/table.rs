@@ -1,0 +1,60 @@
+//! The table of groups in device memory, rewritten only when it changes.
+
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+
+use super::driver::{Context, Memory};
+use super::module::{Function, Queue};
+use crate::error::Result;
+use crate::schedule::Group;
+
+const ROWS_PER_LAUNCH: usize = 28;
+
+/// The argument of `kernels/write_table.cu`.
+#[derive(Zeroable)]
+#[repr(C)]
+struct TableRows {
+    rows: [Group; ROWS_PER_LAUNCH],
+    target: u64,
+    count: u64,
+}
+
+pub struct Table {
+    memory: Memory,
+    write: Function,
+    /// What the memory holds once the queued work has run.
+    resident: Vec<Group>,
+}
+
+impl Table {
+    pub fn new(context: &Arc<Context>, write: Function, rows: usize) -> Result<Self> {
+        let memory = Memory::zeroed(context, rows * size_of::<Group>())?;
+        Ok(Self { memory, write, resident: Vec::with_capacity(rows) })
+    }
+
+    /// Queues whatever makes the device hold `rows`, and returns their address.
+    ///
+    /// # Safety
+    ///
+    /// The context must be current, and `rows` no longer than the table was made for.
+    pub unsafe fn update(&mut self, queue: Queue, rows: &[Group]) -> Result<u64> {
+        if bytemuck::cast_slice::<_, u8>(rows) != bytemuck::cast_slice::<_, u8>(&self.resident) {
+            self.forget();
+            for (index, chunk) in rows.chunks(ROWS_PER_LAUNCH).enumerate() {
+                let target = self.memory.address + (index * size_of::<[Group; ROWS_PER_LAUNCH]>()) as u64;
+                let mut batch = TableRows { target, count: chunk.len() as u64, ..TableRows::zeroed() };
+                batch.rows[..chunk.len()].copy_from_slice(chunk);
+                // SAFETY: the caller's promises keep the target inside the memory.
+                unsafe { self.write.launch(queue, 1, &batch) }?;
+            }
+            self.resident.extend_from_slice(rows);
+        }
+        Ok(self.memory.address)
+    }
+
+    /// Makes the next update write, for when queued writes may never run.
+    pub fn forget(&mut self) {
+        self.resident.clear();
+    }
+}

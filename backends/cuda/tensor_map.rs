@@ -1,0 +1,154 @@
+//! Tensor maps, which tell TMA where an operand lies and what box of it to move at a time.
+//!
+//! The host describes a lone group. For several it gives patterns, with the right types, boxes and
+//! swizzles but no operand, which `kernels/passes/describe.cuh` completes for each group.
+
+use bytemuck::Zeroable;
+use cudarc::driver::sys::{self, CUtensorMapDataType as MapType, CUtensorMapSwizzle as Swizzle};
+
+use super::driver::check;
+use super::params::Params;
+use crate::element::DataType;
+use crate::error::Result;
+use crate::manifest::{Kernel, Scratch};
+use crate::region::MAX_ALIGNMENT;
+use crate::schedule::Placement;
+
+/// The width of a panel in `kernels/load/operand.cuh`.
+const PANEL_BYTES: u32 = 128;
+/// The height of a box in `kernels/epilogue/store_staged.cuh`.
+const STORE_BOX_ROWS: u32 = 16;
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C, align(64))]
+pub struct TensorMap([u64; 16]);
+
+/// What one TMA instruction moves.
+#[derive(Clone, Copy)]
+struct BoxShape {
+    element_bytes: u32,
+    line_bytes: u32,
+    lines: u32,
+}
+
+/// An operand in global memory. Lengths and strides are in bytes, and a stride of 0 is unused.
+#[derive(Clone, Copy)]
+struct Lines {
+    start: u64,
+    length: u64,
+    count: u32,
+    batch: u32,
+    strides: [u64; 2],
+}
+
+impl Lines {
+    fn of(
+        base: u64,
+        data_type: DataType,
+        place: &Placement,
+        row_major: bool,
+        [batch, rows, columns]: [u32; 3],
+    ) -> Self {
+        let bytes = |elements: u64| data_type.bytes(elements as usize) as u64;
+        let (length, count, stride) = match row_major {
+            true => (columns, rows, place.row_stride),
+            false => (rows, columns, place.column_stride),
+        };
+        let strides = [stride.into(), place.batch_stride].map(bytes);
+        Self { start: base + bytes(place.offset), length: bytes(length.into()), count, batch, strides }
+    }
+}
+
+/// The boxes of A, B and D. Blocks that share a tile each load an equal part of its lines.
+fn boxes(kernel: &Kernel, tile_rows: u32) -> [BoxShape; 3] {
+    let Kernel { signature, tile: [tile_m, tile_n, tile_k], cluster: [cluster_m, cluster_n], .. } = *kernel;
+    let [a_is_k_major, b_is_k_major] = signature.k_major();
+    let load = |bits: usize, k_major: bool, extent: u32, sharers: u32| {
+        let (length, lines) = if k_major { (tile_k, extent) } else { (extent, tile_k) };
+        let line_bytes = (length * bits as u32 / 8).min(PANEL_BYTES);
+        BoxShape { element_bytes: bits.div_ceil(8) as u32, line_bytes, lines: lines / sharers }
+    };
+    let widened = matches!(kernel.scratch, Scratch::WidenedA { .. });
+    let a_bits = if widened { 8 } else { signature.a.data_type.bits() };
+    [
+        load(a_bits, a_is_k_major, if a_is_k_major { tile_rows } else { tile_m }, cluster_n),
+        load(signature.b.data_type.bits(), b_is_k_major, tile_n, cluster_m),
+        BoxShape {
+            element_bytes: signature.d.bytes(1) as u32,
+            line_bytes: PANEL_BYTES,
+            lines: STORE_BOX_ROWS,
+        },
+    ]
+}
+
+/// The maps for a launch whose other parameters are filled in. The context must be current.
+pub fn encode_all(kernel: &Kernel, params: &Params) -> Result<[TensorMap; 3]> {
+    let (group, signature) = (&params.lone_group, kernel.signature);
+    let [a_base, b_base, _, d_base] = params.bases;
+    let [a_is_k_major, b_is_k_major] = signature.k_major();
+    let (batch, m, n, k) = (group.batch, group.m, group.n, group.k);
+    let lone = params.table == 0;
+    let loads = lone && kernel.alignment == MAX_ALIGNMENT && k > 0;
+    let a = || match kernel.scratch {
+        Scratch::WidenedA { step } => {
+            let length = u64::from(k.next_multiple_of(step));
+            Lines {
+                start: params.workspace,
+                length,
+                count: m,
+                batch,
+                strides: [length, length * u64::from(m)],
+            }
+        }
+        _ => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [batch, m, k]),
+    };
+    let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [batch, k, n]);
+    let d = || Lines::of(d_base, signature.d, &group.d, true, [batch, m, n]);
+    let nothing =
+        Lines { start: params.workspace, length: MAX_ALIGNMENT as u64, count: 1, batch: 1, strides: [0; 2] };
+    let [a_box, b_box, d_box] = boxes(kernel, group.tile_rows);
+    Ok([
+        encode(if loads { a() } else { nothing }, a_box)?,
+        encode(if loads { b() } else { nothing }, b_box)?,
+        encode(if lone && params.d_is_aligned != 0 { d() } else { nothing }, d_box)?,
+    ])
+}
+
+fn encode(lines: Lines, shape: BoxShape) -> Result<TensorMap> {
+    let map_type = match shape.element_bytes {
+        1 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        2 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        _ => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT32,
+    };
+    let swizzle = match shape.line_bytes {
+        PANEL_BYTES => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
+        64 => Swizzle::CU_TENSOR_MAP_SWIZZLE_64B,
+        _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_32B,
+    };
+    let batch = if lines.strides[1] == 0 { 1 } else { lines.batch };
+    let extents = [lines.length / u64::from(shape.element_bytes), lines.count.into(), batch.into()];
+    let strides = lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64));
+    let box_extents = [shape.line_bytes / shape.element_bytes, shape.lines, 1];
+    // Newer headers ask for twice the alignment that the kernel's parameter has.
+    // SAFETY: all zeros is a value of this plain array.
+    let mut map: sys::CUtensorMap = unsafe { std::mem::zeroed() };
+    // SAFETY: every array has the length that three axes need. The driver only records the address.
+    let status = unsafe {
+        sys::cuTensorMapEncodeTiled(
+            &mut map,
+            map_type,
+            extents.len() as u32,
+            lines.start as *mut _,
+            extents.as_ptr(),
+            strides.as_ptr(),
+            box_extents.as_ptr(),
+            [1; 3].as_ptr(),
+            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+            swizzle,
+            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    };
+    check(status, "to describe an operand to TMA")?;
+    Ok(TensorMap(map.opaque))
+}

@@ -1,0 +1,114 @@
+//! What can be checked of the CUDA backend from inside, mostly without a GPU.
+
+use std::collections::HashSet;
+use std::mem::offset_of;
+
+use rayon::prelude::*;
+
+use super::compiler::{Compiler, check_versions};
+use super::driver::{Memory, Version};
+use super::module::Queue;
+use super::params::Params;
+use super::{Cuda, manifest, source};
+use crate::manifest::{Kernel, Level};
+use crate::problem::Signature;
+use crate::schedule::{Group, Order, Tile, traces};
+
+/// Each architecture's shared memory per block.
+const ARCHITECTURES: [(u32, usize); 4] = [(80, 163 << 10), (89, 99 << 10), (90, 227 << 10), (120, 99 << 10)];
+
+fn compiler() -> Compiler {
+    Compiler::open().expect("scripts/test installs NVRTC")
+}
+
+fn compile_all(jobs: Vec<(u32, Kernel)>) {
+    let compiler = compiler();
+    jobs.par_iter().for_each(|(architecture, kernel)| {
+        let cubin = compiler.cubin(&source::stub(kernel).unwrap(), *architecture);
+        assert!(cubin.unwrap_or_else(|error| panic!("{kernel}: {error}")).starts_with(b"\x7fELF"));
+    });
+}
+
+#[test]
+#[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
+fn the_default_kernels_compile_for_every_architecture() {
+    let jobs = ARCHITECTURES.into_iter().flat_map(|(architecture, shared_memory)| {
+        let kernels = manifest::kernels_for(architecture, shared_memory).into_iter();
+        kernels.filter(|kernel| kernel.level <= Level::Default).map(move |kernel| (architecture, kernel))
+    });
+    compile_all(jobs.collect());
+}
+
+#[test]
+#[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
+fn a_sample_of_the_other_kernels_compiles() {
+    let others = manifest::manifest().into_iter().filter(|kernel| kernel.level > Level::Default);
+    let sample = fastrand::Rng::with_seed(1).choose_multiple(others, 16);
+    compile_all(sample.into_iter().map(|kernel| (90, kernel)).collect());
+}
+
+#[test]
+#[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
+fn rust_and_cuda_lay_out_the_arguments_alike() {
+    let mut text = source::stub(&manifest::manifest()[0]).unwrap();
+    text.truncate(text.find("#include \"multiply").unwrap());
+    text += "#include \"params.cuh\"\n";
+    let sizes =
+        [("Params", size_of::<Params>()), ("Group", size_of::<Group>()), ("Order", size_of::<Order>())];
+    for (name, size) in sizes {
+        text += &format!("static_assert(sizeof({name}) == {size});\n");
+    }
+    let offsets = [("order", offset_of!(Params, order)), ("d_is_aligned", offset_of!(Params, d_is_aligned))];
+    for (name, offset) in offsets {
+        text += &format!("static_assert(__INTADDR__(&((Params*)0)->{name}) == {offset});\n");
+    }
+    compiler().cubin(&text, 90).unwrap();
+}
+
+#[test]
+fn every_architecture_serves_every_signature_at_any_alignment() {
+    for (architecture, shared_memory) in ARCHITECTURES {
+        let kernels = manifest::kernels_for(architecture, shared_memory);
+        let general = kernels.iter().filter(|kernel| kernel.alignment < 16 && kernel.level <= Level::Planned);
+        let served: HashSet<_> = general.map(|kernel| kernel.signature).collect();
+        assert_eq!(served, Signature::all().collect());
+    }
+}
+
+#[test]
+fn names_are_unique() {
+    let kernels = manifest::manifest();
+    assert_eq!(kernels.iter().map(Kernel::to_string).collect::<HashSet<_>>().len(), kernels.len());
+}
+
+#[test]
+fn a_compiler_too_new_for_the_driver_names_both_versions() {
+    let message = check_versions(Version(13, 0), Version(12, 4)).unwrap_err().to_string();
+    assert!(message.contains("NVRTC 13.0") && message.contains("CUDA 12.4"), "{message}");
+    check_versions(Version(13, 2), Version(13, 0)).unwrap();
+    check_versions(Version(12, 8), Version(13, 0)).unwrap();
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
+fn cuda_visits_the_same_tiles_as_rust() {
+    let cuda = Cuda::open().unwrap();
+    let context = &cuda.context;
+    let trace =
+        cuda.module(include_str!("../../kernels/trace.cu")).unwrap().function(c"trace", 0, 1).unwrap();
+    for schedule in traces::schedules() {
+        let expected: Vec<Tile> = schedule.tiles().collect();
+        let groups = Memory::zeroed(context, size_of_val(&*schedule.groups)).unwrap();
+        groups.write(bytemuck::cast_slice(&schedule.groups)).unwrap();
+        let tiles = Memory::zeroed(context, size_of_val(&*expected)).unwrap();
+        #[repr(C)]
+        struct Trace(Order, u64, u64);
+        let argument = Trace(schedule.order, groups.address, tiles.address);
+        let queue = Queue { stream: context.stream, overlap: false };
+        // SAFETY: `Trace` is the kernel's parameter, and there is a tile for each block.
+        context.with(|| unsafe { trace.launch(queue, schedule.order.tile_count, &argument) }).unwrap();
+        let mut found = bytemuck::zeroed_vec::<Tile>(expected.len());
+        tiles.read(0, bytemuck::cast_slice_mut(&mut found)).unwrap();
+        assert_eq!(found, expected, "{:?}", schedule.order);
+    }
+}

@@ -1,0 +1,90 @@
+// Walks an operand along K for a team of threads that copy it themselves, one chunk at a time.
+// A thread keeps to one column of chunks. Whatever lies outside the operand arrives as zeros.
+#pragma once
+#include "load/chunk.cuh"
+#include "ptx/shared.cuh"
+
+template <class Operand, int TEAM> struct Cursor {
+  static constexpr int COLUMNS = Operand::LINE_BYTES / CHUNK;
+  static constexpr int LINES_PER_TURN = TEAM / COLUMNS;
+  static constexpr int TURNS = Operand::LINES / LINES_PER_TURN;
+  static constexpr int CHUNK_ELEMENTS = CHUNK * 8 / bits(Operand::TYPE);
+  static_assert(TURNS * TEAM * CHUNK == Operand::BYTES, "the team must cover the tile evenly");
+
+  const char* source;
+  i64 line_stride;
+  int elements_left, lines_left;
+  u32 line, column;
+
+  // `first` is the tile's first row of A or column of B.
+  INLINE Cursor(const Lines& lines, const Tile& tile, u32 first, u32 thread)
+      : line_stride(lines.line_stride), line(thread / COLUMNS), column(thread % COLUMNS) {
+    const u32 first_k = tile.k_begin * TILE_K;
+    const u32 at_element = (Operand::K_MAJOR ? first_k : first) + column * CHUNK_ELEMENTS;
+    const u32 at_line = (Operand::K_MAJOR ? first : first_k) + line;
+    source = lines.start + tile.batch * lines.batch_stride + at_line * line_stride +
+             i64(at_element) * bits(Operand::TYPE) / 8;
+    elements_left = lines.length - at_element;
+    lines_left = lines.count - at_line;
+  }
+
+  INLINE void advance() {
+    source += Operand::K_MAJOR ? Operand::LINE_BYTES : TILE_K * line_stride;
+    (Operand::K_MAJOR ? elements_left : lines_left) -= TILE_K;
+  }
+
+  INLINE const char* source_of(int turn) const { return source + turn * LINES_PER_TURN * line_stride; }
+
+  INLINE u32 target_of(int turn) const {
+    // The swizzle repeats every eight lines, which usually leaves a constant offset.
+    if constexpr (LINES_PER_TURN % 8 != 0) return Operand::offset(line + turn * LINES_PER_TURN, column);
+    return Operand::offset(line, column) + turn * LINES_PER_TURN * Operand::PANEL_WIDTH;
+  }
+
+  INLINE int bits_of(int turn) const {
+    return turn * LINES_PER_TURN < lines_left ? bits_in_chunk<Operand::TYPE>(elements_left) : 0;
+  }
+
+  template <int COUNT> INLINE void fetch(LooseChunk (&chunks)[COUNT], int first_turn = 0) const {
+#pragma unroll
+    for (int at = 0; at < COUNT; at++) chunks[at] = LooseChunk::fetch(source_of(first_turn + at), bits_of(first_turn + at));
+  }
+
+  template <int COUNT> INLINE void deposit(u32 tile, const LooseChunk (&chunks)[COUNT], int first_turn = 0) const {
+#pragma unroll
+    for (int at = 0; at < COUNT; at++) {
+      const int turn = first_turn + at;
+      store_shared(tile + target_of(turn), chunks[at].realigned(source_of(turn), bits_of(turn)));
+    }
+  }
+
+  // For any alignment. Few chunks at a time, since the caller's registers also hold its sums.
+  INLINE void copy_through_registers(u32 tile) const {
+    constexpr int AT_ONCE = TURNS < 4 ? TURNS : 4;
+#pragma unroll 1
+    for (int turn = 0; turn < TURNS; turn += AT_ONCE) {
+      LooseChunk chunks[AT_ONCE];
+      fetch(chunks, turn);
+      deposit(tile, chunks, turn);
+    }
+  }
+
+  // For lines on 16 bytes.
+  INLINE void copy_asynchronously(u32 tile) const {
+    // The copy counts whole bytes, so it would bring the nibble after an odd K along.
+    if (bits_in_chunk<Operand::TYPE>(elements_left) % 8 != 0) return copy_through_registers(tile);
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) copy_async(tile + target_of(turn), source_of(turn), bits_of(turn) / 8);
+  }
+};
+
+template <int TEAM> struct Cursors {
+  Cursor<TileA, TEAM> a;
+  Cursor<TileB, TEAM> b;
+
+  INLINE Cursors(const Params& params, const Work& work, u32 thread)
+      : a(lines_of_a(params, work.group), work.tile, work.first_row(), thread),
+        b(lines_of_b(params, work.group), work.tile, work.first_column(), thread) {}
+
+  INLINE void advance() { a.advance(), b.advance(); }
+};

@@ -1,0 +1,61 @@
+// The Hopper loader for lines on 16 bytes: one warp asks TMA for each stage.
+//
+// Blocks of a cluster that need the same tile each fetch an equal share of its lines and multicast
+// it to the others. TMA fills whatever lies outside the operand with zeros.
+#pragma once
+#include "load/operand.cuh"
+#include "mainloop/ring.cuh"
+#include "ptx/tma.cuh"
+
+constexpr int LOADER_WARPS = 1;
+
+// `SHARERS` blocks, `RANK_STEP` ranks apart, use the same tile.
+template <class Operand, int SHARERS, int RANK_STEP> struct TmaSource {
+  const TensorMap* map;
+  u32 first, batch, lines;
+
+  INLINE u32 stage_bytes() const { return lines * Operand::LINE_BYTES; }
+
+  INLINE void load(u32 tile, u32 step, Barrier& full) const {
+    // Maps of 4-bit operands count bytes.
+    constexpr int PACKING = bits(Operand::TYPE) < 8 ? 8 / bits(Operand::TYPE) : 1;
+    constexpr int PANEL_ELEMENTS = Operand::PANEL_WIDTH * 8 / bits(Operand::TYPE);
+    const u32 rank = blockIdx.x % CLUSTER_SIZE;
+    const u32 share = rank / RANK_STEP % SHARERS;
+    const u32 own_line = share * (lines / SHARERS);
+    const u32 first_element = Operand::K_MAJOR ? step * TILE_K : first;
+    const u32 first_line = Operand::K_MAJOR ? first : step * TILE_K;
+    u32 blocks = 0;
+#pragma unroll
+    for (int sharer = 0; sharer < SHARERS; sharer++) blocks |= 1 << (rank + (sharer - share) * RANK_STEP);
+#pragma unroll
+    for (int panel = 0; panel < Operand::PANELS; panel++) {
+      const u32 target = tile + panel * Operand::PANEL_BYTES + own_line * Operand::PANEL_WIDTH;
+      const BoxCorner corner = {(first_element + panel * PANEL_ELEMENTS) / PACKING, first_line + own_line, batch};
+      if constexpr (SHARERS == 1) tma_load(target, map, corner, full); else tma_multicast(target, map, corner, full, blocks);
+    }
+  }
+};
+
+// Flexible tiles load only the rows they have.
+INLINE u32 lines_in_tile_of_a(const Group& group) { return A_IS_K_MAJOR ? group.tile_rows : TILE_K; }
+
+template <class Producer> INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring) {
+  const Group& group = work.group;
+  const Tile tile = work.tile;
+  const TensorMap* maps = params.maps_of(tile.group);
+  // An operand that the batch shares has a map of one matrix.
+  const u32 a_batch = lines_of_a(params, group).batch_stride ? tile.batch : 0;
+  const u32 b_batch = group.b.batch_stride ? tile.batch : 0;
+  const TmaSource<TileA, CLUSTER_N, CLUSTER_M> a = {maps + MAP_A, work.first_row(), a_batch, lines_in_tile_of_a(group)};
+  const TmaSource<TileB, CLUSTER_M, 1> b = {maps + MAP_B, work.first_column(), b_batch, TileB::LINES};
+  for (u32 step = tile.k_begin; step < tile.k_end; step++, ring.advance()) {
+    ring.wait_until_empty();
+    if (elect_one()) {
+      const u32 stage = stages + ring.slot * STAGE_BYTES;
+      ring.full().arrive_expecting(a.stage_bytes() + b.stage_bytes());
+      b.load(stage + TileA::BYTES, step, ring.full());
+      a.load(stage, step, ring.full());
+    }
+  }
+}

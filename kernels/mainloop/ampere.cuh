@@ -1,0 +1,57 @@
+// The mainloop for sm_80 and later: every warp both loads and multiplies.
+//
+// Shared memory is a ring of STAGES stages. While one is multiplied, cp.async fills the others.
+// Lines that are not on 16 bytes go through registers instead. Blocks stride through the tiles.
+#pragma once
+#include "epilogue/finish.cuh"
+#include "epilogue/store.cuh"
+#include "load/cursor.cuh"
+#include "ptx/launch.cuh"
+
+constexpr int THREADS = WARPS * WARP;
+static_assert(STAGES * STAGE_BYTES == SHARED_BYTES, "the manifest must size shared memory as the kernel does");
+
+INLINE void accumulate(Fragment& fragment, const Params& params, const Work& work, char* stages, int warp) {
+  const int steps = work.tile.k_end - work.tile.k_begin;
+  Cursors<THREADS> from(params, work, threadIdx.x);
+  // An empty commit past the last step keeps the count of pending copies the same throughout.
+  auto load = [&](int step, int slot) {
+    const u32 stage = shared_address(stages) + slot * STAGE_BYTES;
+    if (step < steps) {
+      if constexpr (ALIGNED) {
+        from.a.copy_asynchronously(stage), from.b.copy_asynchronously(stage + TileA::BYTES);
+      } else {
+        from.a.copy_through_registers(stage), from.b.copy_through_registers(stage + TileA::BYTES);
+      }
+      from.advance();
+    }
+    commit_copies();
+  };
+
+  for (int step = 0; step < STAGES - 1; step++) load(step, step);
+  fragment.clear();
+  for (int step = 0, slot = 0, free_slot = STAGES - 1; step < steps; step++) {
+    wait_for_copies<STAGES - 2>();
+    __syncthreads();
+    multiply_stage(fragment, stages + slot * STAGE_BYTES, warp, [&] { load(step + STAGES - 1, free_slot); });
+    free_slot = slot;
+    slot = slot + 1 == STAGES ? 0 : slot + 1;
+  }
+  __syncthreads();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) gemm(const __grid_constant__ Params params) {
+  extern __shared__ __align__(1024) char stages[];
+  follow_earlier_kernels();
+  const int warp = warp_index();
+  for (u32 index = blockIdx.x; index < params.order.tile_count; index += gridDim.x) {
+    Fragment fragment;
+    accumulate(fragment, params, locate_work(params, index), stages, warp);
+    // Looking the tile up again is cheaper than the registers that would have held it.
+    asm volatile("" : "+r"(index));
+    const Work work = locate_work(params, index);
+    const Patch patch(work, warp);
+    if (!finish_sums(fragment, params, work, patch)) continue;
+    store_directly(fragment, params, work, patch);
+  }
+}

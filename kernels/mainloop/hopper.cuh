@@ -1,0 +1,180 @@
+// The Hopper mainloop: persistent blocks whose warps each have one job.
+//
+//   scheduler  one warp      finds the block's next tiles            -> ring of Work
+//   loader     LOADER_WARPS  fills stages with A and B               -> ring of stages
+//   consumers  WARPS         run wgmma, then the epilogue and store
+//
+// The loader runs ahead into the next tile while the consumers finish this one. A stage is free
+// once every consumer of the whole cluster has read it, since any block may multicast into it.
+#pragma once
+#include "epilogue/finish.cuh"
+#include "epilogue/store_staged.cuh"
+#include "mainloop/ring.cuh"
+#include "ptx/launch.cuh"
+
+// A lone loader warp leaves room in its warpgroup for the scheduler. A team's first warp does both.
+constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS == 1;
+constexpr int THREADS = WARPS * WARP + divide_up(LOADER_WARPS, 4) * WARPGROUP;
+// With a short K, the loader is as many tiles ahead as there are stages.
+constexpr int WORK_SLOTS = 8;
+constexpr u32 NO_MORE_WORK = ~0u;
+
+struct SharedMemory {
+  char stages[STAGES][STAGE_BYTES];
+  char staging[WARPS / 4][StagedStore::BYTES];
+  RingBarriers<STAGES> stage_barriers;
+  RingBarriers<WORK_SLOTS> work_barriers;
+  Work work[WORK_SLOTS];
+};
+static_assert(sizeof(SharedMemory) <= SHARED_BYTES, "the manifest must size shared memory as the kernel does");
+
+struct Scheduler {
+  Ring<WORK_SLOTS> ring;
+  u32 index = blockIdx.x;
+  u32 described_group = ~0u;
+
+  // Returns whether there was a tile to publish.
+  INLINE bool publish(const Params& params, SharedMemory& shared) {
+    const bool more = index < params.order.tile_count;
+    ring.wait_until_empty();
+    Work& work = shared.work[ring.slot];
+    if (more) {
+      const Tile tile = locate_tile(params, index);
+      const int lane = lane_index();
+      if (lane < sizeof(Group) / sizeof(u64)) {
+        reinterpret_cast<u64*>(&work.group)[lane] = reinterpret_cast<const u64*>(params.groups() + tile.group)[lane];
+      }
+      if (lane == 0) work.tile = tile;
+      if (params.table && tile.group != described_group && lane < MAPS_PER_GROUP) {
+        acquire_map(params.maps_of(tile.group) + lane);
+      }
+      described_group = tile.group;
+    }
+    __syncwarp();
+    if (lane_index() == 0) {
+      work.index = more ? index : NO_MORE_WORK;
+      ring.full().arrive();
+    }
+    ring.advance();
+    index += gridDim.x;
+    return more;
+  }
+};
+
+// Calls `process` on each of the block's tiles, and `before` ahead of each wait for one.
+template <class Before, class Process> INLINE void for_each_work(SharedMemory& shared, Before before, Process process) {
+  for (Ring<WORK_SLOTS> ring = {shared.work_barriers};; ring.advance()) {
+    before();
+    ring.wait_until_full();
+    const Work& work = shared.work[ring.slot];
+    if (work.index == NO_MORE_WORK) return;
+    process(work);
+    __syncwarp();
+    if (lane_index() == 0) ring.empty().arrive();
+  }
+}
+
+INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
+  Scheduler scheduler = {{shared.work_barriers}};
+  if (SCHEDULER_HAS_A_WARP && warp == LOADER_WARPS) {
+    while (scheduler.publish(params, shared)) {}
+  } else if (warp < LOADER_WARPS) {
+    Ring<STAGES> ring = {shared.stage_barriers};
+    auto schedule = [&] {
+      if (!SCHEDULER_HAS_A_WARP && warp == 0) scheduler.publish(params, shared);
+    };
+    for_each_work(shared, schedule, [&](const Work& work) { load_tile(params, work, shared_address(shared.stages), ring); });
+    // The block must outlive the other blocks' last arrivals at its barriers.
+    if constexpr (CLUSTER_SIZE > 1) {
+      for (int stage = 0; stage < STAGES; stage++, ring.advance()) ring.wait_until_empty();
+    }
+  }
+}
+
+INLINE void release_stage(Barrier& empty) {
+  if (lane_index() >= CLUSTER_SIZE) return;
+  if constexpr (CLUSTER_SIZE == 1) empty.arrive(); else empty.arrive_in_block(lane_index());
+}
+
+// A stage is released once its wgmma have finished, which may be during the next stage's.
+template <int WIDTH> INLINE void accumulate(Fragment& fragment, u32 stages, Ring<STAGES>& ring, int steps, int warp) {
+  constexpr int LAG = Multiplier::STAGES_IN_FLIGHT;
+  u32 previous = 0;
+#pragma unroll 1
+  for (int step = 0; step < steps; step++, ring.advance()) {
+    ring.wait_until_full();
+    Multiplier::issue<WIDTH>(fragment, stages + ring.slot * STAGE_BYTES, warp, step > 0);
+    wgmma_commit();
+    wgmma_wait<LAG>();
+    if (step >= LAG) release_stage(ring.barriers.empty[LAG ? previous : ring.slot]);
+    previous = ring.slot;
+  }
+  if constexpr (LAG) {
+    wgmma_wait<0>();
+    release_stage(ring.barriers.empty[previous]);
+  }
+  fragment.for_each([](Sum& sum, int, int y) {
+    if (y < WIDTH) pin(sum);
+  });
+}
+
+// Picks the narrowest wgmma that covers `ys`, among widths from LOW to HIGH times Y_STEP.
+template <int LOW, int HIGH, class... Arguments> INLINE void accumulate_narrowest(int ys, Arguments&&... arguments) {
+  constexpr int MIDDLE = (LOW + HIGH) / 2;
+  if constexpr (LOW == HIGH) {
+    accumulate<LOW * Y_STEP>(arguments...);
+  } else if (ys <= MIDDLE * Y_STEP) {
+    accumulate_narrowest<LOW, MIDDLE>(ys, arguments...);
+  } else {
+    accumulate_narrowest<MIDDLE + 1, HIGH>(ys, arguments...);
+  }
+}
+
+INLINE void consume(const Params& params, SharedMemory& shared, int warp) {
+  Ring<STAGES> ring = {shared.stage_barriers};
+  StagedStore staged = {shared_address(shared.staging[warp / 4])};
+  for_each_work(shared, [] {}, [&](const Work& work) {
+    // The shuffles let the compiler see that the branches around wgmma are uniform.
+    const int steps = __shfl_sync(WHOLE_WARP, work.tile.k_end - work.tile.k_begin, 0);
+    const int ys = __shfl_sync(WHOLE_WARP, TRANSPOSED ? work.rows() : work.columns(), 0);
+    Fragment fragment;
+    if (steps > 0) {
+      accumulate_narrowest<1, TILE_Y / Y_STEP>(ys, fragment, shared_address(shared.stages), ring, steps, warp);
+    } else {
+      fragment.clear();
+    }
+    Multiplier::finish(fragment);
+    const Patch patch(work, warp);
+    if (!finish_sums(fragment, params, work, patch)) return;
+    // Staging needs the whole warpgroup, but with a split K each warp may finish in another block.
+    if (params.d_is_aligned && (!SPLITS_K || params.order.splits == 1)) {
+      staged.store(fragment, params, work, warp, ys);
+    } else {
+      store_directly(fragment, params, work, patch);
+    }
+  });
+  wait_for_tma_stores<0>();
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) gemm(const __grid_constant__ Params params) {
+  extern __shared__ __align__(1024) SharedMemory memory[];
+  SharedMemory& shared = memory[0];
+  const int warp = warp_index();
+  if (threadIdx.x == 0) {
+    shared.stage_barriers.init(LOADER_WARPS, WARPS * CLUSTER_SIZE);
+    shared.work_barriers.init(1, LOADER_WARPS + WARPS);
+  }
+  if (warp == 1 && lane_index() < MAPS_PER_GROUP && !params.table) prefetch_map(params.maps + lane_index());
+  publish_barriers<CLUSTER_SIZE>();
+  follow_earlier_kernels();
+
+  // Three warpgroups start with 168 registers each; the consumers need the producers' share.
+  constexpr bool MOVES_REGISTERS = THREADS == 3 * WARPGROUP && WARPS == 8;
+  if (warp >= WARPS) {
+    if constexpr (MOVES_REGISTERS) give_up_registers<56>();
+    produce(params, shared, warp - WARPS);
+  } else {
+    if constexpr (MOVES_REGISTERS) claim_registers<224>();
+    consume(params, shared, warp);
+  }
+}

@@ -1,0 +1,26 @@
+// A stage as wgmma sees it: an X tile and a Y tile, in slices of one instruction's depth.
+#pragma once
+#include "fragment.cuh"
+#include "load/operand.cuh"
+#include "ptx/wgmma.cuh"
+
+using TileX = Choose<TRANSPOSED, TileB, TileA>;
+using TileY = Choose<TRANSPOSED, TileA, TileB>;
+constexpr int X_OFFSET = TRANSPOSED ? TileA::BYTES : 0;
+constexpr int Y_OFFSET = TRANSPOSED ? 0 : TileA::BYTES;
+
+constexpr int SLICE_DEPTH = WGMMA_DEPTH_BYTES * 8 / bits(TileY::TYPE);
+constexpr int WGMMA_SLICES = TILE_K / SLICE_DEPTH;
+
+// The slice of a tile that starts at x or y = `first`, a multiple of 64.
+template <class Operand> INLINE u64 describe_slice(u32 tile, int first, int slice) {
+  static_assert(Operand::PANEL_WIDTH == 128, "wgmma reads 128-byte swizzled lines");
+  constexpr int PANEL_ELEMENTS = 128 * 8 / bits(Operand::TYPE);
+  const int k = slice * SLICE_DEPTH;
+  const int first_offset = Operand::K_MAJOR ? first * 128 : first / PANEL_ELEMENTS * Operand::PANEL_BYTES;
+  const int slice_offset = Operand::K_MAJOR
+                               ? k / PANEL_ELEMENTS * Operand::PANEL_BYTES + k % PANEL_ELEMENTS * bits(Operand::TYPE) / 8
+                               : k * 128;
+  // Adding to the finished descriptor costs one instruction per slice.
+  return describe_matrix(tile + first_offset, Operand::PANEL_BYTES) + (slice_offset >> 4);
+}

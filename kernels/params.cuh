@@ -1,0 +1,56 @@
+// The one argument that every pass of a launch takes. `backends/cuda/params.rs` fills it.
+#pragma once
+#include "schedule.cuh"
+
+constexpr int CLUSTER_SIZE = CLUSTER_M * CLUSTER_N;
+
+struct alignas(64) TensorMap {
+  uint4 opaque[8];
+};
+
+enum MapIndex { MAP_A, MAP_B, MAP_D, MAPS_PER_GROUP };
+
+struct Params {
+  // A lone group travels here whole. For several, these maps are the patterns for `group_maps`.
+  TensorMap maps[MAPS_PER_GROUP];
+  Group lone_group;
+  Order order;
+  const Group* table;
+  TensorMap* group_maps;
+  const char *a, *b, *c;
+  char* d;
+  char* workspace;
+  uint4* partials;
+  u32* arrivals;
+  Type c_type;
+  // Whether every D is row-major with rows on 16 bytes.
+  u32 d_is_aligned;
+
+  INLINE const Group* groups() const { return table ? table : &lone_group; }
+  INLINE const TensorMap* maps_of(u32 group) const { return table ? group_maps + group * MAPS_PER_GROUP : maps; }
+};
+
+// A tile with its group.
+struct Work {
+  Group group;
+  Tile tile;
+  u32 index;
+
+  INLINE u32 first_row() const { return tile.row * group.tile_rows; }
+  INLINE u32 first_column() const { return tile.column * TILE_N; }
+  // These are 0 or less for a tile that only pads a cluster.
+  INLINE int rows() const { return min(int(group.tile_rows), int(group.m - first_row())); }
+  INLINE int columns() const { return min(TILE_N, int(group.n - first_column())); }
+};
+
+// Restating the stub's constants lets the compiler turn divisions into shifts.
+INLINE Tile locate_tile(const Params& params, u32 index) {
+  Order order = params.order;
+  order.cluster_m = CLUSTER_M, order.cluster_n = CLUSTER_N, order.tile_k = TILE_K;
+  return locate_tile(order, params.groups(), index);
+}
+
+INLINE Work locate_work(const Params& params, u32 index) {
+  const Tile tile = locate_tile(params, index);
+  return {params.groups()[tile.group], tile, index};
+}

@@ -1,0 +1,24 @@
+// Spreads work on whole rows over a pass's blocks, which stride through the GEMM's own tiles.
+#pragma once
+#include "params.cuh"
+#include "ptx/launch.cuh"
+
+constexpr int PASS_THREADS = 256;
+
+// Calls `process(work)` on each of the block's tiles.
+template <class Process> INLINE void for_each_tile(const Params& params, Process process) {
+  follow_earlier_kernels();
+  for (u32 index = blockIdx.x; index < params.order.tile_count; index += gridDim.x) process(locate_work(params, index));
+}
+
+// The tiles that lie side by side share their rows: this one takes `first`, then every `step`-th.
+struct RowShare {
+  u32 first, step;
+
+  INLINE RowShare(const Params& params, const Work& work)
+      : first(work.tile.column * params.order.splits + work.tile.split),
+        step(work.group.clusters_n * CLUSTER_N * params.order.splits) {}
+
+  INLINE int count(const Work& work) const { return work.rows() > int(first) ? divide_up(work.rows() - first, step) : 0; }
+  INLINE u32 row(const Work& work, int nth) const { return work.first_row() + first + nth * step; }
+};

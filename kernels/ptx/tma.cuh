@@ -1,0 +1,73 @@
+// The tensor memory accelerator. Every map has three axes: along a line, lines, and the batch.
+#pragma once
+#include "params.cuh"
+#include "ptx/barrier.cuh"
+
+struct BoxCorner {
+  u32 along, line, batch;
+};
+
+INLINE void tma_load(u32 target, const TensorMap* map, BoxCorner corner, Barrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(target),
+      "l"(map), "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(shared_address(&full))
+      : "memory");
+}
+
+// Delivers the box, and the count of its bytes, to the same addresses in each of `blocks`.
+INLINE void tma_multicast(u32 target, const TensorMap* map, BoxCorner corner, Barrier& full, u16 blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
+      "l"(map), "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(shared_address(&full)), "h"(blocks)
+      : "memory");
+}
+
+INLINE void tma_store(const TensorMap* map, BoxCorner corner, u32 source) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(map),
+               "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(source)
+               : "memory");
+}
+
+INLINE void commit_tma_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but the last `PENDING` commits have read their shared memory.
+template <int PENDING> INLINE void wait_for_tma_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+INLINE void prefetch_map(const TensorMap* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
+
+// TMA caches maps by address, so one that a kernel wrote needs these two fences.
+INLINE void release_maps() { asm volatile("fence.proxy.tensormap::generic.release.gpu;" ::: "memory"); }
+
+INLINE void acquire_map(const TensorMap* map) {
+  asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
+}
+
+// Edits a map that lies in shared memory.
+struct MapEditor {
+  u32 map;
+
+  INLINE void set_address(const void* start) {
+    asm volatile("tensormap.replace.tile.global_address.shared::cta.b1024.b64 [%0], %1;" ::"r"(map), "l"(start)
+                 : "memory");
+  }
+
+  template <int AXIS> INLINE void set_extent(u32 extent) {
+    asm volatile("tensormap.replace.tile.global_dim.shared::cta.b1024.b32 [%0], %1, %2;" ::"r"(map), "n"(AXIS),
+                 "r"(extent)
+                 : "memory");
+  }
+
+  template <int AXIS> INLINE void set_stride(u64 bytes) {
+    asm volatile("tensormap.replace.tile.global_stride.shared::cta.b1024.b64 [%0], %1, %2;" ::"r"(map), "n"(AXIS - 1),
+                 "l"(bytes)
+                 : "memory");
+  }
+
+  template <int AXIS> INLINE void set_box(u32 extent) {
+    asm volatile("tensormap.replace.tile.box_dim.shared::cta.b1024.b32 [%0], %1, %2;" ::"r"(map), "n"(AXIS), "r"(extent)
+                 : "memory");
+  }
+};

@@ -1,0 +1,83 @@
+// The table of groups and the function from a linear index to a tile. `src/schedule` documents
+// every field, and a trace test holds the two together.
+#pragma once
+#include "element.cuh"
+
+struct Placement {
+  // Signed here: it counts from the first group's buffer, and another buffer may lie before that.
+  i64 offset;
+  i64 batch_stride;
+  u32 row_stride, column_stride;
+
+  INLINE i64 index(u32 batch, u32 row, u32 column) const {
+    return offset + batch * batch_stride + i64(row) * row_stride + i64(column) * column_stride;
+  }
+};
+
+struct Group {
+  u32 m, n, k, batch;
+  u32 first_tile, tile_rows, clusters_m, clusters_n;
+  float alpha, beta;
+  u64 scratch;
+  Placement a, b, c, d;
+};
+
+enum class Raster : u32 { Heuristic, AlongM, AlongN };
+
+struct Order {
+  u32 tile_count;
+  Raster raster;
+  u32 swizzle, splits, cluster_m, cluster_n, tile_k, group_count;
+};
+
+struct Tile {
+  u32 group, batch, row, column, split, k_begin, k_end;
+};
+
+// An empty group shares its first tile with the next, so the last match is the owner.
+INLINE u32 find_group(const Order& order, const Group* groups, u32 index) {
+  u32 low = 0, high = order.group_count;
+  while (high - low > 1) {
+    const u32 middle = (low + high) / 2;
+    (groups[middle].first_tile <= index ? low : high) = middle;
+  }
+  return low;
+}
+
+INLINE Tile locate_tile(const Order& order, const Group* groups, u32 index) {
+  const u32 group_index = find_group(order, groups, index);
+  const Group& group = groups[group_index];
+  const u32 clusters_m = group.clusters_m, clusters_n = group.clusters_n;
+
+  u32 rest = index - group.first_tile;
+  auto take = [&rest](u32 count) {
+    const u32 digit = rest % count;
+    rest /= count;
+    return digit;
+  };
+  const u32 rank = take(order.cluster_m * order.cluster_n);
+  const u32 split = take(order.splits);
+  const u32 cluster = take(clusters_m * clusters_n);
+
+  const bool along_m = order.raster == Raster::Heuristic ? clusters_m <= clusters_n : order.raster == Raster::AlongM;
+  const u32 length = along_m ? clusters_m : clusters_n;
+  const u32 breadth = along_m ? clusters_n : clusters_m;
+  const u32 full_width = min(order.swizzle, breadth);
+  const u32 band_start = cluster / (full_width * length) * full_width;
+  const u32 in_band = cluster - band_start * length;
+  const u32 width = min(full_width, breadth - band_start);
+  const u32 along = in_band / width, across = band_start + in_band % width;
+
+  const u32 all_steps = divide_up(group.k, order.tile_k);
+  const u32 steps = all_steps / order.splits, longer_splits = all_steps % order.splits;
+  const u32 k_begin = split * steps + min(split, longer_splits);
+  return {
+      group_index,
+      rest,
+      (along_m ? along : across) * order.cluster_m + rank % order.cluster_m,
+      (along_m ? across : along) * order.cluster_n + rank / order.cluster_m,
+      split,
+      k_begin,
+      k_begin + steps + (split < longer_splits),
+  };
+}
