@@ -8,7 +8,8 @@ use wgpu::util::DeviceExt;
 use super::dispatch::{Parameters, check_operand};
 use super::*;
 use crate::backend::{Group, Order, Placement, Tile};
-use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem, Timing, f16};
+use crate::verify::{Setup, Trial};
+use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem, Timing, bf16, f16};
 
 fn open(tier: Tier) -> Wgpu {
     pollster::block_on(Wgpu::open_tier(tier)).expect("these tests need a wgpu adapter")
@@ -182,4 +183,56 @@ fn timing_runs_every_call() {
         assert!(times.len() == 3 && times.iter().all(|time| !time.is_zero()));
         assert_eq!(count.read::<f32>().unwrap(), [12.0]);
     }
+}
+
+#[test]
+fn stores_round_to_nearest_even() {
+    // Around every tie of both types, in every binade, with the infinities and NaN.
+    let near = |bits: u32| [bits.wrapping_sub(1), bits, bits + 1].map(f32::from_bits);
+    let values: Vec<f32> = (0..=u32::MAX).step_by(1 << 12).flat_map(near).collect();
+    let values: Vec<f32> = values.into_iter().step_by(5).filter(|value| !value.is_subnormal()).collect();
+    let device = Device::from_backend(open(Tier::Auto));
+    let shape = [values.len() / 128, 128];
+    let c = device.upload(&values[..shape[0] * shape[1]], shape).unwrap();
+    let [a, b] = [[shape[0], 0], [shape[1], 0]].map(|shape| device.zeros(DataType::F32, shape).unwrap());
+    let [mut half, mut brain] = [DataType::F16, DataType::BF16].map(|to| device.zeros(to, shape).unwrap());
+    for d in [&mut half, &mut brain] {
+        device.run(Gemm::new(&a, b.t(), d).plus(1.0, &c)).unwrap();
+    }
+    let stored = half.read::<f16>().unwrap().into_iter().zip(brain.read::<bf16>().unwrap());
+    for (value, stored) in values.into_iter().zip(stored) {
+        match value.is_nan() {
+            true => assert!(stored.0.is_nan() && stored.1.is_nan()),
+            false => assert_eq!(stored, (f16::from_f32(value), bf16::from_f32(value)), "{value:e}"),
+        }
+    }
+}
+
+#[test]
+fn tiles_past_one_row_of_the_grid_all_run() {
+    let mut backend = open(Tier::Auto);
+    Arc::get_mut(&mut backend.gpu).unwrap().limits.max_compute_workgroups_per_dimension = 4;
+    let device = Device::from_backend(backend);
+    let problem = Problem::new(Operation::Softmax, DataType::F32, [[7, 2, 3, 4], [7, 1, 2, 4]]);
+    for setup in [Setup::new(), Setup::new().separate_buffers()] {
+        let mut trial = Trial::new(&device, &problem, &setup.beta(1.0).in_place()).unwrap();
+        device.run(trial.groups()).unwrap();
+        let report = trial.check().unwrap();
+        assert!(report.passed(), "{report}");
+    }
+}
+
+#[test]
+fn threads_get_their_own_results_and_errors() {
+    let device = &Device::from_backend(open(Tier::Auto));
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            scope.spawn(move || {
+                for k in (1..20).map(|round| 16 * round + 4 * thread) {
+                    assert_eq!(sum_of_ones(device, k), Ok(k as f32));
+                    assert!(device.zeros(DataType::F32, [1 << 24, 1 << 24]).is_err());
+                }
+            });
+        }
+    });
 }
