@@ -14,6 +14,9 @@ const TIER_VARIABLE: &str = "WARPWEFT_WGPU_TIER";
 const DRIVER_ADVICE: &str = "install the GPU's Vulkan, Metal or DirectX 12 driver, or a software one \
     (mesa-vulkan-drivers on Debian, Ubuntu and Fedora); a browser must have WebGPU turned on";
 
+/// A row of D that fills this takes the softmax's merge 32,768 turns, half of the loop limit.
+const LOOP_LIMITED_BINDING_BYTES: u64 = 512 << 20;
+
 /// How much of the adapter is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tier {
@@ -64,10 +67,15 @@ pub(super) async fn open(tier: Tier) -> Result<(Gpu, Abilities)> {
     let instance = Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let adapter = choose(&instance).await?;
     let info = adapter.get_info();
-    let (required_features, required_limits) = match tier {
+    let loop_limit = loop_limit(&info);
+    let (required_features, mut required_limits) = match tier {
         Tier::Auto => (adapter.features() & Features::TIMESTAMP_QUERY, adapter.limits()),
         Tier::Baseline => (Features::empty(), Limits::default()),
     };
+    if loop_limit.is_some() {
+        let binding = &mut required_limits.max_storage_buffer_binding_size;
+        *binding = LOOP_LIMITED_BINDING_BYTES.min(*binding);
+    }
     let descriptor = wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
     let opened = adapter.request_device(&descriptor).await;
     let (device, queue) =
@@ -76,7 +84,7 @@ pub(super) async fn open(tier: Tier) -> Result<(Gpu, Abilities)> {
     let packed_dot = wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct;
     let abilities = Abilities {
         packed_dot: tier != Tier::Baseline && instance.wgsl_language_features().contains(packed_dot),
-        loop_limit: loop_limit(&info),
+        loop_limit,
     };
     Ok((Gpu::new(device, queue), abilities))
 }

@@ -17,6 +17,7 @@ use self::adapter::Tier;
 use self::gpu::Gpu;
 pub(crate) use self::kernels::manifest;
 use self::program::{Compiler, Passes};
+pub(crate) use self::shader::sources;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
 use crate::error::Result;
 use crate::manifest::{Kernel, Selection};

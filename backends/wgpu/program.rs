@@ -8,7 +8,7 @@ use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, BufferUsages, 
 
 use super::dispatch::{Dispatch, Parameters, check_reach, reach};
 use super::gpu::{Gpu, lock};
-use super::{memory, shader, timing};
+use super::{memory, sources, timing};
 use crate::backend::{Group, Launch, Program};
 use crate::element::DataType;
 use crate::error::{ErrorKind, Result, ensure};
@@ -111,7 +111,7 @@ impl Passes {
                 "the {name} takes {bytes} bytes, past this wgpu device's binding limit of {limit}"
             );
         }
-        let pipelines = shader::sources(kernel).into_iter().map(|source| compiler.pipeline(&gpu, source));
+        let pipelines = sources(kernel).into_iter().map(|source| compiler.pipeline(&gpu, source));
         let uniform = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
         Ok(Self {
             signature: kernel.signature,

@@ -73,7 +73,7 @@ fn wgsl_visits_the_same_tiles_as_rust() {
 
 #[test]
 fn wgsl_and_rust_lay_out_the_table_alike() {
-    let module = naga::front::wgsl::parse_str(&shader::sources(&manifest()[0])[0]).unwrap();
+    let module = naga::front::wgsl::parse_str(&sources(&manifest()[0])[0]).unwrap();
     let wgsl_layout = |name: &str| {
         let (_, found) = module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some(name)).unwrap();
         let naga::TypeInner::Struct { members, span } = &found.inner else { panic!("{name} is no struct") };
@@ -95,7 +95,7 @@ fn wgsl_and_rust_lay_out_the_table_alike() {
 #[test]
 fn every_shader_is_valid_with_no_optional_feature() {
     use naga::valid::{Capabilities, ValidationFlags, Validator};
-    let sources: std::collections::HashSet<_> = manifest().iter().flat_map(shader::sources).collect();
+    let sources: std::collections::HashSet<_> = manifest().iter().flat_map(sources).collect();
     for source in sources {
         let module = naga::front::wgsl::parse_str(&source);
         let module = module.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
