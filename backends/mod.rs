@@ -15,7 +15,7 @@ use crate::error::{Result, error};
 pub(crate) const NAMES: [&str; 3] = ["cuda", "wgpu", "cpu"];
 
 /// Names the backend that `auto` must open.
-const OVERRIDE: &str = "WARPWEFT_BACKEND";
+pub(crate) const OVERRIDE: &str = "WARPWEFT_BACKEND";
 
 /// Opens a backend by name, or the best one for `auto`.
 pub(crate) async fn open(name: &str) -> Result<(Box<dyn Backend>, DeviceInfo)> {

@@ -18,6 +18,9 @@
 pub mod backend;
 #[path = "../backends/mod.rs"]
 mod backends;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod device;
 mod element;
 mod error;

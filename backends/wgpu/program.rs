@@ -129,7 +129,7 @@ impl Passes {
         let groups = &launch.schedule.groups;
         let bytes = bytemuck::cast_slice::<_, u8>(groups);
         let is_current = |(table, c_type): &(Vec<Group>, _)| {
-            *c_type == launch.c_type && bytes == bytemuck::cast_slice(table)
+            *c_type == launch.c_type && bytes == bytemuck::cast_slice::<_, u8>(table)
         };
         if !self.uploaded_table.as_ref().is_some_and(is_current) {
             check_reach(launch, self.signature, &self.gpu.limits)?;

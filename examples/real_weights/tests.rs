@@ -1,0 +1,122 @@
+//! The example on a tiny model, and its downloads from a server on this machine.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::path::Path;
+use std::thread;
+
+use warpweft::cli::{AtomicFile, TensorFile};
+use warpweft::quant::unpack_s4;
+
+use super::*;
+use crate::hub::Hub;
+use crate::model::weight_files;
+
+fn tensor(name: &str, shape: [usize; 2], values: impl IntoIterator<Item = f32>) -> Tensor {
+    let bytes = values.into_iter().flat_map(f32::to_le_bytes).collect();
+    Tensor::new(name, DataType::F32, &shape, bytes).unwrap()
+}
+
+fn tiny_model() -> Vec<Tensor> {
+    let weights = [
+        ("embed_tokens", [50, 24]),
+        ("layers.0.self_attn.q_proj", [24, 24]),
+        ("layers.0.self_attn.k_proj", [8, 24]),
+        ("layers.0.self_attn.v_proj", [8, 24]),
+        ("layers.0.self_attn.o_proj", [24, 24]),
+        ("layers.0.mlp.gate_proj", [41, 24]),
+        ("layers.0.mlp.up_proj", [41, 24]),
+        ("layers.0.mlp.down_proj", [24, 41]),
+    ];
+    let values = |[rows, columns]: [usize; 2]| (0..rows * columns).map(|index| (index as f32).sin());
+    weights.map(|(name, shape)| tensor(&format!("model.{name}.weight"), shape, values(shape))).into()
+}
+
+fn save_and_load(folder: &Path, tensors: &[Tensor]) -> Result<Model> {
+    TensorFile::write(AtomicFile::create(&folder.join("model.safetensors"))?, tensors)?;
+    Model::load(folder.to_str().unwrap())
+}
+
+/// A hub whose server gives these responses, one to a connection, and then is gone.
+fn hub(cache: &Path, responses: Vec<String>) -> Hub {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for (response, stream) in responses.iter().zip(listener.incoming().flatten()) {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            (&stream).write_all(response.as_bytes()).unwrap();
+        }
+    });
+    let agent = ureq::Agent::config_builder().proxy(None).build().into();
+    Hub { agent, endpoint, cache: cache.into(), token: None }
+}
+
+fn response(status: u16, body: &str) -> String {
+    format!("HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+}
+
+#[test]
+fn a_tiny_model_passes_all_three_operations() -> Result<()> {
+    let model = save_and_load(tempfile::tempdir()?.path(), &tiny_model())?;
+    let mut comparison = Comparison::of(Device::open("cpu")?);
+    compare(&mut comparison, &model, Some(5));
+    let table = comparison.to_string();
+    assert_eq!(table.matches("passed").count(), 3, "{table}");
+    assert!(
+        ["7 of 5x(8-41)x(24-41)", "5x50x24", "5x41x24"].iter().all(|size| table.contains(size)),
+        "{table}"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_missing_weight_is_named() -> Result<()> {
+    let error = save_and_load(tempfile::tempdir()?.path(), &tiny_model()[..7]).err().unwrap();
+    assert!(error.to_string().contains("down_proj"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn each_row_is_quantised_by_its_own_scale() -> Result<()> {
+    let weight = Weight::new(tensor("w", [3, 2], [0.7, -0.3, 20.0, -70.0, 0.0, 0.0]))?;
+    assert_eq!(unpack_s4(quantise(&weight)?.bytes(), [3, 2])?, [7, -3, 2, -7, 0, 0]);
+    Ok(())
+}
+
+#[test]
+fn a_download_is_kept_only_when_whole() -> Result<()> {
+    let cache = tempfile::tempdir()?;
+    let whole = response(200, "weights");
+    let hub = hub(cache.path(), vec![whole[..whole.len() - 3].into(), whole]);
+    assert!(hub.fetch("owner/model", "file").is_err());
+    // The server answers only the first of these.
+    for _ in 0..2 {
+        assert_eq!(fs::read(hub.fetch("owner/model", "file")?.unwrap())?, b"weights");
+    }
+    Ok(())
+}
+
+#[test]
+fn only_the_needed_shards_are_downloaded() -> Result<()> {
+    let cache = tempfile::tempdir()?;
+    let index = r#"{"weight_map": {"model.layers.9.mlp.up_proj.weight": "one", "lm_head.weight": "two"}}"#;
+    let hub = hub(cache.path(), vec![response(404, ""), response(200, index), response(200, "head")]);
+    assert_eq!(weight_files(|name| hub.fetch("owner/model", name))?, [cache.path().join("owner--model/two")]);
+    Ok(())
+}
+
+#[test]
+fn bad_names_and_refusals_are_explained() -> Result<()> {
+    let cache = tempfile::tempdir()?;
+    let hub = hub(cache.path(), vec![response(401, "")]);
+    for (model, file, explanation) in [
+        ("../model", "file", "model name"),
+        ("a/b", "../file", "name of a file"),
+        ("a/b", "file", "HF_TOKEN"),
+    ] {
+        let error = hub.fetch(model, file).unwrap_err();
+        assert!(error.to_string().contains(explanation), "{error}");
+    }
+    Ok(())
+}

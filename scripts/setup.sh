@@ -1,0 +1,89 @@
+# shellcheck shell=bash
+# Functions that install what the tests need, where it is missing. Other scripts source this file.
+
+CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/warpweft"
+NVRTC_VERSION=13.0
+
+say() { printf 'warpweft: %s\n' "$*" >&2; }
+has() { command -v "$1" >/dev/null 2>&1; }
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif has sudo; then
+        sudo "$@"
+    else
+        say "there is no sudo, so run this as root: $*"
+        return 1
+    fi
+}
+
+# install_packages PURPOSE APT_NAMES DNF_NAMES PACMAN_NAMES
+install_packages() {
+    local installer names
+    if has apt-get; then
+        installer="env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends" names=$2
+    elif has dnf; then
+        installer="dnf install -y" names=$3
+    elif has pacman; then
+        installer="pacman -S --needed --noconfirm" names=$4
+    else
+        say "please install $1; Debian's packages are: $2"
+        return 1
+    fi
+    say "installing $1: $names"
+    # One unreachable repository fails the update, but need not stop the installation.
+    if has apt-get; then as_root apt-get update -qq || true; fi
+    # shellcheck disable=SC2086  # Both are lists of words.
+    as_root $installer $names
+}
+
+# Whether the dynamic loader can find a library whose name matches the extended regular expression.
+has_library() {
+    local folders
+    IFS=: read -ra folders <<<"${LD_LIBRARY_PATH:-}"
+    grep -qE "(^|/)$1\$" <<<"$(
+        PATH="$PATH:/sbin:/usr/sbin" ldconfig -p 2>/dev/null
+        ls -1 ${folders[@]+"${folders[@]}"} 2>/dev/null
+    )"
+}
+
+ensure_linker() {
+    has cc || install_packages "a C compiler, which cargo links with" "gcc libc6-dev" gcc gcc
+}
+
+ensure_software_vulkan() {
+    if has_library 'libvulkan\.so\.1'; then
+        # Whoever names a driver has one.
+        if [ -n "${VK_DRIVER_FILES:-}${VK_ICD_FILENAMES:-}" ]; then return; fi
+        for folder in /usr/share /usr/local/share /etc; do
+            if compgen -G "$folder/vulkan/icd.d/lvp_icd*.json" >/dev/null; then return; fi
+        done
+    fi
+    install_packages "a software Vulkan driver" \
+        "mesa-vulkan-drivers libvulkan1" "mesa-vulkan-drivers vulkan-loader" "vulkan-swrast vulkan-icd-loader"
+}
+
+ensure_pip() {
+    python3 -m pip --version >/dev/null 2>&1 || install_packages pip python3-pip python3-pip python-pip
+}
+
+ensure_nvrtc() {
+    local home="$CACHE/nvrtc-$NVRTC_VERSION" libraries=nvidia/cu13/lib draft
+    # sm_120 needs 12.8 or later, and only the builtins carry the minor version in their name.
+    if has_library '(libnvrtc\.so\.13|libnvrtc-builtins\.so\.12\.[89])'; then return; fi
+    if [ ! -e "$home/$libraries/libnvrtc.so" ]; then
+        ensure_pip || return
+        say "installing NVRTC $NVRTC_VERSION (the nvidia-cuda-nvrtc wheel) in $home"
+        mkdir -p "$CACHE" && draft=$(mktemp -d "$home.XXXXXX") || return
+        # The unversioned name is tried first, so the link keeps an older toolkit from winning.
+        if ! PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-user --no-deps --only-binary=:all: \
+            --target "$draft" "nvidia-cuda-nvrtc==$NVRTC_VERSION.*" ||
+            ! ln -sf libnvrtc.so.13 "$draft/$libraries/libnvrtc.so"; then
+            rm -rf "$draft"
+            return 1
+        fi
+        rm -rf "$home" && mv "$draft" "$home" || return
+    fi
+    export LD_LIBRARY_PATH="$home/$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+}

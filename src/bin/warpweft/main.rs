@@ -1,0 +1,61 @@
+//! The `warpweft` command.
+
+mod compare;
+mod devices;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Parser, Subcommand};
+use warpweft::cli::{note, quiet_headless_mesa};
+use warpweft::{Device, ErrorKind};
+
+/// The exit status for bad usage or input, which is also clap's.
+const BAD_INPUT: u8 = 2;
+
+#[derive(Parser)]
+#[command(version, about)]
+#[command(after_help = "Exit status: 0 all well, 1 a wrong result or failed run, 2 bad usage or input.")]
+struct Arguments {
+    /// Use this backend alone; it is an error if it cannot open. WARPWEFT_BACKEND overrides auto
+    #[arg(long, global = true, ignore_case = true, value_parser = backend_names())]
+    backend: Option<String>,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Verify and time the three operations on every backend found (the default)
+    Compare,
+    /// Show each backend's device and abilities, or why it is unavailable
+    Devices,
+    /// Run one operation on the tensors of a safetensors file
+    Run(run::Arguments),
+}
+
+fn backend_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(["auto"].iter().chain(Device::backend_names()))
+}
+
+fn main() -> ExitCode {
+    // SAFETY: no other thread has started.
+    unsafe { quiet_headless_mesa() };
+    let Arguments { backend, command } = Arguments::parse();
+    let backend = backend.as_deref();
+    let outcome = match command.unwrap_or(Command::Compare) {
+        Command::Compare => compare::main(backend),
+        Command::Devices => devices::main(backend),
+        Command::Run(arguments) => run::main(backend, &arguments),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    note(format_args!("error: {error:#}"));
+    match error.downcast_ref().map(warpweft::Error::kind) {
+        Some(ErrorKind::InvalidArgument | ErrorKind::Shape | ErrorKind::Type | ErrorKind::Overflow) => {
+            BAD_INPUT.into()
+        }
+        _ => ExitCode::FAILURE,
+    }
+}

@@ -1,0 +1,6 @@
+//! Drives the built `warpweft` command, as a script would.
+
+mod backends;
+mod bad_input;
+mod harness;
+mod run;
