@@ -1,0 +1,100 @@
+//! The slow and the huge, which a run under a sanitizer may leave out.
+
+use anyhow::{Result, bail};
+use warpweft::DataType::{BF16, F16, F32, S4};
+use warpweft::verify::{Distribution, Setup};
+use warpweft::{DataType, Error, ErrorKind, Gemm, Operation, Problem, bf16};
+
+use crate::hard_cases::{constant_groups, one_by_one_groups};
+use crate::int4;
+use crate::support::*;
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        very_many_groups,
+        offsets_past_2_to_the_31,
+        binding_limit,
+        loop_limit,
+        long_sums_of_positive_numbers,
+        int4_sums_past_the_integers_of_f32,
+        more_gemm_tiles_than_multiprocessors,
+        more_softmax_tiles_than_multiprocessors,
+        more_int4_tiles_than_multiprocessors,
+    ]
+}
+
+/// A wgpu adapter may refuse work that passes its limits, but must never get it wrong.
+fn unless_past_a_limit(device: &Target, outcome: Result<()>) -> Result<()> {
+    let refusal = outcome.as_ref().err().and_then(|error| error.downcast_ref::<Error>());
+    match refusal.filter(|error| matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::OutOfMemory)) {
+        Some(error) if device.info().backend == "wgpu" => bail!(Skipped(format!("refused: {error}"))),
+        _ => outcome,
+    }
+}
+
+fn very_many_groups(device: &Target) -> Result<()> {
+    one_by_one_groups(device, 65_537)
+}
+
+fn offsets_past_2_to_the_31(device: &Target) -> Result<()> {
+    const M: usize = 300_000;
+    const N: usize = 7168;
+    let needed = (M * N * size_of::<bf16>()) as u64;
+    if !device.info().is_gpu || device.info().memory_bytes.is_none_or(|bytes| bytes < 4 * needed) {
+        bail!(Skipped(format!("it needs a GPU with room for {needed} bytes")));
+    }
+    let run = || {
+        let (a, b) = (filled(device, BF16, 1.0, [M, 8])?, filled(device, BF16, 1.0, [N, 8])?);
+        let mut d = device.zeros(BF16, [M, N])?;
+        device.run(Gemm::new(&a, b.t(), &mut d))?;
+        expect(d.view().rows(M - 2..)?, &[8.0; 2 * N])
+    };
+    unless_past_a_limit(device, run())
+}
+
+fn binding_limit(device: &Target) -> Result<()> {
+    unless_past_a_limit(device, constant_groups(device, F32, &[([1, 49_152, 1024], 1.0)]))
+}
+
+fn loop_limit(device: &Target) -> Result<()> {
+    unless_past_a_limit(device, constant_groups(device, F32, &[([1, 1, 131_072], 1.0)]))
+}
+
+/// Truncation errs the same way at every step here, which is the hardest case for the bound.
+fn long_sums_of_positive_numbers(device: &Target) -> Result<()> {
+    let device_in_one_pass = device.with(|options| options.splits(1));
+    let setup = Setup::new().distribution(Distribution::Uniform { min: 0.0, max: 1.0 });
+    let run = |k| {
+        verify(&device_in_one_pass, &Problem::new(Operation::Gemm, F16, [[16, 16, k]]).output(F32), &setup)
+    };
+    run(28_672)?;
+    unless_past_a_limit(device, run(131_072).map(drop))
+}
+
+fn int4_sums_past_the_integers_of_f32(device: &Target) -> Result<()> {
+    const K: usize = 400_001;
+    let sevens = vec![7; K];
+    let outcome = int4::product(device, &sevens, &sevens, K).map(|found| assert_eq!(found, [49 * K as i32]));
+    unless_past_a_limit(device, outcome)
+}
+
+/// A persistent block must carry its pipeline from tile to tile, and from group to group.
+fn more_tiles_than_multiprocessors(device: &Target, operation: Operation, input: DataType) -> Result<()> {
+    let groups = match device.info().is_gpu {
+        true => vec![[1, 3000, 4104, 1056], [1, 0, 64, 64], [300, 70, 264, 96], [1, 1300, 2056, 32]],
+        false => vec![[1, 600, 1032, 96], [1, 0, 64, 64], [150, 9, 24, 32]],
+    };
+    verify(device, &Problem::new(operation, input, groups), &Setup::new()).map(drop)
+}
+
+fn more_gemm_tiles_than_multiprocessors(device: &Target) -> Result<()> {
+    more_tiles_than_multiprocessors(device, Operation::Gemm, BF16)
+}
+
+fn more_softmax_tiles_than_multiprocessors(device: &Target) -> Result<()> {
+    more_tiles_than_multiprocessors(device, Operation::Softmax, BF16)
+}
+
+fn more_int4_tiles_than_multiprocessors(device: &Target) -> Result<()> {
+    more_tiles_than_multiprocessors(device, Operation::Int4, S4)
+}

@@ -1,0 +1,81 @@
+//! One suite, through the public API, on every target.
+//!
+//! Tests are named `TARGET::MODULE::TEST`. The targets are `cpu`, `wgpu`, `cuda` and `cuda-mma`;
+//! `host` holds the tests that need no particular device. So `-- cuda-mma::` runs one target,
+//! `-- ::softmax::` runs one module, and `-- --skip ::large::` leaves out the slow and the huge.
+//!
+//! wgpu must open. Without CUDA its tests are ignored, with the reason.
+
+mod errors;
+mod hard_cases;
+mod int4;
+mod kernels;
+mod large;
+mod outside_backend;
+mod plans;
+mod properties;
+mod softmax;
+mod support;
+mod verifier;
+mod views;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Completion, Trial};
+use warpweft::{Device, Options};
+
+use support::{Skipped, Target, Test};
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let [cpu, wgpu, cuda] = ["cpu", "wgpu", "cuda"].map(Device::open);
+    let planned = Options::new;
+
+    let host_tests = [verifier::tests(), outside_backend::tests(), int4::host_tests()];
+    let mut trials = bind("host", &cpu, &planned(), true, host_tests.into_iter().flatten());
+    for (name, device, required) in
+        [("cpu", &cpu, true), ("wgpu", &wgpu, cfg!(feature = "wgpu")), ("cuda", &cuda, false)]
+    {
+        let forced = device.as_ref().map(kernels::tests).unwrap_or_default();
+        trials.extend(bind(name, device, &planned(), required, suite().chain(forced)));
+    }
+    trials.extend(bind("cuda-mma", &cuda, &planned().kernels("_mma_"), false, suite()));
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn suite() -> impl Iterator<Item = Test> {
+    let modules = [
+        hard_cases::tests,
+        softmax::tests,
+        int4::tests,
+        properties::tests,
+        plans::tests,
+        errors::tests,
+        views::tests,
+        large::tests,
+    ];
+    modules.into_iter().flat_map(|tests| tests())
+}
+
+/// Sets `tests` to run on a device. If it did not open, they fail when it is `required`.
+fn bind(
+    target: &str,
+    device: &warpweft::Result<Device>,
+    options: &Options,
+    required: bool,
+    tests: impl Iterator<Item = Test>,
+) -> Vec<Trial> {
+    let trial = |Test { name, body }| {
+        let opened = device.clone().map(|device| Target::new(&device, options));
+        Trial::ignorable_test(format!("{target}::{name}"), move || match opened {
+            Err(error) if required => Err(format!("the backend must open, but: {error}").into()),
+            Err(error) => Ok(Completion::ignored_with(error)),
+            Ok(target) => match body(&target).map_err(anyhow::Error::downcast) {
+                Ok(()) => Ok(Completion::Completed),
+                Err(Ok(Skipped(reason))) => Ok(Completion::ignored_with(reason)),
+                Err(Err(error)) => Err(format!("{error:#}").into()),
+            },
+        })
+    };
+    tests.map(trial).collect()
+}
