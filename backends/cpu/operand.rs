@@ -47,7 +47,8 @@ impl<'a> Operand<'a> {
     ) -> [isize; 2] {
         panel.resize(rows.len() * columns.len(), 0.0);
         let (source, strides, lines, along) = match self.row_stride {
-            1 if self.column_stride != 1 => (self.transposed(), [1, rows.len()], columns, rows),
+            // A single row has a stride of 0, and may still be a slice of packed columns.
+            0 | 1 if self.column_stride != 1 => (self.transposed(), [1, rows.len()], columns, rows),
             _ => (*self, [columns.len(), 1], rows, columns),
         };
         for (line, target) in lines.zip(panel.chunks_exact_mut(along.len())) {

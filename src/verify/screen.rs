@@ -120,9 +120,10 @@ impl Probe {
             + UNIT * (result_size + product_size)
             + bound::half_ulp(0.0, output) * (length as f64).sqrt();
         if !bound::sums_exactly(magnitude, self.largest) {
-            // The running sum is taken to grow evenly, and errors to reach half of their bound.
+            // The running sum is taken to grow evenly, and errors to reach a quarter of their bound,
+            // as a tensor core's do on positive data.
             let (path, norms) = (extents.k as f64 * product_size / 2.0, magnitude.norm * self.weighted_norm);
-            errors += bound::accumulation(path, alpha.abs() * norms, extents.k) / 2.0;
+            errors += bound::accumulation(path, alpha.abs() * norms, extents.k) / 4.0;
         }
         residual.is_finite() && residual.abs() <= SPREAD * errors
     }

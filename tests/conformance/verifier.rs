@@ -180,19 +180,28 @@ fn one_wrong_integer(device: &Target) -> Result<()> {
     Ok(())
 }
 
-fn drop_a_step(device: &Target, output: DataType, draw: fn(&mut Rng) -> f32) -> Result<()> {
-    let mut subject = Subject::new(device, [1, 40, 96, 28_672], output, false, draw)?;
-    subject.recompute(8..24, 32..96, |sum, a, b| sum - sequential_sum(&a[4096..4112], &b[4096..4112]))?;
-    subject.expect_fault(device, 0, 8..24, 32..96)
+fn without_a_step(sum: f32, a: &[f32], b: &[f32]) -> f32 {
+    sum - sequential_sum(&a[4096..4112], &b[4096..4112])
 }
 
 fn one_dropped_step_of_k(device: &Target) -> Result<()> {
-    drop_a_step(device, BF16, centred)?;
-    drop_a_step(device, F32, centred)
+    for output in [BF16, F32] {
+        let mut subject = Subject::new(device, [1, 40, 96, 28_672], output, false, centred)?;
+        subject.recompute(8..24, 32..96, without_a_step)?;
+        subject.expect_fault(device, 0, 8..24, 32..96)?;
+    }
+    Ok(())
 }
 
+/// Here a typical step is smaller than honest rounding may be, and only the largest ones show. The
+/// full method finds them in one tile. The randomised one needs them in the rows that it samples.
 fn one_dropped_step_of_positive_numbers(device: &Target) -> Result<()> {
-    drop_a_step(device, F32, Rng::f32)
+    let mut subject = Subject::new(device, [1, 16, 384, 28_672], F32, false, Rng::f32)?;
+    subject.recompute(0..16, 0..64, without_a_step)?;
+    let full = &subject.reports(device)?[0];
+    ensure!(!full.passed() && full.mismatches().iter().all(|wrong| wrong.column < 64), "{full}");
+    subject.recompute(0..16, 64..384, without_a_step)?;
+    subject.expect_fault(device, 0, 0..16, 0..384)
 }
 
 fn two_swapped_tiles(device: &Target) -> Result<()> {
