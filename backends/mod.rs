@@ -10,12 +10,25 @@ use std::env::{self, VarError};
 
 use crate::backend::{Backend, DeviceInfo};
 use crate::error::{Result, error};
+use crate::manifest::Kernel;
 
 /// In order of preference.
 pub(crate) const NAMES: [&str; 3] = ["cuda", "wgpu", "cpu"];
 
 /// Names the backend that `auto` must open.
 pub(crate) const OVERRIDE: &str = "WARPWEFT_BACKEND";
+
+/// Every backend's kernels, whichever device may run them.
+pub(crate) fn manifest() -> Vec<Kernel> {
+    let parts = [
+        #[cfg(feature = "cuda")]
+        cuda::manifest(),
+        #[cfg(feature = "wgpu")]
+        wgpu::manifest(),
+        cpu::manifest(),
+    ];
+    parts.into_iter().flatten().collect()
+}
 
 /// Opens a backend by name, or the best one for `auto`.
 pub(crate) async fn open(name: &str) -> Result<(Box<dyn Backend>, DeviceInfo)> {

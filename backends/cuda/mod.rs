@@ -23,6 +23,7 @@ use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
 use self::compiler::Compiler;
 use self::driver::{Context, Memory};
+pub(crate) use self::manifest::manifest;
 use self::module::Module;
 use self::program::CudaProgram;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};

@@ -1,13 +1,20 @@
 //! What the `warpweft` command and the examples are made of. It may change in any release.
 
 mod comparison;
+pub mod filter;
+mod flags;
 mod job;
+mod operation;
 mod output;
 mod probe;
 mod tensors;
+mod text;
 
 pub use comparison::{Comparison, Workload};
+pub use flags::{parse_arguments, respell_flags};
 pub use job::{Inputs, Job, JobKind, Uploaded};
+pub use operation::OperationName;
 pub use output::{AtomicFile, note, print};
 pub use probe::{BACKEND_VARIABLE, open_device, quiet_headless_mesa};
 pub use tensors::{Tensor, TensorFile};
+pub use text::{read_lines, read_text};

@@ -1,10 +1,30 @@
 //! The list of kernels, and the choice among them.
 
+#[cfg(feature = "cli")]
+mod architecture;
 mod cost;
 mod kernel;
 mod select;
 
+#[cfg(feature = "cli")]
+pub(crate) use architecture::Architecture;
 pub use cost::Cost;
 pub use kernel::{Kernel, Level, Scratch};
 pub(crate) use select::select;
 pub use select::{Options, Selection};
+
+/// Every kernel of every backend in this build. It needs no device.
+///
+/// [`Device::kernels`](crate::Device::kernels) gives the part that one device can run, and
+/// [`Options::kernels`] forces one.
+///
+/// ```
+/// use warpweft::manifest::{self, Level};
+///
+/// for kernel in manifest::all().iter().filter(|kernel| kernel.level == Level::Default) {
+///     println!("{kernel} takes {} bytes of shared memory", kernel.shared_memory);
+/// }
+/// ```
+pub fn all() -> Vec<Kernel> {
+    crate::backends::manifest()
+}

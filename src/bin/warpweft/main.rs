@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
-use warpweft::cli::{note, quiet_headless_mesa};
+use warpweft::cli::{note, parse_arguments, quiet_headless_mesa};
 use warpweft::{Device, ErrorKind};
 
 /// The exit status for bad usage or input, which is also clap's.
@@ -43,7 +43,7 @@ fn backend_names() -> PossibleValuesParser {
 fn main() -> ExitCode {
     // SAFETY: no other thread has started.
     unsafe { quiet_headless_mesa() };
-    let Arguments { backend, command } = Arguments::parse();
+    let Arguments { backend, command } = parse_arguments(std::env::args_os());
     let backend = backend.as_deref();
     let outcome = match command.unwrap_or(Command::Compare) {
         Command::Compare => compare::main(backend),

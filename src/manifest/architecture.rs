@@ -1,0 +1,57 @@
+//! The NVIDIA architectures that kernels can be built for with no device at hand.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Kernel;
+use crate::error::{Error, Result, error};
+
+/// Each compute capability, with the KiB of shared memory that one block may take.
+const KNOWN: [(u32, usize); 10] = [
+    (80, 163),
+    (86, 99),
+    (87, 163),
+    (89, 99),
+    (90, 227),
+    (100, 227),
+    (103, 227),
+    (110, 227),
+    (120, 99),
+    (121, 99),
+];
+
+/// A compute capability, read from `90`, `90a`, `sm_90a` or `9.0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Architecture {
+    /// Such as 90 for 9.0.
+    pub number: u32,
+    shared_memory: usize,
+}
+
+impl Architecture {
+    /// Whether a kernel runs here, and fits the shared memory.
+    pub fn runs(self, kernel: &Kernel) -> bool {
+        kernel.runs_on(self.number) && kernel.shared_memory <= self.shared_memory
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "sm_{}", self.number)
+    }
+}
+
+impl FromStr for Architecture {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase().replacen('.', "", 1);
+        let digits = ["sm_", "sm"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(&name);
+        let digits = digits.strip_suffix(['a', 'f']).unwrap_or(digits);
+        let found = KNOWN.into_iter().find(|(number, _)| number.to_string() == digits);
+        found.map(|(number, kib)| Self { number, shared_memory: kib << 10 }).ok_or_else(|| {
+            let known = KNOWN.map(|(number, _)| number.to_string()).join(", ");
+            error!(InvalidArgument, "unknown architecture '{text}'; there are kernels for {known}")
+        })
+    }
+}
