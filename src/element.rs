@@ -25,7 +25,6 @@ pub enum DataType {
 
 impl DataType {
     pub(crate) const ALL: [Self; 5] = [Self::F16, Self::BF16, Self::F32, Self::I32, Self::S4];
-    pub(crate) const FLOATS: [Self; 3] = [Self::F16, Self::BF16, Self::F32];
 
     /// The width of one element.
     pub const fn bits(self) -> usize {

@@ -12,6 +12,9 @@ use crate::support::*;
 
 const METHODS: [Method; 2] = [Method::Full, Method::Randomised];
 
+/// A way of adding up the products of two vectors.
+type Sum = fn(&[f32], &[f32]) -> f32;
+
 pub fn tests() -> Vec<Test> {
     tests![
         one_wrong_element_in_the_last_batch,
@@ -243,7 +246,7 @@ fn softmax_through_16_bit_logits(device: &Target) -> Result<()> {
 fn honest_sums_raise_no_alarm(device: &Target) -> Result<()> {
     let draws: [fn(&mut Rng) -> f32; 5] =
         [centred, Rng::f32, |_| 0.1, |_| 0.73, |random| centred(random) * 2f32.powi(random.i32(-6..6))];
-    let ways: [fn(&[f32], &[f32]) -> f32; 3] =
+    let ways: [Sum; 3] =
         [sequential_sum, |a, b| tensor_core_sum(a, b, 16, 2), |a, b| tensor_core_sum(a, b, 8, 1)];
     for (side, k) in [(8, 1), (30, 16), (16, 300), (6, 4096), (2, 131_072)] {
         for draw in draws {
