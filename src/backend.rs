@@ -15,7 +15,7 @@ use crate::gemm::Gemm;
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
 
-pub use crate::schedule::{Group, Order, Placement, Schedule, Tile, locate_tile};
+pub use crate::schedule::{Derivation, Group, Order, Placement, Schedule, Tile, bad_sizes, locate_tile};
 
 /// The result of a backend's asynchronous step.
 pub type Pending<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
@@ -90,11 +90,14 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     /// The buffers of a group's A, B, C and D. C's is D's when D is C, or when beta is 0.
     ///
-    /// # Panics
-    ///
-    /// If `group` is not a row of the table.
+    /// Groups derived from sizes on the device all share those of their capacity.
     pub fn buffers(&self, group: usize) -> [&'a Buffer; 4] {
-        self.operands[group].matrices().map(|matrix| &matrix.buffer)
+        self.operands[group.min(self.operands.len() - 1)].matrices().map(|matrix| &matrix.buffer)
+    }
+
+    /// The buffer that holds the sizes, when the schedule has a [derivation](Schedule::derivation).
+    pub fn sizes(&self) -> Option<&'a Buffer> {
+        self.operands[0].live_sizes.map(|sizes| &sizes.matrix.buffer)
     }
 }
 

@@ -126,7 +126,13 @@ impl Device {
 
     /// Compiles and allocates for a problem, so that running it does neither.
     pub fn plan(&self, problem: &Problem) -> Result<Plan> {
-        Ok(Plan::new(self.clone(), Prepared::new(self, problem)?))
+        Ok(Plan::new(self.clone(), Prepared::new(self, problem, None)?))
+    }
+
+    /// [`Self::plan`] with the caller's workspace, of any type and of at least
+    /// [`Selection::workspace_bytes`]. Nothing in it needs to last from one run to the next.
+    pub fn plan_in(&self, problem: &Problem, workspace: Matrix) -> Result<Plan> {
+        Ok(Plan::new(self.clone(), Prepared::new(self, problem, Some(workspace))?))
     }
 
     /// Queues one [`Gemm`], or a list of them as one grouped launch.
@@ -140,7 +146,7 @@ impl Device {
         let problem = Problem::of(&groups)?;
         let mut prepared = match self.take_recent(&problem) {
             Some(prepared) => prepared,
-            None => Prepared::new(self, &problem)?,
+            None => Prepared::new(self, &problem, None)?,
         };
         prepared.run(self, groups)?;
         if prepared.selection.workspace_bytes <= CACHED_WORKSPACE_BYTES {

@@ -1,10 +1,11 @@
 //! One product, with its operands.
 
 use crate::element::DataType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::matrix::Matrix;
 use crate::problem::{Extents, Format, Operation};
 use crate::region::Geometry;
+use crate::sizes::Sizes;
 use crate::view::{View, ViewMut};
 
 /// One group of an operation: `D = alpha A B + beta C`, with A `[M, K]`, B `[K, N]` and D `[M, N]`.
@@ -39,12 +40,25 @@ pub struct Gemm<'a> {
     pub(crate) alpha: f32,
     pub(crate) beta: f32,
     softmax: bool,
+    pub(crate) sizes: Sizes,
+    /// The sizes on the device, with a row for each group.
+    pub(crate) live_sizes: Option<View<'a>>,
 }
 
 impl<'a> Gemm<'a> {
     /// `D = A B`. For a weight stored `[N, K]`, as a linear layer's is, pass `weight.t()`.
     pub fn new(a: impl Into<View<'a>>, b: impl Into<View<'a>>, d: impl Into<ViewMut<'a>>) -> Self {
-        Self { a: a.into(), b: b.into(), c: None, d: d.into(), alpha: 1.0, beta: 0.0, softmax: false }
+        Self {
+            a: a.into(),
+            b: b.into(),
+            c: None,
+            d: d.into(),
+            alpha: 1.0,
+            beta: 0.0,
+            softmax: false,
+            sizes: Sizes::Host,
+            live_sizes: None,
+        }
     }
 
     /// Scales the product.
@@ -76,6 +90,69 @@ impl<'a> Gemm<'a> {
     /// ```
     pub fn softmax(self) -> Self {
         Self { softmax: true, ..self }
+    }
+
+    /// Cuts the rows of A `[M, K]` and D `[M, N]` among the matrices of B `[G, K, N]`, as a
+    /// mixture-of-experts layer does.
+    ///
+    /// `ends` holds each group's end row, as G i32 on the device. Rows after the last end become
+    /// zeros. C may have a batch of G, so `[G, 1, N]` is a bias for each group. See [`Sizes`].
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let tokens = device.upload(&[1.0f32; 4], [4, 1])?;
+    /// let experts = device.upload(&[10.0f32, 20.0], [2, 1, 1])?;
+    /// let ends = device.upload(&[1, 3], [1, 2])?;
+    /// let mut out = device.zeros(DataType::F32, [4, 1])?;
+    /// device.run(Gemm::new(&tokens, experts.t(), &mut out).ragged_rows(&ends))?;
+    /// assert_eq!(out.read::<f32>()?, [10.0, 20.0, 20.0, 0.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn ragged_rows(self, ends: impl Into<View<'a>>) -> Self {
+        self.sized(Sizes::RaggedRows, ends.into())
+    }
+
+    /// Computes only the first `counts[g]` rows of each matrix of a batch of G.
+    ///
+    /// `counts` is G i32 on the device. The other rows of D stay as they were. See [`Sizes`].
+    pub fn masked_rows(self, counts: impl Into<View<'a>>) -> Self {
+        self.sized(Sizes::MaskedRows, counts.into())
+    }
+
+    /// Cuts the K of A `[M, K]` and B `[K, N]` among the matrices of D `[G, M, N]`, as the gradient
+    /// of the experts' weights does.
+    ///
+    /// `ends` holds each group's end along K, as G i32 on the device. It is fastest with A
+    /// column-major and B row-major, so that no group starts in the middle of a line. See [`Sizes`].
+    pub fn ragged_k(self, ends: impl Into<View<'a>>) -> Self {
+        self.sized(Sizes::RaggedK, ends.into())
+    }
+
+    /// Gives each matrix of a batch of G its own M, N and K, which select the top left corners.
+    ///
+    /// `shapes` is i32 `[G, 3]` on the device. The rest of D stays as it was. See [`Sizes`].
+    pub fn live_shapes(self, shapes: impl Into<View<'a>>) -> Self {
+        self.sized(Sizes::Shapes, shapes.into())
+    }
+
+    fn sized(self, sizes: Sizes, list: View<'a>) -> Self {
+        let lies_flat = sizes.per_group() == 1 && list.shape().rows == 1;
+        Self { sizes, live_sizes: Some(if lies_flat { list.t() } else { list }), ..self }
+    }
+
+    /// The number of matrices or device-side groups.
+    fn count(&self) -> Result<usize> {
+        let Some(list) = self.live_sizes else { return Ok(self.d.shape().batch) };
+        let (form, shape, data_type) = (self.sizes, list.shape(), list.data_type());
+        ensure!(data_type == DataType::I32, Type, "the sizes for {form} must be i32, not {data_type}");
+        let expected = if form == Sizes::Shapes { "[G, 3]" } else { "[1, G] or [G, 1]" };
+        ensure!(
+            [shape.batch, shape.columns] == [1, form.per_group()],
+            Shape,
+            "the sizes for {form} must be {expected}, not {shape}"
+        );
+        Ok(shape.rows)
     }
 
     pub(crate) fn operation(&self) -> Operation {
@@ -119,17 +196,30 @@ impl<'a> Gemm<'a> {
             a.rows,
             b.columns
         );
+        let extents = Extents::from([self.count()?, d.rows, d.columns, a.columns]);
+        let [full_a, full_b, full_d] = self.sizes.shapes(extents);
         let repeats = |extent: usize, full: usize| extent == full || extent == 1;
-        for (name, input) in [("A", a), ("B", b)] {
-            ensure!(
-                repeats(input.batch, d.batch),
-                Shape,
-                "{name} is {input} and D is {d}, but {name}'s batch must be D's or 1"
-            );
+        let batches = [
+            ("A", a, full_a, true),
+            ("B", b, full_b, self.sizes != Sizes::RaggedRows),
+            ("D", d, full_d, false),
+        ];
+        for (name, given, full, may_repeat) in batches {
+            if given.batch == full.batch || may_repeat && given.batch == 1 {
+                continue;
+            }
+            return Err(match self.sizes {
+                Sizes::Host => {
+                    error!(Shape, "{name} is {given} and D is {d}, but {name}'s batch must be D's or 1")
+                }
+                form => {
+                    error!(Shape, "{name} is {given}, but {form} in {} groups needs {full}", extents.batch)
+                }
+            });
         }
         if let Some(c) = self.c.map(|c| c.shape()) {
             ensure!(
-                repeats(c.batch, d.batch) && repeats(c.rows, d.rows) && repeats(c.columns, d.columns),
+                repeats(c.batch, extents.batch) && repeats(c.rows, d.rows) && repeats(c.columns, d.columns),
                 Shape,
                 "C is {c} and D is {d}, but each extent of C must be D's or 1"
             );
@@ -139,7 +229,7 @@ impl<'a> Gemm<'a> {
             Unsupported,
             "the int4 GEMM is exact, so it takes no alpha, beta or C"
         );
-        Ok([d.batch, d.rows, d.columns, a.columns].into())
+        Ok(extents)
     }
 }
 

@@ -32,6 +32,7 @@ mod problem;
 pub mod quant;
 mod region;
 mod schedule;
+mod sizes;
 pub mod verify;
 mod view;
 
@@ -48,4 +49,5 @@ pub use plan::{Plan, Timing};
 pub use problem::{Extents, Format, Operation, Problem, Signature};
 pub use region::{Layout, Region, Shape};
 pub use schedule::Raster;
+pub use sizes::Sizes;
 pub use view::{View, ViewMut};

@@ -9,6 +9,7 @@ use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::gemm::Gemm;
 use crate::manifest::Selection;
+use crate::matrix::Matrix;
 use crate::problem::{Problem, each_group};
 
 /// A compiled kernel with its schedule and workspace, from [`Device::plan`].
@@ -61,10 +62,9 @@ impl Plan {
         );
         let (device, prepared) = (&self.device, &mut self.prepared);
         let c_type = prepared.bind(device, &copies[0])?;
-        let first_table = prepared.selection.schedule.groups.clone();
+        let first_table = prepared.selection.schedule.clone();
         for copy in &copies[1..] {
-            let same =
-                prepared.bind(device, copy)? == c_type && prepared.selection.schedule.groups == first_table;
+            let same = prepared.bind(device, copy)? == c_type && prepared.selection.schedule == first_table;
             ensure!(
                 same,
                 Shape,
@@ -137,10 +137,19 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(device: &Device, problem: &Problem) -> Result<Self> {
+    /// Allocates the workspace, unless the caller brings one.
+    pub fn new(device: &Device, problem: &Problem, workspace: Option<Matrix>) -> Result<Self> {
         let selection = device.select(problem)?;
-        let workspace =
-            device.allocate(selection.workspace_bytes).map_err(|error| error.within("the workspace"))?;
+        let needed = selection.workspace_bytes;
+        let workspace = match workspace {
+            None => device.allocate(needed).map_err(|error| error.within("the workspace"))?,
+            Some(matrix) => {
+                let given = matrix.geometry.byte_span().len();
+                ensure!(matrix.device.is(device), WrongDevice, "the workspace lives on another device");
+                ensure!(given >= needed, Shape, "the plan needs {needed} bytes of workspace, not {given}");
+                matrix.buffer
+            }
+        };
         let program = device.backend().compile(&selection)?;
         Ok(Self { selection, program, workspace })
     }
@@ -163,7 +172,8 @@ impl Prepared {
         ensure!(planned == given, Shape, "the plan is for {planned} groups, but the run has {given}");
         let mut c_type = None;
         each_group(operands, |index, gemm| {
-            for (name, matrix) in ["A", "B", "C", "D"].into_iter().zip(gemm.matrices()).rev() {
+            let sizes = gemm.live_sizes.map(|sizes| ("the list of sizes", sizes.matrix));
+            for (name, matrix) in ["A", "B", "C", "D"].into_iter().zip(gemm.matrices()).rev().chain(sizes) {
                 let (home, here) = (matrix.device.info(), device.info());
                 ensure!(
                     matrix.device.is(device),
@@ -172,6 +182,8 @@ impl Prepared {
                 );
             }
             kernel.signature.expect(gemm)?;
+            let (planned, given) = (schedule.sizes(), gemm.sizes);
+            ensure!(planned == given, Shape, "the plan is for {planned}, but the run has {given}");
             let (planned, given) = (schedule.groups[index].extents(), gemm.extents()?);
             ensure!(planned == given, Shape, "the plan is for {planned}, but the operands are {given}");
             ensure!(
@@ -186,7 +198,7 @@ impl Prepared {
                 ensure!(found.is_float(), Type, "C must be f16, bf16 or f32, not {found}");
                 ensure!(found == shared, Type, "C is {found}, but an earlier group's is {shared}");
             }
-            schedule.groups[index].bind(gemm);
+            schedule.bind(index, gemm);
             Ok(())
         })?;
         Ok(c_type.unwrap_or(kernel.signature.d))

@@ -1,14 +1,19 @@
 //! What is to be computed, apart from the data and from how.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
 use crate::gemm::Gemm;
 use crate::region::{Layout, MAX_ALIGNMENT, Region, Shape};
+use crate::sizes::Sizes;
 
 /// The longest K whose sum of int4 products, each at most 64, always fits an i32.
 const MAX_INT4_DEPTH: usize = i32::MAX as usize / 64;
+
+/// Planning takes time and memory for each group, even those that exist only on the device.
+const MAX_DEVICE_GROUPS: usize = 1 << 24;
 
 /// The kinds of work. Each runs on a list of groups; a plain or batched GEMM is a list of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -203,6 +208,7 @@ impl fmt::Display for Signature {
 pub struct Problem {
     pub(crate) signature: Signature,
     pub(crate) groups: Vec<Extents>,
+    pub(crate) sizes: Sizes,
     alignment: Option<usize>,
 }
 
@@ -221,7 +227,12 @@ impl Problem {
             b: Format::new(input, Layout::ColumnMajor),
             d: if operation == Operation::Int4 { DataType::I32 } else { input },
         };
-        Self { signature, groups: groups.into_iter().map(Into::into).collect(), alignment: None }
+        Self {
+            signature,
+            groups: groups.into_iter().map(Into::into).collect(),
+            sizes: Sizes::Host,
+            alignment: None,
+        }
     }
 
     /// The problem that these groups pose.
@@ -238,7 +249,9 @@ impl Problem {
             group.extents().map(|found| extents.push(found))
         })?;
         let alignment = groups.iter().map(Gemm::alignment).min();
-        Ok(Self { signature, groups: extents, alignment })
+        let sizes =
+            groups.iter().map(|group| group.sizes).find(|&sizes| sizes != Sizes::Host).unwrap_or_default();
+        Ok(Self { signature, groups: extents, sizes, alignment })
     }
 
     /// Sets the layouts of A and B.
@@ -251,6 +264,17 @@ impl Problem {
     pub fn output(mut self, data_type: DataType) -> Self {
         self.signature.d = data_type;
         self
+    }
+
+    /// Says that the sizes lie on the device, within the capacity of the problem's one entry.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Operation, Problem, Sizes};
+    /// let (experts, max_rows, n, k) = (8, 4096, 1024, 512);
+    /// let layer = Problem::new(Operation::Gemm, DataType::BF16, [[experts, max_rows, n, k]]).sizes(Sizes::RaggedRows);
+    /// ```
+    pub fn sizes(self, sizes: Sizes) -> Self {
+        Self { sizes, ..self }
     }
 
     /// Promises that every contiguous line of A and B starts at a multiple of this many bytes.
@@ -270,13 +294,44 @@ impl Problem {
         &self.groups
     }
 
+    /// The groups that the cost model should assume, for a valid problem.
+    pub(crate) fn typical_groups(&self) -> Cow<'_, [Extents]> {
+        match self.sizes {
+            Sizes::Host => Cow::Borrowed(&self.groups),
+            sizes => Cow::Owned(sizes.typical_groups(self.groups[0])),
+        }
+    }
+
+    fn validate_device_sizes(&self) -> Result<()> {
+        let (sizes, operation) = (self.sizes, self.signature.operation);
+        let [capacity] = self.groups[..] else {
+            return Err(error!(
+                Shape,
+                "{sizes} takes one Gemm or entry for all groups, not {}",
+                self.groups.len()
+            ));
+        };
+        let count = capacity.batch;
+        ensure!(
+            count <= MAX_DEVICE_GROUPS,
+            Overflow,
+            "{count} groups on the device pass the limit of {MAX_DEVICE_GROUPS}"
+        );
+        let refused = [(Sizes::RaggedRows, Operation::Softmax), (Sizes::RaggedK, Operation::Int4)];
+        ensure!(!refused.contains(&(sizes, operation)), Unsupported, "{operation} does not take {sizes}");
+        Ok(())
+    }
+
     /// Checks everything that does not depend on the device, and returns the inputs' alignment.
     pub(crate) fn validate(&self) -> Result<usize> {
         let Signature { operation, a, b, d } = self.signature;
         self.signature.validate()?;
+        if self.sizes != Sizes::Host {
+            self.validate_device_sizes()?;
+        }
         let mut dense_alignment = MAX_ALIGNMENT;
         each_group(&self.groups, |_, extents| {
-            let [a_shape, b_shape, d_shape] = extents.shapes();
+            let [a_shape, b_shape, d_shape] = self.sizes.shapes(*extents);
             Region::new(d_shape).resolve(d)?;
             for (shape, format) in [(a_shape, a), (b_shape, b)] {
                 let dense = Region::new(shape).layout(format.layout).resolve(format.data_type)?;
@@ -296,6 +351,7 @@ impl Problem {
             InvalidArgument,
             "an alignment must be a power of two, not {alignment}"
         );
+        let alignment = if self.sizes.cuts_lines(&self.signature) { 1 } else { alignment };
         Ok(alignment.clamp(a.data_type.bytes(1), MAX_ALIGNMENT))
     }
 }

@@ -25,6 +25,7 @@ const TILES: [([u32; 3], f64); 3] = [([512, 512, 256], 90.0), ([128, 256, 256], 
 pub(crate) fn manifest() -> Vec<Kernel> {
     let kernel = |signature: Signature, (tile, ops_per_ns): ([u32; 3], f64)| Kernel {
         row_step: 1,
+        derives_table: true,
         scratch: match signature.operation {
             Operation::Softmax => Scratch::RowPartials { span: tile[1] },
             _ => Scratch::None,

@@ -8,7 +8,7 @@ use super::epilogue::{self, Partial};
 use super::mainloop::{Block, Mainloop};
 use super::memory::Allocation;
 use super::operand::Operand;
-use crate::backend::{Group, Launch, Program, Schedule, Tile, locate_tile};
+use crate::backend::{Buffer, Group, Launch, Program, Schedule, Tile, locate_tile};
 use crate::error::Result;
 use crate::manifest::Kernel;
 use crate::problem::Operation;
@@ -19,6 +19,14 @@ pub(super) struct Tiled {
 
 impl Program for Tiled {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
+        let derived = match launch.sizes().map(Buffer::get::<Allocation>).transpose()? {
+            // SAFETY: the derivation places the sizes inside their buffer, which nothing is writing.
+            Some(sizes) => {
+                Some(launch.schedule.derive(|position| unsafe { sizes.at::<i32>(position).read() })?)
+            }
+            None => None,
+        };
+        let launch = &Launch { schedule: derived.as_ref().unwrap_or(launch.schedule), ..*launch };
         let Schedule { order, groups, .. } = launch.schedule;
         let run = Run { kernel: &self.kernel, launch, workspace: launch.workspace.get()? };
         (0..order.tile_count).into_par_iter().try_for_each_init(Mainloop::default, |mainloop, index| {

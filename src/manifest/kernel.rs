@@ -78,6 +78,8 @@ pub struct Kernel {
     pub max_k: usize,
     /// Whether it can cut K among blocks, and add the parts in a fixed order.
     pub splits_k: bool,
+    /// Whether it can [derive](crate::backend::Schedule::derive) its table from sizes on the device.
+    pub derives_table: bool,
     /// The workspace it needs for each group.
     pub scratch: Scratch,
     /// The bytes of workspace for each group's hardware descriptors.
@@ -104,6 +106,7 @@ impl Kernel {
             architectures: None,
             max_k: MAX_EXTENT,
             splits_k: false,
+            derives_table: false,
             scratch: Scratch::None,
             descriptor_bytes: 0,
             level: if signature.is_common() { Level::Default } else { Level::Planned },
@@ -112,14 +115,8 @@ impl Kernel {
     }
 
     /// The tile height for a group, and the clusters down and across one of its matrices.
-    ///
-    /// Flexible rows are shared evenly: 309 rows make two tiles of 160, not one of 256 and a stub.
     pub(crate) fn cover(&self, extents: Extents) -> (u32, [u32; 2]) {
-        let ([m, n], [tile_m, tile_n, _]) = ([extents.m as u32, extents.n as u32], self.tile);
-        let [cluster_m, cluster_n] = self.cluster;
-        let clusters_m = m.div_ceil(tile_m * cluster_m);
-        let even_share = m.div_ceil((clusters_m * cluster_m).max(1)).max(1);
-        (even_share.next_multiple_of(self.row_step), [clusters_m, n.div_ceil(tile_n * cluster_n)])
+        cover([extents.m as u32, extents.n as u32], [self.tile[0], self.tile[1]], self.cluster, self.row_step)
     }
 
     /// Whether it is a CUDA kernel for this compute capability.
@@ -133,6 +130,13 @@ impl Kernel {
         let mut pieces = pattern.split('*');
         pieces.try_fold(name.as_str(), |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
     }
+}
+
+/// Flexible rows are shared evenly: 309 rows make two tiles of 160, not one of 256 and a stub.
+pub(crate) fn cover([m, n]: [u32; 2], tile: [u32; 2], cluster: [u32; 2], row_step: u32) -> (u32, [u32; 2]) {
+    let clusters_m = m.div_ceil(tile[0] * cluster[0]);
+    let even_share = m.div_ceil((clusters_m * cluster[0]).max(1)).max(1);
+    (even_share.next_multiple_of(row_step), [clusters_m, n.div_ceil(tile[1] * cluster[1])])
 }
 
 impl fmt::Display for Kernel {

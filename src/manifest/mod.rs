@@ -9,6 +9,7 @@ mod select;
 #[cfg(feature = "cli")]
 pub(crate) use architecture::Architecture;
 pub use cost::Cost;
+pub(crate) use kernel::cover;
 pub use kernel::{Kernel, Level, Scratch};
 pub(crate) use select::select;
 pub use select::{Options, Selection};

@@ -3,8 +3,9 @@
 use super::{Kernel, Level, cost};
 use crate::backend::Backend;
 use crate::error::{Result, ensure, error};
-use crate::problem::Problem;
+use crate::problem::{Extents, Problem};
 use crate::schedule::{Raster, Schedule};
+use crate::sizes::Sizes;
 
 /// Bands of eight keep a wave of tiles near a square, whose operands fit the L2 cache.
 const DEFAULT_SWIZZLE: u32 = 8;
@@ -49,13 +50,18 @@ impl Options {
     }
 
     /// The numbers of parts that K may be cut into for a kernel.
-    fn split_choices(&self, kernel: &Kernel, problem: &Problem, units: u32) -> std::ops::RangeInclusive<u32> {
+    fn split_choices(
+        &self,
+        kernel: &Kernel,
+        groups: &[Extents],
+        units: u32,
+    ) -> std::ops::RangeInclusive<u32> {
         match self.splits {
             Some(forced) => forced..=forced,
             None if !kernel.splits_k => 1..=1,
             None => {
                 // Two waves of parts at most, which bounds the workspace by the number of units.
-                let room = 2.0 * f64::from(units) / cost::tile_count(kernel, &problem.groups);
+                let room = 2.0 * f64::from(units) / cost::tile_count(kernel, groups);
                 1..=(room as u32).clamp(1, MAX_SPLITS)
             }
         }
@@ -119,24 +125,29 @@ pub(crate) fn select(backend: &dyn Backend, problem: &Problem, options: &Options
         format!(", with A and B aligned to only {alignment} bytes"),
     )?;
     narrow(&|kernel| kernel.max_k >= longest_k, format!(", at K = {longest_k}"))?;
+    narrow(
+        &|kernel| kernel.derives_table || problem.sizes == Sizes::Host,
+        format!(", with {}", problem.sizes),
+    )?;
     narrow(&|kernel| kernel.splits_k || splits == 1, format!(", with K cut into {splits} parts"))?;
 
     if kernels.iter().any(|kernel| kernel.level <= Level::Planned) {
         kernels.retain(|kernel| kernel.level <= Level::Planned);
     }
 
+    let groups = &*problem.typical_groups();
     let candidates = kernels.into_iter().flat_map(|kernel| {
-        let choices = options.split_choices(kernel, problem, device.compute_units);
-        choices.map(move |splits| (cost::estimate(kernel, &problem.groups, splits, device), kernel, splits))
+        let choices = options.split_choices(kernel, groups, device.compute_units);
+        choices.map(move |splits| (cost::estimate(kernel, groups, splits, device), kernel, splits))
     });
     let (_, kernel, splits) = candidates
         .min_by(|left, right| left.0.total_cmp(&right.0))
         .ok_or_else(|| error!(Unsupported, "no kernel serves {signature}"))?;
 
-    let schedule = Schedule::new(&problem.groups, kernel, options.raster, swizzle, splits)?;
+    let schedule = Schedule::of(problem, kernel, options.raster, swizzle, splits)?;
     let descriptors_offset = schedule.scratch_bytes;
-    let descriptors =
-        (kernel.descriptor_bytes * problem.groups.len()).next_multiple_of(Schedule::SCRATCH_ALIGNMENT);
+    let descriptors = (kernel.descriptor_bytes * schedule.order.group_count as usize)
+        .next_multiple_of(Schedule::SCRATCH_ALIGNMENT);
     let partials_offset = descriptors_offset + descriptors;
     let partial_tiles = if splits > 1 { schedule.order.tile_count as usize } else { 0 };
     let partials = partial_tiles.saturating_mul((kernel.tile[0] * kernel.tile[1] * 4) as usize);

@@ -3,10 +3,12 @@
 //! `kernels/schedule.cuh` and `shaders/schedule.wgsl` hold the same table and the same
 //! `locate_tile`. Each GPU backend has a trace test that compares its order with this one.
 
+mod derive;
 mod order;
 mod table;
 #[cfg(test)]
 pub(crate) mod traces;
 
+pub use derive::{Derivation, bad_sizes};
 pub use order::{Order, Raster, Tile, locate_tile};
 pub use table::{Group, Placement, Schedule};

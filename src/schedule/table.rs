@@ -2,12 +2,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Order, Raster, Tile, locate_tile};
+use super::{Derivation, Order, Raster, Tile, locate_tile};
 use crate::error::{Result, ensure};
 use crate::gemm::Gemm;
 use crate::manifest::Kernel;
-use crate::problem::Extents;
+use crate::problem::{Extents, Problem};
 use crate::region::{Geometry, MAX_EXTENT};
+use crate::sizes::Sizes;
 
 /// Where an operand's elements lie in its buffer, counted in elements.
 ///
@@ -90,7 +91,7 @@ impl Group {
     }
 
     /// Takes the scalars and the operands' places from a run's operands.
-    pub(crate) fn bind(&mut self, gemm: &Gemm<'_>) {
+    fn bind(&mut self, gemm: &Gemm<'_>) {
         (self.alpha, self.beta) = (gemm.alpha, gemm.beta);
         self.a = Placement::of(&gemm.a.geometry);
         self.b = Placement::of(&gemm.b.geometry);
@@ -105,8 +106,11 @@ impl Group {
 pub struct Schedule {
     /// How indices map to tiles.
     pub order: Order,
-    /// One row per group, empty groups included.
+    /// One row per group, empty groups included. With a derivation, one row for the capacity.
     pub groups: Vec<Group>,
+    /// Present when the sizes lie on the device. [`Order::tile_count`] is then an upper bound, and
+    /// [`Order::group_count`] counts the derived rows.
+    pub derivation: Option<Derivation>,
     /// The bytes of workspace that the groups' scratch takes, from its start.
     pub scratch_bytes: usize,
 }
@@ -115,7 +119,7 @@ impl Schedule {
     /// Scratch areas start on cache lines, which also satisfies every load's alignment.
     pub(crate) const SCRATCH_ALIGNMENT: usize = 128;
 
-    /// Tiles `groups`, whose extents are valid. Their operands are [bound](Group::bind) later.
+    /// Tiles `groups`, whose extents are valid. Their operands are [bound](Self::bind) later.
     pub(crate) fn new(
         groups: &[Extents],
         kernel: &Kernel,
@@ -164,10 +168,52 @@ impl Schedule {
             tile_k: kernel.tile[2],
             group_count: groups.len() as u32,
         };
-        Ok(Self { order, groups: table, scratch_bytes: scratch_bytes as usize })
+        Ok(Self { order, groups: table, derivation: None, scratch_bytes: scratch_bytes as usize })
     }
 
-    /// Every tile, in order.
+    /// The schedule of a valid problem.
+    pub(crate) fn of(
+        problem: &Problem,
+        kernel: &Kernel,
+        raster: Raster,
+        swizzle: u32,
+        splits: u32,
+    ) -> Result<Self> {
+        let tile = |groups: &[Extents]| Self::new(groups, kernel, raster, swizzle, splits);
+        if problem.sizes == Sizes::Host {
+            return tile(&problem.groups);
+        }
+        let capacity = problem.groups[0];
+        let (mut schedule, mut rows) = (
+            tile(&[Extents { batch: problem.sizes.shapes(capacity)[2].batch, ..capacity }])?,
+            capacity.batch,
+        );
+        if problem.sizes == Sizes::RaggedRows {
+            // Each end may add a row of tiles, and a last group zeroes what the others leave.
+            let stubs = Extents { batch: capacity.batch.min(capacity.m), m: 1, ..capacity };
+            schedule.order.tile_count = tile(&[Extents { batch: 1, ..capacity }, stubs])?.order.tile_count;
+            rows += 1;
+        }
+        schedule.groups[0].batch = capacity.batch as u32;
+        schedule.order.group_count = rows as u32;
+        schedule.derivation = Some(Derivation::new(problem.sizes, capacity, kernel));
+        Ok(schedule)
+    }
+
+    /// Where the sizes come from.
+    pub(crate) fn sizes(&self) -> Sizes {
+        self.derivation.map_or(Sizes::Host, |derivation| derivation.form())
+    }
+
+    /// Enters a run's operands for one row.
+    pub(crate) fn bind(&mut self, row: usize, gemm: &Gemm<'_>) {
+        self.groups[row].bind(gemm);
+        if let (Some(derivation), Some(sizes)) = (&mut self.derivation, gemm.live_sizes) {
+            derivation.sizes = Placement::of(&sizes.geometry);
+        }
+    }
+
+    /// Every tile of a table that needs no deriving, in order.
     pub fn tiles(&self) -> impl Iterator<Item = Tile> {
         (0..self.order.tile_count).map(|index| locate_tile(&self.order, &self.groups, index))
     }
