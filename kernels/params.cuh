@@ -1,6 +1,6 @@
 // The one argument that every pass of a launch takes. `backends/cuda/params.rs` fills it.
 #pragma once
-#include "schedule.cuh"
+#include "derive.cuh"
 
 constexpr int CLUSTER_SIZE = CLUSTER_M * CLUSTER_N;
 
@@ -13,9 +13,13 @@ enum MapIndex { MAP_A, MAP_B, MAP_D, MAPS_PER_GROUP };
 struct Params {
   // A lone group travels here whole. For several, these maps are the patterns for `group_maps`.
   TensorMap maps[MAPS_PER_GROUP];
+  // With sizes on the device, this is the capacity that the table is derived from.
   Group lone_group;
   Order order;
-  const Group* table;
+  Derivation derivation;
+  const u32* sizes;
+  u64* fault;
+  Group* table;
   TensorMap* group_maps;
   const char *a, *b, *c;
   char* d;
@@ -26,6 +30,7 @@ struct Params {
   // Whether every D is row-major with rows on 16 bytes.
   u32 d_is_aligned;
 
+  INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }
   INLINE const Group* groups() const { return table ? table : &lone_group; }
   INLINE const TensorMap* maps_of(u32 group) const { return table ? group_maps + group * MAPS_PER_GROUP : maps; }
 };
@@ -44,11 +49,13 @@ struct Work {
 };
 
 // Restating the stub's constants lets the compiler turn divisions into shifts.
-INLINE Tile locate_tile(const Params& params, u32 index) {
+INLINE Order constant_order(const Params& params) {
   Order order = params.order;
   order.cluster_m = CLUSTER_M, order.cluster_n = CLUSTER_N, order.tile_k = TILE_K;
-  return locate_tile(order, params.groups(), index);
+  return order;
 }
+
+INLINE Tile locate_tile(const Params& params, u32 index) { return locate_tile(constant_order(params), params.groups(), index); }
 
 INLINE Work locate_work(const Params& params, u32 index) {
   const Tile tile = locate_tile(params, index);

@@ -34,16 +34,20 @@ struct Tile {
   u32 group, batch, row, column, split, k_begin, k_end;
 };
 
+// Each round, the lanes probe 32 evenly spaced rows, so three rounds serve 32,768 groups.
 // An empty group shares its first tile with the next, so the last match is the owner.
 INLINE u32 find_group(const Order& order, const Group* groups, u32 index) {
-  u32 low = 0, high = order.group_count;
-  while (high - low > 1) {
-    const u32 middle = (low + high) / 2;
-    (groups[middle].first_tile <= index ? low : high) = middle;
+  u32 first = 0;
+  for (u32 span = order.group_count; span > 1;) {
+    span = divide_up(span, WARP);
+    const u32 probe = first + lane_index() * span;
+    const bool starts_by_then = probe < order.group_count && groups[probe].first_tile <= index;
+    first += (__popc(__ballot_sync(WHOLE_WARP, starts_by_then)) - 1) * span;
   }
-  return low;
+  return first;
 }
 
+// A whole warp must call this, with one index.
 INLINE Tile locate_tile(const Order& order, const Group* groups, u32 index) {
   const u32 group_index = find_group(order, groups, index);
   const Group& group = groups[group_index];

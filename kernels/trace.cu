@@ -7,6 +7,6 @@ struct Trace {
   Tile* tiles;
 };
 
-extern "C" __global__ void __launch_bounds__(1) trace(Trace trace) {
+extern "C" __global__ void __launch_bounds__(WARP) trace(Trace trace) {
   trace.tiles[blockIdx.x] = locate_tile(trace.order, trace.groups, blockIdx.x);
 }

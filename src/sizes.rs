@@ -28,6 +28,12 @@ pub enum Sizes {
 }
 
 impl Sizes {
+    /// Undoes `as u32`, which is how the GPU knows them.
+    pub(crate) fn from_number(number: u32) -> Self {
+        let on_device = [Self::RaggedRows, Self::MaskedRows, Self::RaggedK, Self::Shapes];
+        on_device.into_iter().find(|&form| form as u32 == number).unwrap_or_default()
+    }
+
     /// The shapes of A, B and D. An operand that the groups divide among them is one matrix.
     pub(crate) fn shapes(self, extents: Extents) -> [Shape; 3] {
         let [mut a, mut b, mut d] = extents.shapes();

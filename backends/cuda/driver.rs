@@ -1,15 +1,14 @@
 //! Owning wrappers around the CUDA driver's handles. Each call makes its context current only for
 //! its own duration, so the caller's thread is left as it was.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::ptr::null_mut;
-use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
 
 use super::library;
-use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// CUDA 12.0 brought tensor maps and cluster launches, whose symbols cudarc would panic without.
 const OLDEST_DRIVER: Version = Version(12, 0);
@@ -44,14 +43,16 @@ pub fn output<T: Copy>(mut value: T, doing: &str, call: impl FnOnce(*mut T) -> C
     Ok(value)
 }
 
-/// A device's primary context, and the stream that is the backend's queue.
+/// A context, and the stream that is the backend's queue.
 pub struct Context {
     handle: sys::CUcontext,
     device: sys::CUdevice,
     pub stream: sys::CUstream,
     pub driver: Version,
     /// Whether allocations can be ordered by the stream, so that freeing one does not wait.
-    pooled: bool,
+    pub pooled: bool,
+    /// Whether the context and the stream are ours to release, and not the caller's.
+    owned: bool,
 }
 
 // SAFETY: the driver's handles may be used from any thread, and from several at once.
@@ -85,10 +86,35 @@ impl Context {
         // SAFETY: `device` came from the driver.
         let handle = unsafe { result::primary_ctx::retain(device) }
             .map_err(|failure| describe(failure, "to create a context"))?;
-        let mut context = Self { handle, device, stream: null_mut(), driver, pooled: false };
-        context.pooled = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
+        let mut context = Self { handle, device, stream: null_mut(), driver, pooled: false, owned: true };
         context.stream = context.with(create_stream)?;
-        Ok(context)
+        context.detect_pools()
+    }
+
+    /// Uses the caller's context and stream.
+    ///
+    /// # Safety
+    ///
+    /// Both must be valid for as long as the result lives.
+    pub unsafe fn borrow(driver: Version, handle: sys::CUcontext, stream: sys::CUstream) -> Result<Self> {
+        let mut context = Self { handle, device: 0, stream, driver, pooled: false, owned: false };
+        // SAFETY: the context is current.
+        let ask = |device| unsafe { sys::cuCtxGetDevice(device) };
+        context.device = context.with(|| output(0, "to find the context's device", ask))?;
+        context.detect_pools()
+    }
+
+    fn detect_pools(mut self) -> Result<Self> {
+        self.pooled = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
+        Ok(self)
+    }
+
+    /// Whether the caller is recording the stream into a graph. The context must be current.
+    pub fn is_capturing(&self) -> Result<bool> {
+        let idle = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream lives as long as `self`.
+        let ask = |status| unsafe { sys::cuStreamIsCapturing(self.stream, status) };
+        Ok(!self.owned && output(idle, "to ask whether a stream is captured", ask)? != idle)
     }
 
     /// Runs `calls` with the context current.
@@ -126,6 +152,9 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        if !self.owned {
+            return;
+        }
         if !self.stream.is_null() {
             // SAFETY: the stream is ours. The driver lets its queued work finish.
             let _ = self
@@ -141,77 +170,4 @@ impl Drop for Context {
 pub fn create_stream() -> Result<sys::CUstream> {
     let stream = result::stream::create(result::stream::StreamKind::NonBlocking);
     stream.map_err(|failure| describe(failure, "to create a stream"))
-}
-
-/// Device memory. Dropping it frees it once the work queued so far is done.
-pub struct Memory {
-    pub address: u64,
-    bytes: usize,
-    context: Arc<Context>,
-}
-
-impl Memory {
-    pub fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        let capacity = context.memory_bytes()?;
-        ensure!(bytes <= capacity, OutOfMemory, "{bytes} bytes do not fit the GPU's {capacity}");
-        context.with(|| {
-            // SAFETY: the context is current, and the stream is its own.
-            let address = output(0, &format!("to allocate {bytes} bytes"), |address| unsafe {
-                match context.pooled {
-                    true => sys::cuMemAllocAsync(address, bytes, context.stream),
-                    false => sys::cuMemAlloc_v2(address, bytes),
-                }
-            })?;
-            let memory = Self { address, bytes, context: context.clone() };
-            // SAFETY: exactly the new allocation is set.
-            check(unsafe { sys::cuMemsetD8Async(address, 0, bytes, context.stream) }, "to clear memory")?;
-            Ok(memory)
-        })
-    }
-
-    pub fn write(&self, source: &[u8]) -> Result<()> {
-        let target = self.range(0, source.len())?;
-        self.copy(|stream| {
-            // SAFETY: the range was checked, and `copy` waits while `source` is still borrowed.
-            unsafe { sys::cuMemcpyHtoDAsync_v2(target, source.as_ptr().cast(), source.len(), stream) }
-        })
-    }
-
-    pub fn read(&self, offset: usize, target: &mut [u8]) -> Result<()> {
-        let source = self.range(offset, target.len())?;
-        self.copy(|stream| {
-            // SAFETY: the range was checked, and `copy` waits while `target` is still borrowed.
-            unsafe {
-                sys::cuMemcpyDtoHAsync_v2(target.as_mut_ptr().cast::<c_void>(), source, target.len(), stream)
-            }
-        })
-    }
-
-    fn copy(&self, queue: impl FnOnce(sys::CUstream) -> CUresult) -> Result<()> {
-        self.context.with(|| check(queue(self.context.stream), "to copy memory"))?;
-        self.context.synchronize()
-    }
-
-    fn range(&self, offset: usize, length: usize) -> Result<u64> {
-        let inside = offset.checked_add(length).is_some_and(|end| end <= self.bytes);
-        let outside = || error!(Shape, "{length} bytes at {offset} lie outside a buffer of {}", self.bytes);
-        inside.then(|| self.address + offset as u64).ok_or_else(outside)
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        let context = &self.context;
-        if !context.pooled {
-            let _ = context.synchronize();
-        }
-        // SAFETY: the allocation is ours, and all work on it is earlier in the stream or finished.
-        let _ = context.with(|| unsafe {
-            let status = match context.pooled {
-                true => sys::cuMemFreeAsync(self.address, context.stream),
-                false => sys::cuMemFree_v2(self.address),
-            };
-            check(status, "to free memory")
-        });
-    }
 }

@@ -166,6 +166,7 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         stages.unwrap_or(((HOPPER_SHARED_BYTES - fixed_bytes) / stage_bytes).min(MAX_STAGES) as u32);
     kernel.shared_memory = kernel.stages as usize * stage_bytes + fixed_bytes;
     kernel.cluster = cluster;
+    kernel.derives_table = true;
     // Adding up the parts takes as many registers again as the sums do.
     kernel.splits_k = choice.sums_per_thread() <= 64 && !choice.has_loader_team();
     kernel.cost = cost(family, input, aligned);

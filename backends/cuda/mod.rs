@@ -4,8 +4,11 @@ mod cache;
 mod compiler;
 mod driver;
 mod family;
+mod fault;
+mod interop;
 mod library;
 mod manifest;
+mod memory;
 mod module;
 mod params;
 mod program;
@@ -17,13 +20,15 @@ mod tests;
 mod timing;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
 use self::compiler::Compiler;
-use self::driver::{Context, Memory};
+use self::driver::{Context, Version};
+use self::fault::Fault;
 pub(crate) use self::manifest::manifest;
+use self::memory::Memory;
 use self::module::Module;
 use self::program::CudaProgram;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
@@ -44,15 +49,21 @@ pub(crate) struct Cuda {
     kernels: Vec<Kernel>,
     /// By source text.
     modules: Mutex<HashMap<String, ModuleSlot>>,
+    /// Made by the first plan whose sizes lie on the device.
+    fault: OnceLock<Arc<Fault>>,
 }
 
 impl Cuda {
     pub fn open() -> Result<Self> {
+        Self::open_in(Context::open)
+    }
+
+    fn open_in(context: impl FnOnce(Version) -> Result<Context>) -> Result<Self> {
         let open = || {
             let driver = driver::initialize()?;
             let compiler = Compiler::open()?;
             compiler::check_versions(compiler.version, driver)?;
-            Self::new(Context::open(driver)?, compiler)
+            Self::new(context(driver)?, compiler)
         };
         open().map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))
     }
@@ -95,10 +106,24 @@ impl Cuda {
             info,
             kernels,
             modules: Mutex::default(),
+            fault: OnceLock::new(),
         };
         // A compiler and a driver that cannot serve this device should fail here, where `auto` moves on.
         cuda.module(source::WRITE_TABLE)?;
         Ok(cuda)
+    }
+
+    fn fault(&self) -> Result<Arc<Fault>> {
+        if let Some(fault) = self.fault.get() {
+            return Ok(fault.clone());
+        }
+        let made = Arc::new(Fault::new(&self.context)?);
+        Ok(self.fault.get_or_init(|| made).clone())
+    }
+
+    /// Reports bad sizes in the runs that have finished.
+    fn check_fault(&self) -> Result<()> {
+        self.fault.get().map_or(Ok(()), |fault| fault.check())
     }
 
     /// Compiles and loads a source, once.
@@ -141,7 +166,9 @@ impl Backend for Cuda {
     }
 
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {
-        Box::pin(async move { buffer.get::<Memory>()?.read(offset, target) })
+        Box::pin(
+            async move { buffer.get::<Memory>()?.read(offset, target).and_then(|()| self.check_fault()) },
+        )
     }
 
     fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>> {
@@ -149,6 +176,6 @@ impl Backend for Cuda {
     }
 
     fn synchronize(&self) -> Pending<'_> {
-        Box::pin(async { self.context.synchronize() })
+        Box::pin(async { self.context.synchronize().and_then(|()| self.check_fault()) })
     }
 }

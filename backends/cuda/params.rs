@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::tensor_map::TensorMap;
-use crate::schedule::{Group, Order};
+use crate::schedule::{Derivation, Group, Order};
 
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
@@ -11,6 +11,9 @@ pub struct Params {
     pub maps: [TensorMap; 3],
     pub lone_group: Group,
     pub order: Order,
+    pub derivation: Derivation,
+    pub sizes: u64,
+    pub fault: u64,
     pub table: u64,
     pub group_maps: u64,
     /// The first group's buffers of A, B, C and D, which every offset in the table counts from.

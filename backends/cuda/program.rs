@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use bytemuck::Zeroable;
 
-use super::driver::{Context, Memory};
+use super::driver::Context;
 use super::family::Family;
+use super::fault::Fault;
+use super::memory::Memory;
 use super::module::{Function, Queue};
 use super::params::Params;
 use super::table::Table;
@@ -17,7 +19,7 @@ use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Scratch, Selection};
 use crate::plan::Timing;
 use crate::region::MAX_ALIGNMENT;
-use crate::schedule::Group;
+use crate::schedule::{Group, Schedule};
 
 /// One kernel launch of a run.
 struct Pass {
@@ -33,6 +35,8 @@ pub struct CudaProgram {
     uses_tensor_maps: bool,
     /// A lone group needs none, since it travels in the arguments.
     table: Option<Table>,
+    /// Where a run that derives its table reports bad sizes.
+    fault: Option<Arc<Fault>>,
     /// This run's rows, with offsets counted from the first group's buffers.
     rows: Vec<Group>,
     /// For a split K, a count per tile and warp, which is 0 between runs.
@@ -47,8 +51,11 @@ impl CudaProgram {
         let family = Family::of(kernel)?;
         let groups = order.group_count as usize;
         let warps = family.warps(kernel.tile).iter().product::<u32>() as usize;
-        let table =
-            || Table::new(context, cuda.module(source::WRITE_TABLE)?.function(c"write_table", 0, 1)?, groups);
+        let derives = selection.schedule.derivation.is_some();
+        // A derived table has one more row, for its total.
+        let table = || {
+            Table::new(context, cuda.module(source::WRITE_TABLE)?.function(c"write_table", 0, 1)?, groups + 1)
+        };
         let arrivals =
             || Memory::zeroed(context, (order.tile_count as usize).max(1) * warps * size_of::<u32>());
         Ok(Self {
@@ -57,7 +64,8 @@ impl CudaProgram {
             passes: passes(cuda, selection, family)?,
             overlap: cuda.architecture >= 90,
             uses_tensor_maps: family.is_hopper(),
-            table: (groups > 1).then(table).transpose()?,
+            table: (groups > 1 || derives).then(table).transpose()?,
+            fault: derives.then(|| cuda.fault()).transpose()?,
             rows: Vec::with_capacity(groups),
             arrivals: (order.splits > 1).then(arrivals).transpose()?,
             descriptors_offset: selection.descriptors_offset as u64,
@@ -110,11 +118,25 @@ impl CudaProgram {
             d_is_aligned: d_is_aligned.into(),
             ..Params::zeroed()
         };
-        if let Some(table) = &mut self.table {
+        params.table = self.table.as_ref().map_or(0, Table::address);
+        if let (Some(derivation), Some(sizes), Some(fault)) =
+            (launch.schedule.derivation, launch.sizes(), &self.fault)
+        {
+            (params.derivation, params.sizes, params.fault) =
+                (derivation, sizes.get::<Memory>()?.address, fault.address);
+        } else if let Some(table) = &mut self.table {
+            // Timing captures on a stream of its own, and looks after the table itself.
+            let is_captured = stream == self.context.stream && self.context.is_capturing()?;
             // SAFETY: the context is current, and a plan's number of groups never changes.
-            params.table = unsafe { table.update(queue, &self.rows) }?;
+            unsafe { table.update(queue, is_captured, &self.rows) }?;
         }
         if self.uses_tensor_maps {
+            ensure!(
+                workspace.is_multiple_of(Schedule::SCRATCH_ALIGNMENT as u64),
+                InvalidArgument,
+                "the workspace's address {workspace:#x} is not a multiple of {}",
+                Schedule::SCRATCH_ALIGNMENT
+            );
             params.maps = tensor_map::encode_all(&self.kernel, &params)?;
         }
         // SAFETY: every pass takes `Params`, whose operands the core has checked. Memory is freed
@@ -134,10 +156,11 @@ fn passes(cuda: &Cuda, selection: &Selection, family: Family) -> Result<Vec<Pass
         Ok(Pass { function, blocks: resident.min(order.tile_count) })
     };
     let mut passes = Vec::new();
-    if family.is_hopper() && order.group_count > 1 {
-        let function = module.function(c"describe", 0, 1)?;
-        let maps = u64::from(order.group_count) * 3;
-        passes.push(Pass { blocks: maps.div_ceil(function.threads().into()) as u32, function });
+    if family.is_hopper() && order.group_count > 1 || selection.schedule.derivation.is_some() {
+        let function = module.function(c"prepare", 0, 1)?;
+        // One block counts tiles, and the others have a thread for each group's A, B and D.
+        let operands = u64::from(order.group_count) * 3;
+        passes.push(Pass { blocks: 1 + operands.div_ceil(function.threads().into()) as u32, function });
     }
     if let Scratch::WidenedA { .. } = kernel.scratch {
         passes.push(over_tiles(c"widen", 0, 1)?);

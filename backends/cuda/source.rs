@@ -18,6 +18,7 @@ macro_rules! embed {
 
 /// Every header, by the name it is included under.
 pub const HEADERS: &[(&str, &str)] = embed![
+    "derive.cuh",
     "element.cuh",
     "epilogue/exact.cuh",
     "epilogue/linear.cuh",
@@ -31,6 +32,7 @@ pub const HEADERS: &[(&str, &str)] = embed![
     "fragment.cuh",
     "load/chunk.cuh",
     "load/cursor.cuh",
+    "load/describe.cuh",
     "load/operand.cuh",
     "load/threads.cuh",
     "load/tma.cuh",
@@ -43,7 +45,7 @@ pub const HEADERS: &[(&str, &str)] = embed![
     "multiply/wgmma_s4.cuh",
     "multiply/wgmma_shared.cuh",
     "params.cuh",
-    "passes/describe.cuh",
+    "passes/prepare.cuh",
     "passes/finalize.cuh",
     "passes/tile_rows.cuh",
     "passes/widen.cuh",
@@ -123,8 +125,8 @@ fn parts(kernel: &Kernel, family: Family) -> Vec<&'static str> {
         Operation::Int4 => "epilogue/exact",
     };
     let pipeline: &[_] = match (family.is_hopper(), kernel.alignment == MAX_ALIGNMENT) {
-        (true, true) => &["load/tma", "mainloop/hopper", "passes/describe"],
-        (true, false) => &["load/threads", "mainloop/hopper", "passes/describe"],
+        (true, true) => &["load/tma", "mainloop/hopper"],
+        (true, false) => &["load/threads", "mainloop/hopper"],
         (false, _) => &["mainloop/ampere"],
     };
     let passes: &[_] = match kernel.scratch {
@@ -132,5 +134,5 @@ fn parts(kernel: &Kernel, family: Family) -> Vec<&'static str> {
         Scratch::RowPartials { .. } => &["passes/finalize"],
         Scratch::WidenedA { .. } => &["passes/widen"],
     };
-    [&[multiplier, epilogue], pipeline, passes].concat()
+    [&[multiplier, epilogue], pipeline, &["passes/prepare"], passes].concat()
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytemuck::Zeroable;
 
-use super::driver::{Context, Memory};
+use super::driver::Context;
+use super::memory::Memory;
 use super::module::{Function, Queue};
 use crate::error::Result;
 use crate::schedule::Group;
@@ -25,21 +26,30 @@ pub struct Table {
     write: Function,
     /// What the memory holds once the queued work has run.
     resident: Vec<Group>,
+    /// A graph of the caller's may overwrite the table at any time, so every run must write it.
+    was_captured: bool,
 }
 
 impl Table {
     pub fn new(context: &Arc<Context>, write: Function, rows: usize) -> Result<Self> {
         let memory = Memory::zeroed(context, rows * size_of::<Group>())?;
-        Ok(Self { memory, write, resident: Vec::with_capacity(rows) })
+        Ok(Self { memory, write, resident: Vec::with_capacity(rows), was_captured: false })
     }
 
-    /// Queues whatever makes the device hold `rows`, and returns their address.
+    pub fn address(&self) -> u64 {
+        self.memory.address
+    }
+
+    /// Queues whatever makes the device hold `rows`.
     ///
     /// # Safety
     ///
     /// The context must be current, and `rows` no longer than the table was made for.
-    pub unsafe fn update(&mut self, queue: Queue, rows: &[Group]) -> Result<u64> {
-        if bytemuck::cast_slice::<_, u8>(rows) != bytemuck::cast_slice::<_, u8>(&self.resident) {
+    pub unsafe fn update(&mut self, queue: Queue, is_captured: bool, rows: &[Group]) -> Result<()> {
+        self.was_captured |= is_captured;
+        if self.was_captured
+            || bytemuck::cast_slice::<_, u8>(rows) != bytemuck::cast_slice::<_, u8>(&self.resident)
+        {
             self.forget();
             for (index, chunk) in rows.chunks(ROWS_PER_LAUNCH).enumerate() {
                 let target = self.memory.address + (index * size_of::<[Group; ROWS_PER_LAUNCH]>()) as u64;
@@ -50,7 +60,7 @@ impl Table {
             }
             self.resident.extend_from_slice(rows);
         }
-        Ok(self.memory.address)
+        Ok(())
     }
 
     /// Makes the next update write, for when queued writes may never run.

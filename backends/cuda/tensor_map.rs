@@ -1,7 +1,7 @@
 //! Tensor maps, which tell TMA where an operand lies and what box of it to move at a time.
 //!
 //! The host describes a lone group. For several it gives patterns, with the right types, boxes and
-//! swizzles but no operand, which `kernels/passes/describe.cuh` completes for each group.
+//! swizzles but no operand, which `kernels/load/describe.cuh` completes for each group.
 
 use bytemuck::Zeroable;
 use cudarc::driver::sys::{self, CUtensorMapDataType as MapType, CUtensorMapSwizzle as Swizzle};

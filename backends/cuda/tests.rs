@@ -6,7 +6,8 @@ use std::mem::offset_of;
 use rayon::prelude::*;
 
 use super::compiler::{Compiler, check_versions};
-use super::driver::{Memory, Version};
+use super::driver::Version;
+use super::memory::Memory;
 use super::module::Queue;
 use super::params::Params;
 use super::{Cuda, manifest, source};

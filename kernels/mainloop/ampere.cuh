@@ -11,6 +11,9 @@
 constexpr int THREADS = WARPS * WARP;
 static_assert(STAGES * STAGE_BYTES == SHARED_BYTES, "the manifest must size shared memory as the kernel does");
 
+// This family uses no tensor maps.
+template <int> INLINE void describe_operand(const Params&, const Group&, u32, TensorMap*) {}
+
 INLINE void accumulate(Fragment& fragment, const Params& params, const Work& work, char* stages, int warp) {
   const int steps = work.tile.k_end - work.tile.k_begin;
   Cursors<THREADS> from(params, work, threadIdx.x);
@@ -44,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const __grid_constant
   extern __shared__ __align__(1024) char stages[];
   follow_earlier_kernels();
   const int warp = warp_index();
-  for (u32 index = blockIdx.x; index < params.order.tile_count; index += gridDim.x) {
+  for (u32 index = blockIdx.x; index < params.tile_count(); index += gridDim.x) {
     Fragment fragment;
     accumulate(fragment, params, locate_work(params, index), stages, warp);
     // Looking the tile up again is cheaper than the registers that would have held it.

@@ -9,6 +9,7 @@
 #pragma once
 #include "epilogue/finish.cuh"
 #include "epilogue/store_staged.cuh"
+#include "load/describe.cuh"
 #include "mainloop/ring.cuh"
 #include "ptx/launch.cuh"
 
@@ -30,12 +31,13 @@ static_assert(sizeof(SharedMemory) <= SHARED_BYTES, "the manifest must size shar
 
 struct Scheduler {
   Ring<WORK_SLOTS> ring;
+  u32 tile_count;
   u32 index = blockIdx.x;
   u32 described_group = ~0u;
 
   // Returns whether there was a tile to publish.
   INLINE bool publish(const Params& params, SharedMemory& shared) {
-    const bool more = index < params.order.tile_count;
+    const bool more = index < tile_count;
     ring.wait_until_empty();
     Work& work = shared.work[ring.slot];
     if (more) {
@@ -75,7 +77,7 @@ template <class Before, class Process> INLINE void for_each_work(SharedMemory& s
 }
 
 INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
-  Scheduler scheduler = {{shared.work_barriers}};
+  Scheduler scheduler = {{shared.work_barriers}, params.tile_count()};
   if (SCHEDULER_HAS_A_WARP && warp == LOADER_WARPS) {
     while (scheduler.publish(params, shared)) {}
   } else if (warp < LOADER_WARPS) {

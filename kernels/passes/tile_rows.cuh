@@ -8,7 +8,7 @@ constexpr int PASS_THREADS = 256;
 // Calls `process(work)` on each of the block's tiles.
 template <class Process> INLINE void for_each_tile(const Params& params, Process process) {
   follow_earlier_kernels();
-  for (u32 index = blockIdx.x; index < params.order.tile_count; index += gridDim.x) process(locate_work(params, index));
+  for (u32 index = blockIdx.x, end = params.tile_count(); index < end; index += gridDim.x) process(locate_work(params, index));
 }
 
 // The tiles that lie side by side share their rows: this one takes `first`, then every `step`-th.

@@ -44,8 +44,7 @@ impl Derivation {
 
     /// Which kind of sizes these are.
     pub fn form(&self) -> Sizes {
-        const FORMS: [Sizes; 4] = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes];
-        FORMS.into_iter().find(|&form| form as u32 == self.form).unwrap_or_default()
+        Sizes::from_number(self.form)
     }
 }
 

@@ -1,0 +1,54 @@
+//! A word of host memory in which kernels report bad sizes, so that checking it needs no copy.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys;
+
+use super::driver::{Context, check, output};
+use crate::error::Result;
+use crate::schedule::bad_sizes;
+use crate::sizes::Sizes;
+
+/// 0, or a [`Sizes`] in the high half and the first bad group in the low half.
+pub struct Fault {
+    /// With unified addressing, the host and the device use the same address.
+    pub address: u64,
+    context: Arc<Context>,
+}
+
+impl Fault {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        // SAFETY: the context is current.
+        let allocate =
+            |word| unsafe { sys::cuMemHostAlloc(word, size_of::<u64>(), sys::CU_MEMHOSTALLOC_DEVICEMAP) };
+        let word = context.with(|| output(null_mut(), "to allocate pinned memory", allocate))?;
+        let fault = Self { address: word as u64, context: context.clone() };
+        fault.take();
+        Ok(fault)
+    }
+
+    /// Reports a fault of a finished run, once.
+    pub fn check(&self) -> Result<()> {
+        match self.take() {
+            0 => Ok(()),
+            word => Err(bad_sizes(Sizes::from_number((word >> 32) as u32), word as u32)),
+        }
+    }
+
+    fn take(&self) -> u64 {
+        // SAFETY: the word is aligned and lives as long as `self`, and the host only uses it atomically.
+        let word = unsafe { std::sync::atomic::AtomicU64::from_ptr(self.address as *mut u64) };
+        word.swap(0, std::sync::atomic::Ordering::AcqRel)
+    }
+}
+
+impl Drop for Fault {
+    fn drop(&mut self) {
+        let _ = self.context.synchronize();
+        // SAFETY: the allocation is ours, and the kernels that could write it have finished.
+        let _ = self
+            .context
+            .with(|| check(unsafe { sys::cuMemFreeHost(self.address as *mut _) }, "to free memory"));
+    }
+}

@@ -1,0 +1,62 @@
+//! Running inside another CUDA program: on its context and stream, and on its memory.
+
+use std::any::Any;
+use std::ffi::c_void;
+
+use super::Cuda;
+use super::driver::Context;
+use super::memory::Memory;
+use crate::backend::Buffer;
+use crate::device::Device;
+use crate::element::DataType;
+use crate::error::{Result, ensure, error};
+use crate::matrix::Matrix;
+use crate::region::{MAX_ALIGNMENT, Region, Shape};
+
+impl Device {
+    /// Works in the caller's `CUcontext`, and queues everything on its `CUstream`.
+    ///
+    /// [`Plan::run`](crate::Plan::run) may then be captured in a CUDA graph. The graph uses the plan
+    /// and the operands, so it must not be launched after they are dropped.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be null or a stream of `context`. Both must stay valid until the device and
+    /// every matrix and plan made with it are dropped.
+    pub unsafe fn from_cuda(context: *mut c_void, stream: *mut c_void) -> Result<Self> {
+        ensure!(!context.is_null(), InvalidArgument, "the CUDA context is null");
+        // SAFETY: the caller's promises.
+        let borrow = |driver| unsafe { Context::borrow(driver, context.cast(), stream.cast()) };
+        Cuda::open_in(borrow).map(Self::from_backend)
+    }
+
+    /// Treats the caller's device memory as a dense row-major matrix, with no copy.
+    ///
+    /// `address` must be a multiple of 16. For other offsets or strides, wrap the enclosing memory
+    /// and take a [`Matrix::region`] of it. Dropping the matrix frees nothing.
+    ///
+    /// # Safety
+    ///
+    /// The memory must be in this device's context, hold the whole shape, and stay allocated until
+    /// the work queued on it has run. While a run writes it, nothing else may use it, another
+    /// wrapping of it in the same run included.
+    pub unsafe fn wrap_cuda(
+        &self,
+        address: u64,
+        data_type: DataType,
+        shape: impl Into<Shape>,
+    ) -> Result<Matrix> {
+        let cuda = (self.backend() as &dyn Any).downcast_ref::<Cuda>();
+        let cuda = cuda.ok_or_else(|| error!(WrongDevice, "{} cannot use CUDA memory", self.info()))?;
+        let geometry = Region::new(shape).resolve(data_type)?;
+        let bytes = geometry.byte_span().end;
+        ensure!(address != 0 || bytes == 0, InvalidArgument, "the device address is null");
+        ensure!(
+            address.is_multiple_of(MAX_ALIGNMENT as u64),
+            InvalidArgument,
+            "the device address {address:#x} is not a multiple of {MAX_ALIGNMENT}; wrap an earlier one and take a region"
+        );
+        let buffer = Buffer::new(Memory::borrowed(&cuda.context, address, bytes));
+        Ok(Matrix { buffer, device: self.clone(), geometry })
+    }
+}
