@@ -1,5 +1,6 @@
 //! What the `warpweft` command and the examples are made of. It may change in any release.
 
+pub mod bench;
 mod comparison;
 pub mod filter;
 mod flags;

@@ -34,3 +34,5 @@ pub use reference::Reference;
 pub use report::{Method, Mismatch, Report};
 pub use setup::Setup;
 pub use trial::Trial;
+#[cfg(feature = "cli")]
+pub(crate) use trial::{Operands, Outputs};

@@ -43,9 +43,21 @@ struct Host {
     setup: Setup,
 }
 
-impl Trial {
-    /// Generates the operands and uploads them.
-    pub fn new(device: &Device, problem: &Problem, setup: &Setup) -> Result<Self> {
+/// A trial's operands before they reach a device.
+pub(crate) struct Operands(Arc<Host>);
+
+impl Operands {
+    #[cfg(feature = "cli")]
+    pub fn generate(problem: &Problem, setup: &Setup) -> Result<Self> {
+        Ok(Self::generate_after(problem, setup, |_| Ok(()))?.0)
+    }
+
+    /// Lays the operands out, and fills them once `reserve` has accepted their sizes.
+    fn generate_after<T>(
+        problem: &Problem,
+        setup: &Setup,
+        reserve: impl FnOnce(&[Vec<Arena>; 4]) -> Result<T>,
+    ) -> Result<(Self, T)> {
         let Signature { operation, a, b, d } = problem.signature();
         let d = Format::new(d, setup.d_layout);
         let formats = [a, b, setup.c.unwrap_or(d), d];
@@ -72,8 +84,7 @@ impl Trial {
                 arenas[operand].push(Arena::new(groups, formats[operand], setup)?);
             }
         }
-        // The device refuses a size that cannot fit before the host spends memory on it.
-        let matrices = allocate(device, &arenas)?;
+        let reserved = reserve(&arenas)?;
         let mut random = Rng::with_seed(setup.seed);
         for (operand, (arenas, Format { data_type, .. })) in arenas.iter_mut().zip(formats).enumerate() {
             let is_input = operand != D || c_source == Some(D);
@@ -93,12 +104,42 @@ impl Trial {
             addend: addends.next().map(|c| (setup.beta.into(), c)),
         });
         let cases = cases.collect();
-        Self::upload(device, matrices, Arc::new(Host { arenas, cases, setup: setup.clone() }))
+        Ok((Self(Arc::new(Host { arenas, cases, setup: setup.clone() })), reserved))
+    }
+
+    pub fn upload(&self, device: &Device) -> Result<Trial> {
+        Trial::upload(device, allocate(device, &self.0.arenas)?, self.0.clone())
+    }
+}
+
+/// What a run left in a trial's D, back on the host.
+pub(crate) struct Outputs {
+    host: Arc<Host>,
+    images: Vec<Arc<Vec<u8>>>,
+}
+
+impl Outputs {
+    pub fn check(&self, method: Option<Method>) -> Report {
+        let arenas = || self.host.arenas[D].iter().zip(&self.images);
+        let results: Vec<_> = arenas().flat_map(|(arena, bytes)| arena.operands(bytes)).collect();
+        let mut report = case::compare(&self.host.cases, &results, method);
+        report.strays = arenas().flat_map(|(arena, bytes)| arena.strays(bytes)).collect();
+        report
+    }
+}
+
+impl Trial {
+    /// Generates the operands and uploads them.
+    pub fn new(device: &Device, problem: &Problem, setup: &Setup) -> Result<Self> {
+        // The device refuses a size that cannot fit before the host spends memory on it.
+        let (operands, matrices) =
+            Operands::generate_after(problem, setup, |arenas| allocate(device, arenas))?;
+        Self::upload(device, matrices, operands.0)
     }
 
     /// Another copy of the operands as they started, in new memory on the same device.
     pub fn duplicate(&self) -> Result<Self> {
-        Self::upload(&self.device, allocate(&self.device, &self.host.arenas)?, self.host.clone())
+        Operands(self.host.clone()).upload(&self.device)
     }
 
     fn upload(device: &Device, matrices: [Vec<Matrix>; 4], host: Arc<Host>) -> Result<Self> {
@@ -141,24 +182,17 @@ impl Trial {
 
     /// Reads the outputs, and checks them and their guard bands: in full, unless the problem is large.
     pub fn check(&self) -> Result<Report> {
-        self.compare(None)
+        Ok(self.download()?.check(None))
     }
 
     /// [`Self::check`] by a method of the caller's choice.
     pub fn check_by(&self, method: Method) -> Result<Report> {
-        self.compare(Some(method))
+        Ok(self.download()?.check(Some(method)))
     }
 
-    fn compare(&self, method: Option<Method>) -> Result<Report> {
-        let (mut results, mut strays) = (Vec::new(), Vec::new());
-        for (matrix, arena) in self.matrices[D].iter().zip(&self.host.arenas[D]) {
-            let bytes = Arc::new(matrix.view().read_bytes()?);
-            results.extend(arena.operands(&bytes));
-            strays.extend(arena.strays(&bytes));
-        }
-        let mut report = case::compare(&self.host.cases, &results, method);
-        report.strays = strays;
-        Ok(report)
+    pub(crate) fn download(&self) -> Result<Outputs> {
+        let images = self.matrices[D].iter().map(|matrix| matrix.view().read_bytes().map(Arc::new));
+        Ok(Outputs { host: self.host.clone(), images: images.collect::<Result<_>>()? })
     }
 }
 

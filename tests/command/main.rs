@@ -2,5 +2,6 @@
 
 mod backends;
 mod bad_input;
+mod bench;
 mod harness;
 mod run;

@@ -1,5 +1,6 @@
 //! The `warpweft` command.
 
+mod bench;
 mod compare;
 mod devices;
 mod run;
@@ -34,6 +35,8 @@ enum Command {
     Devices,
     /// Run one operation on the tensors of a safetensors file
     Run(run::Arguments),
+    /// Verify and time the cases of a workloads file
+    Bench(bench::Arguments),
 }
 
 fn backend_names() -> PossibleValuesParser {
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
     let backend = backend.as_deref();
     let outcome = match command.unwrap_or(Command::Compare) {
         Command::Compare => compare::main(backend),
+        Command::Bench(arguments) => bench::main(backend, &arguments),
         Command::Devices => devices::main(backend),
         Command::Run(arguments) => run::main(backend, &arguments),
     };

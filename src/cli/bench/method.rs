@@ -1,0 +1,75 @@
+//! How a case is timed. `benches/peers.py` times the peers in the same way.
+
+use std::time::Duration;
+
+use crate::device::Device;
+use crate::error::Result;
+use crate::plan::{Plan, Timing};
+use crate::problem::{Extents, Problem, Signature};
+use crate::verify::Trial;
+
+/// The copies of the operands together exceed this many times the last cache.
+const CACHE_MULTIPLE: f64 = 3.0;
+const MAX_COPIES: usize = 128;
+const REPLAYS: u32 = 7;
+const REPLAY_TIME: Duration = Duration::from_millis(10);
+const MAX_CALLS: u32 = 400;
+
+/// What one call must do, at the least.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Work {
+    pub operations: f64,
+    /// Of A, B and D.
+    pub bytes: f64,
+}
+
+impl Work {
+    pub fn of(problem: &Problem) -> Self {
+        let Signature { a, b, d, .. } = problem.signature();
+        let [a, b, d] = [a.data_type, b.data_type, d].map(|data_type| data_type.bits() as f64 / 8.0);
+        let mut work = Self { operations: 0.0, bytes: 0.0 };
+        for &Extents { batch, m, n, k } in problem.groups().iter().filter(|group| group.m > 0 && group.n > 0)
+        {
+            let [batch, m, n, k] = [batch, m, n, k].map(|extent| extent as f64);
+            work.operations += 2.0 * batch * m * n * k;
+            work.bytes += batch * (a * m * k + b * n * k + d * m * n);
+        }
+        work
+    }
+
+    fn copies(self, cache_bytes: usize) -> usize {
+        (1 + (CACHE_MULTIPLE * cache_bytes as f64 / self.bytes) as usize).min(MAX_COPIES)
+    }
+}
+
+/// The median time of one call, over replays that rotate through copies of the trial's operands.
+pub(super) fn time(device: &Device, plan: &mut Plan, trial: Trial, work: Work) -> Result<Duration> {
+    let copies = work.copies(device.info().cache_bytes);
+    let mut trials = (1..copies).map(|_| trial.duplicate()).collect::<Result<Vec<_>>>()?;
+    trials.push(trial);
+    let mut operands: Vec<_> = trials.iter_mut().map(Trial::groups).collect();
+    let one_call = plan.time(&mut operands, &Timing::new(copies as u32, 1))?[0];
+    let mut times = plan.time(&mut operands, &Timing::new(calls(copies as u32, one_call), REPLAYS))?;
+    times.sort();
+    Ok(times[times.len() / 2])
+}
+
+/// Whole rounds of the copies, for about [`REPLAY_TIME`].
+fn calls(copies: u32, one_call: Duration) -> u32 {
+    let rounds = REPLAY_TIME.div_duration_f64(one_call * copies).round() as u32;
+    copies * rounds.clamp(1, MAX_CALLS / copies)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DataType, Operation};
+
+    #[test]
+    fn copies_and_calls_are_counted_as_the_peers_are() {
+        let work = Work::of(&Problem::new(Operation::Gemm, DataType::BF16, [[4096; 3], [0, 4096, 4096]]));
+        assert_eq!(work, Work { operations: 2f64.powi(37), bytes: 6.0 * 2f64.powi(24) });
+        assert_eq!([50 << 20, 1 << 20, 1 << 40].map(|cache| work.copies(cache)), [2, 1, 128]);
+        assert_eq!([0, 1, 200, 50_000].map(|us| calls(3, Duration::from_micros(us))), [399, 399, 51, 3]);
+    }
+}

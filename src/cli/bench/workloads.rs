@@ -1,0 +1,210 @@
+//! A workloads file, and the problem that each of its cases poses.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::path::Path;
+
+use clap::ValueEnum;
+use serde::Deserialize;
+
+use crate::cli::read_text;
+use crate::element::DataType;
+use crate::error::{Result, ensure, error};
+use crate::problem::{Operation, Problem};
+use crate::verify::{Distribution, Setup};
+
+/// The lists of a workloads file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+pub enum Suite {
+    /// Mixtures of experts: groups that differ only in their rows
+    Ragged,
+    /// Groups of any M, N and K
+    Grouped,
+    /// Products with a row softmax
+    Softmax,
+    /// s4 by s4
+    W4a4,
+    /// 4-bit weights by 16-bit activations
+    W4a16,
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The type of a case's float operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[allow(missing_docs)]
+pub enum FloatType {
+    Bf16,
+    F16,
+    F32,
+    Fp8,
+}
+
+impl FloatType {
+    fn data_type(self) -> Result<DataType> {
+        match self {
+            Self::Bf16 => Ok(DataType::BF16),
+            Self::F16 => Ok(DataType::F16),
+            Self::F32 => Ok(DataType::F32),
+            Self::Fp8 => Err(error!(Unsupported, "there are no fp8 kernels")),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object with a list of cases for each suite")]
+struct File {
+    ragged: Vec<Named<Ragged>>,
+    grouped: Vec<Named<Grouped>>,
+    softmax: Vec<Named<Batched>>,
+    w4a4: Vec<Named<Dense>>,
+    w4a16: Vec<Named<Dense>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a case with a name and sizes")]
+struct Named<T> {
+    name: String,
+    #[serde(flatten)]
+    sizes: T,
+}
+
+#[derive(Deserialize)]
+struct Ragged {
+    rows: Vec<usize>,
+    n: usize,
+    k: usize,
+}
+
+#[derive(Deserialize)]
+struct Grouped {
+    problems: Vec<[usize; 3]>,
+}
+
+#[derive(Deserialize)]
+struct Batched {
+    batch: usize,
+    m: usize,
+    n: usize,
+    k: usize,
+}
+
+#[derive(Deserialize)]
+struct Dense {
+    m: usize,
+    n: usize,
+    k: usize,
+}
+
+/// One entry of a suite.
+#[derive(Debug)]
+pub struct Case {
+    /// The list that it is in.
+    pub suite: Suite,
+    /// Its name, which is unique in the suite.
+    pub name: String,
+    /// The batch, M, N and K of each group.
+    groups: Vec<[usize; 4]>,
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.suite, self.name)
+    }
+}
+
+impl Case {
+    /// Reads the cases of a file that are in any of `suites` and have any of `names`. An empty list allows all.
+    pub fn read(path: &Path, suites: &[Suite], names: &[String]) -> Result<Vec<Self>> {
+        let cases = parse(&read_text(path)?).and_then(|cases| choose(cases, suites, names));
+        cases.map_err(|error| error.within(path.display()))
+    }
+
+    /// The problem, and how its operands are made up.
+    pub(super) fn pose(&self, float: FloatType) -> Result<(Problem, Setup)> {
+        let problem = |operation, input| Problem::new(operation, input, self.groups.iter().copied());
+        let normal = Setup::new().distribution(Distribution::Gaussian { mean: 0.0, stddev: 1.0 });
+        match self.suite {
+            Suite::Ragged | Suite::Grouped => Ok((problem(Operation::Gemm, float.data_type()?), normal)),
+            Suite::Softmax => {
+                let [.., k] = self.groups[0];
+                Ok((problem(Operation::Softmax, float.data_type()?), normal.alpha((k as f32).powf(-0.5))))
+            }
+            Suite::W4a4 => {
+                Ok((problem(Operation::Int4, DataType::S4), normal.distribution(Distribution::SmallIntegers)))
+            }
+            Suite::W4a16 => {
+                Err(error!(Unsupported, "there are no kernels for 4-bit weights by 16-bit activations"))
+            }
+        }
+    }
+}
+
+fn parse(text: &str) -> Result<Vec<Case>> {
+    fn listed<T>(suite: Suite, list: Vec<Named<T>>, groups: impl Fn(T) -> Vec<[usize; 4]>) -> Vec<Case> {
+        list.into_iter().map(|Named { name, sizes }| Case { suite, name, groups: groups(sizes) }).collect()
+    }
+    let file: File = serde_json::from_str(text).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
+    let dense = |Dense { m, n, k }| vec![[1, m, n, k]];
+    let suites = [
+        listed(Suite::Ragged, file.ragged, |Ragged { rows, n, k }| {
+            rows.iter().map(|&m| [1, m, n, k]).collect()
+        }),
+        listed(Suite::Grouped, file.grouped, |case| {
+            case.problems.iter().map(|&[m, n, k]| [1, m, n, k]).collect()
+        }),
+        listed(Suite::Softmax, file.softmax, |Batched { batch, m, n, k }| vec![[batch, m, n, k]]),
+        listed(Suite::W4a4, file.w4a4, dense),
+        listed(Suite::W4a16, file.w4a16, dense),
+    ];
+    let cases: Vec<_> = suites.into_iter().flatten().collect();
+    let mut seen = HashSet::new();
+    for case in &cases {
+        ensure!(seen.insert((case.suite, &case.name)), InvalidArgument, "{case} is listed twice");
+        let has_work = case.groups.iter().any(|group| !group.contains(&0));
+        ensure!(has_work, InvalidArgument, "{case} has nothing to multiply");
+    }
+    Ok(cases)
+}
+
+fn choose(mut cases: Vec<Case>, suites: &[Suite], names: &[String]) -> Result<Vec<Case>> {
+    cases.retain(|case| suites.is_empty() || suites.contains(&case.suite));
+    for suite in suites {
+        ensure!(
+            cases.iter().any(|case| case.suite == *suite),
+            InvalidArgument,
+            "the {suite} suite has no cases"
+        );
+    }
+    ensure!(!cases.is_empty(), InvalidArgument, "there are no cases");
+    let known: Vec<_> = cases.iter().map(|case| case.name.as_str()).collect();
+    let names: Vec<_> = names.iter().map(|name| name.trim()).collect();
+    for name in &names {
+        ensure!(
+            known.contains(name),
+            InvalidArgument,
+            "no case is named '{name}'; there are {}",
+            known.join(", ")
+        );
+    }
+    cases.retain(|case| names.is_empty() || names.contains(&case.name.as_str()));
+    Ok(cases)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipped_workloads_pose_valid_problems() {
+        let cases = parse(include_str!("../../../benches/workloads.json")).unwrap();
+        assert_eq!(cases.len(), 88);
+        for case in cases.iter().filter(|case| case.suite != Suite::W4a16) {
+            case.pose(FloatType::Bf16).unwrap().0.validate().unwrap();
+        }
+    }
+}

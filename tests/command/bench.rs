@@ -1,0 +1,119 @@
+//! `warpweft bench`, and the script that alternates it with the peers.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use crate::harness::{Folder, INPUT, assert_mentions, expect_status};
+
+const WORKLOADS: &str = include_str!("data/workloads.json");
+const HEADER: &str = "gpu,suite,case,peer,us,tera_ops_per_s,tera_bytes_per_s,kernel";
+
+fn workloads() -> Folder {
+    Folder::with_bytes(WORKLOADS.as_bytes())
+}
+
+fn bench(folder: &Folder, flags: &str) -> Command {
+    folder.warpweft(&format!("bench {INPUT} --backend=cpu --output=out.csv {flags}"))
+}
+
+/// A column of out.csv, counted from the right since a device's name may hold commas.
+fn column(folder: &Folder, name: &str) -> Vec<String> {
+    let text = fs::read_to_string(folder.path("out.csv")).unwrap();
+    assert_eq!(text.lines().next(), Some(HEADER));
+    let place = HEADER.rsplit(',').position(|column| column == name).unwrap();
+    text.lines().skip(1).map(|line| line.rsplit(',').nth(place).unwrap().into()).collect()
+}
+
+#[test]
+fn every_case_is_timed_or_skipped_with_a_reason() {
+    let folder = workloads();
+    let printed = expect_status(&mut bench(&folder, ""), 0);
+    assert_mentions(&printed.stderr, &["w4a16 decode: skipped: there are no kernels"]);
+    assert_eq!(column(&folder, "case"), ["dense", "experts", "mixed", "scores", "layer"]);
+    assert_eq!(column(&folder, "peer"), ["warpweft-cpu"; 5]);
+    let [us, rate] = ["us", "tera_ops_per_s"].map(|name| column(&folder, name)[0].parse::<f64>().unwrap());
+    assert!((rate - 2.0 * 64.0 * 256.0 * 256.0 / us / 1e6).abs() < 1e-4, "{rate} in {us} us");
+}
+
+#[test]
+fn suites_cases_and_types_take_lists() {
+    let folder = workloads();
+    expect_status(&mut bench(&folder, "--suite=grouped,w4a4 --type=f16,f32"), 0);
+    let kernels = column(&folder, "kernel");
+    assert_eq!(kernels.len(), 3);
+    for (kernel, part) in kernels.iter().zip(["gemm_f16", "gemm_f32", "int4_s4"]) {
+        assert_mentions(kernel, &[part]);
+    }
+    expect_status(&mut bench(&folder, "--case=layer,mixed"), 0);
+    assert_eq!(column(&folder, "suite"), ["grouped", "w4a4"]);
+    let printed = expect_status(&mut bench(&folder, "--case=mixed --type=fp8"), 1);
+    assert_mentions(&printed.stderr, &["skipped: there are no fp8 kernels", "every case was skipped"]);
+}
+
+#[test]
+fn bad_workloads_are_refused_before_any_work() {
+    let case = |sizes| format!(r#"{{"w4a4": [{{"name": "x", {sizes}}}]}}"#);
+    for (text, flags, cause) in [
+        (WORKLOADS.into(), "--case=dens", "no case is named 'dens'; there are dense,"),
+        (WORKLOADS.into(), "--suite=moe", "ragged, grouped"),
+        (WORKLOADS.replace("\"softmax\"", "\"softmux\""), "", "unknown field `softmux`"),
+        (WORKLOADS.replace("experts", "dense"), "", "ragged dense is listed twice"),
+        (case(r#""m": 1, "n": 1"#), "", "missing field `k` at line 1"),
+        (case(r#""m": 0, "n": 1, "k": 2"#), "", "w4a4 x has nothing to multiply"),
+        (case(r#""m": 9000000, "n": 9000000, "k": 2"#), "", "w4a4 x: "),
+    ] {
+        let folder = Folder::with_bytes(text.as_bytes());
+        assert_mentions(&expect_status(&mut bench(&folder, flags), 2).stderr, &[cause]);
+        assert_eq!(folder.file_count(), 1);
+    }
+}
+
+#[test]
+fn names_cannot_break_the_table() {
+    let folder = Folder::with_bytes(format!("\u{FEFF}{}", WORKLOADS.replace("mixed", "=1,2")).as_bytes());
+    expect_status(&mut bench(&folder, "--suite=grouped"), 0);
+    assert_mentions(
+        &fs::read_to_string(folder.path("out.csv")).unwrap(),
+        &[",grouped,\"'=1,2\",warpweft-cpu,"],
+    );
+}
+
+#[test]
+fn a_paced_run_times_nothing_without_a_turn() {
+    let printed = expect_status(bench(&workloads(), "--paced").stdin(Stdio::null()), 1);
+    assert_eq!(printed.stdout.trim(), r#"{"event":"ready"}"#);
+}
+
+#[test]
+#[cfg_attr(windows, ignore = "needs python3")]
+fn the_comparison_outlasts_a_failing_peer_and_redraws_from_its_table() {
+    let (root, folder) = (env!("CARGO_MANIFEST_DIR"), workloads());
+    let compare = |flags: &str, status| {
+        let mut command = Command::new("python3");
+        command.args([
+            "-B",
+            &format!("{root}/benches/compare.py"),
+            "--warpweft",
+            env!("CARGO_BIN_EXE_warpweft"),
+        ]);
+        command.args(["--workloads", INPUT]).args(flags.split(' ')).current_dir(folder.path(""));
+        expect_status(command.env("PYTHONPATH", format!("{root}/tests/command/data")), status)
+    };
+    let flags =
+        "--backend=cpu --peer-module=fake_peers --output=out.csv --case=experts,mixed,layer --type=bf16,f16";
+    assert_mentions(&compare(flags, 1).stderr, &["grouped mixed: the peers failed: out of order"]);
+    let [bf16, f16] = ["warpweft-cpu", "warpweft-cpu-f16"];
+    assert_eq!(
+        column(&folder, "peer"),
+        ["cutlass-grouped-bf16", bf16, f16, bf16, f16, "cublaslt-int8", bf16]
+    );
+    assert!(folder.path("out.svg").exists());
+
+    let times = [("dense", 9, 3), ("experts", 1, 4)].map(|(case, ours, theirs)| {
+        let row = |peer, us| format!("G,ragged,{case},{peer},{us},0,0,\n");
+        row(bf16, ours) + &row("cutlass-grouped-bf16", theirs) + &row("cublas-loop-bf16", 18)
+    });
+    fs::write(folder.path("out.csv"), format!("{HEADER}\n{}", times.concat())).unwrap();
+    assert_mentions(&compare("--redraw=out.csv", 0).stdout, &["4.00 experts", "2.00 dense"]);
+    assert_mentions(&fs::read_to_string(folder.path("out.svg")).unwrap(), &["4.00×", "2.00×"]);
+}
