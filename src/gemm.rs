@@ -136,7 +136,7 @@ impl<'a> Gemm<'a> {
         self.sized(Sizes::Shapes, shapes.into())
     }
 
-    fn sized(self, sizes: Sizes, list: View<'a>) -> Self {
+    pub(crate) fn sized(self, sizes: Sizes, list: View<'a>) -> Self {
         let lies_flat = sizes.per_group() == 1 && list.shape().rows == 1;
         Self { sizes, live_sizes: Some(if lies_flat { list.t() } else { list }), ..self }
     }

@@ -37,6 +37,8 @@ pub(super) struct Slot {
     bytes: Range<usize>,
     /// From one matrix of the batch to the next.
     lines_per_matrix: usize,
+    /// The rows and columns of each matrix that sizes on the device leave in use.
+    pub corners: Option<Vec<[usize; 2]>>,
 }
 
 impl Slot {
@@ -54,7 +56,7 @@ impl Slot {
             .batch_stride(lines_per_matrix.saturating_mul(leading_dimension));
         let geometry = region.resolve(data_type)?;
         let end = geometry.byte_span().end.next_multiple_of(GUARD) + GUARD;
-        Ok(Self { group, geometry, bytes: start..end, lines_per_matrix })
+        Ok(Self { group, geometry, bytes: start..end, lines_per_matrix, corners: None })
     }
 
     /// Where the lines lie within the slot's bytes, and the bytes from one to the next.
@@ -72,12 +74,20 @@ impl Slot {
         ((batch * outer + line) * inner, if line < outer { inner } else { 0 })
     }
 
+    /// The number of a line's elements that a run may use, if it has that many.
+    fn live_length(&self, index: usize) -> usize {
+        let Some(corners) = &self.corners else { return usize::MAX };
+        let [outer, inner] = self.geometry.layout.outer_first(corners[index / self.lines_per_matrix]);
+        if index % self.lines_per_matrix < outer { inner } else { 0 }
+    }
+
     fn paint(&self, bytes: &mut [u8], content: Option<&Generator>, surround: u8) {
         let (data_type, (body, pitch)) = (self.geometry.data_type, self.body());
         bytes[..body.start].fill(surround);
         bytes[body.end..].fill(surround);
         bytes[body].par_chunks_mut(pitch).enumerate().for_each(|(index, line)| {
             let (first, length) = self.line(index);
+            let length = length.min(self.live_length(index));
             let (elements, gap) = line.split_at_mut(data_type.bytes(length));
             match content {
                 Some(generator) => generator.fill(self.group, first, elements),

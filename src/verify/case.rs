@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::bound::{self, Estimate};
 use super::host::HostMatrix;
+use super::live::Live;
 use super::panel::{LANES, Panel, Row};
 use super::report::{Method, Report};
 use super::screen;
@@ -27,10 +28,16 @@ pub(super) struct Case {
     pub transposed_b: HostMatrix,
     /// Beta and C, unless beta is 0.
     pub addend: Option<(f64, HostMatrix)>,
+    /// With sizes on the device: the groups within `extents`, and D as it was.
+    pub live: Option<(Live, HostMatrix)>,
 }
 
 /// Compares each case with its D, by the method given or else the one that suits their size.
 pub(super) fn compare(cases: &[Case], results: &[HostMatrix], method: Option<Method>) -> Report {
+    if let ([whole @ Case { live: Some((live, before)), .. }], [d]) = (cases, results) {
+        let (cases, results) = live.cut(whole, d);
+        return compare(&cases, &results, method).merge(live.compare_outside(before, d));
+    }
     let work = |Extents { batch, m, n, k }| {
         [batch, m, n, k.max(BLOCK_ROWS)].map(|x| x as f64).iter().product::<f64>()
     };

@@ -44,14 +44,27 @@ impl HostMatrix {
         self.geometry.data_type
     }
 
+    pub fn matrices(&self) -> usize {
+        self.geometry.shape.batch
+    }
+
+    /// The same operand, with the place `[batch, row, column]` as its first.
+    pub fn starting_at(&self, place: [usize; 3]) -> Self {
+        Self { geometry: Geometry { offset: self.position(place), ..self.geometry }, ..self.clone() }
+    }
+
+    fn position(&self, [batch, row, column]: [usize; 3]) -> usize {
+        let [batch_stride, row_stride, column_stride] = self.strides;
+        self.geometry.offset + batch * batch_stride + row * row_stride + column * column_stride
+    }
+
     pub fn transposed(&self) -> Self {
         Self::new(self.bytes.clone(), self.geometry.transposed())
     }
 
-    /// Fills `targets` with the elements of a row, from `column` on.
-    pub fn widen<'t>(&self, [batch, row, column]: [usize; 3], targets: impl Iterator<Item = &'t mut f64>) {
-        let [batch_stride, row_stride, stride] = self.strides;
-        let first = self.geometry.offset + batch * batch_stride + row * row_stride + column * stride;
+    /// Fills `targets` with the elements of a row, from the place `[batch, row, column]` on.
+    pub fn widen<'t>(&self, place: [usize; 3], targets: impl Iterator<Item = &'t mut f64>) {
+        let (first, stride) = (self.position(place), self.strides[2]);
         let bytes = self.bytes.as_slice();
         let (halves, words) = (bytes.as_chunks().0, bytes.as_chunks().0);
         match self.data_type() {

@@ -22,6 +22,7 @@ mod bound;
 mod case;
 mod distribution;
 mod host;
+mod live;
 mod panel;
 mod reference;
 mod report;

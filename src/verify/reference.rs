@@ -4,10 +4,12 @@ use std::fmt;
 
 use super::case::{self, Case};
 use super::host::HostMatrix;
+use super::live::Live;
 use super::report::{Method, Report};
 use crate::error::{Result, ensure};
 use crate::gemm::Gemm;
 use crate::problem::{Problem, each_group};
+use crate::region::Shape;
 
 /// The inputs of a run, copied to the host before it, against which its results are then checked.
 ///
@@ -29,6 +31,9 @@ pub struct Reference {
 
 impl Reference {
     /// Downloads A, B and C. Call it before the run, which overwrites C if D is C.
+    ///
+    /// With sizes on the device it downloads them and D too, to see that the run changes nothing
+    /// outside them, and nothing at all if one is out of range.
     pub fn capture<'a>(groups: impl AsRef<[Gemm<'a>]>) -> Result<Self> {
         let groups = groups.as_ref();
         if !groups.is_empty() {
@@ -36,9 +41,17 @@ impl Reference {
         }
         let capture = |gemm: &Gemm<'_>| {
             let c = gemm.addend().map(|c| HostMatrix::download(&c)).transpose()?;
+            let extents = gemm.extents()?;
+            let live = match gemm.live_sizes {
+                Some(list) => {
+                    Some((Live::new(gemm.sizes, extents, &list.read()?), HostMatrix::download(&gemm.d)?))
+                }
+                None => None,
+            };
             Ok(Case {
                 operation: gemm.operation(),
-                extents: gemm.extents()?,
+                extents,
+                live,
                 alpha: gemm.alpha.into(),
                 a: HostMatrix::download(&gemm.a)?,
                 transposed_b: HostMatrix::download(&gemm.b)?.transposed(),
@@ -65,8 +78,9 @@ impl Reference {
         ensure!(captured == given, Shape, "the reference holds {captured} groups, but the check has {given}");
         let mut results = Vec::with_capacity(given);
         each_group(groups, |index, gemm| {
-            let Case { extents, a, .. } = &self.cases[index];
-            let ([.., captured], given) = (extents.shapes(), gemm.d.shape());
+            let Case { extents, a, live, .. } = &self.cases[index];
+            let matrices = live.as_ref().map_or(extents.batch, |(_, d)| d.matrices());
+            let (captured, given) = (Shape::from([matrices, extents.m, extents.n]), gemm.d.shape());
             ensure!(captured == given, Shape, "the reference is for a D of {captured}, not {given}");
             let (input, output) = (a.data_type(), gemm.d.data_type());
             ensure!(input.is_float() == output.is_float(), Type, "a product of {input} cannot be {output}");

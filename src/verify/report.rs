@@ -31,11 +31,12 @@ impl fmt::Display for Method {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Mismatch {
-    /// The group's place in the list.
+    /// The group's place in the list, or among the sizes on the device. The rows after the last of
+    /// the ragged ends count as one more group.
     pub group: usize,
     /// The matrix within the group's batch.
     pub batch: usize,
-    /// The row of D.
+    /// The row of the group's D.
     pub row: usize,
     /// The column of D.
     pub column: usize,

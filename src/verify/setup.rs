@@ -23,6 +23,7 @@ pub struct Setup {
     pub(super) separate_buffers: bool,
     pub(super) shared: [bool; 2],
     pub(super) repeated_c: [bool; 3],
+    pub(super) sizes: Option<Vec<i32>>,
 }
 
 impl Default for Setup {
@@ -40,6 +41,7 @@ impl Default for Setup {
             separate_buffers: false,
             shared: [false; 2],
             repeated_c: [false; 3],
+            sizes: None,
         }
     }
 }
@@ -109,7 +111,17 @@ impl Setup {
     }
 
     /// Says whether C is repeated along the batch, the rows and the columns.
+    ///
+    /// Ragged rows share one C, unless its rows repeat and its batch does not: a bias for each group.
     pub fn repeated_c(self, repeated_c: [bool; 3]) -> Self {
         Self { repeated_c, ..self }
+    }
+
+    /// Sets the list that goes to the device for a problem with [`Sizes`](crate::Sizes) there: ends,
+    /// counts, or each group's m, n and k. The default is a valid list drawn from the seed.
+    ///
+    /// If a size is out of range, the check passes only while D is as it started.
+    pub fn sizes(self, sizes: impl IntoIterator<Item = i32>) -> Self {
+        Self { sizes: Some(sizes.into_iter().collect()), ..self }
     }
 }

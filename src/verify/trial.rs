@@ -9,6 +9,7 @@ use super::arena::{Arena, FENCE, poison};
 use super::case::{self, Case};
 use super::distribution::{Distribution, Generator};
 use super::host::HostMatrix;
+use super::live::{self, Live};
 use super::report::{Method, Report};
 use super::setup::Setup;
 use crate::device::Device;
@@ -17,21 +18,24 @@ use crate::gemm::Gemm;
 use crate::matrix::Matrix;
 use crate::problem::{Extents, Format, Operation, Problem, Signature};
 use crate::region::Shape;
+use crate::sizes::Sizes;
 use crate::view::{View, ViewMut};
 
 /// The places of the operands in a trial's arrays.
 const A: usize = 0;
 const B: usize = 1;
 const C: usize = 2;
-const D: usize = 3;
+pub(super) const D: usize = 3;
 
 /// Operands made up for a problem, on a device, with the means to check a run on them.
 ///
 /// Outputs start as NaN between guard bands, and the gaps of the inputs hold NaN too. So an element
-/// left unwritten, a store beside D and a load beside an input all fail the check.
+/// left unwritten, a store beside D and a load beside an input all fail the check. Whatever lies
+/// outside the [sizes on the device](Setup::sizes) counts as such a gap or guard band.
 pub struct Trial {
     device: Device,
     matrices: [Vec<Matrix>; 4],
+    sizes: Option<Matrix>,
     host: Arc<Host>,
 }
 
@@ -41,6 +45,8 @@ struct Host {
     arenas: [Vec<Arena>; 4],
     cases: Vec<Case>,
     setup: Setup,
+    form: Sizes,
+    sizes: Vec<i32>,
 }
 
 /// A trial's operands before they reach a device.
@@ -75,10 +81,11 @@ impl Operands {
         let c_type = formats[C].data_type;
         ensure!(setup.beta == 0.0 || c_type.is_float(), Type, "C must be f16, bf16 or f32, not {c_type}");
 
+        let form = problem.sizes;
         let c_source = (setup.beta != 0.0).then_some(if setup.in_place { D } else { C });
         let mut arenas: [Vec<Arena>; 4] = Default::default();
         for operand in [A, B, C, D].into_iter().filter(|&operand| operand != C || c_source == Some(C)) {
-            let shapes = problem.groups().iter().map(|&extents| shapes(extents, setup)[operand]);
+            let shapes = problem.groups().iter().map(|&extents| shapes(form, extents, setup)[operand]);
             let shapes: Vec<_> = shapes.enumerate().collect();
             for groups in shapes.chunks(if setup.separate_buffers { 1 } else { usize::MAX }) {
                 arenas[operand].push(Arena::new(groups, formats[operand], setup)?);
@@ -86,14 +93,20 @@ impl Operands {
         }
         let reserved = reserve(&arenas)?;
         let mut random = Rng::with_seed(setup.seed);
+        let sizes = device_sizes(problem, setup, &mut random)?;
+        let mut live = (form != Sizes::Host).then(|| Live::new(form, problem.groups[0], &sizes));
         for (operand, (arenas, Format { data_type, .. })) in arenas.iter_mut().zip(formats).enumerate() {
             let is_input = operand != D || c_source == Some(D);
             let content = is_input.then(|| Generator::new(distribution, data_type, &mut random));
             let surround = if operand == D { FENCE } else { poison(data_type) };
+            for slot in arenas.iter_mut().flat_map(|arena| &mut arena.slots) {
+                slot.corners = live.as_ref().map(|live| live.corners(operand, slot.geometry.shape.batch));
+            }
             arenas.iter_mut().try_for_each(|arena| arena.paint(content.as_ref(), surround))?;
         }
 
         let mut addends = c_source.into_iter().flat_map(|source| inputs(&arenas[source]));
+        let mut outputs = inputs(&arenas[D]);
         let groups = problem.groups().iter().zip(inputs(&arenas[A]).zip(inputs(&arenas[B])));
         let cases = groups.map(move |(&extents, (a, b))| Case {
             operation,
@@ -102,9 +115,10 @@ impl Operands {
             a,
             transposed_b: b.transposed(),
             addend: addends.next().map(|c| (setup.beta.into(), c)),
+            live: live.take().zip(outputs.next()),
         });
         let cases = cases.collect();
-        Ok((Self(Arc::new(Host { arenas, cases, setup: setup.clone() })), reserved))
+        Ok((Self(Arc::new(Host { arenas, cases, setup: setup.clone(), form, sizes })), reserved))
     }
 
     pub fn upload(&self, device: &Device) -> Result<Trial> {
@@ -143,7 +157,9 @@ impl Trial {
     }
 
     fn upload(device: &Device, matrices: [Vec<Matrix>; 4], host: Arc<Host>) -> Result<Self> {
-        let mut trial = Self { device: device.clone(), matrices, host };
+        let upload_sizes = |width| device.upload(&host.sizes, [host.sizes.len() / width, width]);
+        let sizes = (host.form != Sizes::Host).then(|| upload_sizes(host.form.per_group())).transpose()?;
+        let mut trial = Self { device: device.clone(), matrices, sizes, host };
         [A, B, C, D].into_iter().try_for_each(|operand| trial.restore(operand))?;
         Ok(trial)
     }
@@ -160,7 +176,7 @@ impl Trial {
 
     /// The groups, to hand to [`Device::run`] or [`Plan::run`](crate::Plan::run).
     pub fn groups(&mut self) -> Vec<Gemm<'_>> {
-        let Host { arenas, cases, setup } = &*self.host;
+        let Host { arenas, cases, setup, form, .. } = &*self.host;
         // The outputs may be lent for writing, since `self` is borrowed exclusively and slots are disjoint.
         let places = |operand: usize| {
             let pairs = self.matrices[operand].iter().zip(&arenas[operand]);
@@ -172,6 +188,10 @@ impl Trial {
         let gemms = groups.map(|(((a, b), (matrix, geometry)), case)| {
             let gemm = Gemm::new(a, b, ViewMut::new(matrix, geometry)).alpha(setup.alpha);
             let gemm = if case.operation == Operation::Softmax { gemm.softmax() } else { gemm };
+            let gemm = match &self.sizes {
+                Some(sizes) => gemm.sized(*form, sizes.view()),
+                None => gemm,
+            };
             match addends.next() {
                 Some(c) => gemm.plus(setup.beta, c),
                 None => gemm.accumulate(setup.beta),
@@ -196,15 +216,30 @@ impl Trial {
     }
 }
 
+/// The list that goes to the device, which is empty for sizes on the host.
+fn device_sizes(problem: &Problem, setup: &Setup, random: &mut Rng) -> Result<Vec<i32>> {
+    let (form, capacity) = (problem.sizes, problem.groups.first().copied().unwrap_or([0; 4].into()));
+    let sizes = setup.sizes.clone().unwrap_or_else(|| live::draw(form, capacity, random));
+    let (needed, given) = (capacity.batch * form.per_group(), sizes.len());
+    ensure!(
+        needed == given,
+        Shape,
+        "this problem with {form} takes {needed} sizes, but the setup has {given}"
+    );
+    Ok(sizes)
+}
+
 /// The shapes of a group's A, B, C and D.
-fn shapes(extents: Extents, setup: &Setup) -> [Shape; 4] {
-    let [a, b, d] = extents.shapes();
+fn shapes(form: Sizes, extents: Extents, setup: &Setup) -> [Shape; 4] {
+    let [a, b, d] = form.shapes(extents);
+    let c = if setup.repeated_c[1] { Shape { batch: extents.batch, ..d } } else { d };
     let repeated = |shape: Shape, axes: [bool; 3]| {
         let extents = [shape.batch, shape.rows, shape.columns];
         Shape::from(std::array::from_fn::<_, 3, _>(|axis| if axes[axis] { 1 } else { extents[axis] }))
     };
-    let [a_axes, b_axes] = setup.shared.map(|shared| [shared, false, false]);
-    [repeated(a, a_axes), repeated(b, b_axes), repeated(d, setup.repeated_c), d]
+    let shared = [setup.shared[A], setup.shared[B] && form != Sizes::RaggedRows];
+    let [a_axes, b_axes] = shared.map(|shared| [shared, false, false]);
+    [repeated(a, a_axes), repeated(b, b_axes), repeated(c, setup.repeated_c), d]
 }
 
 fn inputs(arenas: &[Arena]) -> impl Iterator<Item = HostMatrix> {

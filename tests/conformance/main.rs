@@ -6,6 +6,7 @@
 //!
 //! wgpu must open. Without CUDA its tests are ignored, with the reason.
 
+mod device_sizes;
 mod errors;
 mod hard_cases;
 mod int4;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
 fn suite() -> impl Iterator<Item = Test> {
     let modules = [
         hard_cases::tests,
+        device_sizes::tests,
         softmax::tests,
         int4::tests,
         properties::tests,

@@ -3,30 +3,40 @@
 use anyhow::Result;
 use fastrand::Rng;
 use warpweft::verify::{Distribution, Setup};
-use warpweft::{DataType, Format, Layout, Operation, Problem, Raster, Signature};
+use warpweft::{DataType, Format, Layout, Operation, Problem, Raster, Signature, Sizes};
 
 use crate::support::*;
 
 /// The tests of each operation, which are aligned and unaligned by turns.
 const TESTS: [(Operation, u64); 3] = [(Operation::Gemm, 16), (Operation::Softmax, 8), (Operation::Int4, 4)];
+/// The same for sizes on the device, in the forms that each operation takes.
+const SIZED_TESTS: [(Operation, u64, &[Sizes]); 3] = [
+    (Operation::Gemm, 8, &FORMS),
+    (Operation::Softmax, 2, &[Sizes::MaskedRows, Sizes::Shapes]),
+    (Operation::Int4, 2, &[Sizes::RaggedRows, Sizes::MaskedRows, Sizes::Shapes]),
+];
 const SMALL_PROBLEMS_PER_TEST: usize = 5;
 const LAYOUTS: [Layout; 2] = [Layout::RowMajor, Layout::ColumnMajor];
 
 pub fn tests() -> Vec<Test> {
     let mut tests = Vec::new();
-    for (operation, count) in TESTS {
+    let on_host = TESTS.map(|(operation, count)| (operation, count, &[Sizes::Host][..]));
+    for (operation, count, forms) in on_host.into_iter().chain(SIZED_TESTS) {
         let signatures =
             Vec::from_iter(Signature::all().filter(|signature| signature.operation == operation));
         for number in 0..count {
             // A step that is coprime to the number of signatures spreads over types and layouts.
             let signature = signatures[number as usize * 7 % signatures.len()];
             let aligned = (number + number / 4) % 2 == 0;
-            let draw = Draw { random: Rng::with_seed(count << 8 | number), signature, aligned };
+            let mut draw = Draw { random: Rng::with_seed(count << 8 | number), signature, aligned };
             let name = format!(
-                "properties::{operation}_{number:02}_{}",
-                if aligned { "aligned" } else { "unaligned" }
+                "properties::{operation}_{number:02}_{}{}",
+                if aligned { "aligned" } else { "unaligned" },
+                if forms == [Sizes::Host] { "" } else { "_device_sizes" }
             );
-            tests.push(Test::new(name, |target| draw.run(target)));
+            tests.push(Test::new(name, move |target| {
+                forms.iter().try_for_each(|&form| draw.run(target, form))
+            }));
         }
     }
     tests
@@ -45,21 +55,23 @@ struct Draw {
 }
 
 impl Draw {
-    fn run(mut self, target: &Target) -> Result<()> {
+    fn run(&mut self, target: &Target, form: Sizes) -> Result<()> {
         for _ in 0..SMALL_PROBLEMS_PER_TEST {
-            let count = self.random.usize(1..6);
+            let [count, batches] = if form == Sizes::Host { [self.random.usize(1..6), 1] } else { [1, 3] };
             let groups = Vec::from_iter(
-                (0..count).map(|_| [self.pick([1, 1, 2, 3]), self.edge(), self.edge(), self.edge()]),
+                (0..count)
+                    .map(|_| [batches * self.pick([1, 1, 2, 3]), self.edge(), self.edge(), self.edge()]),
             );
-            self.check(target, groups)?;
+            self.check(target, form, groups)?;
         }
         let [long, short] = [self.random.usize(513..640), self.random.usize(257..300)];
         let [m, n] = self.pick([[long, short], [short, long]]);
-        let several_tiles = [1, m, n, self.random.usize(64..160)];
+        let batch = if form == Sizes::Host { 1 } else { 3 };
+        let several_tiles = [batch, m, n, self.random.usize(64..160)];
         let many_steps =
-            [1, self.random.usize(1..40), self.random.usize(1..80), self.random.usize(1500..3000)];
-        self.check(target, vec![several_tiles])?;
-        self.check(target, vec![many_steps])
+            [batch, self.random.usize(1..40), self.random.usize(1..80), self.random.usize(1500..3000)];
+        self.check(target, form, vec![several_tiles])?;
+        self.check(target, form, vec![many_steps])
     }
 
     fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
@@ -75,7 +87,7 @@ impl Draw {
         }
     }
 
-    fn check(&mut self, target: &Target, mut groups: Vec<[usize; 4]>) -> Result<()> {
+    fn check(&mut self, target: &Target, form: Sizes, mut groups: Vec<[usize; 4]>) -> Result<()> {
         let Signature { a, b, .. } = self.signature;
         let unit = if self.aligned { 128 / a.data_type.bits() } else { 1 };
         // Aligned lines may still end anywhere, when the padding makes up for it.
@@ -94,7 +106,8 @@ impl Draw {
         let packed_shortfall = if a.data_type == DataType::S4 { shortfall / 2 * 2 } else { shortfall };
         let setup = self.setup().padding(packed_shortfall + unit * self.random.usize(..3));
         let setup = setup.offset(unit * self.random.usize(usize::from(!self.aligned)..4));
-        let problem = problem_of(self.signature, groups).alignment(if self.aligned { 16 } else { 1 });
+        let problem =
+            problem_of(self.signature, groups).sizes(form).alignment(if self.aligned { 16 } else { 1 });
 
         let (raster, swizzle) =
             (self.pick([Raster::Heuristic, Raster::AlongM, Raster::AlongN]), self.pick([1, 2, 3, 8]));

@@ -5,9 +5,10 @@ use std::ops::Deref;
 
 use anyhow::{Context, Result, bail, ensure};
 use warpweft::verify::{Setup, Trial};
-use warpweft::{DataType, Device, ErrorKind, Matrix, Options, Problem, Shape, View, bf16, f16};
+use warpweft::{DataType, Device, ErrorKind, Matrix, Options, Problem, Shape, Sizes, View, bf16, f16};
 
 pub const FLOATS: [DataType; 3] = [DataType::F16, DataType::BF16, DataType::F32];
+pub const FORMS: [Sizes; 4] = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes];
 
 /// A device, under the options that make it this target.
 pub struct Target {
@@ -18,6 +19,11 @@ pub struct Target {
 impl Target {
     pub fn new(device: &Device, options: &Options) -> Self {
         Self { device: device.with_options(options.clone()), options: options.clone() }
+    }
+
+    /// The same target on a device that no other test uses.
+    pub fn alone(&self) -> Result<Self> {
+        Ok(Self::new(&Device::open(self.info().backend)?, &self.options))
     }
 
     /// The device with further options.
@@ -133,7 +139,7 @@ pub fn expect_correct(trial: &Trial) -> Result<()> {
 
 /// Runs a problem on generated operands and checks the result. Returns the kernel's name.
 pub fn verify(device: &Device, problem: &Problem, setup: &Setup) -> Result<String> {
-    let story = || format!("{} on {:?}\nwith {setup:?}\n", problem.signature(), problem.groups());
+    let story = || format!("{problem:?}\nwith {setup:?}\n");
     let mut trial = Trial::new(device, problem, setup).with_context(story)?;
     let mut plan = device.plan(&Problem::of(trial.groups())?).with_context(story)?;
     let outcome = plan.run(trial.groups()).map_err(Into::into).and_then(|()| expect_correct(&trial));

@@ -1,0 +1,131 @@
+//! What a list of sizes on the device says about the operands.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use rayon::prelude::*;
+
+use super::bound::Verdict;
+use super::case::Case;
+use super::host::HostMatrix;
+use super::report::Report;
+use super::trial::D;
+use crate::problem::Extents;
+use crate::sizes::Sizes;
+
+/// One group's share of the operands.
+struct Part {
+    rows: Range<usize>,
+    columns: usize,
+    depth: Range<usize>,
+}
+
+/// The groups that a list of sizes cuts out of a capacity.
+pub(super) struct Live {
+    capacity: Extents,
+    /// None at all if a size is out of range, since the run must then write nothing.
+    parts: Vec<Part>,
+    /// The rows of D that become zeros.
+    zeroed: Option<Range<usize>>,
+}
+
+impl Live {
+    pub fn new(form: Sizes, capacity: Extents, sizes: &[i32]) -> Self {
+        let Extents { m, n, k, .. } = capacity;
+        let mut last_end = 0;
+        let parts = sizes.chunks(form.per_group()).map(|sizes| {
+            let within =
+                |which: usize, limit| usize::try_from(sizes[which]).ok().filter(|&size| size <= limit);
+            let mut stretch = |limit| {
+                let end = within(0, limit).filter(|&end| end >= last_end)?;
+                Some(std::mem::replace(&mut last_end, end)..end)
+            };
+            Some(match form {
+                Sizes::RaggedRows => Part { rows: stretch(m)?, columns: n, depth: 0..k },
+                Sizes::RaggedK => Part { rows: 0..m, columns: n, depth: stretch(k)? },
+                Sizes::Shapes => {
+                    Part { rows: 0..within(0, m)?, columns: within(1, n)?, depth: 0..within(2, k)? }
+                }
+                _ => Part { rows: 0..within(0, m)?, columns: n, depth: 0..k },
+            })
+        });
+        let parts: Option<Vec<_>> = parts.collect();
+        let zeroed = (form == Sizes::RaggedRows && parts.is_some()).then_some(last_end..m);
+        Self { capacity, parts: parts.unwrap_or_default(), zeroed }
+    }
+
+    /// For each of an operand's `matrices`, the rows and columns of its top left corner that are in
+    /// use. `operand` counts A, B, C and D.
+    pub fn corners(&self, operand: usize, matrices: usize) -> Vec<[usize; 2]> {
+        if operand == D && self.zeroed.is_some() {
+            return vec![[self.capacity.m, self.capacity.n]];
+        }
+        let mut corners = vec![[0; 2]; matrices];
+        let parts = self.parts.iter().enumerate();
+        for (group, part) in parts.filter(|(_, part)| !part.rows.is_empty() && part.columns > 0) {
+            let [m, n, k] = [part.rows.end, part.columns, part.depth.end];
+            let ([rows, columns], corner) =
+                ([[m, k], [k, n], [m, n], [m, n]][operand], &mut corners[group % matrices]);
+            *corner = [corner[0].max(rows), corner[1].max(columns)];
+        }
+        corners
+    }
+
+    /// Each group as a case of its own, with its part of `d`. Rows that become zeros are one more.
+    pub fn cut(&self, whole: &Case, d: &HostMatrix) -> (Vec<Case>, Vec<HostMatrix>) {
+        let cut = |(group, Part { rows, columns, depth }): (usize, &Part)| {
+            let corner = [group, rows.start, 0];
+            let case = Case {
+                extents: [rows.len(), *columns, depth.len()].into(),
+                a: whole.a.starting_at([group, rows.start, depth.start]),
+                transposed_b: whole.transposed_b.starting_at([group, 0, depth.start]),
+                addend: whole.addend.as_ref().map(|(beta, c)| (*beta, c.starting_at(corner))),
+                live: None,
+                ..*whole
+            };
+            (case, d.starting_at(corner))
+        };
+        let tail = self.zeroed.clone().map(|rows| {
+            let (case, d) = cut((0, &Part { rows, columns: self.capacity.n, depth: 0..0 }));
+            (Case { alpha: 1.0, addend: None, ..case }, d)
+        });
+        self.parts.iter().enumerate().map(cut).chain(tail).unzip()
+    }
+
+    /// Reports the elements of D outside every group that are not as they were `before` the run.
+    pub fn compare_outside(&self, before: &HostMatrix, after: &HostMatrix) -> Report {
+        let (Extents { m, n, .. }, corners) = (self.capacity, self.corners(D, before.matrices()));
+        let compare_row = |line: usize| {
+            let (matrix, row, mut report) = (line / m, line % m, Report::empty());
+            let first = if row < corners[matrix][0] { corners[matrix][1] } else { 0 };
+            let [old, new] = [before, after].map(|d| d.line([matrix, row, first], n - first));
+            for ((expected, found), column) in old.into_iter().zip(new).zip(first..) {
+                if expected.to_bits() != found.to_bits() {
+                    let verdict = Verdict { expected, bound: 0.0, error: f64::INFINITY };
+                    report.record([matrix, 0, row, column], found, verdict);
+                }
+            }
+            report
+        };
+        (0..corners.len() * m).into_par_iter().map(compare_row).reduce(Report::empty, Report::merge)
+    }
+}
+
+/// Valid sizes, in which empty and full groups are common.
+pub(super) fn draw(form: Sizes, capacity: Extents, random: &mut Rng) -> Vec<i32> {
+    let Extents { batch, m, n, k } = capacity;
+    let limits = if form == Sizes::RaggedK { [k; 3] } else { [m, n, k] };
+    let size = |index: usize| {
+        let limit = limits[index % form.per_group()] as i32;
+        match random.u8(..12) {
+            0 => 0,
+            1 => limit,
+            _ => random.i32(0..=limit),
+        }
+    };
+    let mut sizes: Vec<_> = (0..batch * form.per_group()).map(size).collect();
+    if matches!(form, Sizes::RaggedRows | Sizes::RaggedK) {
+        sizes.sort_unstable();
+    }
+    sizes
+}
