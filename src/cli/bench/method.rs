@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::device::Device;
 use crate::error::Result;
 use crate::plan::{Plan, Timing};
-use crate::problem::{Extents, Problem, Signature};
+use crate::problem::Signature;
 use crate::verify::Trial;
 
 /// The copies of the operands together exceed this many times the last cache.
@@ -24,13 +24,11 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn of(problem: &Problem) -> Self {
-        let Signature { a, b, d, .. } = problem.signature();
+    pub fn of(Signature { a, b, d, .. }: Signature, groups: &[[usize; 4]]) -> Self {
         let [a, b, d] = [a.data_type, b.data_type, d].map(|data_type| data_type.bits() as f64 / 8.0);
         let mut work = Self { operations: 0.0, bytes: 0.0 };
-        for &Extents { batch, m, n, k } in problem.groups().iter().filter(|group| group.m > 0 && group.n > 0)
-        {
-            let [batch, m, n, k] = [batch, m, n, k].map(|extent| extent as f64);
+        for group in groups.iter().filter(|&&[_, m, n, _]| m > 0 && n > 0) {
+            let [batch, m, n, k] = group.map(|extent| extent as f64);
             work.operations += 2.0 * batch * m * n * k;
             work.bytes += batch * (a * m * k + b * n * k + d * m * n);
         }
@@ -63,11 +61,12 @@ fn calls(copies: u32, one_call: Duration) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DataType, Operation};
+    use crate::{DataType, Operation, Problem};
 
     #[test]
     fn copies_and_calls_are_counted_as_the_peers_are() {
-        let work = Work::of(&Problem::new(Operation::Gemm, DataType::BF16, [[4096; 3], [0, 4096, 4096]]));
+        let groups = [[1, 4096, 4096, 4096], [1, 0, 4096, 4096]];
+        let work = Work::of(Problem::new(Operation::Gemm, DataType::BF16, groups).signature(), &groups);
         assert_eq!(work, Work { operations: 2f64.powi(37), bytes: 6.0 * 2f64.powi(24) });
         assert_eq!([50 << 20, 1 << 20, 1 << 40].map(|cache| work.copies(cache)), [2, 1, 128]);
         assert_eq!([0, 1, 200, 50_000].map(|us| calls(3, Duration::from_micros(us))), [399, 399, 51, 3]);

@@ -92,7 +92,7 @@ impl Benchmark<'_> {
             // A case with no float operands is the same in every type.
             forms.dedup();
             for posed in forms {
-                match posed.and_then(|posed| admit(device, &posed.0).map(|()| posed)) {
+                match posed.and_then(|posed| admit(device, case, &posed.0).map(|()| posed)) {
                     Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error.within(case)),
                     posed => jobs.push((case, posed)),
                 }
@@ -102,9 +102,9 @@ impl Benchmark<'_> {
     }
 }
 
-fn admit(device: &Device, problem: &Problem) -> Result<()> {
+fn admit(device: &Device, case: &Case, problem: &Problem) -> Result<()> {
     device.select(problem)?;
-    let (needed, room) = (Work::of(problem).bytes, device.info().memory_bytes.unwrap_or(u64::MAX));
+    let (needed, room) = (case.work(problem).bytes, device.info().memory_bytes.unwrap_or(u64::MAX));
     ensure!(needed <= room as f64, Overflow, "its operands take {needed} bytes, and the device has {room}");
     Ok(())
 }
@@ -128,7 +128,7 @@ fn measure(
 ) -> Result<Measurement> {
     let operands = Operands::generate(problem, setup)?;
     audience.ask_for_device()?;
-    let turn = take_turn(device, problem, &operands);
+    let turn = take_turn(device, case, problem, &operands);
     // The turn's memory is free only once the queue has drained.
     let drained = device.synchronize();
     audience.release_device(case)?;
@@ -140,12 +140,17 @@ fn measure(
 }
 
 /// Runs once on fresh operands and keeps the result for checking, then times.
-fn take_turn(device: &Device, problem: &Problem, operands: &Operands) -> Result<(Outputs, Measurement)> {
+fn take_turn(
+    device: &Device,
+    case: &Case,
+    problem: &Problem,
+    operands: &Operands,
+) -> Result<(Outputs, Measurement)> {
     let mut plan = device.plan(problem)?;
     let mut trial = operands.upload(device)?;
     plan.run(trial.groups())?;
     let outputs = trial.download()?;
-    let work = Work::of(problem);
+    let work = case.work(problem);
     let time = method::time(device, &mut plan, trial, work)?;
     let (kernel, input) = (plan.selection().kernel.to_string(), problem.signature().a.data_type);
     Ok((outputs, Measurement { kernel, input, work, time }))

@@ -7,16 +7,18 @@ use std::path::Path;
 use clap::ValueEnum;
 use serde::Deserialize;
 
+use super::method::Work;
 use crate::cli::read_text;
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
 use crate::problem::{Operation, Problem};
+use crate::sizes::Sizes;
 use crate::verify::{Distribution, Setup};
 
 /// The lists of a workloads file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Suite {
-    /// Mixtures of experts: groups that differ only in their rows
+    /// Mixtures of experts: groups that differ only in their rows, whose ends lie on the device
     Ragged,
     /// Groups of any M, N and K
     Grouped,
@@ -129,7 +131,8 @@ impl Case {
         let problem = |operation, input| Problem::new(operation, input, self.groups.iter().copied());
         let normal = Setup::new().distribution(Distribution::Gaussian { mean: 0.0, stddev: 1.0 });
         match self.suite {
-            Suite::Ragged | Suite::Grouped => Ok((problem(Operation::Gemm, float.data_type()?), normal)),
+            Suite::Ragged => Ok(self.pose_ragged(float.data_type()?, normal)),
+            Suite::Grouped => Ok((problem(Operation::Gemm, float.data_type()?), normal)),
             Suite::Softmax => {
                 let [.., k] = self.groups[0];
                 Ok((problem(Operation::Softmax, float.data_type()?), normal.alpha((k as f32).powf(-0.5))))
@@ -141,6 +144,22 @@ impl Case {
                 Err(error!(Unsupported, "there are no kernels for 4-bit weights by 16-bit activations"))
             }
         }
+    }
+
+    fn pose_ragged(&self, input: DataType, setup: Setup) -> (Problem, Setup) {
+        let ([_, _, n, k], mut rows) = (self.groups[0], 0usize);
+        // A total past i32 makes the problem invalid, so an end that wraps is never used.
+        let setup = setup.sizes(self.groups.iter().map(|&[_, m, ..]| {
+            rows = rows.saturating_add(m);
+            rows as i32
+        }));
+        let problem = Problem::new(Operation::Gemm, input, [[self.groups.len(), rows, n, k]]);
+        (problem.sizes(Sizes::RaggedRows), setup)
+    }
+
+    /// The work of the live groups, in the types of the problem that the case posed.
+    pub(super) fn work(&self, problem: &Problem) -> Work {
+        Work::of(problem.signature(), &self.groups)
     }
 }
 
