@@ -11,6 +11,8 @@ use std::env::{self, VarError};
 use crate::backend::{Backend, DeviceInfo};
 use crate::error::{Result, error};
 use crate::manifest::Kernel;
+#[cfg(feature = "cli")]
+use crate::manifest::{Architecture, bundle::Artifact};
 
 /// In order of preference.
 pub(crate) const NAMES: [&str; 3] = ["cuda", "wgpu", "cpu"];
@@ -28,6 +30,28 @@ pub(crate) fn manifest() -> Vec<Kernel> {
         cpu::manifest(),
     ];
     parts.into_iter().flatten().collect()
+}
+
+/// Whether a kernel is built from source when it is needed. The CPU's are part of the library.
+#[cfg(feature = "cli")]
+pub(crate) fn has_source(kernel: &Kernel) -> bool {
+    kernel.backend != "cpu"
+}
+
+/// The files that a bundle holds for these kernels, each with the architectures to compile it for.
+#[cfg(feature = "cli")]
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+pub(crate) fn artifacts(
+    jobs: &[(Kernel, Vec<Architecture>)],
+    compiled: &(dyn Fn(usize) + Sync),
+) -> Result<Vec<Artifact>> {
+    let parts: [Vec<Artifact>; _] = [
+        #[cfg(feature = "cuda")]
+        cuda::artifacts(jobs, compiled)?,
+        #[cfg(feature = "wgpu")]
+        jobs.iter().flat_map(|(kernel, _)| wgpu::artifacts(kernel)).collect(),
+    ];
+    Ok(parts.into_iter().flatten().collect())
 }
 
 /// Opens a backend by name, or the best one for `auto`.

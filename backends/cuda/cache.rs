@@ -26,11 +26,7 @@ impl Cache {
         make: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
         let Some(folder) = &self.folder else { return make() };
-        let mut key = blake3::Hasher::new();
-        for input in inputs {
-            key.update(&(input.len() as u64).to_le_bytes()).update(input.as_bytes());
-        }
-        let path = folder.join(format!("{}.cubin", key.finalize()));
+        let path = folder.join(format!("{}.cubin", digest(inputs)));
         if let Some(cubin) = read_entry(&path) {
             return Ok(cubin);
         }
@@ -38,6 +34,15 @@ impl Cache {
         let _ = write_entry(folder, &path, &cubin);
         Ok(cubin)
     }
+}
+
+/// A hash of texts, and of where each ends.
+pub fn digest<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for text in texts {
+        hasher.update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
+    }
+    hasher.finalize().to_string()
 }
 
 fn read_entry(path: &Path) -> Option<Vec<u8>> {

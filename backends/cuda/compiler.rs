@@ -1,11 +1,13 @@
 //! NVRTC, which turns a stub and the embedded headers into a cubin with no GPU or toolkit.
 
+use std::env;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::null_mut;
+use std::sync::LazyLock;
 
 use cudarc::nvrtc::sys::{self, nvrtcResult};
 
-use super::cache::Cache;
+use super::cache::{Cache, digest};
 use super::driver::Version;
 use super::library;
 use super::source::HEADERS;
@@ -13,6 +15,8 @@ use crate::error::{Result, ensure, error};
 
 /// Earlier releases lack `tensormap.replace`, or scale its strides differently.
 const OLDEST: Version = Version(12, 5);
+
+const OPTIONS: [&str; 2] = ["--std=c++17", "--device-as-default-execution-space"];
 
 const HOW_TO_GET: &str =
     "install the CUDA toolkit, or PyPI's nvidia-cuda-nvrtc with its lib folder on the library path";
@@ -22,6 +26,13 @@ pub fn target_name(architecture: u32) -> String {
     format!("sm_{architecture}{}", if architecture == 90 { "a" } else { "" })
 }
 
+/// Identifies all the text that a source's cubin is made from.
+pub fn source_hash(source: &str) -> String {
+    static SHARED: LazyLock<String> =
+        LazyLock::new(|| digest(HEADERS.iter().flat_map(|&(name, text)| [name, text]).chain(OPTIONS)));
+    digest([source, &SHARED])
+}
+
 pub struct Compiler {
     pub version: Version,
     cache: Cache,
@@ -29,6 +40,17 @@ pub struct Compiler {
 
 impl Compiler {
     pub fn open() -> Result<Self> {
+        match env::var_os("WARPWEFT_NVRTC")
+            .unwrap_or_default()
+            .to_string_lossy()
+            .trim()
+            .to_lowercase()
+            .as_str()
+        {
+            "" | "on" => {}
+            "off" => return Err(error!(Unavailable, "WARPWEFT_NVRTC turns NVRTC off")),
+            other => return Err(error!(InvalidArgument, "WARPWEFT_NVRTC must be on or off, not '{other}'")),
+        }
         ensure!(library::load(&["nvrtc"]), Unavailable, "NVRTC (libnvrtc) was not found; {HOW_TO_GET}");
         let mut version = Version(0, 0);
         // SAFETY: the library is loaded, and every version has this function.
@@ -40,12 +62,10 @@ impl Compiler {
     /// The cubin of `source`, from the disk cache if it is there.
     pub fn cubin(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
         let target = target_name(architecture);
-        let options =
-            [&format!("--gpu-architecture={target}"), "--std=c++17", "--device-as-default-execution-space"];
-        let version = self.version.to_string();
-        let headers = HEADERS.iter().map(|(_, text)| *text);
-        let inputs = [source, &version].into_iter().chain(options).chain(headers);
-        let compile = || Program::new(source)?.compile(&options);
+        let (version, hash) = (self.version.to_string(), source_hash(source));
+        let inputs = [&*hash, &version, &target];
+        let target_option = format!("--gpu-architecture={target}");
+        let compile = || Program::new(source)?.compile(&[&[&*target_option], &OPTIONS[..]].concat());
         let cubin = self.cache.get_or_make(inputs, compile);
         cubin.map_err(|error| error.within(format_args!("NVRTC {version} failed to compile for {target}")))
     }

@@ -27,7 +27,7 @@ impl Device {
         ensure!(!context.is_null(), InvalidArgument, "the CUDA context is null");
         // SAFETY: the caller's promises.
         let borrow = |driver| unsafe { Context::borrow(driver, context.cast(), stream.cast()) };
-        Cuda::open_in(borrow).map(Self::from_backend)
+        Cuda::open_in(None, borrow).map(Self::from_backend)
     }
 
     /// Treats the caller's device memory as a dense row-major matrix, with no copy.

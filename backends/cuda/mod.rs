@@ -1,8 +1,12 @@
 //! NVIDIA tensor cores, through the driver API and kernels that NVRTC compiles for the device found.
 
+mod bundle;
 mod cache;
 mod compiler;
+mod cubins;
 mod driver;
+#[cfg(feature = "cli")]
+mod emit;
 mod family;
 mod fault;
 mod interop;
@@ -20,12 +24,15 @@ mod tests;
 mod timing;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
-use self::compiler::Compiler;
+use self::cubins::Cubins;
 use self::driver::{Context, Version};
+#[cfg(feature = "cli")]
+pub(crate) use self::emit::artifacts;
 use self::fault::Fault;
 pub(crate) use self::manifest::manifest;
 use self::memory::Memory;
@@ -43,7 +50,7 @@ type ModuleSlot = Arc<Mutex<Option<Arc<Module>>>>;
 
 pub(crate) struct Cuda {
     context: Arc<Context>,
-    compiler: Compiler,
+    cubins: Cubins,
     architecture: u32,
     info: DeviceInfo,
     kernels: Vec<Kernel>,
@@ -55,20 +62,19 @@ pub(crate) struct Cuda {
 
 impl Cuda {
     pub fn open() -> Result<Self> {
-        Self::open_in(Context::open)
+        Self::open_in(None, Context::open)
     }
 
-    fn open_in(context: impl FnOnce(Version) -> Result<Context>) -> Result<Self> {
+    fn open_in(bundle: Option<&Path>, context: impl FnOnce(Version) -> Result<Context>) -> Result<Self> {
         let open = || {
             let driver = driver::initialize()?;
-            let compiler = Compiler::open()?;
-            compiler::check_versions(compiler.version, driver)?;
-            Self::new(context(driver)?, compiler)
+            let cubins = Cubins::open(bundle, driver)?;
+            Self::new(context(driver)?, cubins)
         };
         open().map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))
     }
 
-    fn new(context: Context, compiler: Compiler) -> Result<Self> {
+    fn new(context: Context, cubins: Cubins) -> Result<Self> {
         let attribute = |attribute| context.attribute(attribute);
         let name = context.name()?;
         let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
@@ -96,19 +102,20 @@ impl Cuda {
             ("tensor cores", tensor_cores.into()),
             ("shared memory", format!("{} KiB a block", shared_memory >> 10)),
             ("driver", format!("CUDA {}", context.driver)),
-            ("compiler", format!("NVRTC {}", compiler.version)),
+            ("cubins from", cubins.describe()),
         ];
-        let kernels = manifest::kernels_for(architecture, shared_memory);
+        let mut kernels = manifest::kernels_for(architecture, shared_memory);
+        cubins.confine(&mut kernels, architecture);
         let cuda = Self {
             context: Arc::new(context),
-            compiler,
+            cubins,
             architecture,
             info,
             kernels,
             modules: Mutex::default(),
             fault: OnceLock::new(),
         };
-        // A compiler and a driver that cannot serve this device should fail here, where `auto` moves on.
+        // Cubins and a driver that cannot serve this device should fail here, where `auto` moves on.
         cuda.module(source::WRITE_TABLE)?;
         Ok(cuda)
     }
@@ -126,7 +133,7 @@ impl Cuda {
         self.fault.get().map_or(Ok(()), |fault| fault.check())
     }
 
-    /// Compiles and loads a source, once.
+    /// Loads the cubin of a source, once.
     fn module(&self, source: &str) -> Result<Arc<Module>> {
         let slot = self
             .modules
@@ -139,11 +146,10 @@ impl Cuda {
         if let Some(module) = &*slot {
             return Ok(module.clone());
         }
-        let cubin = self.compiler.cubin(source, self.architecture)?;
-        let (nvrtc, driver) = (self.compiler.version, self.context.driver);
-        let module = Module::load(&self.context, &cubin).map_err(|error| {
-            error.within(format_args!("with NVRTC {nvrtc} and a driver for CUDA {driver}"))
-        })?;
+        let cubin = self.cubins.get(source, self.architecture)?;
+        let (origin, driver) = (self.cubins.describe(), self.context.driver);
+        let module = Module::load(&self.context, &cubin)
+            .map_err(|error| error.within(format_args!("with {origin} and a driver for CUDA {driver}")))?;
         Ok(slot.insert(module).clone())
     }
 }

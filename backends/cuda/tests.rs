@@ -1,5 +1,7 @@
 //! What can be checked of the CUDA backend from inside, mostly without a GPU.
 
+mod bundles;
+
 use std::collections::HashSet;
 use std::mem::offset_of;
 

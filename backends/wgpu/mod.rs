@@ -20,9 +20,20 @@ use self::program::{Compiler, Passes};
 pub(crate) use self::shader::sources;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
 use crate::error::Result;
+#[cfg(feature = "cli")]
+use crate::manifest::bundle::Artifact;
 use crate::manifest::{Kernel, Selection};
 
 const NAME: &str = "wgpu";
+
+/// The shader of each of a kernel's passes, if it is a wgpu kernel.
+#[cfg(feature = "cli")]
+pub(crate) fn artifacts(kernel: &Kernel) -> Vec<Artifact> {
+    let name = kernel.to_string();
+    let shaders = if kernel.backend == NAME { sources(kernel) } else { Vec::new() };
+    let file = |(pass, text)| Artifact::new(format!("{NAME}/{name}.{pass}.wgsl"), Some(&name), text);
+    shaders.into_iter().enumerate().map(file).collect()
+}
 
 /// One wgpu device.
 pub(crate) struct Wgpu {

@@ -2,6 +2,7 @@
 
 pub mod bench;
 mod comparison;
+mod emit;
 pub mod filter;
 mod flags;
 mod job;
@@ -12,6 +13,7 @@ mod tensors;
 mod text;
 
 pub use comparison::{Comparison, Workload};
+pub use emit::{Contents, emit};
 pub use flags::{parse_arguments, respell_flags};
 pub use job::{Inputs, Job, JobKind, Uploaded};
 pub use operation::OperationName;

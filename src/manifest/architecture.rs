@@ -29,6 +29,11 @@ pub struct Architecture {
 }
 
 impl Architecture {
+    pub(crate) fn numbered(number: u32) -> Option<Self> {
+        let (_, kib) = KNOWN.into_iter().find(|(known, _)| *known == number)?;
+        Some(Self { number, shared_memory: kib << 10 })
+    }
+
     /// Whether a kernel runs here, and fits the shared memory.
     pub fn runs(self, kernel: &Kernel) -> bool {
         kernel.runs_on(self.number) && kernel.shared_memory <= self.shared_memory
@@ -48,8 +53,7 @@ impl FromStr for Architecture {
         let name = text.trim().to_ascii_lowercase().replacen('.', "", 1);
         let digits = ["sm_", "sm"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(&name);
         let digits = digits.strip_suffix(['a', 'f']).unwrap_or(digits);
-        let found = KNOWN.into_iter().find(|(number, _)| number.to_string() == digits);
-        found.map(|(number, kib)| Self { number, shared_memory: kib << 10 }).ok_or_else(|| {
+        digits.parse().ok().and_then(Self::numbered).ok_or_else(|| {
             let known = KNOWN.map(|(number, _)| number.to_string()).join(", ");
             error!(InvalidArgument, "unknown architecture '{text}'; there are kernels for {known}")
         })

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cli")]
 mod architecture;
+#[cfg(any(feature = "cli", feature = "cuda"))]
+pub(crate) mod bundle;
 mod cost;
 mod kernel;
 mod select;

@@ -4,4 +4,5 @@ mod backends;
 mod bad_input;
 mod bench;
 mod harness;
+mod kernels;
 mod run;

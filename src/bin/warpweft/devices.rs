@@ -55,7 +55,8 @@ fn requirements(backend: &str) -> Option<&'static str> {
     match backend {
         "cuda" => Some(
             "an NVIDIA GPU of sm_80 or later, its driver, and NVRTC on the library path \
-             (from the CUDA toolkit, or `pip install nvidia-cuda-nvrtc`)",
+             (from the CUDA toolkit, or `pip install nvidia-cuda-nvrtc`) \
+             or a bundle from `warpweft emit` in WARPWEFT_BUNDLE",
         ),
         "wgpu" => Some("a Vulkan, Metal or DirectX 12 driver (on Debian, `apt install mesa-vulkan-drivers`)"),
         _ => None,

@@ -3,12 +3,14 @@
 mod bench;
 mod compare;
 mod devices;
+mod kernels;
 mod run;
 
 use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
+use warpweft::cli::filter::FilterArgs;
 use warpweft::cli::{note, parse_arguments, quiet_headless_mesa};
 use warpweft::{Device, ErrorKind};
 
@@ -35,6 +37,10 @@ enum Command {
     Devices,
     /// Run one operation on the tensors of a safetensors file
     Run(run::Arguments),
+    /// List the manifest's kernels, one a line
+    Kernels(FilterArgs),
+    /// Write kernels' sources and cubins to a bundle, which runs without NVRTC
+    Emit(kernels::EmitArguments),
     /// Verify and time the cases of a workloads file
     Bench(bench::Arguments),
 }
@@ -51,6 +57,8 @@ fn main() -> ExitCode {
     let outcome = match command.unwrap_or(Command::Compare) {
         Command::Compare => compare::main(backend),
         Command::Bench(arguments) => bench::main(backend, &arguments),
+        Command::Kernels(filter) => kernels::list(backend, &filter),
+        Command::Emit(arguments) => kernels::write(backend, &arguments),
         Command::Devices => devices::main(backend),
         Command::Run(arguments) => run::main(backend, &arguments),
     };

@@ -1,0 +1,98 @@
+//! Cubins that `warpweft emit` built ahead of time.
+//!
+//! A cubin shares the layout of its arguments with the host code, so one is only ever found by the
+//! hash of the source that this build would compile.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::compiler::{source_hash, target_name};
+use super::source;
+use crate::error::{Result, ensure, error};
+use crate::manifest::bundle::{Build, Entry, Index, checksum};
+use crate::manifest::{Kernel, Level};
+
+/// Longer than any run, so that the planner takes an absent kernel only to name it in an error.
+const ABSENCE_NS: f64 = 1e13;
+
+/// The modules that are no kernel of the manifest. Every bundle has them.
+pub const HELPERS: [(&str, &str); 1] = [("write_table", source::WRITE_TABLE)];
+
+pub struct Bundle {
+    pub folder: PathBuf,
+    version: String,
+    /// By the name of their kernel or helper.
+    cubins: HashMap<String, Vec<(Build, Entry)>>,
+}
+
+impl Bundle {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let Index { warpweft: version, files, .. } = Index::read(folder)?;
+        let mut cubins: HashMap<_, Vec<_>> = HashMap::new();
+        for mut entry in files {
+            if let Some((name, build)) = entry.kernel.take().zip(entry.cubin.take()) {
+                cubins.entry(name).or_default().push((build, entry));
+            }
+        }
+        // Cubins are read when they are needed, and the working directory may change before then.
+        Ok(Self { folder: std::path::absolute(folder).unwrap_or(folder.into()), version, cubins })
+    }
+
+    /// The cubin of `source`. An error says what is wrong, and how to mend the bundle.
+    pub fn cubin(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
+        let (name, folder) = (name_of(source), self.folder.display());
+        let read = |entry: &Entry| {
+            let cubin = fs::read(self.folder.join(&entry.path));
+            let cubin = cubin.map_err(|cause| error!(Io, "cannot read {}: {cause}", entry.path))?;
+            ensure!(checksum(&cubin) == entry.checksum, Io, "{} is damaged", entry.path);
+            Ok(cubin)
+        };
+        self.find(name, source, architecture).and_then(read).map_err(|cause| {
+            let is_helper = HELPERS.iter().any(|(helper, _)| *helper == name);
+            let kernels = if is_helper { String::new() } else { format!(" --kernels={name}") };
+            let target = target_name(architecture).replace("sm_", "");
+            let command = format!("warpweft emit --output='{folder}' --architectures={target}{kernels}");
+            error!(
+                Unavailable,
+                "the bundle {folder} cannot supply {name}: {cause}; where NVRTC is installed, run `{command}`"
+            )
+        })
+    }
+
+    fn find(&self, name: &str, source: &str, architecture: u32) -> Result<&Entry> {
+        // A cubin also runs on the later chips of its own generation.
+        let runs = |built: u32| built / 10 == architecture / 10 && built <= architecture;
+        let mut cubins: Vec<_> = self.cubins.get(name).into_iter().flatten().collect();
+        cubins.retain(|(build, _)| runs(build.architecture));
+        ensure!(!cubins.is_empty(), Unavailable, "it has no such cubin for {}", target_name(architecture));
+        let hash = source_hash(source);
+        cubins.retain(|(build, _)| build.source_hash == hash);
+        let newest = cubins.into_iter().max_by_key(|(build, _)| build.architecture);
+        newest.map(|(_, entry)| entry).ok_or_else(|| {
+            let (then, now) = (&self.version, env!("CARGO_PKG_VERSION"));
+            error!(Unavailable, "it was emitted by another version of warpweft ({then}), whose kernels differ from this one's ({now})")
+        })
+    }
+
+    /// Makes the planner choose among the bundled kernels, whatever their level.
+    pub fn confine(&self, kernels: &mut [Kernel], architecture: u32) {
+        for kernel in kernels {
+            let name = kernel.to_string();
+            let is_bundled = self.cubins.contains_key(&name)
+                && source::stub(kernel).is_ok_and(|stub| self.find(&name, &stub, architecture).is_ok());
+            if is_bundled {
+                kernel.level = kernel.level.min(Level::Planned);
+            } else {
+                kernel.cost.launch_ns += ABSENCE_NS;
+            }
+        }
+    }
+}
+
+/// A helper's name, or the one that a kernel's stub opens with.
+fn name_of(source: &str) -> &str {
+    let helper = HELPERS.iter().find(|(_, text)| *text == source);
+    helper
+        .map_or_else(|| source.lines().next().unwrap_or_default().trim_start_matches("// "), |(name, _)| name)
+}

@@ -1,0 +1,55 @@
+//! The CUDA files of a bundle.
+
+use rayon::prelude::*;
+
+use super::bundle::HELPERS;
+use super::compiler::{Compiler, source_hash, target_name};
+use super::source::{self, HEADERS};
+use crate::error::Result;
+use crate::manifest::bundle::{Artifact, Build};
+use crate::manifest::{Architecture, Kernel};
+
+/// The sources of the CUDA kernels among `jobs`, with their headers and helpers, and a cubin for each
+/// architecture listed beside them. `compiled` is told how many cubins there are as each is done.
+pub(crate) fn artifacts(
+    jobs: &[(Kernel, Vec<Architecture>)],
+    compiled: &(dyn Fn(usize) + Sync),
+) -> Result<Vec<Artifact>> {
+    let mut modules = Vec::new();
+    for (kernel, targets) in jobs.iter().filter(|(kernel, _)| kernel.architectures.is_some()) {
+        modules.push((kernel.to_string(), source::stub(kernel)?, targets.clone()));
+    }
+    if modules.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut targets: Vec<_> = modules.iter().flat_map(|(.., targets)| targets.clone()).collect();
+    targets.sort();
+    targets.dedup();
+    modules.extend(HELPERS.map(|(name, text)| (name.into(), text.into(), targets.clone())));
+
+    let headers =
+        HEADERS.iter().map(|(name, text)| Artifact::new(format!("cuda/include/{name}"), None, *text));
+    let stubs =
+        modules.iter().map(|(name, text, _)| Artifact::new(format!("cuda/{name}.cu"), Some(name), &**text));
+    let sources = headers.chain(stubs);
+    if targets.is_empty() {
+        return Ok(sources.collect());
+    }
+
+    let compiler =
+        Compiler::open().map_err(|error| error.within("only --sources-only works without NVRTC"))?;
+    let builds: Vec<_> = modules
+        .iter()
+        .flat_map(|(name, text, targets)| targets.iter().map(move |target| (name, text, target.number)))
+        .collect();
+    let cubins = builds.par_iter().with_max_len(1).map(|&(name, text, architecture)| {
+        let cubin = compiler.cubin(text, architecture).map_err(|error| error.within(name))?;
+        let mut artifact =
+            Artifact::new(format!("cuda/{}/{name}.cubin", target_name(architecture)), Some(name), cubin);
+        let compiler = format!("NVRTC {}", compiler.version);
+        artifact.entry.cubin = Some(Build { architecture, source_hash: source_hash(text), compiler });
+        compiled(builds.len());
+        Ok(artifact)
+    });
+    Ok(sources.chain(cubins.collect::<Result<Vec<_>>>()?).collect())
+}

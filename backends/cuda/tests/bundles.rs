@@ -1,0 +1,145 @@
+//! Running from a bundle, and starting from a warm cache.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::compiler;
+use crate::backends::cuda::bundle::Bundle;
+use crate::backends::cuda::cubins::Cubins;
+use crate::backends::cuda::driver::{self, Context};
+use crate::backends::cuda::{Cuda, source};
+use crate::{DataType, Device, Gemm, bf16};
+
+fn first_release() -> Bundle {
+    Bundle::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/command/data/bundle-format-1")).unwrap()
+}
+
+#[test]
+fn a_bundle_from_other_sources_opens_but_supplies_nothing() {
+    let message = first_release().cubin(source::WRITE_TABLE, 90).unwrap_err().to_string();
+    assert!(message.contains("emitted by another version of warpweft (0.0.1)"), "{message}");
+    assert!(message.ends_with("bundle-format-1' --architectures=90a`"), "{message}");
+}
+
+#[test]
+#[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
+fn nvrtc_makes_up_for_a_stale_bundle() {
+    let cubin = Cubins::Both(first_release(), compiler()).get(source::WRITE_TABLE, 90);
+    assert_eq!(cubin, compiler().cubin(source::WRITE_TABLE, 90));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
+fn the_first_result_comes_within_100_ms_of_a_context() {
+    let time_to_result = || {
+        let driver = driver::initialize().unwrap();
+        let (cubins, context) = (Cubins::open(None, driver).unwrap(), Context::open(driver).unwrap());
+        let start = Instant::now();
+        let device = Device::from_backend(Cuda::new(context, cubins).unwrap());
+        let ones = device.upload(&[bf16::ONE; 128 * 128], [128, 128]).unwrap();
+        let mut d = device.zeros(DataType::BF16, [128, 128]).unwrap();
+        device.run(Gemm::new(&ones, ones.t(), &mut d)).unwrap();
+        assert_eq!(d.read::<bf16>().unwrap(), [bf16::from_f32(128.0); 128 * 128]);
+        start.elapsed()
+    };
+    // The first time fills the cache.
+    let [first, warm] = [time_to_result(), time_to_result()];
+    println!("from a context to the first result: {first:.1?}, then {warm:.1?} with a warm cache");
+    assert!(warm < Duration::from_millis(100), "{warm:?}");
+}
+
+#[cfg(feature = "cli")]
+mod emitted {
+    use std::fs;
+
+    use super::*;
+    use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
+    use crate::backends::cuda::manifest::kernels_for;
+    use crate::manifest::{Kernel, Level, Selection};
+    use crate::verify::{Setup, Trial};
+    use crate::{Operation, Problem, Result};
+
+    /// A bundle of one small bf16 kernel, which the planner would never choose by itself.
+    fn emit_one(architecture: u32) -> (tempfile::TempDir, Kernel) {
+        let is_wanted =
+            |kernel: &Kernel| kernel.level == Level::Max && kernel.matches("_mma_gemm_bf16_bf16_bf16*_tn_");
+        let kernel = kernels_for(architecture, 99 << 10).into_iter().find(is_wanted).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let target = architecture.to_string().parse().unwrap();
+        crate::cli::emit(folder.path(), std::slice::from_ref(&kernel), &[target]).unwrap();
+        (folder, kernel)
+    }
+
+    fn problem(input: DataType) -> Problem {
+        Problem::new(Operation::Gemm, input, [[512; 3], [33, 64, 128]])
+    }
+
+    /// As much of a device as choosing a kernel takes.
+    struct Catalogue(DeviceInfo, Vec<Kernel>);
+
+    impl Backend for Catalogue {
+        fn info(&self) -> &DeviceInfo {
+            &self.0
+        }
+        fn kernels(&self) -> &[Kernel] {
+            &self.1
+        }
+        fn allocate(&self, _: usize) -> Result<Buffer> {
+            unreachable!()
+        }
+        fn write(&self, _: &mut Buffer, _: &[u8]) -> Result<()> {
+            unreachable!()
+        }
+        fn read<'a>(&'a self, _: &'a Buffer, _: usize, _: &'a mut [u8]) -> Pending<'a> {
+            unreachable!()
+        }
+        fn compile(&self, _: &Selection) -> Result<Box<dyn Program>> {
+            unreachable!()
+        }
+        fn synchronize(&self) -> Pending<'_> {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
+    fn without_nvrtc_the_planner_takes_what_is_bundled_or_names_what_is_not() {
+        let (folder, bundled) = emit_one(80);
+        let cubins = Cubins::Bundled(Bundle::open(folder.path()).unwrap());
+        let mut kernels = kernels_for(89, 99 << 10);
+        cubins.confine(&mut kernels, 89);
+        let device = Device::from_backend(Catalogue(DeviceInfo::new("cuda", "Ada"), kernels));
+        let [chosen, absent] =
+            [DataType::BF16, DataType::F16].map(|input| device.select(&problem(input)).unwrap().kernel);
+        assert_eq!(chosen.to_string(), bundled.to_string());
+
+        let stub = source::stub(&bundled).unwrap();
+        for source in [&stub, source::WRITE_TABLE] {
+            assert_eq!(cubins.get(source, 89), compiler().cubin(source, 80));
+        }
+        let refuses = |source: &str, architecture, cause: &str| {
+            let message = cubins.get(source, architecture).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        };
+        refuses(&source::stub(&absent).unwrap(), 89, &format!("--architectures=89 --kernels={absent}`"));
+        refuses(&stub, 90, "no such cubin for sm_90a");
+        refuses(&format!("{stub}\n"), 80, "emitted by another version");
+        fs::write(folder.path().join(format!("cuda/sm_80/{bundled}.cubin")), "\x7fELF").unwrap();
+        refuses(&stub, 80, ".cubin is damaged");
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
+    fn a_bundle_runs_without_a_compiler() {
+        let (folder, bundled) = emit_one(Cuda::open().unwrap().architecture);
+        let context = Context::open(driver::initialize().unwrap()).unwrap();
+        let cubins = Cubins::Bundled(Bundle::open(folder.path()).unwrap());
+        let device = Device::from_backend(Cuda::new(context, cubins).unwrap());
+        let mut plan = device.plan(&problem(DataType::BF16)).unwrap();
+        assert_eq!(plan.selection().kernel.to_string(), bundled.to_string());
+        let mut trial = Trial::new(&device, &problem(DataType::BF16), &Setup::new()).unwrap();
+        plan.run(trial.groups()).unwrap();
+        assert!(trial.check().unwrap().passed());
+        assert!(device.plan(&problem(DataType::F16)).unwrap_err().to_string().contains("warpweft emit"));
+    }
+}
