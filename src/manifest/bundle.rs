@@ -72,6 +72,7 @@ impl Index {
     }
 }
 
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) fn checksum(content: &[u8]) -> String {
     blake3::hash(content).to_string()
 }
