@@ -40,6 +40,8 @@ pub trait Backend: Any + Send + Sync {
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a>;
 
     /// Compiles the selected kernel, and allocates all that its launches need but the workspace.
+    ///
+    /// A kernel that cannot launch on this device is `Unsupported`, on which the planner falls back.
     fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>>;
 
     /// Waits for queued work, and reports any failure in it.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::backend::{Backend, Buffer, DeviceInfo};
+use crate::backend::{Backend, Buffer, DeviceInfo, Program};
 use crate::backends;
 use crate::element::{DataType, Element};
 use crate::error::Result;
@@ -14,6 +14,7 @@ use crate::matrix::{Matrix, expect_bytes};
 use crate::plan::{Plan, Prepared};
 use crate::problem::Problem;
 use crate::region::{Geometry, MAX_ALIGNMENT, Region, Shape};
+use crate::tuning::Tuning;
 
 /// [`Device::run`] keeps this many plans, enough for the distinct shapes of a model's layer.
 const CACHED_PLANS: usize = 16;
@@ -54,8 +55,10 @@ impl Device {
 
     /// [`Self::open`] without blocking, as a browser requires.
     pub async fn open_async(backend: &str) -> Result<Self> {
+        let mut options = Options::new();
+        options.tuning = Tuning::from_environment()?;
         let (backend, info) = backends::open(backend).await?;
-        Ok(Self::assemble(backend.into(), info, Options::new()))
+        Ok(Self::assemble(backend.into(), info, options))
     }
 
     /// The built-in backends, in the order that [`Self::auto`] tries them.
@@ -77,7 +80,8 @@ impl Device {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     #[must_use]
-    pub fn with_options(&self, options: Options) -> Self {
+    pub fn with_options(&self, mut options: Options) -> Self {
+        options.tuning = options.tuning.or_else(|| self.planner.options.tuning.clone());
         Self::assemble(self.backend.clone(), self.info().clone(), options)
     }
 
@@ -120,8 +124,18 @@ impl Device {
     }
 
     /// Says how a problem would run and with how much workspace, or why it cannot. Compiles nothing.
+    ///
+    /// A plan differs from this only if the kernel then cannot launch, and it [falls back](Options::fallback_cluster).
     pub fn select(&self, problem: &Problem) -> Result<Selection> {
-        manifest::select(self.backend(), problem, &self.planner.options)
+        manifest::select(self.backend(), problem, &self.planner.options, |_| Ok(()))
+            .map(|(selection, ())| selection)
+    }
+
+    /// Compiles the first choice of kernel that can launch.
+    pub(crate) fn compile(&self, problem: &Problem) -> Result<(Selection, Box<dyn Program>)> {
+        manifest::select(self.backend(), problem, &self.planner.options, |selection| {
+            self.backend.compile(selection)
+        })
     }
 
     /// Compiles and allocates for a problem, so that running it does neither.

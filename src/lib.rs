@@ -33,6 +33,7 @@ pub mod quant;
 mod region;
 mod schedule;
 mod sizes;
+mod tuning;
 pub mod verify;
 mod view;
 
@@ -50,4 +51,5 @@ pub use problem::{Extents, Format, Operation, Problem, Signature};
 pub use region::{Layout, Region, Shape};
 pub use schedule::Raster;
 pub use sizes::Sizes;
+pub use tuning::Tuning;
 pub use view::{View, ViewMut};

@@ -139,7 +139,7 @@ pub(crate) struct Prepared {
 impl Prepared {
     /// Allocates the workspace, unless the caller brings one.
     pub fn new(device: &Device, problem: &Problem, workspace: Option<Matrix>) -> Result<Self> {
-        let selection = device.select(problem)?;
+        let (selection, program) = device.compile(problem)?;
         let needed = selection.workspace_bytes;
         let workspace = match workspace {
             None => device.allocate(needed).map_err(|error| error.within("the workspace"))?,
@@ -150,7 +150,6 @@ impl Prepared {
                 matrix.buffer
             }
         };
-        let program = device.backend().compile(&selection)?;
         Ok(Self { selection, program, workspace })
     }
 

@@ -95,6 +95,11 @@ impl Format {
     pub const fn new(data_type: DataType, layout: Layout) -> Self {
         Self { data_type, layout }
     }
+
+    /// As command lines, reports and tuning files write it, such as `f16:row`.
+    pub(crate) fn spelling(self) -> String {
+        format!("{}:{}", self.data_type, if self.layout == Layout::RowMajor { "row" } else { "column" })
+    }
 }
 
 impl fmt::Display for Format {

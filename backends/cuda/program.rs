@@ -62,7 +62,7 @@ impl CudaProgram {
             context: context.clone(),
             kernel: kernel.clone(),
             passes: passes(cuda, selection, family)?,
-            overlap: cuda.architecture >= 90,
+            overlap: selection.overlap && cuda.architecture >= 90,
             uses_tensor_maps: family.is_hopper(),
             table: (groups > 1 || derives).then(table).transpose()?,
             fault: derives.then(|| cuda.fault()).transpose()?,

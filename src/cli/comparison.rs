@@ -186,7 +186,7 @@ impl Measurement {
 }
 
 /// Spells one group's extents, or the range of each extent over several groups.
-fn sizes(groups: &[Extents]) -> String {
+pub(super) fn sizes(groups: &[Extents]) -> String {
     if let [only] = groups {
         return only.to_string();
     }

@@ -36,6 +36,15 @@ pub fn respell_flags(
     arguments
 }
 
+/// Reads a flag's value that scales an operand.
+pub fn finite(text: &str) -> Result<f32, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|value: &f32| value.is_finite())
+        .ok_or("it must be a finite number that fits an f32")
+}
+
 #[cfg(test)]
 mod tests {
     use clap::Arg;

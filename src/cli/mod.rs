@@ -9,12 +9,13 @@ mod job;
 mod operation;
 mod output;
 mod probe;
+pub mod profile;
 mod tensors;
 mod text;
 
 pub use comparison::{Comparison, Workload};
 pub use emit::{Contents, emit};
-pub use flags::{parse_arguments, respell_flags};
+pub use flags::{finite, parse_arguments, respell_flags};
 pub use job::{Inputs, Job, JobKind, Uploaded};
 pub use operation::OperationName;
 pub use output::{AtomicFile, note, print};

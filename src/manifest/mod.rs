@@ -6,6 +6,7 @@ mod architecture;
 pub(crate) mod bundle;
 mod cost;
 mod kernel;
+mod options;
 mod select;
 
 #[cfg(feature = "cli")]
@@ -13,8 +14,9 @@ pub(crate) use architecture::Architecture;
 pub use cost::Cost;
 pub(crate) use kernel::cover;
 pub use kernel::{Kernel, Level, Scratch};
+pub use options::Options;
+pub use select::Selection;
 pub(crate) use select::select;
-pub use select::{Options, Selection};
 
 /// Every kernel of every backend in this build. It needs no device.
 ///

@@ -1,72 +1,18 @@
 //! Choosing a kernel and its schedule for a problem.
 
-use super::{Kernel, Level, cost};
+use std::ops::ControlFlow::{Break, Continue};
+use std::ops::RangeInclusive;
+
+use super::options::SPLITS;
+use super::{Kernel, Level, Options, cost};
 use crate::backend::Backend;
-use crate::error::{Result, ensure, error};
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::problem::{Extents, Problem};
-use crate::schedule::{Raster, Schedule};
+use crate::schedule::Schedule;
 use crate::sizes::Sizes;
 
 /// Bands of eight keep a wave of tiles near a square, whose operands fit the L2 cache.
 const DEFAULT_SWIZZLE: u32 = 8;
-
-/// Past this, adding up the parts of K costs more than the idle units are worth.
-const MAX_SPLITS: u32 = 16;
-
-/// Choices that the planner otherwise makes itself. See [`Device::with_options`](crate::Device::with_options).
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct Options {
-    kernels: Option<String>,
-    raster: Raster,
-    swizzle: Option<u32>,
-    splits: Option<u32>,
-}
-
-impl Options {
-    /// Leaves every choice to the planner.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Allows only kernels whose names [match](Kernel::matches). A whole name forces that kernel.
-    pub fn kernels(self, pattern: impl Into<String>) -> Self {
-        Self { kernels: Some(pattern.into()), ..self }
-    }
-
-    /// Sets the axis along which consecutive tiles advance.
-    pub fn raster(self, raster: Raster) -> Self {
-        Self { raster, ..self }
-    }
-
-    /// Sets the width, in clusters of tiles, of the bands that the raster walks along.
-    pub fn swizzle(self, width: u32) -> Self {
-        Self { swizzle: Some(width), ..self }
-    }
-
-    /// Cuts each tile's K into this many parts, from 1 to 16.
-    pub fn splits(self, parts: u32) -> Self {
-        Self { splits: Some(parts), ..self }
-    }
-
-    /// The numbers of parts that K may be cut into for a kernel.
-    fn split_choices(
-        &self,
-        kernel: &Kernel,
-        groups: &[Extents],
-        units: u32,
-    ) -> std::ops::RangeInclusive<u32> {
-        match self.splits {
-            Some(forced) => forced..=forced,
-            None if !kernel.splits_k => 1..=1,
-            None => {
-                // Two waves of parts at most, which bounds the workspace by the number of units.
-                let room = 2.0 * f64::from(units) / cost::tile_count(kernel, groups);
-                1..=(room as u32).clamp(1, MAX_SPLITS)
-            }
-        }
-    }
-}
 
 /// How a device would run a problem.
 #[derive(Clone, Debug, PartialEq)]
@@ -84,20 +30,68 @@ pub struct Selection {
     pub descriptors_offset: usize,
     /// Where the partial tiles start: 32-bit accumulators, a whole tile per index.
     pub partials_offset: usize,
+    /// Whether its kernels may start while earlier ones end, on a device that can do so.
+    pub overlap: bool,
+}
+
+/// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
+///
+/// Only `Unsupported`, from the manifest or from `accept`, moves on to the next.
+pub(crate) fn select<T>(
+    backend: &dyn Backend,
+    problem: &Problem,
+    options: &Options,
+    mut accept: impl FnMut(&Selection) -> Result<T>,
+) -> Result<(Selection, T)> {
+    let alignment = problem.validate()?;
+    options.validate()?;
+    let mut attempt = |options: &Options| {
+        let outcome = cheapest(backend, problem, alignment, options)
+            .and_then(|selection| accept(&selection).map(|accepted| (selection, accepted)));
+        match outcome {
+            Err(refusal) if refusal.kind() == ErrorKind::Unsupported => Continue(refusal),
+            settled => Break(settled),
+        }
+    };
+    let winner = options.tuning.as_ref().and_then(|tuning| tuning.winner(backend.info(), problem, alignment));
+    if let Some(Break(tuned)) = winner.and_then(|winner| options.following(winner)).as_ref().map(&mut attempt)
+    {
+        return tuned;
+    }
+    let refusal = match attempt(options) {
+        Break(preferred) => return preferred,
+        Continue(refusal) => refusal,
+    };
+    match options.fallback().as_ref().map(attempt) {
+        Some(Break(fallback)) => fallback,
+        Some(Continue(second)) if options.fallback_cluster.is_some() && second != refusal => {
+            Err(error!(Unsupported, "{refusal}; as for the fallback, {second}"))
+        }
+        _ => Err(refusal),
+    }
+}
+
+/// The numbers of parts that K may be cut into for a kernel.
+fn split_choices(options: &Options, kernel: &Kernel, groups: &[Extents], units: u32) -> RangeInclusive<u32> {
+    match options.splits {
+        Some(forced) => forced..=forced,
+        None if !kernel.splits_k => 1..=1,
+        None => {
+            // Two waves of parts at most, which bounds the workspace by the number of units.
+            let room = 2.0 * f64::from(units) / cost::tile_count(kernel, groups);
+            1..=(room as u32).clamp(1, *SPLITS.end())
+        }
+    }
 }
 
 /// Picks the kernel with the least estimated time, or says why none serves.
-pub(crate) fn select(backend: &dyn Backend, problem: &Problem, options: &Options) -> Result<Selection> {
-    let alignment = problem.validate()?;
-    let swizzle = options.swizzle.unwrap_or(DEFAULT_SWIZZLE);
-    ensure!(swizzle > 0, InvalidArgument, "the swizzle must be at least 1");
-    let splits = options.splits.unwrap_or(1);
-    ensure!(
-        (1..=MAX_SPLITS).contains(&splits),
-        InvalidArgument,
-        "K can be cut into 1 to {MAX_SPLITS} parts, not {splits}"
-    );
-
+fn cheapest(
+    backend: &dyn Backend,
+    problem: &Problem,
+    alignment: usize,
+    options: &Options,
+) -> Result<Selection> {
+    let (swizzle, splits) = (options.swizzle.unwrap_or(DEFAULT_SWIZZLE), options.splits.unwrap_or(1));
     let (device, signature) = (backend.info(), problem.signature);
     let longest_k = problem.groups.iter().map(|extents| extents.k).max().unwrap_or(0);
     let mut kernels: Vec<_> = backend.kernels().iter().collect();
@@ -117,8 +111,18 @@ pub(crate) fn select(backend: &dyn Backend, problem: &Problem, options: &Options
         Ok(())
     };
     narrow(&|kernel| kernel.signature == signature, String::new())?;
-    if let Some(pattern) = &options.kernels {
+    if let Some(pattern) = &options.pattern {
         narrow(&|kernel| kernel.matches(pattern), format!(", named like '{pattern}'"))?;
+    }
+    if let Some(names) = &options.names {
+        let need = match &names[..] {
+            [name] => format!(", named {name}"),
+            _ => format!(", among the {} allowed", names.len()),
+        };
+        narrow(&|kernel| names.contains(&kernel.to_string()), need)?;
+    }
+    if let Some(cluster @ [m, n]) = options.cluster {
+        narrow(&|kernel| kernel.cluster == cluster, format!(", in clusters of {m}x{n}"))?;
     }
     narrow(
         &|kernel| kernel.alignment <= alignment,
@@ -137,14 +141,14 @@ pub(crate) fn select(backend: &dyn Backend, problem: &Problem, options: &Options
 
     let groups = &*problem.typical_groups();
     let candidates = kernels.into_iter().flat_map(|kernel| {
-        let choices = options.split_choices(kernel, groups, device.compute_units);
+        let choices = split_choices(options, kernel, groups, device.compute_units);
         choices.map(move |splits| (cost::estimate(kernel, groups, splits, device), kernel, splits))
     });
     let (_, kernel, splits) = candidates
         .min_by(|left, right| left.0.total_cmp(&right.0))
         .ok_or_else(|| error!(Unsupported, "no kernel serves {signature}"))?;
 
-    let schedule = Schedule::of(problem, kernel, options.raster, swizzle, splits)?;
+    let schedule = Schedule::of(problem, kernel, options.raster.unwrap_or_default(), swizzle, splits)?;
     let descriptors_offset = schedule.scratch_bytes;
     let descriptors = (kernel.descriptor_bytes * schedule.order.group_count as usize)
         .next_multiple_of(Schedule::SCRATCH_ALIGNMENT);
@@ -157,5 +161,6 @@ pub(crate) fn select(backend: &dyn Backend, problem: &Problem, options: &Options
         workspace_bytes: partials_offset.saturating_add(partials),
         descriptors_offset,
         partials_offset,
+        overlap: options.overlap.unwrap_or(true),
     })
 }

@@ -52,6 +52,15 @@ pub struct Order {
     pub group_count: u32,
 }
 
+impl Order {
+    pub(crate) fn raster(&self) -> Raster {
+        [Raster::AlongM, Raster::AlongN]
+            .into_iter()
+            .find(|&raster| raster as u32 == self.raster)
+            .unwrap_or_default()
+    }
+}
+
 /// One unit of work: a tile of one group's D, over a range of K.
 ///
 /// A cluster that hangs over D's edge has tiles wholly outside it, which must store nothing.

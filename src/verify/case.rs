@@ -9,7 +9,8 @@ use super::host::HostMatrix;
 use super::live::Live;
 use super::panel::{LANES, Panel, Row};
 use super::report::{Method, Report};
-use super::screen;
+use super::tolerance::Tolerance;
+use super::{peer, screen};
 use crate::problem::{Extents, Operation};
 
 /// Up to this many multiplications, about a second of one core, every element is compared.
@@ -30,6 +31,7 @@ pub(super) struct Case {
     pub addend: Option<(f64, HostMatrix)>,
     /// With sizes on the device: the groups within `extents`, and D as it was.
     pub live: Option<(Live, HostMatrix)>,
+    pub tolerance: Option<Tolerance>,
 }
 
 /// Compares each case with its D, by the method given or else the one that suits their size.
@@ -43,17 +45,26 @@ pub(super) fn compare(cases: &[Case], results: &[HostMatrix], method: Option<Met
     };
     let is_small = cases.iter().map(|case| work(case.extents)).sum::<f64>() <= FULL_CHECK_LIMIT;
     let method = method.unwrap_or(if is_small { Method::Full } else { Method::Randomised });
-    let groups = cases.par_iter().zip(results).enumerate();
-    let products = groups.filter(|(_, (case, _))| case.extents.m > 0 && case.extents.n > 0).flat_map(
-        |(group, (case, d))| {
-            (0..case.extents.batch).into_par_iter().map(move |batch| Product { case, d, group, batch })
-        },
-    );
-    let report = merged(products.map(|product| match method {
+    let report = merged(products(cases, results).map(|product| match method {
         Method::Full => product.compare_all(),
         Method::Randomised => product.compare_suspects(),
     }));
     report.by(method)
+}
+
+/// Compares with the reference only the rows in which a D differs from its peer.
+pub(super) fn compare_with_peers(cases: &[Case], results: &[HostMatrix], peers: &[HostMatrix]) -> Report {
+    merged(
+        products(cases, results)
+            .map(|product| product.settle(&peer::suspects(&product, &peers[product.group]), Report::empty())),
+    )
+}
+
+fn products<'a>(cases: &'a [Case], results: &'a [HostMatrix]) -> impl ParallelIterator<Item = Product<'a>> {
+    let groups = cases.par_iter().zip(results).enumerate();
+    groups.filter(|(_, (case, _))| case.extents.m > 0 && case.extents.n > 0).flat_map(|(group, (case, d))| {
+        (0..case.extents.batch).into_par_iter().map(move |batch| Product { case, d, group, batch })
+    })
 }
 
 fn merged(reports: impl ParallelIterator<Item = Report>) -> Report {
@@ -94,8 +105,12 @@ impl Product<'_> {
         let sampled = screen::sample_rows(self);
         let others: Vec<_> =
             (0..self.case.extents.m).filter(|row| sampled.binary_search(row).is_err()).collect();
-        let (mut report, suspects) =
+        let (report, suspects) =
             rayon::join(|| self.compare_rows(&sampled), || screen::suspects(self, &others));
+        self.settle(&suspects, report)
+    }
+
+    fn settle(&self, suspects: &[Block], mut report: Report) -> Report {
         for round in suspects.chunks(BLOCKS_PER_ROUND) {
             report = report.merge(self.compare_blocks(round));
             if !report.passed() {
@@ -160,7 +175,11 @@ impl Product<'_> {
         for ((estimate, found), column) in
             estimates.iter().zip(self.d.line(place, length)).zip(first_column..)
         {
-            report.record([self.group, batch, row, column], found, estimate.judge(found, output));
+            let verdict = match self.case.tolerance {
+                Some(tolerance) => tolerance.judge(estimate.value, found, output),
+                None => estimate.judge(found, output),
+            };
+            report.record([self.group, batch, row, column], found, verdict);
         }
         report
     }

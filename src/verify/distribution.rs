@@ -43,7 +43,7 @@ pub enum Distribution {
 }
 
 impl Distribution {
-    pub(super) fn validate(self) -> Result<()> {
+    pub(crate) fn validate(self) -> Result<()> {
         let (first, second, ordered) = match self {
             Self::Uniform { min, max } => (min, max, min <= max),
             Self::Gaussian { mean, stddev } => (mean, stddev, stddev >= 0.0),

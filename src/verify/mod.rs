@@ -24,10 +24,12 @@ mod distribution;
 mod host;
 mod live;
 mod panel;
+mod peer;
 mod reference;
 mod report;
 mod screen;
 mod setup;
+mod tolerance;
 mod trial;
 
 pub use distribution::Distribution;

@@ -56,6 +56,7 @@ impl Reference {
                 a: HostMatrix::download(&gemm.a)?,
                 transposed_b: HostMatrix::download(&gemm.b)?.transposed(),
                 addend: c.map(|c| (gemm.beta.into(), c)),
+                tolerance: None,
             })
         };
         Ok(Self { cases: groups.iter().map(capture).collect::<Result<_>>()? })

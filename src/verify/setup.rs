@@ -1,6 +1,7 @@
 //! The choices that a problem leaves open when operands are made up for it.
 
 use super::Distribution;
+use super::tolerance::Tolerance;
 use crate::problem::Format;
 use crate::region::Layout;
 
@@ -24,6 +25,7 @@ pub struct Setup {
     pub(super) shared: [bool; 2],
     pub(super) repeated_c: [bool; 3],
     pub(super) sizes: Option<Vec<i32>>,
+    pub(super) tolerance: Option<Tolerance>,
 }
 
 impl Default for Setup {
@@ -42,6 +44,7 @@ impl Default for Setup {
             shared: [false; 2],
             repeated_c: [false; 3],
             sizes: None,
+            tolerance: None,
         }
     }
 }
@@ -70,6 +73,14 @@ impl Setup {
     /// Sets the values of A, B and C. The default is uniform: -1 to 1 for floats, -8 to 7 for s4.
     pub fn distribution(self, distribution: Distribution) -> Self {
         Self { distribution: Some(distribution), ..self }
+    }
+
+    /// Judges floats by CUTLASS's rule instead of the derived bound, which is usually far tighter.
+    ///
+    /// A result and its reference may differ by `epsilon` times the sum of their sizes. Where that
+    /// sum is below `nonzero_floor`, or either is 0, they may differ by `epsilon` times the floor.
+    pub fn tolerance(self, epsilon: f64, nonzero_floor: f64) -> Self {
+        Self { tolerance: Some(Tolerance { epsilon, nonzero_floor }), ..self }
     }
 
     /// Gives C a type and layout of its own, instead of D's.

@@ -74,6 +74,13 @@ impl Operands {
         problem.validate()?;
         distribution.validate()?;
         ensure!(
+            setup.tolerance.is_none_or(|rule| [rule.epsilon, rule.nonzero_floor]
+                .iter()
+                .all(|x| (0.0..f64::INFINITY).contains(x))),
+            InvalidArgument,
+            "a tolerance must be finite and not negative"
+        );
+        ensure!(
             operation != Operation::Int4 || (setup.alpha, setup.beta) == (1.0, 0.0),
             Unsupported,
             "the int4 GEMM is exact, so its trial takes no alpha or beta"
@@ -116,6 +123,7 @@ impl Operands {
             transposed_b: b.transposed(),
             addend: addends.next().map(|c| (setup.beta.into(), c)),
             live: live.take().zip(outputs.next()),
+            tolerance: setup.tolerance,
         });
         let cases = cases.collect();
         Ok((Self(Arc::new(Host { arenas, cases, setup: setup.clone(), form, sizes })), reserved))
@@ -134,10 +142,19 @@ pub(crate) struct Outputs {
 
 impl Outputs {
     pub fn check(&self, method: Option<Method>) -> Report {
-        let arenas = || self.host.arenas[D].iter().zip(&self.images);
-        let results: Vec<_> = arenas().flat_map(|(arena, bytes)| arena.operands(bytes)).collect();
-        let mut report = case::compare(&self.host.cases, &results, method);
-        report.strays = arenas().flat_map(|(arena, bytes)| arena.strays(bytes)).collect();
+        self.with_strays(case::compare(&self.host.cases, &self.results(), method))
+    }
+
+    fn arenas(&self) -> impl Iterator<Item = (&Arena, &Arc<Vec<u8>>)> {
+        self.host.arenas[D].iter().zip(&self.images)
+    }
+
+    fn results(&self) -> Vec<HostMatrix> {
+        self.arenas().flat_map(|(arena, bytes)| arena.operands(bytes)).collect()
+    }
+
+    fn with_strays(&self, mut report: Report) -> Report {
+        report.strays = self.arenas().flat_map(|(arena, bytes)| arena.strays(bytes)).collect();
         report
     }
 }
@@ -208,6 +225,22 @@ impl Trial {
     /// [`Self::check`] by a method of the caller's choice.
     pub fn check_by(&self, method: Method) -> Result<Report> {
         Ok(self.download()?.check(Some(method)))
+    }
+
+    /// Checks every output against that of a [duplicate](Self::duplicate) which another kernel has run.
+    ///
+    /// The reference settles the rows where the two differ, and the report counts only those. A
+    /// fault that both kernels share passes.
+    pub fn check_against(&self, peer: &Self) -> Result<Report> {
+        ensure!(
+            Arc::ptr_eq(&self.host, &peer.host),
+            InvalidArgument,
+            "the peer is no duplicate of this trial"
+        );
+        let sizes_are_on_host = self.host.cases.iter().all(|case| case.live.is_none());
+        ensure!(sizes_are_on_host, Unsupported, "with sizes on the device, only the reference can check a trial");
+        let (ours, theirs) = (self.download()?, peer.download()?);
+        Ok(ours.with_strays(case::compare_with_peers(&self.host.cases, &ours.results(), &theirs.results())))
     }
 
     pub(crate) fn download(&self) -> Result<Outputs> {

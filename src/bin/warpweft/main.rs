@@ -4,6 +4,7 @@ mod bench;
 mod compare;
 mod devices;
 mod kernels;
+mod profile;
 mod run;
 
 use std::process::ExitCode;
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
 use warpweft::cli::filter::FilterArgs;
+use warpweft::cli::profile::ProfileArgs;
 use warpweft::cli::{note, parse_arguments, quiet_headless_mesa};
 use warpweft::{Device, ErrorKind};
 
@@ -41,6 +43,8 @@ enum Command {
     Kernels(FilterArgs),
     /// Write kernels' sources and cubins to a bundle, which runs without NVRTC
     Emit(kernels::EmitArguments),
+    /// Sweep, verify and time kernels, with cutlass_profiler's flags
+    Profile(Box<ProfileArgs>),
     /// Verify and time the cases of a workloads file
     Bench(bench::Arguments),
 }
@@ -61,6 +65,7 @@ fn main() -> ExitCode {
         Command::Emit(arguments) => kernels::write(backend, &arguments),
         Command::Devices => devices::main(backend),
         Command::Run(arguments) => run::main(backend, &arguments),
+        Command::Profile(arguments) => profile::main(backend, *arguments),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     note(format_args!("error: {error:#}"));

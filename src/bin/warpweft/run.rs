@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use warpweft::DataType;
-use warpweft::cli::{AtomicFile, Job, JobKind, TensorFile, Workload, note, open_device};
+use warpweft::cli::{AtomicFile, Job, JobKind, TensorFile, Workload, finite, note, open_device};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,13 +31,6 @@ pub struct Arguments {
     /// The output's type: f16, bf16 or f32 [default: A's, or s32 for w4a4]
     #[arg(long = "D", value_name = "TYPE")]
     output_type: Option<DataType>,
-}
-
-fn finite(text: &str) -> Result<f32, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|value: &f32| value.is_finite())
-        .ok_or("it must be a finite number that fits an f32")
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {

@@ -1,0 +1,131 @@
+//! One point of a sweep: a problem, and the choices that the flags made for it.
+
+use super::shapes::Groups;
+use crate::cli::OperationName;
+use crate::element::DataType;
+use crate::error::{Result, ensure};
+use crate::manifest::Options;
+use crate::problem::{Extents, Format, Operation, Problem, Signature};
+use crate::region::Layout;
+use crate::schedule::Raster;
+
+/// The types and layouts of all four operands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Formats {
+    pub signature: Signature,
+    pub c: Format,
+    pub d_layout: Layout,
+}
+
+impl Formats {
+    pub fn d(self) -> Format {
+        Format::new(self.signature.d, self.d_layout)
+    }
+
+    pub fn accumulator(self) -> DataType {
+        if self.signature.operation == Operation::Int4 { DataType::I32 } else { DataType::F32 }
+    }
+}
+
+/// The choices that are otherwise the planner's.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Choices {
+    pub raster: Option<Raster>,
+    pub swizzle: Option<u32>,
+    pub splits: Option<u32>,
+    /// The preferred shape and the fallback, along M, N and K. As in CUTLASS, 0 says nothing.
+    pub clusters: [[u32; 3]; 2],
+    pub overlap: bool,
+}
+
+impl Choices {
+    pub fn cluster_shapes(self) -> [Option<[u32; 2]>; 2] {
+        self.clusters.map(|[m, n, _]| ([m, n] != [0, 0]).then_some([m.max(1), n.max(1)]))
+    }
+
+    /// All but the clusters, which a forced kernel settles.
+    pub fn schedule(self) -> Options {
+        let options = Options::new().overlap(self.overlap);
+        let options = self.raster.into_iter().fold(options, Options::raster);
+        let options = self.swizzle.into_iter().fold(options, Options::swizzle);
+        self.splits.into_iter().fold(options, Options::splits)
+    }
+
+    pub fn options(self) -> Options {
+        let [preferred, fallback] = self.cluster_shapes();
+        let options = preferred.into_iter().fold(self.schedule(), Options::cluster);
+        fallback.into_iter().fold(options, Options::fallback_cluster)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Point {
+    /// Its place among its operation's problems, from 1.
+    pub number: usize,
+    pub name: OperationName,
+    pub groups: Groups,
+    pub formats: Formats,
+    pub alpha: f32,
+    pub beta: f32,
+    pub accumulator: DataType,
+    pub choices: Choices,
+}
+
+impl Point {
+    pub fn problem(&self) -> Problem {
+        let signature = self.formats.signature;
+        let mut problem =
+            Problem::new(signature.operation, signature.a.data_type, self.groups.iter().copied());
+        problem.signature = signature;
+        problem
+    }
+
+    /// Says why no kernel of any device could run it, if so.
+    pub fn validate(&self) -> Result<()> {
+        let Self { formats, accumulator, alpha, beta, .. } = *self;
+        self.problem().validate()?;
+        let (sums, c) = (formats.accumulator(), formats.c.data_type);
+        ensure!(accumulator == sums, Unsupported, "{} accumulates in {sums}, not {accumulator}", self.name);
+        ensure!(
+            formats.signature.operation != Operation::Int4 || (alpha, beta) == (1.0, 0.0),
+            Unsupported,
+            "the int4 GEMM is exact, so it takes no alpha or beta"
+        );
+        ensure!(beta == 0.0 || c.is_float(), Type, "C must be f16, bf16 or f32, not {c}");
+        let [preferred, fallback] = self.choices.clusters.map(|[.., k]| k);
+        ensure!(
+            preferred.max(fallback) <= 1,
+            Unsupported,
+            "clusters span M and N only, so cluster_k must be 1; --split_k_slices shares K among blocks"
+        );
+        Ok(())
+    }
+
+    /// As CUTLASS counts them.
+    pub fn flops(&self) -> u128 {
+        self.sum(|[m, n, k]| 2 * (m * n * k + m * n))
+    }
+
+    /// The least that a run must move.
+    pub fn bytes(&self) -> u128 {
+        self.sum(|extents @ [m, n, _]| if m == 0 || n == 0 { 0 } else { self.bytes_of(extents) })
+    }
+
+    /// The memory that one copy of the operands takes.
+    pub fn footprint(&self) -> u128 {
+        self.sum(|extents| self.bytes_of(extents))
+    }
+
+    fn bytes_of(&self, [m, n, k]: [u128; 3]) -> u128 {
+        let Formats { signature: Signature { a, b, d, .. }, c, .. } = self.formats;
+        let addends = if self.beta == 0.0 { 0 } else { m * n };
+        let operands = [(a.data_type, m * k), (b.data_type, n * k), (c.data_type, addends), (d, m * n)];
+        operands.map(|(data_type, count)| (count * data_type.bits() as u128).div_ceil(8)).iter().sum()
+    }
+
+    fn sum(&self, per_product: impl Fn([u128; 3]) -> u128) -> u128 {
+        let per_group =
+            |&Extents { batch, m, n, k }| per_product([m, n, k].map(|x| x as u128)) * batch as u128;
+        self.groups.iter().map(per_group).fold(0, u128::saturating_add)
+    }
+}

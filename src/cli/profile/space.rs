@@ -1,0 +1,186 @@
+//! The space that the flags span: its points, and the kernels that may run them.
+
+use fastrand::Rng;
+
+use super::args::{Mode, ProblemArgs, ProfileArgs, ScheduleArgs, TileArgs};
+use super::formats;
+use super::point::{Choices, Point};
+use super::shapes::{Groups, read_groups};
+use super::sweep::{Sweep, expand, expect_problems};
+use crate::cli::OperationName;
+use crate::cli::filter::Filter;
+use crate::device::Device;
+use crate::error::{ErrorKind, Result, ensure, error};
+use crate::manifest::Kernel;
+use crate::problem::{Extents, Signature};
+
+/// The most groups in all of a sweep's problems together.
+const MAX_GROUPS: u128 = 10_000_000;
+/// CUTLASS's M, N and K when none is given.
+const DEFAULT_EXTENT: u32 = 1024;
+
+/// The kernels that the flags allow.
+pub(super) struct Allowed {
+    filter: Filter,
+    /// The values of `--cta_m`, `--cta_n`, `--cta_k` and `--stages`.
+    tiles: [Vec<u32>; 4],
+}
+
+impl Allowed {
+    pub fn new(args: &ProfileArgs) -> Result<Self> {
+        let TileArgs { cta_m, cta_n, cta_k, stages } = &args.tile;
+        let mut random = Rng::with_seed(args.problem.seed);
+        let [m, n, k, stages] = [cta_m, cta_n, cta_k, stages].map(|list| expand(list, &mut random));
+        Ok(Self { filter: args.filter.build()?, tiles: [m?, n?, k?, stages?] })
+    }
+
+    /// Whether every match is to run, and not only the planner's choice.
+    pub fn names_kernels(&self) -> bool {
+        self.filter.names_kernels() || self.tiles.iter().any(|values| !values.is_empty())
+    }
+
+    /// The device's kernels for some signatures, or why none is left.
+    pub fn of<'d>(&self, device: &'d Device, signatures: &[Signature]) -> Result<Vec<&'d Kernel>> {
+        let serving = || device.kernels().iter().filter(|kernel| signatures.contains(&kernel.signature));
+        let mut kept: Vec<_> = serving().filter(|kernel| self.filter.keeps(kernel)).collect();
+        let none = |why| {
+            let backend = device.info().backend;
+            error!(Unsupported, "nothing matches on the {backend} backend for these operands: {why}")
+        };
+        if kept.is_empty() {
+            return Err(none(self.filter.why_none(serving())));
+        }
+        kept.retain(|&&Kernel { tile: [m, n, k], stages, .. }| {
+            self.tiles
+                .iter()
+                .zip([m, n, k, stages])
+                .all(|(values, own)| values.is_empty() || values.contains(&own))
+        });
+        if kept.is_empty() {
+            Err(none("no kernel has that --cta_m, --cta_n, --cta_k and --stages"))
+        } else {
+            Ok(kept)
+        }
+    }
+}
+
+/// Every point, operation after operation.
+pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>> {
+    let problem = &args.problem;
+    let mut random = Rng::with_seed(problem.seed);
+    let given_shapes = shapes(problem, &mut random)?;
+    let choices = choices(&args.schedule, &mut random)?;
+    let open = allowed.names_kernels() || args.mode == Mode::Enumerate;
+
+    let mut candidates = Vec::new();
+    for name in operations(problem) {
+        candidates.push((name, formats::expand(problem, name.operation()?, open)?));
+    }
+    if problem.operation.is_empty() {
+        let valid: Vec<_> = Signature::all().collect();
+        let mut fitting = candidates.clone();
+        fitting.retain(|(_, all)| all.iter().any(|formats| valid.contains(&formats.signature)));
+        candidates = if fitting.is_empty() { candidates[..1].to_vec() } else { fitting };
+    }
+
+    let mut points = Vec::new();
+    for (name, all_formats) in candidates {
+        let shapes = given_shapes.clone().unwrap_or_else(|| vec![default_shape(name)]);
+        let (groups, formats) = (shapes[0].clone(), all_formats[0]);
+        let accumulator = formats.accumulator();
+        let first = Point {
+            number: 0,
+            name,
+            groups,
+            formats,
+            alpha: 1.0,
+            beta: 0.0,
+            accumulator,
+            choices: choices[0],
+        };
+        let sweep = Sweep::of(first)
+            .by(&shapes, |point, groups| point.groups = groups)?
+            .by(&all_formats, |point, formats| point.formats = formats)?
+            .by(&problem.accumulator_type, |point, accumulator| point.accumulator = accumulator)?
+            .by(&problem.alpha, |point, alpha| point.alpha = alpha)?
+            .by(&problem.beta, |point, beta| point.beta = beta)?
+            .by(&choices, |point, choices| point.choices = choices)?;
+        points.extend(sweep.0);
+    }
+    expect_problems(points.len() as u128)?;
+    expect_groups(points.iter().map(|point| point.groups.len() as u128).sum())?;
+    for point in &points {
+        match point.problem().validate() {
+            Err(error) if error.kind() == ErrorKind::Overflow => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(points)
+}
+
+fn operations(args: &ProblemArgs) -> Vec<OperationName> {
+    if !args.operation.is_empty() {
+        return OperationName::ALL.into_iter().filter(|name| args.operation.contains(name)).collect();
+    }
+    let is_plain =
+        args.problem_sizes.is_empty() && args.problem_sizes_file.is_empty() && args.num_groups.is_empty();
+    let gemm = if is_plain { OperationName::Gemm } else { OperationName::GroupedGemm };
+    vec![gemm, OperationName::GemmSoftmax, OperationName::Int4Gemm]
+}
+
+fn expect_groups(count: u128) -> Result<()> {
+    ensure!(
+        count <= MAX_GROUPS,
+        InvalidArgument,
+        "the sweep has {count} groups in all, and the limit is {MAX_GROUPS}"
+    );
+    Ok(())
+}
+
+fn default_shape(name: OperationName) -> Groups {
+    match name {
+        OperationName::GroupedGemm => (1..=8).map(|i| [16 * i, 32 * i, 64 * i].into()).collect(),
+        _ => [[DEFAULT_EXTENT as usize; 3].into()].into(),
+    }
+}
+
+/// The problems' sizes, if any flag gives them.
+fn shapes(args: &ProblemArgs, random: &mut Rng) -> Result<Option<Vec<Groups>>> {
+    if !args.problem_sizes.is_empty() {
+        return Ok(Some(args.problem_sizes.clone()));
+    }
+    if !args.problem_sizes_file.is_empty() {
+        return args.problem_sizes_file.iter().map(|path| read_groups(path)).collect::<Result<_>>().map(Some);
+    }
+    let lists = [&args.m, &args.n, &args.k, &args.batch_count, &args.num_groups];
+    if lists.iter().all(|list| list.is_empty()) {
+        return Ok(None);
+    }
+    let mut sizes = Sweep::of([DEFAULT_EXTENT, DEFAULT_EXTENT, DEFAULT_EXTENT, 1, 1]);
+    for (axis, list) in lists.into_iter().enumerate() {
+        sizes = sizes.by(&expand(list, random)?, |size, value| size[axis] = value)?;
+    }
+    let has_products = sizes.0.iter().all(|&[.., batch, groups]| batch > 0 && groups > 0);
+    ensure!(has_products, InvalidArgument, "--num_groups and --batch_count must be at least 1");
+    expect_groups(sizes.0.iter().map(|&[.., groups]| u128::from(groups)).sum())?;
+    let repeat = |[m, n, k, batch, groups]: [usize; 5]| vec![Extents { batch, m, n, k }; groups].into();
+    Ok(Some(sizes.0.into_iter().map(|size| repeat(size.map(|value| value as usize))).collect()))
+}
+
+fn choices(args: &ScheduleArgs, random: &mut Rng) -> Result<Vec<Choices>> {
+    let mut sweep = Sweep::of(Choices::default())
+        .by(&args.raster_order, |choices, raster| choices.raster = Some(raster))?
+        .by(&expand(&args.swizzle_size, random)?, |choices, width| choices.swizzle = Some(width))?
+        .by(&expand(&args.split_k_slices, random)?, |choices, parts| choices.splits = Some(parts))?
+        .by(&args.use_pdl, |choices, overlap| choices.overlap = overlap)?;
+    let preferred = [&args.cluster_m, &args.cluster_n, &args.cluster_k];
+    let fallback = [&args.cluster_m_fallback, &args.cluster_n_fallback, &args.cluster_k_fallback];
+    for (shape, lists) in [preferred, fallback].into_iter().enumerate() {
+        for (axis, list) in lists.into_iter().enumerate() {
+            sweep =
+                sweep.by(&expand(list, random)?, |choices, tiles| choices.clusters[shape][axis] = tiles)?;
+        }
+    }
+    sweep.0.iter().try_for_each(|choices| choices.options().validate())?;
+    Ok(sweep.0)
+}

@@ -1,0 +1,151 @@
+//! The values of flags that are more than a number.
+
+use std::str::FromStr;
+
+use crate::element::DataType;
+use crate::error::{Error, Result, ensure, error};
+use crate::region::Layout;
+use crate::schedule::Raster;
+use crate::verify::Distribution;
+
+/// Types that CUTLASS knows and no kernel here takes.
+const OTHER_TYPES: [&str; 11] =
+    ["e4m3", "e5m2", "e3m2", "e2m3", "e2m1", "f8", "tf32", "f64", "s8", "u8", "u4"];
+
+pub(super) fn data_type(text: &str) -> Result<DataType> {
+    let name = text.trim().to_ascii_lowercase();
+    let is_other = OTHER_TYPES.contains(&name.as_str());
+    ensure!(!is_other, Unsupported, "there are no {name} kernels; the inputs are f16, bf16, f32 and s4");
+    name.parse()
+}
+
+fn layout(text: &str) -> Result<Layout> {
+    match text.to_ascii_lowercase().as_str() {
+        "row" | "t" => Ok(Layout::RowMajor),
+        "column" | "col" | "n" => Ok(Layout::ColumnMajor),
+        _ => Err(error!(InvalidArgument, "unknown layout '{text}'; the layouts are row, t, column, col, n")),
+    }
+}
+
+pub(super) fn raster(text: &str) -> Result<Raster> {
+    match text.trim().to_ascii_lowercase().replace('-', "_").as_str() {
+        "heuristic" | "h" => Ok(Raster::Heuristic),
+        "along_m" | "m" => Ok(Raster::AlongM),
+        "along_n" | "n" => Ok(Raster::AlongN),
+        _ => Err(error!(InvalidArgument, "the raster orders are heuristic, along_m and along_n")),
+    }
+}
+
+pub(super) fn not_negative(text: &str) -> Result<f64> {
+    let value = text.trim().parse().ok().filter(|value| (0.0..f64::INFINITY).contains(value));
+    value.ok_or_else(|| error!(InvalidArgument, "it must be a finite number of 0 or more"))
+}
+
+/// What a flag says of a type or a layout.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Wish<T> {
+    #[default]
+    Unsaid,
+    Every,
+    Only(T),
+}
+
+impl<T: Copy> Wish<T> {
+    fn parse(text: &str, parse: fn(&str) -> Result<T>) -> Result<Self> {
+        match text.trim() {
+            "*" => Ok(Self::Every),
+            text => parse(text).map(Self::Only),
+        }
+    }
+
+    pub fn only(self) -> Option<T> {
+        if let Self::Only(value) = self { Some(value) } else { None }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        if let Self::Unsaid = self { other } else { self }
+    }
+
+    /// The values wished for, of `all`.
+    pub fn among(self, all: &[T]) -> Vec<T> {
+        self.only().map_or_else(|| all.to_vec(), |value| vec![value])
+    }
+}
+
+/// `type[:layout]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Operand {
+    pub data_type: Wish<DataType>,
+    pub layout: Wish<Layout>,
+}
+
+impl FromStr for Operand {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, layout) = match text.split_once(':') {
+            Some((name, rest)) => (name, Wish::parse(rest, layout)?),
+            None => (text, Wish::Unsaid),
+        };
+        Ok(Self { data_type: Wish::parse(name, data_type)?, layout })
+    }
+}
+
+/// `--dist`. Parameters that are left out have CUTLASS's defaults.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Dist {
+    pub distribution: Distribution,
+    /// Whether it asks for CUTLASS's rounding to a few binary places.
+    pub asks_rounding: bool,
+}
+
+impl FromStr for Dist {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.to_ascii_lowercase();
+        let mut parts = text.split(',').map(str::trim);
+        let kind = parts.next().unwrap_or_default();
+        let (keys, mut values, make): (_, _, fn([f64; 2]) -> _) = match kind {
+            "uniform" => (["min", "max"], [-4.0, 4.0], |[min, max]| Distribution::Uniform { min, max }),
+            "gaussian" => {
+                (["mean", "stddev"], [0.0, 4.0], |[mean, stddev]| Distribution::Gaussian { mean, stddev })
+            }
+            "sequential" => {
+                (["start", "delta"], [0.0, 4.0], |[start, delta]| Distribution::Sequential { start, delta })
+            }
+            _ => return Err(error!(InvalidArgument, "'{kind}' is not uniform, gaussian or sequential")),
+        };
+        let mut asks_rounding = false;
+        for part in parts {
+            let unknown =
+                || error!(InvalidArgument, "{kind} takes {}:X and {}:X, not '{part}'", keys[0], keys[1]);
+            let (key, value) = part.split_once(':').ok_or_else(unknown)?;
+            let value: f64 = value.trim().parse().map_err(|_| unknown())?;
+            match key.trim() {
+                "scale" => asks_rounding = value >= 0.0,
+                key => values[keys.iter().position(|&known| known == key).ok_or_else(unknown)?] = value,
+            }
+        }
+        let distribution: Distribution = make(values);
+        distribution.validate().map(|()| Self { distribution, asks_rounding })
+    }
+}
+
+/// `key:value`.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Tag {
+    pub key: String,
+    pub value: String,
+}
+
+impl FromStr for Tag {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        ensure!(!text.contains(char::is_control), InvalidArgument, "a tag cannot hold control characters");
+        let pair = text.split_once(':').filter(|(key, _)| !key.trim().is_empty());
+        let (key, value) = pair.ok_or_else(|| error!(InvalidArgument, "write a tag as key:value"))?;
+        Ok(Self { key: key.trim().into(), value: value.trim().into() })
+    }
+}
