@@ -18,7 +18,7 @@ pub use emit::{Contents, emit};
 pub use flags::{finite, parse_arguments, respell_flags};
 pub use job::{Inputs, Job, JobKind, Uploaded};
 pub use operation::OperationName;
-pub use output::{AtomicFile, note, print};
+pub use output::{AtomicFile, exit_status, note, print};
 pub use probe::{BACKEND_VARIABLE, open_device, quiet_headless_mesa};
 pub use tensors::{Tensor, TensorFile};
 pub use text::{read_lines, read_text};

@@ -7,7 +7,15 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use crate::error::{Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
+
+/// 2 for bad usage or input, as clap has it, and 1 for a wrong result or a failed run.
+pub fn exit_status(error: &Error) -> u8 {
+    match error.kind() {
+        ErrorKind::InvalidArgument | ErrorKind::Shape | ErrorKind::Type | ErrorKind::Overflow => 2,
+        _ => 1,
+    }
+}
 
 /// Prints a line on standard output. A reader that has left, as `head` does, is no failure.
 pub fn print(line: impl Display) -> Result<()> {

@@ -238,7 +238,11 @@ impl Trial {
             "the peer is no duplicate of this trial"
         );
         let sizes_are_on_host = self.host.cases.iter().all(|case| case.live.is_none());
-        ensure!(sizes_are_on_host, Unsupported, "with sizes on the device, only the reference can check a trial");
+        ensure!(
+            sizes_are_on_host,
+            Unsupported,
+            "with sizes on the device, only the reference can check a trial"
+        );
         let (ours, theirs) = (self.download()?, peer.download()?);
         Ok(ours.with_strays(case::compare_with_peers(&self.host.cases, &ours.results(), &theirs.results())))
     }

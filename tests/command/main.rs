@@ -5,4 +5,5 @@ mod bad_input;
 mod bench;
 mod harness;
 mod kernels;
+mod profile;
 mod run;

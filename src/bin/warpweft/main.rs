@@ -11,13 +11,10 @@ use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
+use warpweft::Device;
 use warpweft::cli::filter::FilterArgs;
 use warpweft::cli::profile::ProfileArgs;
-use warpweft::cli::{note, parse_arguments, quiet_headless_mesa};
-use warpweft::{Device, ErrorKind};
-
-/// The exit status for bad usage or input, which is also clap's.
-const BAD_INPUT: u8 = 2;
+use warpweft::cli::{exit_status, note, parse_arguments, quiet_headless_mesa};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -69,10 +66,5 @@ fn main() -> ExitCode {
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     note(format_args!("error: {error:#}"));
-    match error.downcast_ref().map(warpweft::Error::kind) {
-        Some(ErrorKind::InvalidArgument | ErrorKind::Shape | ErrorKind::Type | ErrorKind::Overflow) => {
-            BAD_INPUT.into()
-        }
-        _ => ExitCode::FAILURE,
-    }
+    error.downcast_ref().map(exit_status).map_or(ExitCode::FAILURE, ExitCode::from)
 }

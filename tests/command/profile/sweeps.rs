@@ -1,0 +1,136 @@
+//! Which problems and kernels the flags select.
+
+use super::{SMALL, columns, folder, refused};
+use crate::harness::{assert_mentions, available_backends, expect_status};
+
+#[test]
+fn every_operation_passes_both_providers_on_every_backend() {
+    for backend in available_backends() {
+        let flags =
+            "--problem-sizes=[33x65x17][0x8x8][8x8x0] --verification-providers=device,host --use-cuda-graphs";
+        let printed = expect_status(&mut folder().profile(&format!("{flags} --backend={backend}")), 0).stdout;
+        assert_mentions(
+            &printed,
+            &[backend, "GroupedGemm", "GemmSoftmax", "Int4Gemm", "GFLOP/s", " 3 passed\n"],
+        );
+        assert!(!printed.contains("no other kernel"), "{printed}");
+    }
+}
+
+#[test]
+fn shapes_come_from_any_one_source() {
+    let sizes = |flags| {
+        columns("grouped_gemm", &format!("--operation=grouped_GEMM {flags}"), "problem-sizes").join(",")
+    };
+    assert_eq!(sizes(""), String::from_iter((1..=8).map(|i| format!("[{}x{}x{}]", 16 * i, 32 * i, 64 * i))));
+    assert_eq!(sizes("--problem_sizes=[8x8x8],[1x2x3][4X5×6]"), "[8x8x8],[1x2x3][4x5x6]");
+    assert_eq!(sizes("--m=1 --n=2 --k=3 --num-groups=1,2"), "[1x2x3],[1x2x3][1x2x3]");
+    assert_eq!(columns("gemm", &format!("{SMALL} --batch_count=3"), "batch_count Flops"), ["3 25344"]);
+    refused("--m=8 --problem-sizes=[8x8x8]", 2, &["cannot be used with"]);
+}
+
+#[test]
+fn lists_and_ranges_form_a_product() {
+    let flags = "--operation=gemm --m=2:6:4,9 --n=1:2 --k=4 --alpha=-2 --beta=0.5 --providers=cutlass";
+    let expected =
+        ["1 2 1", "2 2 2", "3 6 1", "4 6 2", "5 9 1", "6 9 2"].map(|row| format!("{row} -2 0.5 passed"));
+    assert_eq!(columns("gemm", flags, "Problem m n alpha beta Disposition"), expected);
+    let drawn = |seed| {
+        columns("gemm", &format!("--m=rand:8:999:3:8 --n=randlg2:8:99:2 --mode=dry_run --seed={seed}"), "m n")
+    };
+    assert!(drawn(1).len() == 6 && drawn(1) == drawn(1) && drawn(1) != drawn(2));
+}
+
+#[test]
+fn operands_take_types_layouts_and_wildcards() {
+    let formats = |flags| columns("gemm", &format!("{SMALL} --beta=1 {flags}"), "A B C D Disposition");
+    assert_eq!(formats(""), ["f16:row f16:column f16:row f16:row passed"]);
+    assert_eq!(
+        formats("--A=bf16:n --B=*:t --C=f32:col"),
+        ["bf16:column bf16:row f32:column f32:column passed"]
+    );
+    assert_eq!(formats("--C=f32:column --D=bf16:row"), ["f16:row f16:column f32:column bf16:row passed"]);
+    assert_eq!(formats("--A=*:*").len(), 6);
+    for flag in ["--runtime_input_datatype_a=f32", "--runtime_input_datatype_b=f32"] {
+        assert_eq!(formats(flag), ["f32:row f32:column f32:row f32:row passed"]);
+    }
+    assert_eq!(formats("--A=f16 --B=f32,f16")[0], "f16:row f32:column f16:row f16:row invalid_problem");
+    let sums = columns("gemm", &format!("{SMALL} --accumulator-type=f16,f32"), "accum Disposition Status");
+    assert_eq!(sums, ["f16 not_supported not_supported", "f32 passed success"]);
+}
+
+#[test]
+fn the_planner_runs_one_kernel_and_a_filter_every_match() {
+    let tiles =
+        |flags: &str| columns("gemm", &format!("{SMALL} --A=f16:t --B=f16:n --D=f16 {flags}"), "cta_m");
+    let [planned] = &tiles("")[..] else { panic!("the planner ran several kernels") };
+    assert_ne!(&tiles(&format!("--ignore-kernels=_{planned}x"))[0], planned);
+    assert_eq!(tiles("--kernels=cpu*gemm"), ["512", "128", "32"]);
+    assert_eq!(tiles("--kernels=gemm --exclude-kernels=512x512"), ["128", "32"]);
+    assert_eq!(tiles("--cta_n=64,512 --cta_k=256 --stages=1"), ["512", "32"]);
+    assert_eq!(columns("gemm", &format!("{SMALL} --kernels=bf16_bf16_f32_32x"), "A").len(), 4);
+}
+
+#[test]
+fn schedule_flags_are_swept() {
+    let flags = format!("{SMALL} --raster_order=along_m,heuristic --swizzle_size=2,4 --use_pdl=false");
+    let expected = ["along_m 2 false", "along_m 4 false", "heuristic 2 false", "heuristic 4 false"];
+    assert_eq!(columns("gemm", &flags, "raster_order swizzle_size use_pdl"), expected);
+}
+
+#[test]
+fn dry_run_and_enumerate_run_nothing() {
+    assert_eq!(
+        columns("gemm", "--operation=gemm --mode=dry_run", "m Disposition Runtime"),
+        ["1024 not_run "]
+    );
+    let names =
+        expect_status(&mut folder().profile("--mode=enumerate --operation=Int4Gemm --m=1,2"), 0).stdout;
+    assert!(
+        names.lines().count() == 3 && names.lines().all(|name| name.starts_with("cpu_simd_int4_")),
+        "{names}"
+    );
+}
+
+#[test]
+fn what_cannot_run_says_why() {
+    for (flags, status, reason) in [
+        ("--kernels=nonesuch", 1, "no kernel's name matches"),
+        ("--cta_m=7", 1, "--cta_m"),
+        ("--cluster_k=2", 1, "cluster_k must be 1"),
+        ("--cluster_k_fallback=2", 1, "cluster_k must be 1"),
+        ("--cluster_m=2", 1, "in clusters of 2x1"),
+        ("--split_k_slices=2", 1, "K cut into 2 parts"),
+        ("--operation=w4a16_gemm", 1, "W4A16Gemm"),
+        ("--A=f16 --B=f32", 2, "A is f16 and B is f32"),
+    ] {
+        refused(&format!("{SMALL} {flags}"), status, &[reason]);
+    }
+}
+
+#[test]
+fn bad_flags_are_refused_at_once() {
+    for (flags, reason) in [
+        ("--m=1:2000000000", "limit is 100000"),
+        ("--m=1:999 --n=1:999", "limit is 100000"),
+        ("--num_groups=2000000000", "limit is 10000000"),
+        ("--m=99999999999999999999", "too large"),
+        ("--m=8,1000000 --n=1000000000 --k=8", "cannot fit"),
+        ("--operation=Int4Gemm --m=1 --n=1 --k=40000000", "could overflow"),
+        ("--m=-1", "whole number"),
+        ("--m=8:16:0", "step"),
+        ("--swizzle_size=0", "swizzle"),
+        ("--alpha=nan", "finite"),
+        ("--runtime_input_datatype_a=e4m3", "no e4m3 kernels"),
+        ("--A=f16:diagonal", "unknown layout"),
+        ("--dist=uniform,min:3,max:0", "negative width"),
+        ("--dist=gaussian,max:1", "mean:X and stddev:X"),
+        ("--providers=cublas", "cutlass"),
+        ("--tags=Runtime:1", "already has"),
+        ("--output=missing/out", "cannot write"),
+        ("--save-tuning=tuning.json", "--enable-best-kernel-for-fixed-shape"),
+        ("--verification-enabled=false --verification-required=true", "contradicts"),
+    ] {
+        refused(flags, 2, &[reason]);
+    }
+}
