@@ -10,11 +10,15 @@ use crate::gemm::Gemm;
 use crate::matrix::Matrix;
 use crate::verify::{Reference, Report};
 
+const ENDS: &str = "ends";
+
 /// The operations on files. Each multiplies `a` by the transpose of `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum JobKind {
     /// a.0 (M,K), b.0 (N,K) and an optional c.0 (M,N) give d.0; then a.1, and so on
     Grouped,
+    /// a (M,K), b (G,N,K) and ends I32 (G), each group's end row, give d (M,N), zero after the last end
+    Ragged,
     /// a (M,K), b (N,K) and an optional c (M,N), or all with a leading batch, give the row softmax d
     Softmax,
     /// a U8 (M,K/2) and b U8 (N,K/2), with even k in the low nibble, give d I32 (M,N)
@@ -25,13 +29,14 @@ impl JobKind {
     fn tensor_name(self, operand: char, group: usize) -> String {
         match self {
             Self::Grouped => format!("{operand}.{group}"),
-            Self::Softmax | Self::W4a4 => operand.into(),
+            Self::Ragged | Self::Softmax | Self::W4a4 => operand.into(),
         }
     }
 
     fn expected_tensors(self) -> &'static str {
         match self {
             Self::Grouped => "grouped takes a.0, b.0 and an optional c.0, then a.1 and so on without a gap",
+            Self::Ragged => "ragged takes a, b and ends",
             Self::Softmax => "softmax takes a, b and an optional c",
             Self::W4a4 => "w4a4 takes a and b",
         }
@@ -43,7 +48,7 @@ impl JobKind {
 pub struct Inputs {
     /// `[M, K]`.
     pub a: Tensor,
-    /// `[N, K]`, as a linear layer stores its weight.
+    /// `[N, K]`, as a linear layer stores its weight, or `[G, N, K]` for ragged rows.
     pub b: Tensor,
     /// `[M, N]`.
     pub c: Option<Tensor>,
@@ -54,6 +59,8 @@ impl Inputs {
     fn output_shape(&self, kind: JobKind) -> Result<Vec<usize>> {
         let Self { a, b, c } = self;
         let (shape, depths) = match (a.shape(), b.shape(), kind) {
+            (&[m, k], &[_, n, b_k], JobKind::Ragged) => (vec![m, n], [k, b_k]),
+            (.., JobKind::Ragged) => return Err(error!(Shape, "{a} must have two axes, and {b} three")),
             (&[m, k], &[n, b_k], _) => (vec![m, n], [k, b_k]),
             (&[batch, m, k], &[b_batch, n, b_k], JobKind::Softmax) => {
                 ensure!(batch == b_batch, Shape, "{a} and {b} differ in their batch");
@@ -70,6 +77,24 @@ impl Inputs {
         }
         Ok(shape)
     }
+
+    /// Checks each group's end row, for inputs whose shapes suit ragged rows.
+    fn check_ends(&self, ends: &Tensor) -> Result<()> {
+        let Self { a, b, .. } = self;
+        ensure!(ends.data_type() == Some(DataType::I32), Type, "{ends} must be I32");
+        ensure!(ends.shape() == &b.shape()[..1], Shape, "{ends} must list one end for each matrix of {b}");
+        let (mut begin, rows) = (0, a.shape()[0] as i64);
+        for (group, &bytes) in ends.bytes().as_chunks().0.iter().enumerate() {
+            let end = i32::from_le_bytes(bytes).into();
+            ensure!(
+                (begin..=rows).contains(&end),
+                InvalidArgument,
+                "group {group} of {ends} ends at row {end}, not between its start at {begin} and the {rows} rows of {a}"
+            );
+            begin = end;
+        }
+        Ok(())
+    }
 }
 
 /// An operation with inputs that fit each other, on the host.
@@ -77,6 +102,8 @@ impl Inputs {
 pub struct Job {
     kind: JobKind,
     groups: Vec<Inputs>,
+    /// Of ragged rows.
+    ends: Option<Tensor>,
     alpha: f32,
     beta: f32,
     output: DataType,
@@ -85,12 +112,23 @@ pub struct Job {
 impl Job {
     /// Checks the inputs. Alpha and beta start as 1, so that a C counts, and D has A's type.
     pub fn new(kind: JobKind, groups: Vec<Inputs>) -> Result<Self> {
+        Self::with_ends(kind, groups, None)
+    }
+
+    fn with_ends(kind: JobKind, groups: Vec<Inputs>, ends: Option<Tensor>) -> Result<Self> {
+        let expected = kind.expected_tensors();
+        ensure!(
+            ends.is_some() || kind != JobKind::Ragged,
+            InvalidArgument,
+            "tensor '{ENDS}' is missing: {expected}"
+        );
         let factors = groups.iter().flat_map(|Inputs { a, b, .. }| [a, b]);
         let input = shared_type(factors, kind)?.ok_or_else(|| error!(Shape, "there are no groups"))?;
         shared_type(groups.iter().filter_map(|inputs| inputs.c.as_ref()), kind)?;
         groups.iter().try_for_each(|inputs| inputs.output_shape(kind).map(drop))?;
+        ends.iter().try_for_each(|ends| groups[0].check_ends(ends))?;
         let output = if kind == JobKind::W4a4 { DataType::I32 } else { input };
-        Ok(Self { kind, groups, alpha: 1.0, beta: 1.0, output })
+        Ok(Self { kind, groups, ends, alpha: 1.0, beta: 1.0, output })
     }
 
     /// Reads the inputs from a file that holds nothing else.
@@ -106,14 +144,16 @@ impl Job {
             for name in [&a, &b] {
                 ensure!(file.contains(name), InvalidArgument, "tensor '{name}' is missing: {expected}");
             }
-            let c = (kind != JobKind::W4a4 && file.contains(&c)).then_some(c);
+            let c = (matches!(kind, JobKind::Grouped | JobKind::Softmax) && file.contains(&c)).then_some(c);
             let addend = c.as_ref().map(|c| file.read(c)).transpose()?;
             groups.push(Inputs { a: file.read(&a)?, b: file.read(&b)?, c: addend });
             taken.extend([a, b].into_iter().chain(c));
         }
+        let ends = (kind == JobKind::Ragged && file.contains(ENDS)).then(|| file.read(ENDS)).transpose()?;
+        taken.extend(ends.iter().map(|ends| ends.name().into()));
         match file.names().find(|&name| !taken.contains(name)) {
             Some(name) => Err(error!(InvalidArgument, "tensor '{name}' is unexpected: {expected}")),
-            None => Self::new(kind, groups),
+            None => Self::with_ends(kind, groups, ends),
         }
     }
 
@@ -171,7 +211,8 @@ impl Job {
             let d = d.map_err(|error| error.within(format_args!("tensor '{name}'")))?;
             groups.push(Operands { a, b, c, d, name, shape });
         }
-        Ok(Uploaded { kind: self.kind, groups, alpha: self.alpha, beta: self.beta })
+        let ends = self.ends.as_ref().map(upload).transpose()?;
+        Ok(Uploaded { kind: self.kind, groups, ends, alpha: self.alpha, beta: self.beta })
     }
 }
 
@@ -199,6 +240,7 @@ fn shared_type<'a>(tensors: impl Iterator<Item = &'a Tensor>, kind: JobKind) -> 
 pub struct Uploaded {
     kind: JobKind,
     groups: Vec<Operands>,
+    ends: Option<Matrix>,
     alpha: f32,
     beta: f32,
 }
@@ -230,6 +272,9 @@ impl Workload for Uploaded {
             let mut gemm = Gemm::new(&*a, b.t(), d).alpha(self.alpha);
             if let Some(c) = c {
                 gemm = gemm.plus(self.beta, &*c);
+            }
+            if let Some(ends) = &self.ends {
+                gemm = gemm.ragged_rows(ends);
             }
             if self.kind == JobKind::Softmax { gemm.softmax() } else { gemm }
         });

@@ -79,6 +79,7 @@ impl Tensor {
     pub(super) fn as_matrix(&self) -> Result<(DataType, Shape)> {
         let data_type = self.data_type().ok_or_else(|| error!(Type, "no operation takes {self}"))?;
         let (batch, rows, columns) = match self.shape[..] {
+            [columns] => (1, 1, columns),
             [rows, columns] => (1, rows, columns),
             [batch, rows, columns] => (batch, rows, columns),
             _ => return Err(error!(Shape, "{self} is not a matrix")),

@@ -23,6 +23,9 @@ fn missing_and_unexpected_tensors_are_named() {
         ("grouped", "a.0 b.0 c.1", "'a.1' is missing"),
         ("grouped", "a.0 b.0 a.2 b.2", "'a.2' is unexpected"),
         ("grouped", "a.0 b.0 c", "'c' is unexpected"),
+        ("ragged", "a b", "'ends' is missing"),
+        ("ragged", "a b c ends", "'c' is unexpected"),
+        ("softmax", "a b ends", "'ends' is unexpected"),
         ("softmax", "a c", "'b' is missing"),
         ("softmax", "a b C", "'C' is unexpected"),
         ("w4a4", "a b c", "'c' is unexpected"),
@@ -44,6 +47,8 @@ fn mismatched_tensors_are_named() {
         ("grouped", "a.0 b.0", ones("c.0", F32, &[2, 3]), "[2, 2]"),
         ("softmax", "a b", ones("c", I32, &[2, 2]), "F16, BF16 or F32"),
         ("softmax", "a", ones("b", F32, &[1, 2, 2]), "or both three"),
+        ("ragged", "a ends", ones("b", F32, &[2, 2]), "three"),
+        ("ragged", "a ends", ones("b", F32, &[2, 2, 3]), "differ in K"),
         ("w4a4", "b", ones("a", F32, &[2, 2]), "must be U8"),
     ] {
         let name = format!("'{}'", odd_one.name);
@@ -55,6 +60,21 @@ fn mismatched_tensors_are_named() {
     }
     let batches = Folder::with(&[ones("a", F32, &[2, 1, 1]), ones("b", F32, &[3, 1, 1])]);
     assert_refused(&batches, "softmax", &["'a'", "'b'", "batch"]);
+}
+
+#[test]
+fn bad_ends_are_named() {
+    for (ends, message) in [
+        (tensor("ends", I32, &[2], &[3.0, 2.0]), "group 1"),
+        (tensor("ends", I32, &[2], &[-1.0, 2.0]), "row -1"),
+        (tensor("ends", I32, &[2], &[1.0, 5.0]), "the 4 rows"),
+        (ones("ends", I32, &[3]), "one end for each matrix"),
+        (ones("ends", I32, &[1, 2]), "one end for each matrix"),
+        (ones("ends", F32, &[2]), "must be I32"),
+    ] {
+        let folder = Folder::with(&[ones("a", F32, &[4, 2]), ones("b", F32, &[2, 3, 2]), ends]);
+        assert_refused(&folder, "ragged", &["'ends'", message]);
+    }
 }
 
 #[test]

@@ -68,6 +68,20 @@ fn a_given_c_is_added_by_default_and_never_dropped_in_silence() {
 }
 
 #[test]
+fn ragged_gives_each_group_its_rows_and_zeroes_the_rest() {
+    for dtype in [F16, BF16, F32] {
+        let inputs = [
+            tensor("a", dtype, &[4, 2], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]),
+            tensor("b", dtype, &[3, 1, 2], &[1.0, 0.0, 9.0, 9.0, 0.0, -1.0]),
+            tensor("ends", I32, &[3], &[1.0, 1.0, 3.0]),
+        ];
+        assert_gives("ragged --alpha=2", &inputs, &[tensor("d", dtype, &[4, 1], &[2.0, -8.0, -12.0, 0.0])]);
+    }
+    let no_groups = [ones("a", F16, &[2, 2]), ones("b", F16, &[0, 1, 2]), ones("ends", I32, &[0])];
+    assert_gives("ragged --D=f32", &no_groups, &[tensor("d", F32, &[2, 1], &[0.0; 2])]);
+}
+
+#[test]
 fn softmax_scales_the_logits() {
     let inputs = [tensor("a", F16, &[1, 2], &[1.0, 2.0]), tensor("b", F16, &[2, 2], &[0.0, 0.0, -1.0, 1.0])];
     let flags = format!("softmax --alpha={}", 3f32.ln());
