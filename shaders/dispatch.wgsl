@@ -19,7 +19,9 @@ fn main(
     @builtin(local_invocation_index) thread: u32,
 ) {
     let index = dispatch.first_tile + workgroup.y * grid.x + workgroup.x;
-    if index < dispatch.end_tile {
+    // For a derived table, the host knows only an upper bound.
+    let last = groups[dispatch.order.group_count - 1u];
+    if index < min(dispatch.end_tile, last.first_tile + tiles_of(dispatch.order, last)) {
         run_tile(locate_tile(dispatch.order, index), thread);
     }
 }

@@ -64,6 +64,10 @@ fn divide_up(value: u32, divisor: u32) -> u32 {
     return (value + divisor - 1u) / divisor;
 }
 
+fn tiles_of(order: Order, group: Group) -> u32 {
+    return group.batch * group.clusters_m * group.clusters_n * order.cluster_m * order.cluster_n * order.splits;
+}
+
 // An empty group shares its first tile with the next, so the last match is the owner.
 fn locate_group(order: Order, index: u32) -> u32 {
     var low = 0u;

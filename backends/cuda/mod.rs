@@ -4,6 +4,8 @@ mod bundle;
 mod cache;
 mod compiler;
 mod cubins;
+#[cfg(test)]
+mod derive_trace;
 mod driver;
 #[cfg(feature = "cli")]
 mod emit;

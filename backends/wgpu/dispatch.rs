@@ -93,6 +93,8 @@ pub(super) fn reach(limits: &Limits) -> u64 {
 pub(super) fn check_reach(launch: &Launch<'_>, signature: Signature, limits: &Limits) -> Result<()> {
     each_group(&launch.schedule.groups, |_, group| {
         let &Group { batch, m, n, k, .. } = group;
+        // Ragged rows zero D even when there is no group.
+        let batch = batch.max(launch.schedule.derivation.is_some().into());
         if batch == 0 || m == 0 || n == 0 {
             return Ok(());
         }

@@ -47,6 +47,7 @@ fn describe(
     let tile_k = PANEL_CELLS / side * cell_elements(input);
     let mut kernel = Kernel::new(NAME, family, signature, [side, side, tile_k]);
     kernel.stages = 2;
+    kernel.derives_table = true;
     kernel.alignment = alignment;
     kernel.shared_memory = 2 * PANEL_CELLS as usize * size_of::<u32>();
     if signature.operation == Operation::Softmax {

@@ -1,6 +1,7 @@
 //! The wgpu backend: register-tiled WGSL on Vulkan, Metal, DirectX 12 and WebGPU.
 
 mod adapter;
+mod derive;
 mod dispatch;
 mod gpu;
 mod kernels;
@@ -14,6 +15,7 @@ mod timing;
 use std::sync::Arc;
 
 use self::adapter::Tier;
+use self::derive::Fault;
 use self::gpu::Gpu;
 pub(crate) use self::kernels::manifest;
 use self::program::{Compiler, Passes};
@@ -39,6 +41,7 @@ pub(crate) fn artifacts(kernel: &Kernel) -> Vec<Artifact> {
 pub(crate) struct Wgpu {
     gpu: Arc<Gpu>,
     compiler: Compiler,
+    fault: Arc<Fault>,
     info: DeviceInfo,
     kernels: Vec<Kernel>,
 }
@@ -53,6 +56,7 @@ impl Wgpu {
         let (gpu, abilities) = adapter::open(tier).await?;
         Ok(Self {
             compiler: Compiler::new(&gpu)?,
+            fault: Arc::new(Fault::new(&gpu)?),
             info: adapter::describe(&gpu, tier, abilities),
             kernels: manifest().into_iter().filter_map(|kernel| kernels::fit(kernel, abilities)).collect(),
             gpu: Arc::new(gpu),
@@ -78,14 +82,20 @@ impl Backend for Wgpu {
     }
 
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {
-        Box::pin(async move { self.gpu.read(buffer.get()?, offset as u64, target).await })
+        Box::pin(async move {
+            self.gpu.read(buffer.get()?, offset as u64, target).await?;
+            self.fault.check(&self.gpu).await
+        })
     }
 
     fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>> {
-        Ok(Box::new(Passes::new(self.gpu.clone(), &self.compiler, selection)?))
+        Ok(Box::new(Passes::new(self.gpu.clone(), &self.compiler, &self.fault, selection)?))
     }
 
     fn synchronize(&self) -> Pending<'_> {
-        Box::pin(self.gpu.synchronize())
+        Box::pin(async {
+            self.gpu.synchronize().await?;
+            self.fault.check(&self.gpu).await
+        })
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, BufferUsages, ComputePipeline};
 
+use super::derive::{Deriver, Fault};
 use super::dispatch::{Dispatch, Parameters, check_reach, reach};
 use super::gpu::{Gpu, lock};
 use super::{memory, sources, timing};
@@ -81,6 +82,8 @@ pub(super) struct Passes {
     layout: BindGroupLayout,
     pipelines: Vec<ComputePipeline>,
     table: Buffer,
+    /// Present when the sizes lie on the device. `table` then holds the capacity.
+    deriver: Option<Deriver>,
     /// A slot of [`Parameters`] for each dispatch.
     parameters: Buffer,
     /// What `table` holds, and the type of C that it was checked with.
@@ -88,22 +91,29 @@ pub(super) struct Passes {
     uploaded_parameters: Vec<Parameters>,
 }
 
-/// A dispatch that is ready to record.
+/// A run that is ready to record.
 ///
 /// It is not kept between launches, where it would hold the memory of matrices that were dropped.
 struct Bound {
-    bindings: BindGroup,
-    grid: [u32; 2],
+    derive: Option<BindGroup>,
+    /// Each with its grid.
+    dispatches: Vec<(BindGroup, [u32; 2])>,
 }
 
 impl Passes {
-    pub fn new(gpu: Arc<Gpu>, compiler: &Compiler, selection: &Selection) -> Result<Self> {
+    pub fn new(
+        gpu: Arc<Gpu>,
+        compiler: &Compiler,
+        fault: &Arc<Fault>,
+        selection: &Selection,
+    ) -> Result<Self> {
         let Selection { kernel, schedule, .. } = selection;
         let rows = schedule.groups.len().max(1);
-        let table_bytes = (rows * size_of::<Group>()) as u64;
+        let live_rows = rows.max(schedule.order.group_count as usize);
+        let table_bytes = |rows| (rows * size_of::<Group>()) as u64;
         let limit = reach(&gpu.limits);
         for (name, bytes) in
-            [("table of groups", table_bytes), ("workspace", selection.workspace_bytes as u64)]
+            [("table of groups", table_bytes(live_rows)), ("workspace", selection.workspace_bytes as u64)]
         {
             ensure!(
                 bytes <= limit,
@@ -117,7 +127,11 @@ impl Passes {
             signature: kernel.signature,
             layout: compiler.layout.clone(),
             pipelines: pipelines.collect::<Result<_>>().map_err(|error| error.within(kernel))?,
-            table: gpu.allocate(table_bytes, memory::STORAGE)?,
+            table: gpu.allocate(table_bytes(rows), memory::STORAGE)?,
+            deriver: schedule
+                .derivation
+                .map(|_| Deriver::new(&gpu, compiler, fault, live_rows))
+                .transpose()?,
             parameters: gpu.allocate(rows as u64 * slot_bytes(&gpu) as u64, uniform)?,
             uploaded_table: None,
             uploaded_parameters: Vec::new(),
@@ -137,7 +151,7 @@ impl Passes {
             self.gpu.enqueue_write(&self.table, 0, bytes)?;
             self.uploaded_table = Some((groups.clone(), launch.c_type));
         }
-        Ok(())
+        self.deriver.as_mut().map_or(Ok(()), |deriver| deriver.upload(&self.gpu, launch.schedule))
     }
 
     fn upload_parameters(&mut self, parameters: Vec<Parameters>) -> Result<()> {
@@ -154,38 +168,57 @@ impl Passes {
         Ok(())
     }
 
-    fn bind(&self, launch: &Launch<'_>, dispatches: &[Dispatch<'_>]) -> Result<Vec<Bound>> {
-        let (gpu, workspace) = (&self.gpu, launch.workspace.get::<Buffer>()?);
-        let bind_one = |(slot, dispatch): (usize, &Dispatch<'_>)| {
-            let range = |buffer, offset, size| wgpu::BufferBinding {
-                buffer,
-                offset,
-                size: wgpu::BufferSize::new(size),
-            };
-            let storage = |buffer| range(buffer, 0, Buffer::size(buffer).min(reach(&gpu.limits)));
-            let parameters =
-                range(&self.parameters, (slot * slot_bytes(gpu)) as u64, size_of::<Parameters>() as u64);
-            let [a, b, c, d] = dispatch.buffers().map(storage);
-            let ranges = [storage(&self.table), parameters, a, b, c, d, storage(workspace)];
-            let entry = |(binding, range)| wgpu::BindGroupEntry {
-                binding,
-                resource: wgpu::BindingResource::Buffer(range),
-            };
-            let entries: Vec<_> = (0..).zip(ranges).map(entry).collect();
-            let descriptor =
-                wgpu::BindGroupDescriptor { label: None, layout: &self.layout, entries: &entries };
-            Bound { bindings: gpu.device.create_bind_group(&descriptor), grid: dispatch.grid(&gpu.limits) }
+    /// Binds a table, a slot of the parameters, and the five buffers that follow them.
+    fn bind_group(&self, table: &Buffer, slot: usize, buffers: [&Buffer; 5]) -> BindGroup {
+        let gpu = &self.gpu;
+        let range =
+            |buffer, offset, size| wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(size) };
+        let storage = |buffer| range(buffer, 0, Buffer::size(buffer).min(reach(&gpu.limits)));
+        let parameters =
+            range(&self.parameters, (slot * slot_bytes(gpu)) as u64, size_of::<Parameters>() as u64);
+        let ranges = [storage(table), parameters].into_iter().chain(buffers.map(storage));
+        let entry = |(binding, range)| wgpu::BindGroupEntry {
+            binding,
+            resource: wgpu::BindingResource::Buffer(range),
         };
-        gpu.checked(ErrorKind::Device, || dispatches.iter().enumerate().map(bind_one).collect())
+        let entries: Vec<_> = (0..).zip(ranges).map(entry).collect();
+        let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &self.layout, entries: &entries };
+        gpu.device.create_bind_group(&descriptor)
     }
 
-    fn record(&self, pass: &mut wgpu::ComputePass<'_>, dispatches: &[Bound]) {
+    fn bind(&self, launch: &Launch<'_>, dispatches: &[Dispatch<'_>]) -> Result<Bound> {
+        let workspace = launch.workspace.get::<Buffer>()?;
+        let sizes = launch.sizes().map(|sizes| sizes.get::<Buffer>()).transpose()?;
+        let table = self.deriver.as_ref().map_or(&self.table, |deriver| &deriver.table);
+        let bind_one = |(slot, dispatch): (usize, &Dispatch<'_>)| {
+            let [a, b, c, d] = dispatch.buffers();
+            (self.bind_group(table, slot, [a, b, c, d, workspace]), dispatch.grid(&self.gpu.limits))
+        };
+        let derive_buffers = self.deriver.as_ref().zip(sizes).map(|(deriver, sizes)| deriver.buffers(sizes));
+        self.gpu.checked(ErrorKind::Device, || Bound {
+            derive: derive_buffers.map(|buffers| self.bind_group(&self.table, 0, buffers)),
+            dispatches: dispatches.iter().enumerate().map(bind_one).collect(),
+        })
+    }
+
+    fn record(&self, pass: &mut wgpu::ComputePass<'_>, bound: &Bound) {
+        if let Some((deriver, bindings)) = self.deriver.as_ref().zip(bound.derive.as_ref()) {
+            pass.set_pipeline(&deriver.pipeline);
+            pass.set_bind_group(0, bindings, &[]);
+            pass.dispatch_workgroups(1, 1, 1);
+        }
         for pipeline in &self.pipelines {
             pass.set_pipeline(pipeline);
-            for Bound { bindings, grid: [x, y] } in dispatches {
+            for (bindings, [x, y]) in &bound.dispatches {
                 pass.set_bind_group(0, bindings, &[]);
                 pass.dispatch_workgroups(*x, *y, 1);
             }
+        }
+    }
+
+    fn watch_for_bad_sizes(&self) {
+        if let Some(deriver) = &self.deriver {
+            deriver.fault.watch();
         }
     }
 }
@@ -196,7 +229,10 @@ impl Program for Passes {
         self.upload_table(launch)?;
         self.upload_parameters(parameters)?;
         let bound = self.bind(launch, &dispatches)?;
-        self.gpu.submit(|encoder| self.record(&mut encoder.begin_compute_pass(&Default::default()), &bound))
+        self.gpu
+            .submit(|encoder| self.record(&mut encoder.begin_compute_pass(&Default::default()), &bound))?;
+        self.watch_for_bad_sizes();
+        Ok(())
     }
 
     unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
@@ -219,7 +255,9 @@ impl Program for Passes {
         let record_calls = |pass: &mut wgpu::ComputePass<'_>| {
             copies.iter().cycle().take(timing.calls as usize).for_each(|copy| self.record(pass, copy));
         };
-        (0..timing.replays).map(|_| timing::time_pass(&self.gpu, record_calls)).collect()
+        let totals = (0..timing.replays).map(|_| timing::time_pass(&self.gpu, record_calls)).collect();
+        self.watch_for_bad_sizes();
+        totals
     }
 }
 

@@ -41,6 +41,11 @@ pub(crate) fn sources(kernel: &Kernel) -> Vec<String> {
     }
 }
 
+/// The WGSL of the pass that goes first when the sizes lie on the device. All kernels share it.
+pub(super) fn derive_source() -> String {
+    format!("const THREADS = {THREADS}u;\n") + files!("schedule", "derive")
+}
+
 /// What every pass has: the schedule, and access to C and D.
 fn common(kernel: &Kernel) -> String {
     let (tile, output) = (kernel.tile[0], kernel.signature.d);

@@ -2,14 +2,16 @@
 
 use std::mem::offset_of;
 
+use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
 use wgpu::naga;
 use wgpu::util::DeviceExt;
 
 use super::dispatch::{Parameters, check_operand};
 use super::*;
-use crate::backend::{Group, Order, Placement, Tile};
+use crate::backend::{Group, Order, Placement, Tile, bad_sizes};
+use crate::schedule::traces;
 use crate::verify::{Setup, Trial};
-use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem, Timing, bf16, f16};
+use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem, Sizes, Timing, bf16, f16};
 
 fn open(tier: Tier) -> Wgpu {
     pollster::block_on(Wgpu::open_tier(tier)).expect("these tests need a wgpu adapter")
@@ -23,52 +25,88 @@ fn sum_of_ones(device: &Device, k: usize) -> Result<f32> {
     Ok(sum.read()?[0])
 }
 
+/// Runs a shader on buffers with these contents, one for each binding, and returns what they then hold.
+fn trace(backend: &Wgpu, source: &str, contents: [&[u8]; 7], workgroups: u32) -> [Vec<u32>; 7] {
+    let gpu = &backend.gpu;
+    let pipeline = backend.compiler.pipeline(gpu, source.into()).unwrap();
+    let usage = memory::STORAGE | wgpu::BufferUsages::UNIFORM;
+    let buffers = contents.map(|contents| {
+        gpu.device.create_buffer_init(&wgpu::util::BufferInitDescriptor { label: None, contents, usage })
+    });
+    let entry = |(binding, buffer)| wgpu::BindGroupEntry {
+        binding,
+        resource: wgpu::Buffer::as_entire_binding(buffer),
+    };
+    let (layout, entries) =
+        (&pipeline.get_bind_group_layout(0), &Vec::from_iter((0..).zip(&buffers).map(entry)));
+    let bindings = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries });
+    let record = |encoder: &mut wgpu::CommandEncoder| {
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(&pipeline);
+        pass.set_bind_group(0, &bindings, &[]);
+        pass.dispatch_workgroups(workgroups, 1, 1);
+    };
+    gpu.submit(record).unwrap();
+    buffers.map(|buffer| {
+        let mut words = vec![0; buffer.size() as usize / size_of::<u32>()];
+        pollster::block_on(gpu.read(&buffer, 0, cast_slice_mut(&mut words))).unwrap();
+        words
+    })
+}
+
+/// The content of a buffer that a trace does not read.
+const BLANK: &[u8] = &[0; 8];
+
 #[test]
 fn wgsl_visits_the_same_tiles_as_rust() {
-    let gpu = open(Tier::Auto).gpu;
+    let backend = open(Tier::Auto);
     let source =
         concat!(include_str!("../../shaders/schedule.wgsl"), include_str!("../../shaders/trace.wgsl"));
-    let source = wgpu::ShaderSource::Wgsl(source.into());
-    let pipeline = gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-        label: None,
-        layout: None,
-        module: &gpu.device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source }),
-        entry_point: None,
-        compilation_options: Default::default(),
-        cache: None,
-    });
-    for schedule in crate::schedule::traces::schedules() {
+    for schedule in traces::schedules() {
         let expected: Vec<Tile> = schedule.tiles().collect();
-        let mut traced = vec![bytemuck::Zeroable::zeroed(); expected.len()];
-        let usage = memory::STORAGE | wgpu::BufferUsages::UNIFORM;
-        let contents = [
-            bytemuck::cast_slice(&schedule.groups),
-            bytemuck::bytes_of(&schedule.order),
-            bytemuck::cast_slice::<Tile, u8>(&traced),
-        ];
-        let buffers = contents.map(|contents| {
-            gpu.device.create_buffer_init(&wgpu::util::BufferInitDescriptor { label: None, contents, usage })
-        });
-        let entries = [0, 1, 2].map(|binding| wgpu::BindGroupEntry {
-            binding,
-            resource: buffers[binding as usize].as_entire_binding(),
-        });
-        let layout = &pipeline.get_bind_group_layout(0);
-        let bindings = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout,
-            entries: &entries,
-        });
-        let trace = |encoder: &mut wgpu::CommandEncoder| {
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            pass.set_pipeline(&pipeline);
-            pass.set_bind_group(0, &bindings, &[]);
-            pass.dispatch_workgroups(schedule.order.tile_count, 1, 1);
-        };
-        gpu.submit(trace).unwrap();
-        pollster::block_on(gpu.read(&buffers[2], 0, bytemuck::cast_slice_mut(&mut traced))).unwrap();
-        assert_eq!(traced, expected, "{:?}", schedule.order);
+        let (table, tiles) = (cast_slice(&schedule.groups), &vec![0; size_of_val(&*expected)]);
+        let contents = [table, bytes_of(&schedule.order), BLANK, BLANK, BLANK, tiles, BLANK];
+        let [.., traced, _] = trace(&backend, source, contents, schedule.order.tile_count);
+        assert_eq!(cast_slice::<_, Tile>(&traced), expected, "{:?}", schedule.order);
     }
+}
+
+#[test]
+fn wgsl_derives_the_same_table_as_rust() {
+    let backend = open(Tier::Auto);
+    for (schedule, sizes) in traces::derivations() {
+        let (order, derivation) = (&schedule.order, &schedule.derivation.unwrap());
+        let (capacity, table) =
+            (cast_slice(&schedule.groups), &vec![0; order.group_count as usize * size_of::<Group>()]);
+        let contents =
+            [capacity, bytes_of(order), cast_slice(&sizes), bytes_of(derivation), BLANK, table, BLANK];
+        let [.., table, fault] = trace(&backend, &shader::derive_source(), contents, 1);
+        let found = match fault[0] {
+            0 => Ok(bytemuck::pod_collect_to_vec(&table)),
+            form => Err(bad_sizes(Sizes::from_number(form), fault[1])),
+        };
+        assert_eq!(
+            found,
+            schedule.derive(|position| sizes[position]).map(|live| live.groups),
+            "{derivation:?}"
+        );
+    }
+}
+
+#[test]
+fn the_longest_table_of_a_bare_device_is_derived() {
+    let backend = open(Tier::Baseline);
+    // The rows after the last end take a row of the table too.
+    let count = dispatch::reach(&backend.gpu.limits) as usize / size_of::<Group>() - 1;
+    let device = Device::from_backend(backend);
+    let problem =
+        |count| Problem::new(Operation::Gemm, DataType::F32, [[count, 4, 1, 1]]).sizes(Sizes::RaggedRows);
+    let ends = (1..=count).map(|group| (3 * group / count) as i32);
+    let mut trial = Trial::new(&device, &problem(count), &Setup::new().sizes(ends)).unwrap();
+    device.run(trial.groups()).unwrap();
+    let report = trial.check().unwrap();
+    assert!(report.passed(), "{report}");
+    assert_eq!(device.plan(&problem(count + 1)).unwrap_err().kind(), ErrorKind::Unsupported);
 }
 
 #[test]
@@ -95,7 +133,8 @@ fn wgsl_and_rust_lay_out_the_table_alike() {
 #[test]
 fn every_shader_is_valid_with_no_optional_feature() {
     use naga::valid::{Capabilities, ValidationFlags, Validator};
-    let sources: std::collections::HashSet<_> = manifest().iter().flat_map(sources).collect();
+    let sources: std::collections::HashSet<_> =
+        manifest().iter().flat_map(sources).chain([shader::derive_source()]).collect();
     for source in sources {
         let module = naga::front::wgsl::parse_str(&source);
         let module = module.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));

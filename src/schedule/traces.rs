@@ -1,10 +1,13 @@
-//! The schedules that each language's `locate_tile` is traced on, and tests of the Rust one.
+//! The schedules that each language's `locate_tile` and `derive_group` are traced on, and tests of
+//! the Rust ones.
 
 use std::collections::HashSet;
 
-use super::{Raster, Schedule};
-use crate::manifest::Kernel;
-use crate::problem::{Extents, Signature};
+use super::{Placement, Raster, Schedule};
+use crate::element::DataType;
+use crate::manifest::{Kernel, Scratch};
+use crate::problem::{Extents, Operation, Problem, Signature};
+use crate::sizes::Sizes;
 
 fn kernel(tile: [u32; 3], cluster: [u32; 2]) -> Kernel {
     let mut kernel = Kernel::new("test", "trace", Signature::all().next().unwrap(), tile);
@@ -31,6 +34,62 @@ pub(crate) fn schedules() -> Vec<Schedule> {
         }
     }
     all
+}
+
+/// Seeded capacities of every form, each with the buffer of its sizes. Some hold a bad size.
+pub(crate) fn derivations() -> Vec<(Schedule, Vec<i32>)> {
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut all = Vec::new();
+    for form in [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes] {
+        for (count, cluster, splits) in [(1, [1, 1], 1), (9, [2, 1], 3), (256, [1, 2], 1), (1500, [2, 2], 2)]
+        {
+            let limits = [(); 3].map(|()| random.i32(1..300));
+            let [m, n, k] = limits.map(|limit| limit as usize);
+            let problem = Problem::new(Operation::Gemm, DataType::F32, [[count, m, n, k]]).sizes(form);
+            let mut kernel = kernel([32, 16, 8], cluster);
+            (kernel.row_step, kernel.scratch) = (8 * splits.min(2), Scratch::RowPartials { span: 16 });
+            let mut schedule = Schedule::of(&problem, &kernel, Raster::Heuristic, 2, splits).unwrap();
+
+            let capacity = &mut schedule.groups[0];
+            (capacity.alpha, capacity.beta) = (0.5, -2.0);
+            for place in [&mut capacity.a, &mut capacity.b, &mut capacity.c, &mut capacity.d] {
+                let [row_stride, column_stride] = [(); 2].map(|()| random.u32(..999));
+                *place = Placement {
+                    offset: random.u64(..99),
+                    batch_stride: random.u64(..9999),
+                    row_stride,
+                    column_stride,
+                };
+            }
+            // The sizes follow one spare word, axis after axis.
+            schedule.derivation.as_mut().unwrap().sizes =
+                Placement { offset: 1, batch_stride: 0, row_stride: 1, column_stride: count as u32 };
+            let limits = if form == Sizes::RaggedK { &limits[2..] } else { &limits[..form.per_group()] };
+            let mut sizes = vec![-1];
+            for &limit in limits {
+                sizes.extend((0..count).map(|_| random.i32(0..=limit)));
+            }
+            if matches!(form, Sizes::RaggedRows | Sizes::RaggedK) {
+                sizes.sort_unstable();
+            }
+            all.push((schedule.clone(), sizes.clone()));
+            for bad in [300, -1] {
+                let position = random.usize(1..sizes.len());
+                sizes[position] = bad;
+                all.push((schedule.clone(), sizes.clone()));
+            }
+        }
+    }
+    all
+}
+
+#[test]
+fn derived_tables_stay_within_the_bound_on_their_tiles() {
+    for (number, (schedule, sizes)) in derivations().into_iter().enumerate() {
+        let derived = schedule.derive(|position| sizes[position]);
+        assert_eq!(derived.is_ok(), number % 3 == 0);
+        assert!(derived.into_iter().all(|live| live.order.tile_count <= schedule.order.tile_count));
+    }
 }
 
 fn visits(groups: &[[usize; 3]], raster: Raster, swizzle: u32) -> Vec<[u32; 3]> {

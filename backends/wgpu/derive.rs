@@ -1,0 +1,96 @@
+//! The pass that derives the table from sizes on the device, and its report of bad ones.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use wgpu::{Buffer, ComputePipeline};
+
+use super::dispatch::{check_operand, reach};
+use super::gpu::Gpu;
+use super::memory::STORAGE;
+use super::program::Compiler;
+use super::shader;
+use crate::backend::{Derivation, Group, Schedule, bad_sizes};
+use crate::element::DataType;
+use crate::error::Result;
+use crate::sizes::Sizes;
+
+/// A [`Sizes`], or 0 if all is well, and the first bad group.
+type Report = [u32; 2];
+const REPORT_BYTES: u64 = size_of::<Report>() as u64;
+
+/// Where all of a device's runs report bad sizes.
+pub(super) struct Fault {
+    pub report: Buffer,
+    /// Whether a run may have written it. If not, a wait is spared the read.
+    is_watched: AtomicBool,
+}
+
+impl Fault {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        Ok(Self { report: gpu.allocate(REPORT_BYTES, STORAGE)?, is_watched: false.into() })
+    }
+
+    /// To be called after submitting a run that derives its table.
+    pub fn watch(&self) {
+        self.is_watched.store(true, Ordering::Release);
+    }
+
+    /// Reports a fault of a submitted run, once.
+    pub async fn check(&self, gpu: &Gpu) -> Result<()> {
+        if !self.is_watched.swap(false, Ordering::AcqRel) {
+            return Ok(());
+        }
+        // In one submission, so that no other thread's run comes between the copy and the clearing.
+        let taken = gpu.allocate(REPORT_BYTES, STORAGE)?;
+        gpu.submit(|encoder| {
+            encoder.copy_buffer_to_buffer(&self.report, 0, &taken, 0, REPORT_BYTES);
+            encoder.clear_buffer(&self.report, 0, None);
+        })?;
+        let mut report = Report::default();
+        gpu.read(&taken, 0, bytemuck::cast_slice_mut(&mut report)).await?;
+        match report {
+            [0, _] => Ok(()),
+            [form, group] => Err(bad_sizes(Sizes::from_number(form), group)),
+        }
+    }
+}
+
+/// `shaders/derive.wgsl`, with its buffers for one problem.
+pub(super) struct Deriver {
+    pub pipeline: ComputePipeline,
+    /// The live groups, which the later passes read in place of the capacity.
+    pub table: Buffer,
+    pub fault: Arc<Fault>,
+    derivation: Buffer,
+    uploaded: Option<Derivation>,
+}
+
+impl Deriver {
+    pub fn new(gpu: &Gpu, compiler: &Compiler, fault: &Arc<Fault>, rows: usize) -> Result<Self> {
+        Ok(Self {
+            pipeline: compiler.pipeline(gpu, shader::derive_source())?,
+            table: gpu.allocate((rows * size_of::<Group>()) as u64, STORAGE)?,
+            fault: fault.clone(),
+            derivation: gpu.allocate(size_of::<Derivation>() as u64, STORAGE)?,
+            uploaded: None,
+        })
+    }
+
+    pub fn upload(&mut self, gpu: &Gpu, schedule: &Schedule) -> Result<()> {
+        if let Some(derivation) = schedule.derivation.filter(|&wanted| self.uploaded != Some(wanted)) {
+            let extents = [1, schedule.groups[0].batch, derivation.form().per_group() as u32];
+            check_operand(derivation.sizes, extents, DataType::I32, reach(&gpu.limits))
+                .map_err(|error| error.within("the list of sizes"))?;
+            self.uploaded = None;
+            gpu.enqueue_write(&self.derivation, 0, bytemuck::bytes_of(&derivation))?;
+            self.uploaded = Some(derivation);
+        }
+        Ok(())
+    }
+
+    /// What to bind in the places of A, B, C, D and the workspace. C's is not used.
+    pub fn buffers<'a>(&'a self, sizes: &'a Buffer) -> [&'a Buffer; 5] {
+        [sizes, &self.derivation, sizes, &self.table, &self.fault.report]
+    }
+}
