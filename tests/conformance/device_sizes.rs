@@ -37,11 +37,6 @@ fn layer(form: Sizes, capacity: [usize; 4]) -> Problem {
     Problem::new(Operation::Gemm, BF16, [capacity]).sizes(form)
 }
 
-/// Runs of values, each given with its length.
-fn runs<const N: usize>(runs: [(f32, usize); N]) -> Vec<f32> {
-    runs.into_iter().flat_map(|(value, length)| vec![value; length]).collect()
-}
-
 /// Checks eight rows of ones times experts `[8, 8]` that each hold their own number plus `first`.
 fn expect_rows(device: &Target, ends: &[i32], first: usize, expected: &[f32]) -> Result<()> {
     let groups = ends.len();

@@ -10,6 +10,8 @@ mod device_sizes;
 mod errors;
 mod hard_cases;
 mod int4;
+#[cfg(feature = "cuda")]
+mod interop;
 mod kernels;
 mod large;
 mod outside_backend;
@@ -41,6 +43,8 @@ fn main() -> ExitCode {
         trials.extend(bind(name, device, &planned(), required, suite().chain(forced)));
     }
     trials.extend(bind("cuda-mma", &cuda, &planned().kernels("_mma_"), false, suite()));
+    #[cfg(feature = "cuda")]
+    trials.extend(bind("cuda", &cuda, &planned(), false, interop::tests().into_iter()));
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 

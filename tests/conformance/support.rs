@@ -23,7 +23,12 @@ impl Target {
 
     /// The same target on a device that no other test uses.
     pub fn alone(&self) -> Result<Self> {
-        Ok(Self::new(&Device::open(self.info().backend)?, &self.options))
+        Ok(self.on(&Device::open(self.info().backend)?))
+    }
+
+    /// The same options on another device.
+    pub fn on(&self, device: &Device) -> Self {
+        Self::new(device, &self.options)
     }
 
     /// The device with further options.
@@ -92,6 +97,11 @@ pub fn floats(
 pub fn filled(device: &Device, data_type: DataType, value: f32, shape: impl Into<Shape>) -> Result<Matrix> {
     let shape = shape.into();
     floats(device, data_type, &vec![value; shape.batch * shape.rows * shape.columns], shape)
+}
+
+/// Runs of values, each given with its length.
+pub fn runs<const N: usize>(runs: [(f32, usize); N]) -> Vec<f32> {
+    runs.into_iter().flat_map(|(value, length)| vec![value; length]).collect()
 }
 
 /// An output that shows any element left unwritten.

@@ -1,0 +1,125 @@
+//! Running in a caller's CUDA context, on its stream and memory, and in its graphs.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::{CudaContext, CudaGraph, CudaStream, DevicePtr};
+use warpweft::DataType::{BF16, F32, I32};
+use warpweft::verify::{Setup, Trial};
+use warpweft::{Device, ErrorKind, Gemm, Operation, Problem, Sizes};
+
+use crate::support::*;
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        a_graph_replays_with_new_rows,
+        a_graph_keeps_its_groups_while_the_plan_runs_others,
+        wrapped_memory_is_used_in_place,
+        bad_addresses_are_refused,
+    ]
+}
+
+/// A caller with its own stream, and a device on that stream.
+struct Engine {
+    device: Target,
+    stream: Arc<CudaStream>,
+}
+
+impl Engine {
+    fn new(target: &Target) -> Result<Self> {
+        let context = CudaContext::new(0)?;
+        // SAFETY: one stream orders every use of the engine's memory. With tracking, making the
+        // stream would synchronise the context, which breaks another test's capture.
+        unsafe { context.disable_event_tracking() };
+        let stream = context.new_stream()?;
+        // SAFETY: the stream keeps its context alive, and each test drops its engine last.
+        let device = unsafe { Device::from_cuda(context.cu_ctx().cast(), stream.cu_stream().cast()) }?;
+        Ok(Self { device: target.on(&device), stream })
+    }
+
+    fn capture(&self, run: impl FnOnce() -> warpweft::Result<()>) -> Result<CudaGraph> {
+        self.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+        let recorded = run();
+        let graph = self.stream.end_capture(CUgraphInstantiate_flags(0));
+        recorded?;
+        graph?.context("the graph is empty")
+    }
+}
+
+fn a_graph_replays_with_new_rows(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let device = &engine.device;
+    let (a, b) =
+        (filled(device, BF16, 1.0, [8, 8])?, floats(device, BF16, &runs([(1.0, 64), (2.0, 64)]), [2, 8, 8])?);
+    let (mut ends, mut d) = (device.upload(&[3, 8], [1, 2])?, poisoned(device, BF16, [8, 8])?);
+    let mut plan =
+        device.plan(&Problem::new(Operation::Gemm, BF16, [[2, 8, 8, 8]]).sizes(Sizes::RaggedRows))?;
+    let graph = engine.capture(|| plan.run(Gemm::new(&a, b.t(), &mut d).ragged_rows(&ends)))?;
+    ensure!(read_floats(&d)?.iter().all(|value| value.is_nan()), "the run escaped the capture");
+    for [first, second] in [[3, 5], [8, 0], [0, 2]] {
+        ends.write(&[first as i32, (first + second) as i32])?;
+        graph.launch()?;
+        let expected = runs([(8.0, 8 * first), (16.0, 8 * second), (0.0, 8 * (8 - first - second))]);
+        expect(&d, &expected)?;
+    }
+
+    let before = read_floats(&d)?;
+    ends.write(&[5, 3])?;
+    graph.launch()?;
+    expect_error(device.synchronize(), ErrorKind::InvalidArgument, "group 1")?;
+    expect(&d, &before)
+}
+
+/// The graph and the plain runs share one table on the device, so each must write its own.
+fn a_graph_keeps_its_groups_while_the_plan_runs_others(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let (device, problem) =
+        (&engine.device, Problem::new(Operation::Gemm, BF16, [[70, 304, 256], [0, 8, 32], [5, 40, 1024]]));
+    let mut captured = Trial::new(device, &problem, &Setup::new())?;
+    let mut other =
+        Trial::new(device, &problem, &Setup::new().seed(1).alpha(2.0).padding(8).separate_buffers())?;
+    let mut plan = device.plan(&problem)?;
+    plan.run(captured.groups())?;
+    let graph = engine.capture(|| plan.run(captured.groups()))?;
+    for _ in 0..3 {
+        captured.reset()?;
+        other.reset()?;
+        plan.run(other.groups())?;
+        graph.launch()?;
+        expect_correct(&captured).context("the replay")?;
+        expect_correct(&other).context("the run between replays")?;
+    }
+    Ok(())
+}
+
+fn wrapped_memory_is_used_in_place(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let (device, stream) = (&engine.device, &engine.stream);
+    let memory = stream.clone_htod(&runs([(2.0, 16), (-1.0, 32)]))?;
+    let start = memory.device_ptr(stream).0;
+    // SAFETY: they are the first two thirds of `memory`, which outlives them.
+    let (a, mut d) =
+        unsafe { (device.wrap_cuda(start, F32, [4, 4])?, device.wrap_cuda(start + 64, F32, [4, 4])?) };
+    device.run(Gemm::new(&a, a.t(), &mut d))?;
+    drop((a, d));
+    let found = stream.clone_dtoh(&memory)?;
+    stream.synchronize()?;
+    assert_eq!(found, runs([(2.0, 16), (16.0, 16), (-1.0, 16)]));
+    Ok(())
+}
+
+fn bad_addresses_are_refused(target: &Target) -> Result<()> {
+    use ErrorKind::{InvalidArgument, WrongDevice};
+    let engine = Engine::new(target)?;
+    let memory = engine.stream.alloc_zeros::<i32>(64)?;
+    let start = memory.device_ptr(&engine.stream).0;
+    // SAFETY: each call is refused before it uses its handle or address.
+    unsafe {
+        expect_error(Device::from_cuda(null_mut(), null_mut()), InvalidArgument, "null")?;
+        expect_error(engine.device.wrap_cuda(0, I32, [4, 4]), InvalidArgument, "null")?;
+        expect_error(engine.device.wrap_cuda(start + 4, I32, [4, 4]), InvalidArgument, "multiple of 16")?;
+        expect_error(Device::open("cpu")?.wrap_cuda(start, I32, [4, 4]), WrongDevice, "CUDA memory")
+    }
+}
