@@ -46,10 +46,12 @@ impl Spy {
     }
 
     /// Adds twins in clusters of 2x1 and 1x2, of which the cost model prefers the first.
+    ///
+    /// They serve 32x32 outputs, since the CPU's code expects no tile wholly outside D.
     pub fn clustered(mut self) -> Self {
-        let twin = |kernel: &Kernel, cluster| Kernel { cluster, ..kernel.clone() };
+        let twin = |kernel: &Kernel, cluster| Kernel { cluster, tile: [16, 16, 256], ..kernel.clone() };
         self.kernels.iter_mut().for_each(|kernel| kernel.cost.launch_ns = 1e9);
-        for kernel in self.cpu.kernels() {
+        for kernel in self.cpu.kernels().iter().filter(|kernel| kernel.tile[0] == 32) {
             let slow = crate::manifest::Cost { launch_ns: 1e8, ..kernel.cost };
             self.kernels.extend([twin(kernel, [2, 1]), Kernel { cost: slow, ..twin(kernel, [1, 2]) }]);
         }
