@@ -19,6 +19,11 @@ struct StagedStore {
   u32 buffers;
   u32 next_buffer = 0;
 
+  // TMA clips a row only at whole chunks, so it would write past one that ends within a chunk.
+  static INLINE bool serves(const Params& params, const Work& work) {
+    return params.d_is_aligned && work.group.n % (CHUNK * 8 / bits(OUTPUT)) == 0;
+  }
+
   // The place of an element among a round's boxes.
   static INLINE u32 offset(u32 x, u32 y) {
     const u32 row = TRANSPOSED ? y : x, column = TRANSPOSED ? x : y;

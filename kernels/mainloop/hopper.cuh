@@ -149,7 +149,7 @@ INLINE void consume(const Params& params, SharedMemory& shared, int warp) {
     const Patch patch(work, warp);
     if (!finish_sums(fragment, params, work, patch)) return;
     // Staging needs the whole warpgroup, but with a split K each warp may finish in another block.
-    if (params.d_is_aligned && (!SPLITS_K || params.order.splits == 1)) {
+    if (StagedStore::serves(params, work) && (!SPLITS_K || params.order.splits == 1)) {
       staged.store(fragment, params, work, warp, ys);
     } else {
       store_directly(fragment, params, work, patch);

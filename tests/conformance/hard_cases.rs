@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         many_groups,
         swizzle_wider_than_the_groups,
         packed_16_bit_stores,
+        rows_that_end_between_16_byte_boundaries,
         bare_device,
         k_not_a_multiple_of_the_tile,
         beta_of_zero_never_reads_c,
@@ -122,6 +123,15 @@ fn packed_16_bit_stores(device: &Target) -> Result<()> {
         device.run(Gemm::new(&ones, ones.t(), d.view_mut().rows(top..top + 3)?.columns(left..left + 3)?))?;
         let inside = |at: usize| (top..top + 3).contains(&(at / 7)) && (left..left + 3).contains(&(at % 7));
         expect(&d, &Vec::from_iter((0..35).map(|at| if inside(at) { 8.0 } else { -1.0 })))?;
+    }
+    Ok(())
+}
+
+/// D starts on 16 bytes, and what follows its row must survive.
+fn rows_that_end_between_16_byte_boundaries(device: &Target) -> Result<()> {
+    for (input, groups) in [(BF16, 1), (BF16, 2), (DataType::S4, 1)] {
+        let operation = if input == BF16 { Operation::Gemm } else { Operation::Int4 };
+        verify(device, &Problem::new(operation, input, vec![[1, 1, 67, 64]; groups]), &Setup::new())?;
     }
     Ok(())
 }
