@@ -9,8 +9,6 @@ INLINE void add_bits(int& sum, u32 bits) { sum += int(bits); }
 // Returns whether this warp now holds the finished sums.
 INLINE bool add_up_splits(Fragment& fragment, const Params& params, const Work& work, const Patch& patch) {
   const u32 splits = params.order.splits;
-  if (splits == 1) return true;
-
   constexpr int QUADS = WARP_Y / 8;
   const u32 first_index = work.index - work.tile.split * CLUSTER_SIZE;
   // Calls `visit(four sums, their place in memory)` on what the tile holds of a part.
