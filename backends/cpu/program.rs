@@ -20,8 +20,8 @@ pub(super) struct Tiled {
 impl Program for Tiled {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
         let derived = match launch.sizes().map(Buffer::get::<Allocation>).transpose()? {
-            // SAFETY: the derivation places the sizes inside their buffer, which nothing is writing.
             Some(sizes) => {
+                // SAFETY: the derivation places the sizes inside their buffer, which nothing is writing.
                 Some(launch.schedule.derive(|position| unsafe { sizes.at::<i32>(position).read() })?)
             }
             None => None,

@@ -280,7 +280,8 @@ fn threads_share_a_device(device: &Target) -> Result<()> {
 /// Each run ignores a size that its reference knows.
 fn checks_see_writes_outside_the_sizes(device: &Target) -> Result<()> {
     type Form = for<'a> fn(Gemm<'a>, &'a warpweft::Matrix) -> Gemm<'a>;
-    let cases: [(Form, &[i32], &[i32], [usize; 3]); 4] = [
+    type List = &'static [i32];
+    let cases: [(Form, List, List, [usize; 3]); 4] = [
         (|gemm, ends| gemm.ragged_rows(ends), &[5], &[6], [1, 0, 0]),
         (|gemm, counts| gemm.masked_rows(counts), &[5], &[6], [0, 5, 0]),
         (|gemm, ends| gemm.ragged_k(ends), &[5], &[6], [0, 0, 0]),
