@@ -31,6 +31,7 @@ INLINE int lane_index() { return threadIdx.x % WARP; }
 INLINE int warp_index() { return __shfl_sync(WHOLE_WARP, threadIdx.x / WARP, 0); }
 
 INLINE float negative_infinity() { return __uint_as_float(0xFF800000); }
+INLINE float not_a_number() { return __uint_as_float(0x7FC00000); }
 
 INLINE u32 bits_of(float value) { return __float_as_uint(value); }
 INLINE u32 bits_of(int value) { return value; }

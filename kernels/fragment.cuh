@@ -15,20 +15,18 @@ constexpr int WARP_Y = TILE_Y / WARPS_Y;
 constexpr int X_BLOCK_STRIDE = 16 * WARPS_X;
 constexpr int X_BLOCKS = TILE_X / X_BLOCK_STRIDE;
 
-using Sum = Choose<INPUT == Type::S4, int, float>;
-
-struct Fragment {
+template <class Number> struct FragmentOf {
   // A thread's x come in two halves per block, 8 apart.
   static constexpr int XS = 2 * X_BLOCKS;
   static constexpr int YS = WARP_Y / 4;
 
-  Sum sums[X_BLOCKS][WARP_Y / 2];
+  Number sums[X_BLOCKS][WARP_Y / 2];
 
   // The distances of the thread's i-th x and j-th y from its first.
   static constexpr INLINE int x_offset(int i) { return i / 2 * X_BLOCK_STRIDE + i % 2 * 8; }
   static constexpr INLINE int y_offset(int j) { return j / 2 * 8 + j % 2; }
 
-  INLINE Sum& at(int i, int j) { return sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]; }
+  INLINE Number& at(int i, int j) { return sums[i / 2][j / 2 * 4 + i % 2 * 2 + j % 2]; }
 
   // Calls `visit(sum, x_offset, y_offset)` on each.
   template <class Visit> INLINE void for_each(Visit visit) {
@@ -40,9 +38,15 @@ struct Fragment {
   }
 
   INLINE void clear() {
-    for_each([](Sum& sum, int, int) { sum = 0; });
+    for_each([](Number& sum, int, int) { sum = 0; });
   }
 };
+
+// What the mainloop adds up, and what the epilogue makes of it.
+using Sum = Choose<INPUT == Type::S4, int, float>;
+using Value = Choose<OUTPUT == Type::S32, int, float>;
+using Fragment = FragmentOf<Sum>;
+using Values = FragmentOf<Value>;
 
 // Where a thread's fragment lies in its group's D.
 struct Patch {

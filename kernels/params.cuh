@@ -10,6 +10,11 @@ struct alignas(64) TensorMap {
 
 enum MapIndex { MAP_A, MAP_B, MAP_D, MAPS_PER_GROUP };
 
+// The best that every D of a launch has: any strides, contiguous rows, or those on 16 bytes.
+enum class Form : u32 { Strided, Rows, AlignedRows };
+
+enum class Zeros : u32 { Symmetric, Points, Offsets };
+
 struct Params {
   // A lone group travels here whole. For several, these maps are the patterns for `group_maps`.
   TensorMap maps[MAPS_PER_GROUP];
@@ -23,12 +28,17 @@ struct Params {
   TensorMap* group_maps;
   const char *a, *b, *c;
   char* d;
+  // Null when the operation has none.
+  const char *a_side, *b_side;
   char* workspace;
   uint4* partials;
   u32* arrivals;
   Type c_type;
-  // Whether every D is row-major with rows on 16 bytes.
-  u32 d_is_aligned;
+  Form d_form;
+  // Of 4-bit weights.
+  u32 group_size;
+  Zeros zeros;
+  u32 is_last_pass;
 
   INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }
   INLINE const Group* groups() const { return table ? table : &lone_group; }
@@ -51,7 +61,7 @@ struct Work {
 // Restating the stub's constants lets the compiler turn divisions into shifts.
 INLINE Order constant_order(const Params& params) {
   Order order = params.order;
-  order.cluster_m = CLUSTER_M, order.cluster_n = CLUSTER_N, order.tile_k = TILE_K;
+  order.cluster_m = CLUSTER_M, order.cluster_n = CLUSTER_N, order.tile_n = TILE_N, order.tile_k = TILE_K;
   return order;
 }
 

@@ -19,7 +19,7 @@ struct Group {
   u32 first_tile, tile_rows, clusters_m, clusters_n;
   float alpha, beta;
   u64 scratch;
-  Placement a, b, c, d;
+  Placement a, b, c, d, a_side, b_side;
 };
 
 enum class Raster : u32 { Heuristic, AlongM, AlongN };
@@ -27,7 +27,7 @@ enum class Raster : u32 { Heuristic, AlongM, AlongN };
 struct Order {
   u32 tile_count;
   Raster raster;
-  u32 swizzle, splits, cluster_m, cluster_n, tile_k, group_count;
+  u32 swizzle, splits, cluster_m, cluster_n, tile_k, group_count, tile_n, causal;
 };
 
 struct Tile {
@@ -71,15 +71,19 @@ INLINE Tile locate_tile(const Order& order, const Group* groups, u32 index) {
   const u32 in_band = cluster - band_start * length;
   const u32 width = min(full_width, breadth - band_start);
   const u32 along = in_band / width, across = band_start + in_band % width;
+  const u32 cluster_row = along_m ? along : across, cluster_column = along_m ? across : along;
 
-  const u32 all_steps = divide_up(group.k, order.tile_k);
+  // The blocks of a cluster load together, so they skip their K only when all are hidden.
+  const u32 rows_end = min(group.m, (cluster_row + 1) * order.cluster_m * group.tile_rows);
+  const bool is_hidden = order.causal && cluster_column * order.cluster_n * order.tile_n + group.m >= rows_end + group.n;
+  const u32 all_steps = is_hidden ? 0 : divide_up(group.k, order.tile_k);
   const u32 steps = all_steps / order.splits, longer_splits = all_steps % order.splits;
   const u32 k_begin = split * steps + min(split, longer_splits);
   return {
       group_index,
       rest,
-      (along_m ? along : across) * order.cluster_m + rank % order.cluster_m,
-      (along_m ? across : along) * order.cluster_n + rank / order.cluster_m,
+      cluster_row * order.cluster_m + rank % order.cluster_m,
+      cluster_column * order.cluster_n + rank / order.cluster_m,
       split,
       k_begin,
       k_begin + steps + (split < longer_splits),

@@ -80,6 +80,8 @@ fn derive_group(group: ptr<function, Group>, index: u32) -> bool {
         moved(capacity.b, matrix, first_k, 0u),
         moved(capacity.c, matrix, first_row, 0u),
         moved(capacity.d, matrix, first_row, 0u),
+        moved(capacity.a_side, matrix, first_row, 0u),
+        moved(capacity.b_side, matrix, 0u, 0u),
     );
     return begin <= own && own <= select(capacity.m, capacity.k, cuts_k) && n <= capacity.n && k <= capacity.k;
 }

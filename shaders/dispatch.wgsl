@@ -2,12 +2,12 @@
 
 // A run of consecutive tiles whose groups share their buffers.
 struct Dispatch {
-    order: Order,
     first_tile: u32,
     end_tile: u32,
     c_type: u32,
     // One buffer cannot be bound both read-only and writable, so such a C is read through D.
     c_is_d: u32,
+    order: Order,
 }
 
 @group(0) @binding(1) var<uniform> dispatch: Dispatch;

@@ -12,6 +12,8 @@ struct Order {
     cluster_n: u32,
     tile_k: u32,
     group_count: u32,
+    tile_n: u32,
+    causal: u32,
 }
 
 struct Placement {
@@ -37,6 +39,8 @@ struct Group {
     b: Placement,
     c: Placement,
     d: Placement,
+    a_side: Placement,
+    b_side: Placement,
 }
 
 struct Tile {
@@ -108,15 +112,20 @@ fn locate_tile(order: Order, index: u32) -> Tile {
     let along = in_band / width;
     let across = band_start + in_band % width;
 
-    let all_steps = divide_up(group.k, order.tile_k);
+    let cluster_row = select(across, along, along_m);
+    let cluster_column = select(along, across, along_m);
+    let rows_end = min(group.m, (cluster_row + 1u) * order.cluster_m * group.tile_rows);
+    let first_column = cluster_column * order.cluster_n * order.tile_n;
+    let is_hidden = order.causal != 0u && first_column + group.m >= rows_end + group.n;
+    let all_steps = select(divide_up(group.k, order.tile_k), 0u, is_hidden);
     let steps = all_steps / order.splits;
     let longer_splits = all_steps % order.splits;
     let k_begin = split * steps + min(split, longer_splits);
     return Tile(
         group_index,
         batch,
-        select(across, along, along_m) * order.cluster_m + rank % order.cluster_m,
-        select(along, across, along_m) * order.cluster_n + rank / order.cluster_m,
+        cluster_row * order.cluster_m + rank % order.cluster_m,
+        cluster_column * order.cluster_n + rank / order.cluster_m,
         split,
         k_begin,
         k_begin + steps + u32(split < longer_splits),

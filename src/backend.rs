@@ -14,6 +14,7 @@ use crate::error::{Result, error};
 use crate::gemm::Gemm;
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
+use crate::quant::WeightFormat;
 
 pub use crate::schedule::{Derivation, Group, Order, Placement, Schedule, Tile, bad_sizes, locate_tile};
 
@@ -84,6 +85,8 @@ pub struct Launch<'a> {
     pub schedule: &'a Schedule,
     /// The type of every C that is read.
     pub c_type: DataType,
+    /// The format of the weights, if the operation has any.
+    pub weights: Option<WeightFormat>,
     /// At least [`Selection::workspace_bytes`] of memory.
     pub workspace: &'a Buffer,
     pub(crate) operands: &'a [Gemm<'a>],
@@ -94,7 +97,16 @@ impl<'a> Launch<'a> {
     ///
     /// Groups derived from sizes on the device all share those of their capacity.
     pub fn buffers(&self, group: usize) -> [&'a Buffer; 4] {
-        self.operands[group.min(self.operands.len() - 1)].matrices().map(|matrix| &matrix.buffer)
+        self.gemm(group).matrices().map(|matrix| &matrix.buffer)
+    }
+
+    /// The buffers of a group's [`Group::a_side`] and [`Group::b_side`]. All groups have the same ones or none.
+    pub fn side_buffers(&self, group: usize) -> [Option<&'a Buffer>; 2] {
+        self.gemm(group).sides().map(|side| side.map(|side| &side.matrix.buffer))
+    }
+
+    fn gemm(&self, group: usize) -> &'a Gemm<'a> {
+        &self.operands[group.min(self.operands.len() - 1)]
     }
 
     /// The buffer that holds the sizes, when the schedule has a [derivation](Schedule::derivation).

@@ -10,7 +10,7 @@ use crate::error::{Result, ensure};
 use crate::gemm::Gemm;
 use crate::manifest::Selection;
 use crate::matrix::Matrix;
-use crate::problem::{Problem, each_group};
+use crate::problem::{Problem, Variant, each_group};
 
 /// A compiled kernel with its schedule and workspace, from [`Device::plan`].
 ///
@@ -71,11 +71,17 @@ impl Plan {
                 "the timed copies of the operands differ in their offsets, strides, scalars or types"
             );
         }
-        let Prepared { selection, program, workspace } = prepared;
+        let Prepared { selection, program, workspace, variant: Variant { weights, .. } } = prepared;
         if selection.schedule.order.tile_count == 0 {
             return Ok(vec![Duration::ZERO; timing.replays as usize]);
         }
-        let launch = |operands| Launch { schedule: &selection.schedule, c_type, workspace, operands };
+        let launch = |operands| Launch {
+            schedule: &selection.schedule,
+            c_type,
+            weights: *weights,
+            workspace,
+            operands,
+        };
         let launches: Vec<_> = copies.iter().map(|copy| launch(copy)).collect();
         // SAFETY: `bind` accepted each copy for this plan's program, with this table.
         let totals = match unsafe { program.time(&launches, timing) }? {
@@ -134,6 +140,7 @@ pub(crate) struct Prepared {
     pub selection: Selection,
     program: Box<dyn Program>,
     workspace: Buffer,
+    variant: Variant,
 }
 
 impl Prepared {
@@ -150,7 +157,7 @@ impl Prepared {
                 matrix.buffer
             }
         };
-        Ok(Self { selection, program, workspace })
+        Ok(Self { selection, program, workspace, variant: problem.variant })
     }
 
     pub fn run(&mut self, device: &Device, operands: &[Gemm<'_>]) -> Result<()> {
@@ -161,7 +168,15 @@ impl Prepared {
         }
         // SAFETY: the program was compiled for this selection, and `bind` checked the operands
         // against it. Views lie inside their buffers, and a writable one overlaps no other.
-        unsafe { self.program.launch(&Launch { schedule, c_type, workspace: &self.workspace, operands }) }
+        unsafe {
+            self.program.launch(&Launch {
+                schedule,
+                c_type,
+                weights: self.variant.weights,
+                workspace: &self.workspace,
+                operands,
+            })
+        }
     }
 
     /// Checks a run's operands against the plan, enters them in the table, and returns C's type.
@@ -169,10 +184,16 @@ impl Prepared {
         let Selection { kernel, schedule, .. } = &mut self.selection;
         let (planned, given) = (schedule.groups.len(), operands.len());
         ensure!(planned == given, Shape, "the plan is for {planned} groups, but the run has {given}");
-        let mut c_type = None;
+        let (variant, mut c_type) = (self.variant, None);
         each_group(operands, |index, gemm| {
-            let sizes = gemm.live_sizes.map(|sizes| ("the list of sizes", sizes.matrix));
-            for (name, matrix) in ["A", "B", "C", "D"].into_iter().zip(gemm.matrices()).rev().chain(sizes) {
+            let [a_side, b_side] = gemm.sides();
+            let small = [
+                ("the list of sizes", gemm.live_sizes),
+                ("what goes with A", a_side),
+                ("what goes with B", b_side),
+            ];
+            let small = small.into_iter().filter_map(|(name, view)| Some((name, view?.matrix)));
+            for (name, matrix) in ["A", "B", "C", "D"].into_iter().zip(gemm.matrices()).rev().chain(small) {
                 let (home, here) = (matrix.device.info(), device.info());
                 ensure!(
                     matrix.device.is(device),
@@ -181,9 +202,14 @@ impl Prepared {
                 );
             }
             kernel.signature.expect(gemm)?;
-            let (planned, given) = (schedule.sizes(), gemm.sizes);
-            ensure!(planned == given, Shape, "the plan is for {planned}, but the run has {given}");
-            let (planned, given) = (schedule.groups[index].extents(), gemm.extents()?);
+            variant.expect(gemm)?;
+            let has_sides = |gemm: &Gemm<'_>| gemm.sides().map(|side| side.is_some());
+            ensure!(
+                has_sides(gemm) == has_sides(&operands[0]),
+                InvalidArgument,
+                "all groups must have the same kinds of scales or picked columns"
+            );
+            let (planned, given) = (schedule.groups[index].extents(), variant.stored(gemm.extents()?));
             ensure!(planned == given, Shape, "the plan is for {planned}, but the operands are {given}");
             ensure!(
                 gemm.alignment() >= kernel.alignment,

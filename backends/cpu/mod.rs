@@ -33,7 +33,15 @@ pub(crate) fn manifest() -> Vec<Kernel> {
         cost: Cost { ops_per_ns, bytes_per_ns: 8.0, store_bytes_per_ns: 4.0, ..Cost::default() },
         ..Kernel::new("cpu", "simd", signature, tile)
     };
-    Signature::all().flat_map(|signature| TILES.map(|tile| kernel(signature, tile))).collect()
+    Signature::all()
+        .filter(|s| {
+            matches!(
+                (s.operation, s.d),
+                (Operation::Gemm | Operation::Softmax, _) | (Operation::Int4, crate::DataType::I32)
+            )
+        })
+        .flat_map(|signature| TILES.map(|tile| kernel(signature, tile)))
+        .collect()
 }
 
 pub(crate) struct Cpu {

@@ -9,7 +9,6 @@ mod derive_trace;
 mod driver;
 #[cfg(feature = "cli")]
 mod emit;
-mod family;
 mod fault;
 mod interop;
 mod library;
@@ -17,7 +16,9 @@ mod manifest;
 mod memory;
 mod module;
 mod params;
+mod passes;
 mod program;
+mod recipe;
 mod source;
 mod table;
 mod tensor_map;

@@ -3,6 +3,8 @@
 use bytemuck::Zeroable;
 
 use super::tensor_map::TensorMap;
+use crate::element::DataType;
+use crate::region::MAX_ALIGNMENT;
 use crate::schedule::{Derivation, Group, Order};
 
 #[derive(Clone, Copy, Zeroable)]
@@ -16,11 +18,38 @@ pub struct Params {
     pub fault: u64,
     pub table: u64,
     pub group_maps: u64,
-    /// The first group's buffers of A, B, C and D, which every offset in the table counts from.
-    pub bases: [u64; 4],
+    /// The first group's buffers of A, B, C, D and the two sides, which every offset in the table counts from.
+    pub bases: [u64; 6],
     pub workspace: u64,
     pub partials: u64,
     pub arrivals: u64,
     pub c_type: u32,
-    pub d_is_aligned: u32,
+    /// A [`Form`].
+    pub d_form: u32,
+    pub group_size: u32,
+    pub zeros: u32,
+    pub is_last_pass: u32,
+}
+
+/// How D can be stored, from worst to best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    Strided,
+    Rows,
+    AlignedRows,
+}
+
+impl Form {
+    /// Of one group's D, whose offset counts from `base`.
+    pub fn of(row: &Group, base: u64, data_type: DataType) -> Self {
+        let size = data_type.bytes(1) as u64;
+        let first = base.wrapping_add(row.d.offset.wrapping_mul(size));
+        let starts = first | ((u64::from(row.d.row_stride) | row.d.batch_stride) * size);
+        match row.d.column_stride {
+            _ if [row.batch, row.m, row.n].contains(&0) => Self::AlignedRows,
+            0 | 1 if starts.is_multiple_of(MAX_ALIGNMENT as u64) => Self::AlignedRows,
+            0 | 1 => Self::Rows,
+            _ => Self::Strided,
+        }
+    }
 }

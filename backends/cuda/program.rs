@@ -6,26 +6,20 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 
 use super::driver::Context;
-use super::family::Family;
 use super::fault::Fault;
 use super::memory::Memory;
-use super::module::{Function, Queue};
-use super::params::Params;
+use super::module::Queue;
+use super::params::{Form, Params};
+use super::passes::{self, Pass};
+use super::recipe::Recipe;
 use super::table::Table;
 use super::{Cuda, source, tensor_map, timing};
-use crate::backend::{Launch, Program};
+use crate::backend::{Buffer, Launch, Program};
 use crate::element::DataType;
 use crate::error::{Result, ensure};
-use crate::manifest::{Kernel, Scratch, Selection};
+use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
-use crate::region::MAX_ALIGNMENT;
 use crate::schedule::{Group, Schedule};
-
-/// One kernel launch of a run.
-struct Pass {
-    function: Function,
-    blocks: u32,
-}
 
 pub struct CudaProgram {
     context: Arc<Context>,
@@ -48,9 +42,9 @@ pub struct CudaProgram {
 impl CudaProgram {
     pub fn new(cuda: &Cuda, selection: &Selection) -> Result<Self> {
         let (context, kernel, order) = (&cuda.context, &selection.kernel, selection.schedule.order);
-        let family = Family::of(kernel)?;
+        let recipe = Recipe::of(kernel)?;
         let groups = order.group_count as usize;
-        let warps = family.warps(kernel.tile).iter().product::<u32>() as usize;
+        let warps = recipe.warp_count() as usize;
         let derives = selection.schedule.derivation.is_some();
         // A derived table has one more row, for its total.
         let table = || {
@@ -61,9 +55,9 @@ impl CudaProgram {
         Ok(Self {
             context: context.clone(),
             kernel: kernel.clone(),
-            passes: passes(cuda, selection, family)?,
+            passes: passes::compile(cuda, selection)?,
             overlap: selection.overlap && cuda.architecture >= 90,
-            uses_tensor_maps: family.is_hopper(),
+            uses_tensor_maps: recipe.family.is_hopper(),
             table: (groups > 1 || derives).then(table).transpose()?,
             fault: derives.then(|| cuda.fault()).transpose()?,
             rows: Vec::with_capacity(groups),
@@ -74,18 +68,23 @@ impl CudaProgram {
     }
 
     /// Fills `self.rows`, and returns the addresses that their offsets count from.
-    fn place_rows(&mut self, launch: &Launch<'_>) -> Result<[u64; 4]> {
-        let addresses = |group| -> Result<[u64; 4]> {
-            let [a, b, c, d] =
-                launch.buffers(group).map(|buffer| buffer.get::<Memory>().map(|memory| memory.address));
-            Ok([a?, b?, c?, d?])
+    fn place_rows(&mut self, launch: &Launch<'_>) -> Result<[u64; 6]> {
+        let addresses = |group| -> Result<[u64; 6]> {
+            let mut addresses = [0; 6];
+            let buffers = launch.buffers(group).map(Some).into_iter().chain(launch.side_buffers(group));
+            for (address, buffer) in addresses.iter_mut().zip(buffers) {
+                *address = buffer.map(Buffer::get::<Memory>).transpose()?.map_or(0, |memory| memory.address);
+            }
+            Ok(addresses)
         };
         let signature = self.kernel.signature;
-        let types = [signature.a.data_type, signature.b.data_type, launch.c_type, signature.d];
+        let b_side = if launch.weights.is_some() { signature.a.data_type } else { DataType::F32 };
+        let types =
+            [signature.a.data_type, signature.b.data_type, launch.c_type, signature.d, DataType::F32, b_side];
         let bases = addresses(0)?;
         self.rows.clone_from(&launch.schedule.groups);
         for (index, row) in self.rows.iter_mut().enumerate().skip(1) {
-            let places = [&mut row.a, &mut row.b, &mut row.c, &mut row.d];
+            let places = [&mut row.a, &mut row.b, &mut row.c, &mut row.d, &mut row.a_side, &mut row.b_side];
             for (operand, (place, address)) in places.into_iter().zip(addresses(index)?).enumerate() {
                 let bytes_past_base = address.wrapping_sub(bases[operand]) as i64;
                 place.offset =
@@ -104,8 +103,7 @@ impl CudaProgram {
         let queue = Queue { stream, overlap: self.overlap };
         let bases = self.place_rows(launch)?;
         let workspace = launch.workspace.get::<Memory>()?.address;
-        let d_is_aligned =
-            self.rows.iter().all(|row| has_aligned_rows(row, bases[3], self.kernel.signature.d));
+        let d_form = self.rows.iter().map(|row| Form::of(row, bases[3], self.kernel.signature.d)).min();
         let mut params = Params {
             lone_group: self.rows[0],
             order: launch.schedule.order,
@@ -115,7 +113,9 @@ impl CudaProgram {
             partials: workspace + self.partials_offset,
             arrivals: self.arrivals.as_ref().map_or(0, |memory| memory.address),
             c_type: launch.c_type as u32,
-            d_is_aligned: d_is_aligned.into(),
+            d_form: d_form.unwrap_or(Form::Strided) as u32,
+            group_size: launch.weights.map_or(0, |format| format.stored_group_size() as u32),
+            zeros: launch.weights.map_or(0, |format| format.zeros as u32),
             ..Params::zeroed()
         };
         params.table = self.table.as_ref().map_or(0, Table::address);
@@ -137,48 +137,15 @@ impl CudaProgram {
                 "the workspace's address {workspace:#x} is not a multiple of {}",
                 Schedule::SCRATCH_ALIGNMENT
             );
-            params.maps = tensor_map::encode_all(&self.kernel, &params)?;
+            params.maps = tensor_map::encode_all(Recipe::of(&self.kernel)?, &params)?;
         }
-        // SAFETY: every pass takes `Params`, whose operands the core has checked. Memory is freed
-        // in stream order, so it outlives the kernels.
-        self.passes.iter().try_for_each(|pass| unsafe { pass.function.launch(queue, pass.blocks, &params) })
+        self.passes.iter().enumerate().try_for_each(|(index, pass)| {
+            params.is_last_pass = (index + 1 == self.passes.len()).into();
+            // SAFETY: every pass takes `Params`, whose operands the core has checked. Memory is
+            // freed in stream order, so it outlives the kernels.
+            unsafe { pass.function.launch(queue, pass.blocks, &params) }
+        })
     }
-}
-
-/// The kernels of one run, in order.
-fn passes(cuda: &Cuda, selection: &Selection, family: Family) -> Result<Vec<Pass>> {
-    let (kernel, order) = (&selection.kernel, selection.schedule.order);
-    let module = cuda.module(&source::stub(kernel)?)?;
-    let over_tiles = |name, shared_memory, cluster| -> Result<Pass> {
-        let function = module.function(name, shared_memory, cluster)?;
-        let resident = function.resident_blocks(cuda.info.compute_units)?;
-        ensure!(resident > 0, Unsupported, "{kernel} does not fit this device's multiprocessors");
-        Ok(Pass { function, blocks: resident.min(order.tile_count) })
-    };
-    let mut passes = Vec::new();
-    if family.is_hopper() && order.group_count > 1 || selection.schedule.derivation.is_some() {
-        let function = module.function(c"prepare", 0, 1)?;
-        // One block counts tiles, and the others have a thread for each group's A, B and D.
-        let operands = u64::from(order.group_count) * 3;
-        passes.push(Pass { blocks: 1 + operands.div_ceil(function.threads().into()) as u32, function });
-    }
-    if let Scratch::WidenedA { .. } = kernel.scratch {
-        passes.push(over_tiles(c"widen", 0, 1)?);
-    }
-    passes.push(over_tiles(c"gemm", kernel.shared_memory, kernel.cluster[0] * kernel.cluster[1])?);
-    if let Scratch::RowPartials { .. } = kernel.scratch {
-        passes.extend([over_tiles(c"combine_rows", 0, 1)?, over_tiles(c"rescale", 0, 1)?]);
-    }
-    Ok(passes)
-}
-
-/// Whether a group's D is row-major with every row on 16 bytes, or empty.
-fn has_aligned_rows(row: &Group, base: u64, data_type: DataType) -> bool {
-    let size = data_type.bytes(1) as u64;
-    let first = base.wrapping_add(row.d.offset.wrapping_mul(size));
-    let starts = first | ((u64::from(row.d.row_stride) | row.d.batch_stride) * size);
-    [row.batch, row.m, row.n].contains(&0)
-        || row.d.column_stride <= 1 && starts.is_multiple_of(MAX_ALIGNMENT as u64)
 }
 
 impl Program for CudaProgram {

@@ -3,12 +3,11 @@
 
 use std::fmt::Write;
 
-use super::family::Family;
+use super::recipe::{DECODE_ROWS, Family, Recipe};
 use crate::element::DataType;
 use crate::error::Result;
-use crate::manifest::{Kernel, Scratch};
+use crate::manifest::{Kernel, Strategy};
 use crate::problem::Operation;
-use crate::region::MAX_ALIGNMENT;
 
 macro_rules! embed {
     ($($path:literal),+ $(,)?) => {
@@ -20,43 +19,60 @@ macro_rules! embed {
 pub const HEADERS: &[(&str, &str)] = embed![
     "derive.cuh",
     "element.cuh",
-    "epilogue/exact.cuh",
-    "epilogue/linear.cuh",
-    "epilogue/row_partials.cuh",
     "epilogue/add_c.cuh",
+    "epilogue/epilogue.cuh",
+    "epilogue/exact.cuh",
     "epilogue/finish.cuh",
-    "epilogue/softmax.cuh",
+    "epilogue/linear.cuh",
+    "epilogue/scaled.cuh",
     "epilogue/split.cuh",
     "epilogue/store.cuh",
     "epilogue/store_staged.cuh",
     "fragment.cuh",
+    "lanes.cuh",
     "load/chunk.cuh",
     "load/cursor.cuh",
     "load/describe.cuh",
     "load/operand.cuh",
+    "load/packed.cuh",
     "load/threads.cuh",
     "load/tma.cuh",
+    "load/weights.cuh",
     "mainloop/ampere.cuh",
     "mainloop/hopper.cuh",
     "mainloop/ring.cuh",
     "multiply/fma.cuh",
     "multiply/mma.cuh",
+    "multiply/mma_weights.cuh",
+    "multiply/multiplier.cuh",
     "multiply/wgmma_operands.cuh",
     "multiply/wgmma_s4.cuh",
     "multiply/wgmma_shared.cuh",
+    "multiply/wgmma_weights.cuh",
     "params.cuh",
+    "passes/copy_a.cuh",
+    "passes/gather.cuh",
     "passes/prepare.cuh",
-    "passes/finalize.cuh",
     "passes/tile_rows.cuh",
     "passes/widen.cuh",
     "ptx/barrier.cuh",
     "ptx/launch.cuh",
     "ptx/mma.cuh",
+    "ptx/pairs.cuh",
     "ptx/shared.cuh",
     "ptx/tma.cuh",
     "ptx/wgmma.cuh",
     "ptx/wgmma_widths.cuh",
+    "quantize.cuh",
     "schedule.cuh",
+    "softmax/combine.cuh",
+    "softmax/exchange.cuh",
+    "softmax/finalize.cuh",
+    "softmax/logits.cuh",
+    "softmax/logsumexp.cuh",
+    "softmax/one_pass.cuh",
+    "softmax/partial.cuh",
+    "softmax/recompute.cuh",
 ];
 
 pub const WRITE_TABLE: &str = include_str!("../../kernels/write_table.cu");
@@ -67,24 +83,30 @@ fn type_name(data_type: DataType) -> String {
 }
 
 pub fn stub(kernel: &Kernel) -> Result<String> {
-    let family = Family::of(kernel)?;
+    let recipe = Recipe::of(kernel)?;
     let mut text = format!("// {kernel}\n#include \"element.cuh\"\n\n");
-    for (kind, name, value) in constants(kernel, family) {
+    for (kind, name, value) in constants(recipe) {
         let _ = writeln!(text, "constexpr {kind} {name} = {value};");
     }
     text.push('\n');
-    for part in parts(kernel, family) {
+    for part in parts(recipe) {
         let _ = writeln!(text, "#include \"{part}.cuh\"");
     }
     Ok(text)
 }
 
-fn constants(kernel: &Kernel, family: Family) -> Vec<(&'static str, &'static str, String)> {
+fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
+    let Recipe { kernel, family } = recipe;
     let Kernel { signature, tile: [m, n, k], cluster: [cluster_m, cluster_n], .. } = *kernel;
-    let transposed = family == Family::WgmmaTransposed;
-    let [warps_x, warps_y] = family.warps(kernel.tile);
+    let [warps_x, warps_y] = recipe.warps();
     let [a_is_k_major, b_is_k_major] = signature.k_major();
-    let types = [("INPUT", signature.a.data_type), ("OUTPUT", signature.d)];
+    let y_step = match recipe.is_transposed() {
+        true if decodes_with_mma(recipe) => 8,
+        true => kernel.row_step,
+        false => n,
+    };
+    let types =
+        [("INPUT", signature.a.data_type), ("B_INPUT", signature.b.data_type), ("OUTPUT", signature.d)];
     let numbers = [
         ("TILE_M", m),
         ("TILE_N", n),
@@ -94,17 +116,20 @@ fn constants(kernel: &Kernel, family: Family) -> Vec<(&'static str, &'static str
         ("STAGES", kernel.stages),
         ("WARPS_X", warps_x),
         ("WARPS_Y", warps_y),
-        ("Y_STEP", if transposed { kernel.row_step } else { n }),
+        ("Y_STEP", y_step),
+        ("SCALE_SPAN", kernel.scale_span),
         ("SHARED_BYTES", kernel.shared_memory as u32),
     ];
     let switches = [
-        ("TRANSPOSED", transposed),
+        ("TRANSPOSED", recipe.is_transposed()),
         ("A_IS_K_MAJOR", a_is_k_major),
         ("B_IS_K_MAJOR", b_is_k_major),
-        ("ALIGNED", kernel.alignment == MAX_ALIGNMENT),
-        ("WIDENS_A", matches!(kernel.scratch, Scratch::WidenedA { .. })),
+        ("ALIGNED", recipe.loads_aligned()),
+        ("COPIES_A", recipe.copies_a()),
         ("SPLITS_K", kernel.splits_k),
+        ("STAGES_OUTPUT", recipe.stages_output()),
         ("NATIVE_S4", family == Family::MmaS4),
+        ("LOGARITHM", signature.operation == Operation::LogSoftmax),
     ];
     let types = types.map(|(name, value)| ("Type", name, type_name(value)));
     let numbers = numbers.map(|(name, value)| ("int", name, value.to_string()));
@@ -112,27 +137,37 @@ fn constants(kernel: &Kernel, family: Family) -> Vec<(&'static str, &'static str
     [&types[..], &numbers, &switches].concat()
 }
 
-fn parts(kernel: &Kernel, family: Family) -> Vec<&'static str> {
-    let multiplier = match (family.is_hopper(), kernel.signature.a.data_type) {
+fn decodes_with_mma(recipe: Recipe<'_>) -> bool {
+    recipe.operation() == Operation::W4A16
+        && (!recipe.family.is_hopper() || recipe.kernel.tile[0] == DECODE_ROWS)
+}
+
+fn parts(recipe: Recipe<'_>) -> Vec<&'static str> {
+    let (signature, is_hopper) = (recipe.kernel.signature, recipe.family.is_hopper());
+    let epilogue = match (signature.operation, recipe.kernel.strategy) {
+        (Operation::Quantize, _) => return vec!["quantize"],
+        (_, Some(Strategy::OnePass)) => "softmax/one_pass",
+        (_, Some(Strategy::Recompute)) => "softmax/recompute",
+        (_, Some(Strategy::Finalize)) => "softmax/finalize",
+        (Operation::LogSumExp, _) => "softmax/logsumexp",
+        (Operation::Int4, _) if signature.d == DataType::I32 => "epilogue/exact",
+        (Operation::Int4, _) => "epilogue/scaled",
+        _ => "epilogue/linear",
+    };
+    let multiplier = match (is_hopper, signature.a.data_type) {
+        _ if decodes_with_mma(recipe) => "multiply/mma_weights",
+        _ if signature.operation == Operation::W4A16 => "multiply/wgmma_weights",
         (true, DataType::S4) => "multiply/wgmma_s4",
         (true, _) => "multiply/wgmma_shared",
         (false, DataType::F32) => "multiply/fma",
         (false, _) => "multiply/mma",
     };
-    let epilogue = match kernel.signature.operation {
-        Operation::Gemm => "epilogue/linear",
-        Operation::Softmax => "epilogue/softmax",
-        Operation::Int4 => "epilogue/exact",
-    };
-    let pipeline: &[_] = match (family.is_hopper(), kernel.alignment == MAX_ALIGNMENT) {
-        (true, true) => &["load/tma", "mainloop/hopper"],
-        (true, false) => &["load/threads", "mainloop/hopper"],
+    let pipeline: &[_] = match (is_hopper, recipe.has_loader_team()) {
+        (true, false) => &["load/tma", "mainloop/hopper"],
+        (true, true) => &["load/threads", "mainloop/hopper"],
         (false, _) => &["mainloop/ampere"],
     };
-    let passes: &[_] = match kernel.scratch {
-        Scratch::None => &[],
-        Scratch::RowPartials { .. } => &["passes/finalize"],
-        Scratch::WidenedA { .. } => &["passes/widen"],
-    };
-    [&[multiplier, epilogue], pipeline, &["passes/prepare"], passes].concat()
+    let copy = if signature.operation == Operation::Int4 { "passes/widen" } else { "passes/gather" };
+    [&[multiplier, epilogue], pipeline, &["passes/prepare"], recipe.copies_a().then_some(copy).as_slice()]
+        .concat()
 }

@@ -7,10 +7,11 @@ use bytemuck::Zeroable;
 use cudarc::driver::sys::{self, CUtensorMapDataType as MapType, CUtensorMapSwizzle as Swizzle};
 
 use super::driver::check;
-use super::params::Params;
+use super::params::{Form, Params};
+use super::recipe::Recipe;
 use crate::element::DataType;
 use crate::error::Result;
-use crate::manifest::{Kernel, Scratch};
+use crate::manifest::Kernel;
 use crate::region::MAX_ALIGNMENT;
 use crate::schedule::Placement;
 
@@ -60,18 +61,17 @@ impl Lines {
 }
 
 /// The boxes of A, B and D. Blocks that share a tile each load an equal part of its lines.
-fn boxes(kernel: &Kernel, tile_rows: u32) -> [BoxShape; 3] {
-    let Kernel { signature, tile: [tile_m, tile_n, tile_k], cluster: [cluster_m, cluster_n], .. } = *kernel;
+fn boxes(recipe: Recipe<'_>, tile_rows: u32) -> [BoxShape; 3] {
+    let Kernel { signature, tile: [tile_m, tile_n, tile_k], cluster: [cluster_m, cluster_n], .. } =
+        *recipe.kernel;
     let [a_is_k_major, b_is_k_major] = signature.k_major();
     let load = |bits: usize, k_major: bool, extent: u32, sharers: u32| {
         let (length, lines) = if k_major { (tile_k, extent) } else { (extent, tile_k) };
         let line_bytes = (length * bits as u32 / 8).min(PANEL_BYTES);
         BoxShape { element_bytes: bits.div_ceil(8) as u32, line_bytes, lines: lines / sharers }
     };
-    let widened = matches!(kernel.scratch, Scratch::WidenedA { .. });
-    let a_bits = if widened { 8 } else { signature.a.data_type.bits() };
     [
-        load(a_bits, a_is_k_major, if a_is_k_major { tile_rows } else { tile_m }, cluster_n),
+        load(recipe.a_bits(), a_is_k_major, if a_is_k_major { tile_rows } else { tile_m }, cluster_n),
         load(signature.b.data_type.bits(), b_is_k_major, tile_n, cluster_m),
         BoxShape {
             element_bytes: signature.d.bytes(1) as u32,
@@ -82,16 +82,17 @@ fn boxes(kernel: &Kernel, tile_rows: u32) -> [BoxShape; 3] {
 }
 
 /// The maps for a launch whose other parameters are filled in. The context must be current.
-pub fn encode_all(kernel: &Kernel, params: &Params) -> Result<[TensorMap; 3]> {
-    let (group, signature) = (&params.lone_group, kernel.signature);
-    let [a_base, b_base, _, d_base] = params.bases;
+pub fn encode_all(recipe: Recipe<'_>, params: &Params) -> Result<[TensorMap; 3]> {
+    let (group, signature) = (&params.lone_group, recipe.kernel.signature);
+    let [a_base, b_base, _, d_base, ..] = params.bases;
     let [a_is_k_major, b_is_k_major] = signature.k_major();
     let (batch, m, n, k) = (group.batch, group.m, group.n, group.k);
     let lone = params.table == 0;
-    let loads = lone && kernel.alignment == MAX_ALIGNMENT && k > 0;
-    let a = || match kernel.scratch {
-        Scratch::WidenedA { step } => {
-            let length = u64::from(k.next_multiple_of(step));
+    let stores = lone && recipe.stages_output() && params.d_form == Form::AlignedRows as u32;
+    let loads = lone && recipe.loads_aligned() && k > 0;
+    let a = || match recipe.copies_a() {
+        true => {
+            let length = u64::from(k.next_multiple_of(recipe.kernel.tile[2])) * recipe.a_bits() as u64 / 8;
             Lines {
                 start: params.workspace,
                 length,
@@ -100,17 +101,19 @@ pub fn encode_all(kernel: &Kernel, params: &Params) -> Result<[TensorMap; 3]> {
                 strides: [length, length * u64::from(m)],
             }
         }
-        _ => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [batch, m, k]),
+        false => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [batch, m, k]),
     };
-    let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [batch, k, n]);
+    // Packed weights spread a partial chunk's codes over the whole chunk.
+    let b_depth = if signature.a.data_type == signature.b.data_type { k } else { k.next_multiple_of(32) };
+    let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [batch, b_depth, n]);
     let d = || Lines::of(d_base, signature.d, &group.d, true, [batch, m, n]);
     let nothing =
         Lines { start: params.workspace, length: MAX_ALIGNMENT as u64, count: 1, batch: 1, strides: [0; 2] };
-    let [a_box, b_box, d_box] = boxes(kernel, group.tile_rows);
+    let [a_box, b_box, d_box] = boxes(recipe, group.tile_rows);
     Ok([
         encode(if loads { a() } else { nothing }, a_box)?,
         encode(if loads { b() } else { nothing }, b_box)?,
-        encode(if lone && params.d_is_aligned != 0 { d() } else { nothing }, d_box)?,
+        encode(if stores { d() } else { nothing }, d_box)?,
     ])
 }
 

@@ -61,7 +61,7 @@ fn rust_and_cuda_lay_out_the_arguments_alike() {
     for (name, size) in sizes {
         text += &format!("static_assert(sizeof({name}) == {size});\n");
     }
-    let offsets = [("order", offset_of!(Params, order)), ("d_is_aligned", offset_of!(Params, d_is_aligned))];
+    let offsets = [("order", offset_of!(Params, order)), ("is_last_pass", offset_of!(Params, is_last_pass))];
     for (name, offset) in offsets {
         text += &format!("static_assert(__INTADDR__(&((Params*)0)->{name}) == {offset});\n");
     }

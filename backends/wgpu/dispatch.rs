@@ -14,11 +14,11 @@ use crate::problem::{Signature, each_group};
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Parameters {
-    pub order: Order,
     pub first_tile: u32,
     pub end_tile: u32,
     pub c_type: u32,
     pub c_is_d: u32,
+    pub order: Order,
 }
 
 /// Consecutive tiles whose groups have one buffer for each operand.

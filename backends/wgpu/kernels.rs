@@ -23,7 +23,12 @@ const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.55)];
 /// Every wgpu kernel, whichever device may run it.
 pub(crate) fn manifest() -> Vec<Kernel> {
     let mut kernels = Vec::new();
-    for signature in Signature::all() {
+    for signature in Signature::all().filter(|s| {
+        matches!(
+            (s.operation, s.d),
+            (Operation::Gemm | Operation::Softmax, _) | (Operation::Int4, crate::DataType::I32)
+        )
+    }) {
         let input = signature.a.data_type;
         let families: &[_] = if signature.operation == Operation::Int4 { &[TILED, DOT4] } else { &[TILED] };
         for family in families {
@@ -66,6 +71,7 @@ fn describe(
         tile_ns: 1000.0,
         store_bytes_per_ns: 15.0,
         launch_ns: 5000.0,
+        ..Cost::default()
     };
     kernel
 }

@@ -29,7 +29,6 @@ pub(crate) fn sources(kernel: &Kernel) -> Vec<String> {
     let common = common(kernel);
     let product = [&common, &loader(kernel), mainloop(kernel), files!("gemm", "epilogue/combine")].concat();
     match kernel.signature.operation {
-        Operation::Gemm | Operation::Int4 => vec![product + files!("epilogue/linear")],
         Operation::Softmax => {
             let passes = [
                 product + files!("epilogue/softmax"),
@@ -38,6 +37,7 @@ pub(crate) fn sources(kernel: &Kernel) -> Vec<String> {
             ];
             passes.map(|pass| pass + files!("softmax/partials")).into()
         }
+        _ => vec![product + files!("epilogue/linear")],
     }
 }
 

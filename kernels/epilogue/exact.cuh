@@ -1,5 +1,7 @@
 // The integer epilogue: the sums are the result.
 #pragma once
-#include "fragment.cuh"
+#include "epilogue/epilogue.cuh"
 
-INLINE void apply_epilogue(Fragment&, const Params&, const Work&, const Patch&) {}
+struct Epilogue : StatelessEpilogue {
+  INLINE bool apply(Values&, const Params&, const Work&, const Patch&) { return true; }
+};

@@ -1,21 +1,17 @@
-// From a mainloop's sums to D's values: the other parts of K, alpha, then the kernel's epilogue.
+// From a mainloop's sums to D: the other parts of K, alpha, the kernel's epilogue, then `store`.
 #pragma once
 #include "epilogue/split.cuh"
 
-INLINE void scale(Fragment& fragment, float factor) {
-  if constexpr (INPUT != Type::S4) fragment.for_each([factor](Sum& sum, int, int) { sum *= factor; });
-}
-
-// Returns whether this warp is the one to store them.
-INLINE bool finish_sums(Fragment& fragment, const Params& params, const Work& work, const Patch& patch) {
-  const bool is_split = SPLITS_K && params.order.splits > 1;
-  // Alpha must round only the whole sum. The parts are multiplied by 1 all the same, since that
-  // moves them out of wgmma's registers, without which the compiler spills.
-  scale(fragment, is_split ? 1.0f : work.group.alpha);
-  if (is_split) {
-    if (!add_up_splits(fragment, params, work, patch)) return false;
-    scale(fragment, work.group.alpha);
+template <class Store>
+INLINE void finish_tile(Fragment& sums, Epilogue& epilogue, const Params& params, const Work& work, int warp, Store store) {
+  const Patch patch(work, warp);
+  if (SPLITS_K && !add_up_splits(sums, params, work, patch)) return;
+  const Value alpha = work.group.alpha;
+  Values values;
+#pragma unroll
+  for (int at = 0; at < Values::XS * Values::YS; at++) {
+    const Value sum = sums.at(at / Values::YS, at % Values::YS);
+    values.at(at / Values::YS, at % Values::YS) = OUTPUT == Type::S32 ? sum : sum * alpha;
   }
-  apply_epilogue(fragment, params, work, patch);
-  return true;
+  if (epilogue.apply(values, params, work, patch)) store(values, patch);
 }

@@ -1,7 +1,11 @@
 // The plain epilogue: D = alpha A B + beta C.
 #pragma once
 #include "epilogue/add_c.cuh"
+#include "epilogue/epilogue.cuh"
 
-INLINE void apply_epilogue(Fragment& fragment, const Params& params, const Work& work, const Patch& patch) {
-  add_c(fragment, params, work.group, patch);
-}
+struct Epilogue : StatelessEpilogue {
+  INLINE bool apply(Values& values, const Params& params, const Work& work, const Patch& patch) {
+    add_c(values, params, work.group, patch);
+    return true;
+  }
+};

@@ -2,7 +2,8 @@
 // tile is multiplied and clips them at D's edges.
 //
 // A box is 16 rows of D by 128 bytes. Each round fills four boxes, one for each warp to send, and
-// rounds alternate between two buffers.
+// rounds alternate between two buffers. Where TMA cannot address D's rows, the warp sends its box
+// itself, still a whole row at a time.
 #pragma once
 #include "epilogue/store.cuh"
 #include "load/operand.cuh"
@@ -20,8 +21,8 @@ struct StagedStore {
   u32 next_buffer = 0;
 
   // TMA clips a row only at whole chunks, so it would write past one that ends within a chunk.
-  static INLINE bool serves(const Params& params, const Work& work) {
-    return params.d_is_aligned && work.group.n % (CHUNK * 8 / bits(OUTPUT)) == 0;
+  static INLINE bool suits_tma(const Params& params, const Work& work) {
+    return params.d_form == Form::AlignedRows && work.group.n % (CHUNK * 8 / bits(OUTPUT)) == 0;
   }
 
   // The place of an element among a round's boxes.
@@ -33,7 +34,7 @@ struct StagedStore {
   }
 
   // Writes a warp's 16 x by 16 y, from `y` of the round on. `sums` are its eight for them.
-  static INLINE void stage(u32 buffer, const Sum* sums, u32 warp_x, u32 y) {
+  static INLINE void stage(u32 buffer, const Value* sums, u32 warp_x, u32 y) {
     const u32 lane = lane_index();
     if constexpr (bits(OUTPUT) == 16) {
       u32 matrices[4];
@@ -61,10 +62,32 @@ struct StagedStore {
     if constexpr (TRANSPOSED) sync_warpgroup(warp / 4); else __syncwarp();
   }
 
-  INLINE void store(Fragment& fragment, const Params& params, const Work& work, int warp, int ys) {
+  static INLINE void send_by_lanes(u32 box, const Params& params, const Group& group, BoxCorner corner, int rows) {
+    using Element = Choose<bits(OUTPUT) == 16, u16, u32>;
+    const char* source = static_cast<const char*>(__cvta_shared_to_generic(box));
+    Element* target = reinterpret_cast<Element*>(params.d) + group.d.index(corner.batch, corner.line, corner.along);
+    const u32 row_stride = group.d.row_stride;
+    const int columns = group.n - corner.along;
+#pragma unroll 1
+    for (int column = lane_index(); column < BOX_COLUMNS; column += WARP) {
+      const u32 byte = column * sizeof(Element);
+      Element elements[BOX_ROWS];
+#pragma unroll
+      for (int row = 0; row < BOX_ROWS; row++) {
+        elements[row] = *reinterpret_cast<const Element*>(source + swizzled<128>(row, byte / CHUNK) + byte % CHUNK);
+      }
+#pragma unroll
+      for (int row = 0; row < BOX_ROWS; row++) {
+        if (row < rows && column < columns) target[u64(row) * row_stride + column] = elements[row];
+      }
+    }
+  }
+
+  INLINE void store(Values& values, const Params& params, const Work& work, int warp, int ys) {
     const TensorMap* map = params.maps_of(work.tile.group) + MAP_D;
     const u32 first_row = work.first_row(), first_column = work.first_column(), batch = work.tile.batch;
     const int rows = work.rows(), box = warp % 4;
+    const bool by_tma = suits_tma(params, work);
 #pragma unroll
     for (int block = 0; block < X_BLOCKS; block++) {
 #pragma unroll
@@ -76,15 +99,20 @@ struct StagedStore {
         sync_writers(warp);
 #pragma unroll
         for (int y = 0; y < ROUND_YS && round_y + y < WARP_Y; y += 16) {
-          stage(buffer, &fragment.sums[block][(round_y + y) / 2], box * 16, y);
+          stage(buffer, &values.sums[block][(round_y + y) / 2], box * 16, y);
         }
         fence_shared_for_async_readers();
         sync_writers(warp);
         const int round_x = block * X_BLOCK_STRIDE + warp / 4 * 64;
         const int row = (TRANSPOSED ? round_y : round_x) + box / BOXES_ACROSS * BOX_ROWS;
         const int column = (TRANSPOSED ? round_x : round_y) + box % BOXES_ACROSS * BOX_COLUMNS;
+        const BoxCorner corner = {first_column + column, first_row + row, batch};
         // Rows past a flexible tile's height belong to the next tile.
-        if (lane_index() == 0 && row < rows) tma_store(map, {first_column + column, first_row + row, batch}, buffer + box * BOX_BYTES);
+        if (!by_tma) {
+          send_by_lanes(buffer + box * BOX_BYTES, params, work.group, corner, rows - row);
+        } else if (lane_index() == 0 && row < rows) {
+          tma_store(map, corner, buffer + box * BOX_BYTES);
+        }
         commit_tma_stores();
       }
     }

@@ -31,8 +31,8 @@ template <Type TYPE_, int EXTENT_, bool K_MAJOR_> struct OperandTile {
   }
 };
 
-using TileA = OperandTile<WIDENS_A ? Type::S8 : INPUT, TILE_M, A_IS_K_MAJOR>;
-using TileB = OperandTile<INPUT, TILE_N, B_IS_K_MAJOR>;
+using TileA = OperandTile<COPIES_A && INPUT == Type::S4 ? Type::S8 : INPUT, TILE_M, A_IS_K_MAJOR>;
+using TileB = OperandTile<B_INPUT, TILE_N, B_IS_K_MAJOR>;
 
 // A stage holds A's tile, then B's.
 constexpr int STAGE_BYTES = TileA::BYTES + TileB::BYTES;
@@ -55,13 +55,16 @@ INLINE Lines given_lines_of_a(const Params& params, const Group& group) {
   return lines_of<INPUT>(params.a, group.a, A_IS_K_MAJOR, group.m, group.k);
 }
 
-// The A that the mainloop reads: the given one, or its widened copy in the workspace.
+// The A that the mainloop reads: the given one, or its copy in the workspace.
 INLINE Lines lines_of_a(const Params& params, const Group& group) {
-  if constexpr (!WIDENS_A) return given_lines_of_a(params, group);
+  if constexpr (!COPIES_A) return given_lines_of_a(params, group);
   const u32 padded_k = divide_up(group.k, TILE_K) * TILE_K;
-  return {params.workspace + group.scratch, padded_k, group.m, padded_k, i64(group.m) * padded_k};
+  const i64 row_bytes = i64(padded_k) * bits(TileA::TYPE) / 8;
+  return {params.workspace + group.scratch, padded_k, group.m, row_bytes, group.m * row_bytes};
 }
 
 INLINE Lines lines_of_b(const Params& params, const Group& group) {
-  return lines_of<INPUT>(params.b, group.b, !B_IS_K_MAJOR, group.k, group.n);
+  // Packed weights spread a partial chunk's codes over the whole chunk.
+  const u32 k = B_INPUT == INPUT ? group.k : divide_up(group.k, 2 * CHUNK) * 2 * CHUNK;
+  return lines_of<B_INPUT>(params.b, group.b, !B_IS_K_MAJOR, k, group.n);
 }

@@ -32,11 +32,13 @@ INLINE void accumulate(Fragment& fragment, const Params& params, const Work& wor
   };
 
   for (int step = 0; step < STAGES - 1; step++) load(step, step);
+  Multiplier multiplier(params, work, warp);
   fragment.clear();
   for (int step = 0, slot = 0, free_slot = STAGES - 1; step < steps; step++) {
     wait_for_copies<STAGES - 2>();
     __syncthreads();
-    multiply_stage(fragment, stages + slot * STAGE_BYTES, warp, [&] { load(step + STAGES - 1, free_slot); });
+    auto refill = [&] { load(step + STAGES - 1, free_slot); };
+    multiplier.multiply<WARP_Y>(fragment, shared_address(stages) + slot * STAGE_BYTES, true, refill);
     free_slot = slot;
     slot = slot + 1 == STAGES ? 0 : slot + 1;
   }
@@ -53,8 +55,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const __grid_constant
     // Looking the tile up again is cheaper than the registers that would have held it.
     asm volatile("" : "+r"(index));
     const Work work = locate_work(params, index);
-    const Patch patch(work, warp);
-    if (!finish_sums(fragment, params, work, patch)) continue;
-    store_directly(fragment, params, work, patch);
+    Epilogue epilogue;
+    finish_tile(fragment, epilogue, params, work, warp, [&](Values& values, const Patch& patch) { store_directly(values, params, work, patch); });
   }
 }

@@ -12,20 +12,26 @@
 #include "load/describe.cuh"
 #include "mainloop/ring.cuh"
 #include "ptx/launch.cuh"
+#include "ptx/wgmma.cuh"
 
-// A lone loader warp leaves room in its warpgroup for the scheduler. A team's first warp does both.
+// A team of loaders has its first warp schedule too.
 constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS == 1;
-constexpr int THREADS = WARPS * WARP + divide_up(LOADER_WARPS, 4) * WARPGROUP;
+// Two blocks fit a multiprocessor when each takes under half its shared memory.
+constexpr int BLOCKS_PER_UNIT = SHARED_BYTES <= 113 << 10 ? 2 : 1;
+// Three warpgroups start with 168 registers each, and two consumers need the producers' share.
+constexpr bool MOVES_REGISTERS = SCHEDULER_HAS_A_WARP && WARPS == 8 && BLOCKS_PER_UNIT == 1;
+constexpr int THREADS = WARP * (WARPS + (MOVES_REGISTERS ? 4 : LOADER_WARPS + SCHEDULER_HAS_A_WARP));
 // With a short K, the loader is as many tiles ahead as there are stages.
 constexpr int WORK_SLOTS = 8;
 constexpr u32 NO_MORE_WORK = ~0u;
 
 struct SharedMemory {
-  char stages[STAGES][STAGE_BYTES];
-  char staging[WARPS / 4][StagedStore::BYTES];
+  // The stages, then each warpgroup's staging.
+  char tiles[STAGES * STAGE_BYTES + STAGES_OUTPUT * WARPS / 4 * StagedStore::BYTES];
   RingBarriers<STAGES> stage_barriers;
   RingBarriers<WORK_SLOTS> work_barriers;
   Work work[WORK_SLOTS];
+  Epilogue::Shared epilogue;
 };
 static_assert(sizeof(SharedMemory) <= SHARED_BYTES, "the manifest must size shared memory as the kernel does");
 
@@ -85,7 +91,7 @@ INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
     auto schedule = [&] {
       if (!SCHEDULER_HAS_A_WARP && warp == 0) scheduler.publish(params, shared);
     };
-    for_each_work(shared, schedule, [&](const Work& work) { load_tile(params, work, shared_address(shared.stages), ring); });
+    for_each_work(shared, schedule, [&](const Work& work) { load_tile(params, work, shared_address(shared.tiles), ring); });
     // The block must outlive the other blocks' last arrivals at its barriers.
     if constexpr (CLUSTER_SIZE > 1) {
       for (int stage = 0; stage < STAGES; stage++, ring.advance()) ring.wait_until_empty();
@@ -94,20 +100,20 @@ INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
 }
 
 INLINE void release_stage(Barrier& empty) {
+  __syncwarp();
   if (lane_index() >= CLUSTER_SIZE) return;
   if constexpr (CLUSTER_SIZE == 1) empty.arrive(); else empty.arrive_in_block(lane_index());
 }
 
 // A stage is released once its wgmma have finished, which may be during the next stage's.
-template <int WIDTH> INLINE void accumulate(Fragment& fragment, u32 stages, Ring<STAGES>& ring, int steps, int warp) {
+template <int WIDTH>
+INLINE void accumulate(Fragment& fragment, Multiplier& multiplier, u32 stages, Ring<STAGES>& ring, int steps) {
   constexpr int LAG = Multiplier::STAGES_IN_FLIGHT;
   u32 previous = 0;
 #pragma unroll 1
   for (int step = 0; step < steps; step++, ring.advance()) {
     ring.wait_until_full();
-    Multiplier::issue<WIDTH>(fragment, stages + ring.slot * STAGE_BYTES, warp, step > 0);
-    wgmma_commit();
-    wgmma_wait<LAG>();
+    multiplier.template multiply<WIDTH>(fragment, stages + ring.slot * STAGE_BYTES, step > 0, [] {});
     if (step >= LAG) release_stage(ring.barriers.empty[LAG ? previous : ring.slot]);
     previous = ring.slot;
   }
@@ -134,44 +140,45 @@ template <int LOW, int HIGH, class... Arguments> INLINE void accumulate_narrowes
 
 INLINE void consume(const Params& params, SharedMemory& shared, int warp) {
   Ring<STAGES> ring = {shared.stage_barriers};
-  StagedStore staged = {shared_address(shared.staging[warp / 4])};
+  StagedStore staged = {shared_address(shared.tiles) + STAGES * STAGE_BYTES + warp / 4 * StagedStore::BYTES};
+  Epilogue epilogue;
+  epilogue.attach(shared.epilogue);
   for_each_work(shared, [] {}, [&](const Work& work) {
     // The shuffles let the compiler see that the branches around wgmma are uniform.
     const int steps = __shfl_sync(WHOLE_WARP, work.tile.k_end - work.tile.k_begin, 0);
     const int ys = __shfl_sync(WHOLE_WARP, TRANSPOSED ? work.rows() : work.columns(), 0);
     Fragment fragment;
+    if (steps == 0 || !Multiplier::OVERWRITES) fragment.clear();
     if (steps > 0) {
-      accumulate_narrowest<1, TILE_Y / Y_STEP>(ys, fragment, shared_address(shared.stages), ring, steps, warp);
-    } else {
-      fragment.clear();
+      Multiplier multiplier(params, work, warp);
+      accumulate_narrowest<1, TILE_Y / Y_STEP>(ys, fragment, multiplier, shared_address(shared.tiles), ring, steps);
     }
     Multiplier::finish(fragment);
-    const Patch patch(work, warp);
-    if (!finish_sums(fragment, params, work, patch)) return;
-    // Staging needs the whole warpgroup, but with a split K each warp may finish in another block.
-    if (StagedStore::serves(params, work) && (!SPLITS_K || params.order.splits == 1)) {
-      staged.store(fragment, params, work, warp, ys);
-    } else {
-      store_directly(fragment, params, work, patch);
-    }
+    finish_tile(fragment, epilogue, params, work, warp, [&](Values& values, const Patch& patch) {
+      // Staging needs the whole warpgroup, but with a split K each warp may finish in another block.
+      if (STAGES_OUTPUT && params.d_form != Form::Strided && (!SPLITS_K || params.order.splits == 1)) {
+        staged.store(values, params, work, warp, ys);
+      } else {
+        store_directly(values, params, work, patch);
+      }
+    });
   });
   wait_for_tma_stores<0>();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) gemm(const __grid_constant__ Params params) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT) gemm(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) SharedMemory memory[];
   SharedMemory& shared = memory[0];
   const int warp = warp_index();
   if (threadIdx.x == 0) {
     shared.stage_barriers.init(LOADER_WARPS, WARPS * CLUSTER_SIZE);
     shared.work_barriers.init(1, LOADER_WARPS + WARPS);
+    shared.epilogue.init();
   }
   if (warp == 1 && lane_index() < MAPS_PER_GROUP && !params.table) prefetch_map(params.maps + lane_index());
   publish_barriers<CLUSTER_SIZE>();
   follow_earlier_kernels();
 
-  // Three warpgroups start with 168 registers each; the consumers need the producers' share.
-  constexpr bool MOVES_REGISTERS = THREADS == 3 * WARPGROUP && WARPS == 8;
   if (warp >= WARPS) {
     if constexpr (MOVES_REGISTERS) give_up_registers<56>();
     produce(params, shared, warp - WARPS);

@@ -3,8 +3,7 @@
 // int4 uses the s4 instruction if NATIVE_S4, and otherwise two s8 ones: on the even k of both
 // operands, then on the odd k.
 #pragma once
-#include "fragment.cuh"
-#include "load/operand.cuh"
+#include "multiply/multiplier.cuh"
 #include "ptx/mma.cuh"
 #include "ptx/shared.cuh"
 
@@ -30,33 +29,35 @@ INLINE void multiply_block(Sum* sums, const u32 (&a)[4], u32 b_first, u32 b_seco
   }
 }
 
-// `meanwhile` runs once the first operands have been asked for, in the shadow of their latency.
-template <class Meanwhile> INLINE void multiply_stage(Fragment& fragment, const char* memory, int warp, Meanwhile meanwhile) {
-  constexpr int SLICES = TILE_K * bits(INPUT) / 8 / MMA_DEPTH_BYTES, Y_BLOCKS = WARP_Y / 16;
-  const u32 stage = shared_address(memory);
-  u32 a[2][X_BLOCKS][4], b[2][Y_BLOCKS][4];
-  auto load = [&](int slice) {
+struct Multiplier : PlainMultiplier {
+  using PlainMultiplier::PlainMultiplier;
+
+  template <int, class Meanwhile> INLINE void multiply(Fragment& fragment, u32 stage, bool, Meanwhile meanwhile) {
+    constexpr int SLICES = TILE_K * bits(INPUT) / 8 / MMA_DEPTH_BYTES, Y_BLOCKS = WARP_Y / 16;
+    u32 a[2][X_BLOCKS][4], b[2][Y_BLOCKS][4];
+    auto load = [&](int slice) {
 #pragma unroll
-    for (int block = 0; block < X_BLOCKS; block++) {
-      load_slice<TileA>(a[slice % 2][block], stage, Patch::first_x(warp) + block * X_BLOCK_STRIDE, slice);
-    }
+      for (int block = 0; block < X_BLOCKS; block++) {
+        load_slice<TileA>(a[slice % 2][block], stage, Patch::first_x(warp) + block * X_BLOCK_STRIDE, slice);
+      }
 #pragma unroll
-    for (int block = 0; block < Y_BLOCKS; block++) {
-      load_slice<TileB>(b[slice % 2][block], stage + TileA::BYTES, Patch::first_y(warp) + block * 16, slice);
-    }
-  };
-  load(0);
-  meanwhile();
+      for (int block = 0; block < Y_BLOCKS; block++) {
+        load_slice<TileB>(b[slice % 2][block], stage + TileA::BYTES, Patch::first_y(warp) + block * 16, slice);
+      }
+    };
+    load(0);
+    meanwhile();
 #pragma unroll
-  for (int slice = 0; slice < SLICES; slice++) {
-    if (slice + 1 < SLICES) load(slice + 1);
+    for (int slice = 0; slice < SLICES; slice++) {
+      if (slice + 1 < SLICES) load(slice + 1);
 #pragma unroll
-    for (int x = 0; x < X_BLOCKS; x++) {
+      for (int x = 0; x < X_BLOCKS; x++) {
 #pragma unroll
-      for (int y = 0; y < 2 * Y_BLOCKS; y++) {
-        const u32(&columns)[4] = b[slice % 2][y / 2];
-        multiply_block(&fragment.sums[x][4 * y], a[slice % 2][x], columns[y % 2], columns[y % 2 + 2]);
+        for (int y = 0; y < 2 * Y_BLOCKS; y++) {
+          const u32(&columns)[4] = b[slice % 2][y / 2];
+          multiply_block(&fragment.sums[x][4 * y], a[slice % 2][x], columns[y % 2], columns[y % 2 + 2]);
+        }
       }
     }
   }
-}
+};

@@ -1,7 +1,6 @@
 // A stage as wgmma sees it: an X tile and a Y tile, in slices of one instruction's depth.
 #pragma once
-#include "fragment.cuh"
-#include "load/operand.cuh"
+#include "multiply/multiplier.cuh"
 #include "ptx/wgmma.cuh"
 
 using TileX = Choose<TRANSPOSED, TileB, TileA>;
@@ -23,4 +22,29 @@ template <class Operand> INLINE u64 describe_slice(u32 tile, int first, int slic
                                : k * 128;
   // Adding to the finished descriptor costs one instruction per slice.
   return describe_matrix(tile + first_offset, Operand::PANEL_BYTES) + (slice_offset >> 4);
+}
+
+// Multiplies a stage whose X passes through registers: `unpack(operand, block, slice)` makes each.
+//
+// It waits for the whole stage, and the other warpgroup keeps the tensor cores busy meanwhile.
+// With several widths in one kernel, ptxas serialises wgmma whose registers outlive an iteration.
+template <int WIDTH, class Unpack> INLINE void multiply_from_registers(Fragment& fragment, u32 stage, bool add, Unpack unpack) {
+#pragma unroll
+  for (int slice = 0; slice < WGMMA_SLICES; slice++) {
+    u32 x[X_BLOCKS][4];
+#pragma unroll
+    for (int block = 0; block < X_BLOCKS; block++) {
+      unpack(x[block], block, slice);
+#pragma unroll
+      for (u32& word : x[block]) pin(word);
+    }
+    wgmma_fence();
+    const u64 y = describe_slice<TileY>(stage + Y_OFFSET, 0, slice);
+#pragma unroll
+    for (int block = 0; block < X_BLOCKS; block++) {
+      Wgmma<WIDTH>::template from_registers<TileY::TYPE>(fragment.sums[block], x[block], y, add || slice > 0);
+    }
+  }
+  wgmma_commit();
+  wgmma_wait<0>();
 }

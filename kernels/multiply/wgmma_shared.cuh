@@ -2,10 +2,12 @@
 #pragma once
 #include "multiply/wgmma_operands.cuh"
 
-struct Multiplier {
+struct Multiplier : PlainMultiplier {
+  using PlainMultiplier::PlainMultiplier;
   static constexpr int STAGES_IN_FLIGHT = 1;
+  static constexpr bool OVERWRITES = true;
 
-  template <int WIDTH> static INLINE void issue(Fragment& fragment, u32 stage, int warp, bool add) {
+  template <int WIDTH, class Meanwhile> INLINE void multiply(Fragment& fragment, u32 stage, bool add, Meanwhile meanwhile) {
     wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < WGMMA_SLICES; slice++) {
@@ -13,11 +15,11 @@ struct Multiplier {
 #pragma unroll
       for (int block = 0; block < X_BLOCKS; block++) {
         const u64 x = describe_slice<TileX>(stage + X_OFFSET, block * X_BLOCK_STRIDE + warp / 4 * WGMMA_ROWS, slice);
-        Wgmma<WIDTH>::template from_shared<INPUT, !TileX::K_MAJOR, !TileY::K_MAJOR>(fragment.sums[block], x, y,
-                                                                                   add || slice > 0);
+        Wgmma<WIDTH>::template from_shared<INPUT, !TileX::K_MAJOR, !TileY::K_MAJOR>(fragment.sums[block], x, y, add || slice > 0);
       }
     }
+    wgmma_commit();
+    meanwhile();
+    wgmma_wait<STAGES_IN_FLIGHT>();
   }
-
-  static INLINE void finish(Fragment&) {}
 };

@@ -31,6 +31,17 @@ struct Barrier {
                  : "memory");
   }
 
+  // Writes to the twin of `target` in another block, and counts the bytes at this barrier's twin.
+  INLINE void send_to_block(u32 rank, float4* target, float4 value) {
+    asm volatile(
+        "{ .reg .b32 target, twin;\n"
+        "mapa.shared::cluster.u32 target, %0, %2;\n"
+        "mapa.shared::cluster.u32 twin, %1, %2;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [target], {%3, %4, %5, %6}, [twin]; }" ::"r"(shared_address(target)),
+        "r"(shared_address(this)), "r"(rank), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+        : "memory");
+  }
+
   // Waits until the phase of this parity is over.
   INLINE void wait(u32 parity) {
     asm volatile(

@@ -54,8 +54,15 @@ template <int WIDTH> struct Wgmma;
         WGMMA_FROM_SHARED(width, "k16.f32.bf16.bf16", p0, p1, p2, p3, p4);                      \
       }                                                                                         \
     }                                                                                           \
-    static INLINE void from_registers(int* sums, const u32 (&x)[4], u64 y, bool add) {          \
-      WGMMA_FROM_REGISTERS(width, "k32.s32.s8.s8", "+r", "", p0, p1, p2, p3, p4, p5);           \
+    template <Type TYPE, class Sum>                                                             \
+    static INLINE void from_registers(Sum* sums, const u32 (&x)[4], u64 y, bool add) {          \
+      if constexpr (TYPE == Type::S8) {                                                         \
+        WGMMA_FROM_REGISTERS(width, "k32.s32.s8.s8", "+r", "", p0, p1, p2, p3, p4, p5);         \
+      } else if constexpr (TYPE == Type::F16) {                                                 \
+        WGMMA_FROM_REGISTERS(width, "k16.f32.f16.f16", "+f", ", 1, 1, 0", p0, p1, p2, p3, p4, p5);   \
+      } else {                                                                                  \
+        WGMMA_FROM_REGISTERS(width, "k16.f32.bf16.bf16", "+f", ", 1, 1, 0", p0, p1, p2, p3, p4, p5); \
+      }                                                                                         \
     }                                                                                           \
   };
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::Cost;
-use crate::problem::{Extents, Signature};
+use crate::problem::{Extents, Operation, Signature};
 use crate::region::{Layout, MAX_EXTENT};
 
 /// Device memory that a kernel needs for each group, between its passes.
@@ -23,6 +23,11 @@ pub enum Scratch {
         /// The multiple that K is padded to.
         step: u32,
     },
+    /// A's 16-bit elements in the order of the weights, padded like [`Self::WidenedA`].
+    GatheredA {
+        /// The multiple that K is padded to.
+        step: u32,
+    },
 }
 
 impl Scratch {
@@ -31,8 +36,31 @@ impl Scratch {
             Self::None => 0,
             Self::RowPartials { span } => n.div_ceil(span as usize) as u128 * 8,
             Self::WidenedA { step } => k.next_multiple_of(step as usize) as u128,
+            Self::GatheredA { step } => 2 * k.next_multiple_of(step as usize) as u128,
         };
         batch as u128 * m as u128 * row
+    }
+}
+
+/// How a softmax kernel gets each row's maximum and sum to the elements that need them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// A block or a cluster holds the whole row, so D is written once.
+    OnePass,
+    /// The product is computed twice, first for the maxima and sums alone, and D is written once.
+    Recompute,
+    /// Tiles leave partial maxima and sums, and a light pass finishes D.
+    Finalize,
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::OnePass => "onepass",
+            Self::Recompute => "recompute",
+            Self::Finalize => "finalize",
+        })
     }
 }
 
@@ -76,6 +104,11 @@ pub struct Kernel {
     pub architectures: Option<RangeInclusive<u32>>,
     /// The longest K it computes correctly.
     pub max_k: usize,
+    /// For softmax and its logarithm, how it normalises. With [`Strategy::OnePass`], a cluster's
+    /// width is the longest N.
+    pub strategy: Option<Strategy>,
+    /// For 4-bit weights, the inputs that it gives one scale. The group size must be a multiple.
+    pub scale_span: u32,
     /// Whether it can cut K among blocks, and add the parts in a fixed order.
     pub splits_k: bool,
     /// Whether it can [derive](crate::backend::Schedule::derive) its table from sizes on the device.
@@ -105,6 +138,9 @@ impl Kernel {
             shared_memory: 0,
             architectures: None,
             max_k: MAX_EXTENT,
+            strategy: matches!(signature.operation, Operation::Softmax | Operation::LogSoftmax)
+                .then_some(Strategy::Finalize),
+            scale_span: 16,
             splits_k: false,
             derives_table: false,
             scratch: Scratch::None,
@@ -117,6 +153,15 @@ impl Kernel {
     /// The tile height for a group, and the clusters down and across one of its matrices.
     pub(crate) fn cover(&self, extents: Extents) -> (u32, [u32; 2]) {
         cover([extents.m as u32, extents.n as u32], [self.tile[0], self.tile[1]], self.cluster, self.row_step)
+    }
+
+    /// The longest N it computes correctly.
+    pub(crate) fn max_n(&self) -> usize {
+        if self.strategy == Some(Strategy::OnePass) {
+            (self.tile[1] * self.cluster[1]) as usize
+        } else {
+            MAX_EXTENT
+        }
     }
 
     /// Whether it is a CUDA kernel for this compute capability.
@@ -148,8 +193,13 @@ impl fmt::Display for Kernel {
         // BLAS's letters, as in CUTLASS's names.
         let [a_layout, b_layout] =
             [a, b].map(|format| if format.layout == Layout::RowMajor { 't' } else { 'n' });
+        let detail = match self.strategy {
+            Some(strategy) => format!("_{strategy}"),
+            None if operation == Operation::W4A16 => format!("_span{}", self.scale_span),
+            None => String::new(),
+        };
         f.pad(&format!(
-            "{backend}_{family}_{operation}_{}_{}_{d}_{m}x{n}x{k}_{cluster_m}x{cluster_n}_{stages}_{a_layout}{b_layout}_align{alignment}",
+            "{backend}_{family}_{operation}{detail}_{}_{}_{d}_{m}x{n}x{k}_{cluster_m}x{cluster_n}_{stages}_{a_layout}{b_layout}_align{alignment}",
             a.data_type, b.data_type,
         ))
     }

@@ -13,7 +13,7 @@ mod select;
 pub(crate) use architecture::Architecture;
 pub use cost::Cost;
 pub(crate) use kernel::cover;
-pub use kernel::{Kernel, Level, Scratch};
+pub use kernel::{Kernel, Level, Scratch, Strategy};
 pub use options::Options;
 pub use select::Selection;
 pub(crate) use select::select;

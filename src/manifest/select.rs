@@ -129,9 +129,14 @@ fn cheapest(
         format!(", with A and B aligned to only {alignment} bytes"),
     )?;
     narrow(&|kernel| kernel.max_k >= longest_k, format!(", at K = {longest_k}"))?;
+    let longest_n = problem.groups.iter().map(|extents| extents.n).max().unwrap_or(0);
+    narrow(&|kernel| kernel.max_n() >= longest_n, format!(", at N = {longest_n}"))?;
+    if let Some(size) = problem.variant.weights.map(|format| format.stored_group_size()) {
+        narrow(&|kernel| size.is_multiple_of(kernel.scale_span as usize), format!(", in groups of {size}"))?;
+    }
     narrow(
-        &|kernel| kernel.derives_table || problem.sizes == Sizes::Host,
-        format!(", with {}", problem.sizes),
+        &|kernel| kernel.derives_table || problem.variant.sizes == Sizes::Host,
+        format!(", with {}", problem.variant.sizes),
     )?;
     narrow(&|kernel| kernel.splits_k || splits == 1, format!(", with K cut into {splits} parts"))?;
 

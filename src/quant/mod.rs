@@ -1,5 +1,12 @@
-//! Packing 4-bit integers.
+//! 4-bit data: packed integers for the int4 GEMM, and scaled weights for 16-bit activations.
 
+mod activations;
+mod format;
 mod pack;
+pub(crate) mod quantized;
+mod weights;
 
+pub use format::{WeightFormat, Zeros};
 pub use pack::{pack_s4, unpack_s4};
+pub use quantized::QuantizedWeights;
+pub use weights::Weights;

@@ -112,9 +112,10 @@ fn derive_group(
         (group.k, group.alpha, group.beta) = (0, 1.0, 0.0);
     }
     let matrix = if is_tail { 0 } else { index };
-    let corners = [[first_row, first_k], [first_k, 0], [first_row, 0], [first_row, 0]];
-    for (place, [row, column]) in
-        [&mut group.a, &mut group.b, &mut group.c, &mut group.d].into_iter().zip(corners)
+    let Group { a, b, c, d, a_side, b_side, .. } = &mut group;
+    let rows = [c, d, a_side].map(|place| (place, first_row, 0));
+    for (place, row, column) in
+        [(a, first_row, first_k), (b, first_k, 0), (b_side, 0, 0)].into_iter().chain(rows)
     {
         place.offset = place.index(matrix as usize, row as usize, column as usize) as u64;
         place.batch_stride = 0;

@@ -50,6 +50,10 @@ pub struct Order {
     pub tile_k: u32,
     /// The rows of the table.
     pub group_count: u32,
+    /// The width of a tile.
+    pub tile_n: u32,
+    /// 1 if row `i` sees only the columns up to `i + n - m`, and otherwise 0.
+    pub causal: u32,
 }
 
 impl Order {
@@ -116,7 +120,12 @@ pub fn locate_tile(order: &Order, groups: &[Group], index: u32) -> Tile {
         false => (band_start + across, along),
     };
 
-    let (steps, longer_splits) = divide(group.k.div_ceil(order.tile_k), order.splits);
+    // The blocks of a cluster load together, so they skip their K only when all are hidden.
+    let rows_end = group.m.min((cluster_row + 1) * order.cluster_m * group.tile_rows);
+    let first_column = cluster_column * order.cluster_n * order.tile_n;
+    let is_hidden = order.causal != 0 && first_column + group.m >= rows_end + group.n;
+    let all_steps = if is_hidden { 0 } else { group.k.div_ceil(order.tile_k) };
+    let (steps, longer_splits) = divide(all_steps, order.splits);
     let k_begin = split * steps + split.min(longer_splits);
     Tile {
         group: group_index as u32,

@@ -9,6 +9,7 @@ use crate::manifest::Kernel;
 use crate::problem::{Extents, Problem};
 use crate::region::{Geometry, MAX_EXTENT};
 use crate::sizes::Sizes;
+use crate::view::View;
 
 /// Where an operand's elements lie in its buffer, counted in elements.
 ///
@@ -83,6 +84,12 @@ pub struct Group {
     pub c: Placement,
     /// D `[m, n]`.
     pub d: Placement,
+    /// What goes with A, if anything: int4's f32 row scales `[m, 1]`, logsumexp's i32 picked columns
+    /// `[m, 1]`, the order `[1, k]` of reordered weights, or the scales `[m, 1]` that quantising writes.
+    pub a_side: Placement,
+    /// What goes with B, if anything: int4's f32 column scales `[1, n]`, or the rows of scales of
+    /// [4-bit weights](crate::quant::WeightFormat).
+    pub b_side: Placement,
 }
 
 impl Group {
@@ -97,6 +104,9 @@ impl Group {
         self.b = Placement::of(&gemm.b.geometry);
         self.d = Placement::of(&gemm.d.geometry);
         self.c = gemm.addend().map_or(self.d, |c| Placement::of(&c.geometry));
+        let place =
+            |side: Option<View<'_>>| side.map_or(Placement::zeroed(), |side| Placement::of(&side.geometry));
+        [self.a_side, self.b_side] = gemm.sides().map(place);
     }
 }
 
@@ -167,6 +177,8 @@ impl Schedule {
             cluster_n,
             tile_k: kernel.tile[2],
             group_count: groups.len() as u32,
+            tile_n: kernel.tile[1],
+            causal: 0,
         };
         Ok(Self { order, groups: table, derivation: None, scratch_bytes: scratch_bytes as usize })
     }
@@ -179,16 +191,21 @@ impl Schedule {
         swizzle: u32,
         splits: u32,
     ) -> Result<Self> {
-        let tile = |groups: &[Extents]| Self::new(groups, kernel, raster, swizzle, splits);
-        if problem.sizes == Sizes::Host {
+        let tile = |groups: &[Extents]| -> Result<Self> {
+            let stored: Vec<_> = groups.iter().map(|&extents| problem.variant.stored(extents)).collect();
+            let mut schedule = Self::new(&stored, kernel, raster, swizzle, splits)?;
+            schedule.order.causal = problem.variant.causal.into();
+            Ok(schedule)
+        };
+        if problem.variant.sizes == Sizes::Host {
             return tile(&problem.groups);
         }
         let capacity = problem.groups[0];
         let (mut schedule, mut rows) = (
-            tile(&[Extents { batch: problem.sizes.shapes(capacity)[2].batch, ..capacity }])?,
+            tile(&[Extents { batch: problem.variant.sizes.shapes(capacity)[2].batch, ..capacity }])?,
             capacity.batch,
         );
-        if problem.sizes == Sizes::RaggedRows {
+        if problem.variant.sizes == Sizes::RaggedRows {
             // Each end may add a row of tiles, and a last group zeroes what the others leave.
             let stubs = Extents { batch: capacity.batch.min(capacity.m), m: 1, ..capacity };
             schedule.order.tile_count = tile(&[Extents { batch: 1, ..capacity }, stubs])?.order.tile_count;
@@ -196,13 +213,9 @@ impl Schedule {
         }
         schedule.groups[0].batch = capacity.batch as u32;
         schedule.order.group_count = rows as u32;
-        schedule.derivation = Some(Derivation::new(problem.sizes, capacity, kernel));
+        schedule.derivation =
+            Some(Derivation::new(problem.variant.sizes, problem.variant.stored(capacity), kernel));
         Ok(schedule)
-    }
-
-    /// Where the sizes come from.
-    pub(crate) fn sizes(&self) -> Sizes {
-        self.derivation.map_or(Sizes::Host, |derivation| derivation.form())
     }
 
     /// Enters a run's operands for one row.

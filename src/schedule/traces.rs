@@ -33,7 +33,9 @@ pub(crate) fn schedules() -> Vec<Schedule> {
             }
         }
     }
-    all
+    let mut causal = all.clone();
+    causal.iter_mut().for_each(|schedule| schedule.order.causal = 1);
+    [all, causal].concat()
 }
 
 /// Seeded capacities of every form, each with the buffer of its sizes. Some hold a bad size.
@@ -100,7 +102,7 @@ fn visits(groups: &[[usize; 3]], raster: Raster, swizzle: u32) -> Vec<[u32; 3]> 
 
 #[test]
 fn every_step_of_every_tile_is_visited_once() {
-    for schedule in schedules() {
+    for schedule in schedules().into_iter().filter(|schedule| schedule.order.causal == 0) {
         let order = schedule.order;
         let mut steps = HashSet::new();
         for tile in schedule.tiles() {
@@ -120,6 +122,15 @@ fn every_step_of_every_tile_is_visited_once() {
         });
         assert_eq!(steps.len() as u32, expected.sum::<u32>());
     }
+}
+
+#[test]
+fn a_causal_mask_skips_exactly_the_hidden_tiles() {
+    let groups = [Extents::from([4, 6, 1])];
+    let mut schedule = Schedule::new(&groups, &kernel([2, 2, 1], [1, 1]), Raster::AlongN, 1, 1).unwrap();
+    schedule.order.causal = 1;
+    let steps: Vec<_> = schedule.tiles().map(|tile| tile.k_end - tile.k_begin).collect();
+    assert_eq!(steps, [1, 1, 0, 1, 1, 1]);
 }
 
 #[test]

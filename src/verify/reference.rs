@@ -49,7 +49,7 @@ impl Reference {
                 None => None,
             };
             Ok(Case {
-                operation: gemm.operation(),
+                operation: gemm.operation,
                 extents,
                 live,
                 alpha: gemm.alpha.into(),

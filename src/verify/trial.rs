@@ -88,7 +88,7 @@ impl Operands {
         let c_type = formats[C].data_type;
         ensure!(setup.beta == 0.0 || c_type.is_float(), Type, "C must be f16, bf16 or f32, not {c_type}");
 
-        let form = problem.sizes;
+        let form = problem.variant.sizes;
         let c_source = (setup.beta != 0.0).then_some(if setup.in_place { D } else { C });
         let mut arenas: [Vec<Arena>; 4] = Default::default();
         for operand in [A, B, C, D].into_iter().filter(|&operand| operand != C || c_source == Some(C)) {
@@ -255,7 +255,7 @@ impl Trial {
 
 /// The list that goes to the device, which is empty for sizes on the host.
 fn device_sizes(problem: &Problem, setup: &Setup, random: &mut Rng) -> Result<Vec<i32>> {
-    let (form, capacity) = (problem.sizes, problem.groups.first().copied().unwrap_or([0; 4].into()));
+    let (form, capacity) = (problem.variant.sizes, problem.groups.first().copied().unwrap_or([0; 4].into()));
     let sizes = setup.sizes.clone().unwrap_or_else(|| live::draw(form, capacity, random));
     let (needed, given) = (capacity.batch * form.per_group(), sizes.len());
     ensure!(

@@ -1,11 +1,17 @@
 //! What is to be computed, apart from the data and from how.
 
+mod operation;
+mod signature;
+
 use std::borrow::Cow;
 use std::fmt;
 
+pub use self::operation::Operation;
+pub use self::signature::{Format, Signature};
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
 use crate::gemm::Gemm;
+use crate::quant::{QuantizedWeights, WeightFormat};
 use crate::region::{Layout, MAX_ALIGNMENT, Region, Shape};
 use crate::sizes::Sizes;
 
@@ -14,28 +20,6 @@ const MAX_INT4_DEPTH: usize = i32::MAX as usize / 64;
 
 /// Planning takes time and memory for each group, even those that exist only on the device.
 const MAX_DEVICE_GROUPS: usize = 1 << 24;
-
-/// The kinds of work. Each runs on a list of groups; a plain or batched GEMM is a list of one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Operation {
-    /// `D = alpha A B + beta C` in floating point.
-    Gemm,
-    /// The row softmax of `alpha A B + beta C`.
-    Softmax,
-    /// `D = A B` exactly, from s4 to i32.
-    Int4,
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Gemm => "gemm",
-            Self::Softmax => "softmax",
-            Self::Int4 => "int4",
-        })
-    }
-}
 
 /// The size of one group, written `[m, n, k]` or `[batch, m, n, k]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,122 +64,32 @@ impl fmt::Display for Extents {
     }
 }
 
-/// An operand's type and layout.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Format {
-    /// The type of the elements.
-    pub data_type: DataType,
-    /// Which axis is contiguous.
-    pub layout: Layout,
+/// What the groups of a launch share that kernels are not compiled for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Variant {
+    pub sizes: Sizes,
+    pub causal: bool,
+    pub weights: Option<WeightFormat>,
 }
 
-impl Format {
-    /// Pairs a type with a layout.
-    pub const fn new(data_type: DataType, layout: Layout) -> Self {
-        Self { data_type, layout }
-    }
-
-    /// As command lines, reports and tuning files write it, such as `f16:row`.
-    pub(crate) fn spelling(self) -> String {
-        format!("{}:{}", self.data_type, if self.layout == Layout::RowMajor { "row" } else { "column" })
-    }
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.layout, self.data_type)
-    }
-}
-
-/// The part of a problem that a kernel is compiled for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Signature {
-    /// The kind of work.
-    pub operation: Operation,
-    /// A's type and layout.
-    pub a: Format,
-    /// B's type and layout.
-    pub b: Format,
-    /// D's type. Every kernel writes either layout.
-    pub d: DataType,
-}
-
-impl Signature {
-    /// Every valid signature.
-    pub fn all() -> impl Iterator<Item = Self> {
-        let mut all = Vec::new();
-        for operation in [Operation::Gemm, Operation::Softmax, Operation::Int4] {
-            for (input, d) in pairs(DataType::ALL) {
-                for (a, b) in pairs(Layout::ALL) {
-                    let [a, b] = [a, b].map(|layout| Format::new(input, layout));
-                    all.push(Self { operation, a, b, d });
-                }
-            }
-        }
-        all.into_iter().filter(|signature| signature.validate().is_ok())
-    }
-
-    pub(crate) fn of(group: &Gemm<'_>) -> Self {
-        let (a, b) = (group.a.geometry.into(), group.b.geometry.into());
-        Self { operation: group.operation(), a, b, d: group.d.data_type() }
-    }
-
-    /// Whether K is the contiguous axis of A and of B.
-    pub(crate) fn k_major(&self) -> [bool; 2] {
-        [self.a.layout == Layout::RowMajor, self.b.layout == Layout::ColumnMajor]
-    }
-
-    /// Whether this is what [`Problem::new`] gives unless told otherwise.
-    pub(crate) fn is_common(&self) -> bool {
-        *self == Problem::new(self.operation, self.a.data_type, [[0; 3]; 0]).signature
-    }
-
-    fn validate(&self) -> Result<()> {
-        let Self { operation, d, .. } = *self;
-        let (a, b) = (self.a.data_type, self.b.data_type);
-        ensure!(a == b, Type, "A is {a} and B is {b}, but they must have one type");
-        if operation == Operation::Int4 {
-            ensure!(
-                (a, d) == (DataType::S4, DataType::I32),
-                Type,
-                "the int4 GEMM takes s4 to s32, not {a} to {d}"
-            );
-            ensure!(
-                self.k_major() == [true, true],
-                Shape,
-                "s4 operands must be packed along K: pass A [M, K] as it is, and B [N, K] as b.t()"
-            );
-        } else {
-            ensure!(
-                a.is_float() && d.is_float(),
-                Type,
-                "{operation} takes and gives f16, bf16 or f32, not {a} to {d}"
-            );
+impl Variant {
+    pub fn expect(self, group: &Gemm<'_>) -> Result<()> {
+        let found = group.variant();
+        ensure!(found.sizes == self.sizes, Shape, "it has {}, in a launch with {}", found.sizes, self.sizes);
+        ensure!(
+            found.causal == self.causal,
+            InvalidArgument,
+            "the plan and all its groups must be causal, or none"
+        );
+        if let (Some(found), Some(planned)) = (found.weights, self.weights) {
+            ensure!(found == planned, Type, "its weights are {found:?}, in a launch of {planned:?}");
         }
         Ok(())
     }
 
-    /// Checks that a group can run on a kernel compiled for this signature.
-    pub(crate) fn expect(&self, group: &Gemm<'_>) -> Result<()> {
-        let found = Self::of(group);
-        let mismatch = || format!("it is {found}, in a launch of {self}");
-        let types = |signature: &Self| [signature.a.data_type, signature.b.data_type, signature.d];
-        ensure!(types(&found) == types(self), Type, "{}", mismatch());
-        ensure!(found.operation == self.operation, InvalidArgument, "{}", mismatch());
-        ensure!(found == *self, Shape, "{}", mismatch());
-        Ok(())
-    }
-}
-
-fn pairs<T: Copy, const N: usize>(values: [T; N]) -> impl Iterator<Item = (T, T)> {
-    values.into_iter().flat_map(move |first| values.map(|second| (first, second)))
-}
-
-impl fmt::Display for Signature {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {} by {} into {}", self.operation, self.a, self.b, self.d)
+    /// The extents as kernels see them.
+    pub fn stored(self, extents: Extents) -> Extents {
+        Extents { k: self.weights.map_or(extents.k, |format| format.stored_depth(extents.k)), ..extents }
     }
 }
 
@@ -213,29 +107,25 @@ impl fmt::Display for Signature {
 pub struct Problem {
     pub(crate) signature: Signature,
     pub(crate) groups: Vec<Extents>,
-    pub(crate) sizes: Sizes,
+    pub(crate) variant: Variant,
     alignment: Option<usize>,
 }
 
 impl Problem {
     /// Groups of dense `input` operands laid out as a linear layer's: A row-major, B column-major.
     ///
-    /// The output has the input's type, or i32 for [`Operation::Int4`].
+    /// The output has the input's type, or i32 for [`Operation::Int4`], or f32 for
+    /// [`Operation::LogSumExp`]. [`Operation::W4A16`] has symmetric groups of 128.
     pub fn new(
         operation: Operation,
         input: DataType,
         groups: impl IntoIterator<Item = impl Into<Extents>>,
     ) -> Self {
-        let signature = Signature {
-            operation,
-            a: Format::new(input, Layout::RowMajor),
-            b: Format::new(input, Layout::ColumnMajor),
-            d: if operation == Operation::Int4 { DataType::I32 } else { input },
-        };
+        let weights = (operation == Operation::W4A16).then(|| WeightFormat::grouped(128));
         Self {
-            signature,
+            signature: Signature::common(operation, input),
             groups: groups.into_iter().map(Into::into).collect(),
-            sizes: Sizes::Host,
+            variant: Variant { weights, ..Variant::default() },
             alignment: None,
         }
     }
@@ -246,17 +136,16 @@ impl Problem {
         let first = groups
             .first()
             .ok_or_else(|| error!(Shape, "an empty list of groups has no types to plan for"))?;
-        let signature = Signature::of(first);
+        let (signature, variant) = (Signature::of(first), first.variant());
         signature.validate()?;
         let mut extents = Vec::with_capacity(groups.len());
         each_group(groups, |_, group| {
             signature.expect(group)?;
+            variant.expect(group)?;
             group.extents().map(|found| extents.push(found))
         })?;
         let alignment = groups.iter().map(Gemm::alignment).min();
-        let sizes =
-            groups.iter().map(|group| group.sizes).find(|&sizes| sizes != Sizes::Host).unwrap_or_default();
-        Ok(Self { signature, groups: extents, sizes, alignment })
+        Ok(Self { signature, groups: extents, variant, alignment })
     }
 
     /// Sets the layouts of A and B.
@@ -278,8 +167,21 @@ impl Problem {
     /// let (experts, max_rows, n, k) = (8, 4096, 1024, 512);
     /// let layer = Problem::new(Operation::Gemm, DataType::BF16, [[experts, max_rows, n, k]]).sizes(Sizes::RaggedRows);
     /// ```
-    pub fn sizes(self, sizes: Sizes) -> Self {
-        Self { sizes, ..self }
+    pub fn sizes(mut self, sizes: Sizes) -> Self {
+        self.variant.sizes = sizes;
+        self
+    }
+
+    /// Plans for [`Gemm::causal`].
+    pub fn causal(mut self) -> Self {
+        self.variant.causal = true;
+        self
+    }
+
+    /// Sets the format of the weights of an [`Operation::W4A16`].
+    pub fn weights(mut self, format: WeightFormat) -> Self {
+        self.variant.weights = Some(format);
+        self
     }
 
     /// Promises that every contiguous line of A and B starts at a multiple of this many bytes.
@@ -301,14 +203,14 @@ impl Problem {
 
     /// The groups that the cost model should assume, for a valid problem.
     pub(crate) fn typical_groups(&self) -> Cow<'_, [Extents]> {
-        match self.sizes {
+        match self.variant.sizes {
             Sizes::Host => Cow::Borrowed(&self.groups),
             sizes => Cow::Owned(sizes.typical_groups(self.groups[0])),
         }
     }
 
     fn validate_device_sizes(&self) -> Result<()> {
-        let (sizes, operation) = (self.sizes, self.signature.operation);
+        let (sizes, operation) = (self.variant.sizes, self.signature.operation);
         let [capacity] = self.groups[..] else {
             return Err(error!(
                 Shape,
@@ -322,26 +224,56 @@ impl Problem {
             Overflow,
             "{count} groups on the device pass the limit of {MAX_DEVICE_GROUPS}"
         );
-        let refused = [(Sizes::RaggedRows, Operation::Softmax), (Sizes::RaggedK, Operation::Int4)];
-        ensure!(!refused.contains(&(sizes, operation)), Unsupported, "{operation} does not take {sizes}");
+        let refused = match sizes {
+            Sizes::RaggedRows => operation.is_softmax(),
+            Sizes::RaggedK => matches!(operation, Operation::Int4 | Operation::W4A16),
+            _ => sizes == Sizes::Shapes && operation == Operation::W4A16,
+        };
+        ensure!(
+            !refused && operation != Operation::Quantize,
+            Unsupported,
+            "{operation} does not take {sizes}"
+        );
         Ok(())
+    }
+
+    fn validate_variant(&self) -> Result<()> {
+        let (Variant { sizes, causal, weights }, operation) = (self.variant, self.signature.operation);
+        ensure!(
+            operation.is_softmax() || !causal,
+            Unsupported,
+            "a causal mask is for softmax, not for {operation}"
+        );
+        if let Some(format) = weights {
+            let (size, least) = (format.group_size, QuantizedWeights::MIN_GROUP_SIZE);
+            ensure!(operation == Operation::W4A16, Unsupported, "{operation} takes no 4-bit weights");
+            ensure!(size >= least, InvalidArgument, "a group size of {size} is below the least, {least}");
+        }
+        if sizes == Sizes::Host { Ok(()) } else { self.validate_device_sizes() }
     }
 
     /// Checks everything that does not depend on the device, and returns the inputs' alignment.
     pub(crate) fn validate(&self) -> Result<usize> {
         let Signature { operation, a, b, d } = self.signature;
         self.signature.validate()?;
-        if self.sizes != Sizes::Host {
-            self.validate_device_sizes()?;
-        }
+        self.validate_variant()?;
         let mut dense_alignment = MAX_ALIGNMENT;
         each_group(&self.groups, |_, extents| {
-            let [a_shape, b_shape, d_shape] = self.sizes.shapes(*extents);
-            Region::new(d_shape).resolve(d)?;
+            let [a_shape, b_shape, d_shape] = self.variant.sizes.shapes(self.variant.stored(*extents));
+            Region::new(Shape { columns: operation.output_columns(*extents), ..d_shape }).resolve(d)?;
             for (shape, format) in [(a_shape, a), (b_shape, b)] {
                 let dense = Region::new(shape).layout(format.layout).resolve(format.data_type)?;
-                dense_alignment = dense_alignment.min(dense.alignment());
+                // Weights are packed onto whole chunks.
+                if operation != Operation::W4A16 || format == a {
+                    dense_alignment = dense_alignment.min(dense.alignment());
+                }
             }
+            ensure!(
+                operation != Operation::LogSumExp || extents.n > 0,
+                Shape,
+                "logsumexp needs at least one column"
+            );
+            ensure!(operation != Operation::Quantize || extents.n == 1, Shape, "quantising has an N of 1");
             ensure!(
                 operation != Operation::Int4 || extents.k <= MAX_INT4_DEPTH,
                 Overflow,
@@ -356,7 +288,10 @@ impl Problem {
             InvalidArgument,
             "an alignment must be a power of two, not {alignment}"
         );
-        let alignment = if self.sizes.cuts_lines(&self.signature) { 1 } else { alignment };
+        // Reordered weights read A an element at a time.
+        let gathers_a = self.variant.weights.is_some_and(|format| format.reordered);
+        let alignment =
+            if gathers_a || self.variant.sizes.cuts_lines(&self.signature) { 1 } else { alignment };
         Ok(alignment.clamp(a.data_type.bytes(1), MAX_ALIGNMENT))
     }
 }

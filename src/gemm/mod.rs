@@ -1,9 +1,11 @@
 //! One product, with its operands.
 
+mod check;
+
 use crate::element::DataType;
-use crate::error::{Result, ensure, error};
 use crate::matrix::Matrix;
-use crate::problem::{Extents, Format, Operation};
+use crate::problem::{Format, Operation, Variant};
+use crate::quant::Weights;
 use crate::region::Geometry;
 use crate::sizes::Sizes;
 use crate::view::{View, ViewMut};
@@ -15,7 +17,7 @@ use crate::view::{View, ViewMut};
 /// operation, the types, and the layouts of A and B.
 ///
 /// D sets the batch. An A, B or C that holds one matrix is shared across it, and a C of one row or
-/// one column is repeated. With [`DataType::S4`] inputs the product is the exact int4 GEMM.
+/// one column is repeated. With [`DataType::S4`] inputs and an i32 D, it is exact.
 ///
 /// ```
 /// # use warpweft::{DataType, Device, Gemm};
@@ -39,7 +41,12 @@ pub struct Gemm<'a> {
     pub(crate) d: ViewMut<'a>,
     pub(crate) alpha: f32,
     pub(crate) beta: f32,
-    softmax: bool,
+    pub(crate) operation: Operation,
+    pub(crate) causal: bool,
+    pub(crate) weights: Option<&'a Weights>,
+    pub(crate) row_scales: Option<View<'a>>,
+    pub(crate) column_scales: Option<View<'a>>,
+    pub(crate) picks: Option<View<'a>>,
     pub(crate) sizes: Sizes,
     /// The sizes on the device, with a row for each group.
     pub(crate) live_sizes: Option<View<'a>>,
@@ -48,17 +55,36 @@ pub struct Gemm<'a> {
 impl<'a> Gemm<'a> {
     /// `D = A B`. For a weight stored `[N, K]`, as a linear layer's is, pass `weight.t()`.
     pub fn new(a: impl Into<View<'a>>, b: impl Into<View<'a>>, d: impl Into<ViewMut<'a>>) -> Self {
+        let a = a.into();
         Self {
-            a: a.into(),
+            a,
             b: b.into(),
             c: None,
             d: d.into(),
             alpha: 1.0,
             beta: 0.0,
-            softmax: false,
+            operation: if a.data_type() == DataType::S4 { Operation::Int4 } else { Operation::Gemm },
+            causal: false,
+            weights: None,
+            row_scales: None,
+            column_scales: None,
+            picks: None,
             sizes: Sizes::Host,
             live_sizes: None,
         }
+    }
+
+    /// `D = A W^T`, for row-major f16 or bf16 activations and 4-bit weights `[N, K]`.
+    ///
+    /// D has A's type or is f32. A bias is a C of one row. See
+    /// [`Device::upload_weights`](crate::Device::upload_weights).
+    pub fn with_weights(a: impl Into<View<'a>>, weights: &'a Weights, d: impl Into<ViewMut<'a>>) -> Self {
+        Self { operation: Operation::W4A16, weights: Some(weights), ..Self::new(a, weights.as_b(), d) }
+    }
+
+    /// The quantiser runs as a product of one column whose B is never read.
+    pub(crate) fn quantize(x: View<'a>, codes: &'a mut Matrix, scales: &'a mut Matrix) -> Self {
+        Self { operation: Operation::Quantize, row_scales: Some(scales.view()), ..Self::new(x, x.t(), codes) }
     }
 
     /// Scales the product.
@@ -89,7 +115,54 @@ impl<'a> Gemm<'a> {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn softmax(self) -> Self {
-        Self { softmax: true, ..self }
+        Self { operation: Operation::Softmax, ..self }
+    }
+
+    /// Replaces each row with the logarithm of its softmax. A row that is all -inf stays so.
+    pub fn log_softmax(self) -> Self {
+        Self { operation: Operation::LogSoftmax, ..self }
+    }
+
+    /// Reduces each row to the logarithm of the sum of its exponentials, into a D of one column.
+    /// The M by N logits are never stored.
+    pub fn logsumexp(self) -> Self {
+        Self { operation: Operation::LogSumExp, ..self }
+    }
+
+    /// [`Self::logsumexp`] into a D of two columns, whose second is each row's logit at a column.
+    ///
+    /// `columns` is i32 `[M, 1]`, and one that is out of range gives NaN. The first column of D
+    /// minus the second is the cross-entropy.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let hidden = device.upload(&[1.0f32], [1, 1])?;
+    /// let head = device.upload(&[2.0f32, 2.0], [2, 1])?;
+    /// let labels = device.upload(&[1], [1, 1])?;
+    /// let mut terms = device.zeros(DataType::F32, [1, 2])?;
+    /// device.run(Gemm::new(&hidden, head.t(), &mut terms).logsumexp_picking(&labels))?;
+    /// let terms = terms.read::<f32>()?;
+    /// assert!((terms[0] - terms[1] - 2f32.ln()).abs() < 1e-6);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn logsumexp_picking(self, columns: impl Into<View<'a>>) -> Self {
+        Self { picks: Some(columns.into()), ..self.logsumexp() }
+    }
+
+    /// Hides column `j` from row `i` of a softmax unless `j <= i + N - M`. Hidden tiles are not multiplied.
+    pub fn causal(self) -> Self {
+        Self { causal: true, ..self }
+    }
+
+    /// Multiplies each row of an int4 product by its f32 in `scales` `[M, 1]`. D must be a float.
+    pub fn row_scales(self, scales: impl Into<View<'a>>) -> Self {
+        Self { row_scales: Some(scales.into()), ..self }
+    }
+
+    /// Multiplies each column of an int4 product by its f32 in `scales` `[1, N]`. D must be a float.
+    pub fn column_scales(self, scales: impl Into<View<'a>>) -> Self {
+        Self { column_scales: Some(scales.into()), ..self }
     }
 
     /// Cuts the rows of A `[M, K]` and D `[M, N]` among the matrices of B `[G, K, N]`, as a
@@ -141,28 +214,6 @@ impl<'a> Gemm<'a> {
         Self { sizes, live_sizes: Some(if lies_flat { list.t() } else { list }), ..self }
     }
 
-    /// The number of matrices or device-side groups.
-    fn count(&self) -> Result<usize> {
-        let Some(list) = self.live_sizes else { return Ok(self.d.shape().batch) };
-        let (form, shape, data_type) = (self.sizes, list.shape(), list.data_type());
-        ensure!(data_type == DataType::I32, Type, "the sizes for {form} must be i32, not {data_type}");
-        let expected = if form == Sizes::Shapes { "[G, 3]" } else { "[1, G] or [G, 1]" };
-        ensure!(
-            [shape.batch, shape.columns] == [1, form.per_group()],
-            Shape,
-            "the sizes for {form} must be {expected}, not {shape}"
-        );
-        Ok(shape.rows)
-    }
-
-    pub(crate) fn operation(&self) -> Operation {
-        match (self.softmax, self.a.data_type()) {
-            (true, _) => Operation::Softmax,
-            (false, DataType::S4) => Operation::Int4,
-            (false, _) => Operation::Gemm,
-        }
-    }
-
     /// What beta multiplies: the given C, D itself, or nothing when beta is 0.
     pub(crate) fn addend(&self) -> Option<View<'_>> {
         let in_place = || View::new(self.d.matrix, self.d.geometry);
@@ -180,56 +231,17 @@ impl<'a> Gemm<'a> {
         self.a.geometry.alignment().min(self.b.geometry.alignment())
     }
 
-    /// Checks that the operands' shapes and the scalars agree, and returns the product's extents.
-    pub(crate) fn extents(&self) -> Result<Extents> {
-        let (a, b, d) = (self.a.shape(), self.b.shape(), self.d.shape());
-        ensure!(
-            a.columns == b.rows,
-            Shape,
-            "A is {a} and B is {b}, but A's columns must match B's rows{}",
-            if a.columns == b.columns { "; pass b.t() for a B stored [N, K]" } else { "" }
-        );
-        ensure!(
-            [d.rows, d.columns] == [a.rows, b.columns],
-            Shape,
-            "D is {d}, but A {a} times B {b} has {} rows and {} columns",
-            a.rows,
-            b.columns
-        );
-        let extents = Extents::from([self.count()?, d.rows, d.columns, a.columns]);
-        let [full_a, full_b, full_d] = self.sizes.shapes(extents);
-        let repeats = |extent: usize, full: usize| extent == full || extent == 1;
-        let batches = [
-            ("A", a, full_a, true),
-            ("B", b, full_b, self.sizes != Sizes::RaggedRows),
-            ("D", d, full_d, false),
-        ];
-        for (name, given, full, may_repeat) in batches {
-            if given.batch == full.batch || may_repeat && given.batch == 1 {
-                continue;
-            }
-            return Err(match self.sizes {
-                Sizes::Host => {
-                    error!(Shape, "{name} is {given} and D is {d}, but {name}'s batch must be D's or 1")
-                }
-                form => {
-                    error!(Shape, "{name} is {given}, but {form} in {} groups needs {full}", extents.batch)
-                }
-            });
+    /// The small operands that go with A and with B. See [`Group::a_side`](crate::backend::Group::a_side).
+    pub(crate) fn sides(&self) -> [Option<View<'a>>; 2] {
+        match self.weights {
+            Some(weights) => [weights.order.as_ref().map(Matrix::view), Some(weights.scales.view())],
+            None => [self.row_scales.or(self.picks), self.column_scales],
         }
-        if let Some(c) = self.c.map(|c| c.shape()) {
-            ensure!(
-                repeats(c.batch, extents.batch) && repeats(c.rows, d.rows) && repeats(c.columns, d.columns),
-                Shape,
-                "C is {c} and D is {d}, but each extent of C must be D's or 1"
-            );
-        }
-        ensure!(
-            self.operation() != Operation::Int4 || (self.alpha, self.beta) == (1.0, 0.0),
-            Unsupported,
-            "the int4 GEMM is exact, so it takes no alpha, beta or C"
-        );
-        Ok(extents)
+    }
+
+    /// The choices that every group of a launch must share, besides its signature.
+    pub(crate) fn variant(&self) -> Variant {
+        Variant { sizes: self.sizes, causal: self.causal, weights: self.weights.map(Weights::format) }
     }
 }
 

@@ -1,0 +1,133 @@
+//! The choices of family, tile, cluster, stages and alignment that kernels are generated from.
+
+use super::super::recipe::{DECODE_ROWS, Family};
+use crate::manifest::Strategy;
+use crate::problem::Operation;
+
+use Family::{Mma, MmaS4, Wgmma, WgmmaTransposed};
+
+/// One point in the space of kernels for a signature.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub family: Family,
+    pub tile: [u32; 2],
+    pub cluster: [u32; 2],
+    /// As many as fit, if `None`.
+    pub stages: Option<u32>,
+    pub aligned: bool,
+    pub strategy: Strategy,
+    /// At most this; a step of K may be shorter.
+    pub scale_span: u32,
+}
+
+fn choice(family: Family, tile: [u32; 2]) -> Choice {
+    let stages = (!family.is_hopper()).then_some(if tile == [64, 64] { 4 } else { 3 });
+    Choice {
+        family,
+        tile,
+        cluster: [1, 1],
+        stages,
+        aligned: true,
+        strategy: Strategy::Finalize,
+        scale_span: 128,
+    }
+}
+
+impl Choice {
+    fn cluster(self, cluster: [u32; 2]) -> Self {
+        Self { cluster, ..self }
+    }
+
+    fn stages(self, stages: u32) -> Self {
+        Self { stages: Some(stages), ..self }
+    }
+
+    fn unaligned(self) -> Self {
+        Self { aligned: false, ..self }
+    }
+
+    fn strategy(self, strategy: Strategy) -> Self {
+        Self { strategy, ..self }
+    }
+
+    fn scale_span(self, scale_span: u32) -> Self {
+        Self { scale_span, ..self }
+    }
+}
+
+/// What the planner picks from.
+pub fn planned(operation: Operation) -> Vec<Choice> {
+    let portable = |family| {
+        vec![choice(family, [128, 128]), choice(family, [64, 64]), choice(family, [128, 128]).unaligned()]
+    };
+    let transposed = |tile| choice(WgmmaTransposed, tile);
+    let wide = choice(Wgmma, [128, 256]);
+    let square = choice(Wgmma, [128, 128]);
+    let rows_in_tiles = [
+        vec![wide.cluster([2, 1]), wide, square, choice(Wgmma, [64, 128]), square.unaligned()],
+        portable(Mma),
+    ]
+    .concat();
+    match operation {
+        Operation::Gemm => {
+            let tall = transposed([256, 128]);
+            let hopper = [
+                tall.cluster([1, 2]),
+                tall,
+                transposed([128, 128]),
+                transposed([64, 64]),
+                wide.cluster([2, 1]),
+                square.unaligned(),
+            ];
+            [hopper.into(), portable(Mma)].concat()
+        }
+        Operation::Softmax | Operation::LogSoftmax => {
+            let portable = choice(Mma, [128, 128]);
+            let one_pass =
+                [square, wide, wide.cluster([1, 2]), wide.cluster([1, 4]), wide.cluster([1, 8]), portable];
+            let recompute = [wide.cluster([2, 1]), wide, portable];
+            let one_pass = one_pass.map(|choice| choice.strategy(Strategy::OnePass));
+            [&rows_in_tiles[..], &one_pass, &recompute.map(|choice| choice.strategy(Strategy::Recompute))]
+                .concat()
+        }
+        Operation::LogSumExp => rows_in_tiles,
+        Operation::Int4 => {
+            let hopper = [[128, 256], [128, 128], [64, 128], [DECODE_ROWS, 128]].map(transposed);
+            let others = [transposed([256, 128]).cluster([1, 2]), transposed([128, 128]).unaligned()];
+            [hopper.into(), others.into(), portable(Mma), portable(MmaS4)].concat()
+        }
+        Operation::W4A16 => {
+            let hopper = [
+                transposed([DECODE_ROWS, 128]).stages(4),
+                transposed([64, 128]),
+                transposed([128, 128]),
+                transposed([256, 128]),
+            ];
+            let tiles = hopper.into_iter().chain([choice(Mma, [DECODE_ROWS, 128]), choice(Mma, [64, 128])]);
+            tiles
+                .flat_map(|tile| {
+                    [tile, tile.scale_span(32), tile.unaligned(), tile.unaligned().scale_span(16)]
+                })
+                .collect()
+        }
+        Operation::Quantize => Vec::new(),
+    }
+}
+
+/// Every combination, including ones that cannot be built.
+pub fn every(operation: Operation) -> Vec<Choice> {
+    let tiles = [DECODE_ROWS, 64, 128, 256].into_iter().flat_map(|m| [64, 128, 256].map(|n| [m, n]));
+    let shapes = tiles.flat_map(|tile| Family::ALL.map(|family| choice(family, tile)));
+    let all = shapes.flat_map(|plain| {
+        let clusters = [[2, 1], [1, 2], [2, 2]].map(|cluster| plain.cluster(cluster));
+        [plain, plain.unaligned(), plain.stages(3), plain.stages(4)].into_iter().chain(clusters)
+    });
+    let strategies: &[_] = match operation {
+        Operation::Softmax | Operation::LogSoftmax => {
+            &[Strategy::Finalize, Strategy::Recompute, Strategy::OnePass]
+        }
+        Operation::Quantize => &[],
+        _ => &[Strategy::Finalize],
+    };
+    all.flat_map(|plain| strategies.iter().map(move |&strategy| plain.strategy(strategy))).collect()
+}

@@ -1,0 +1,153 @@
+//! Generates the CUDA part of the manifest.
+
+mod choices;
+mod rates;
+
+use std::collections::HashSet;
+
+use self::choices::Choice;
+use super::recipe::{DECODE_ROWS, Family, Recipe};
+use crate::element::DataType;
+use crate::manifest::{Kernel, Level, Scratch, Strategy};
+use crate::problem::{Operation, Signature};
+use crate::region::MAX_ALIGNMENT;
+
+const HOPPER: u32 = 90;
+const HOPPER_SHARED_BYTES: usize = 227 << 10;
+/// The barriers and the ring of tiles in `kernels/mainloop/hopper.cuh`.
+const HOPPER_CONTROL_BYTES: usize = 2560;
+/// Each consumer warp's two boxes in `kernels/epilogue/store_staged.cuh`.
+const STAGING_BYTES_PER_WARP: usize = 4 << 10;
+/// Two mailboxes of a maximum and a sum in `kernels/softmax/exchange.cuh`.
+const EXCHANGE_BYTES_PER_SPAN: usize = 16;
+const MAX_STAGES: usize = 8;
+/// Three tensor maps.
+const DESCRIPTOR_BYTES: usize = 3 * 128;
+
+/// Every CUDA kernel, for all architectures.
+pub(crate) fn manifest() -> Vec<Kernel> {
+    let mut kernels = Vec::new();
+    for signature in Signature::all() {
+        if signature.operation == Operation::Quantize {
+            kernels.push(quantizer(signature));
+        }
+        let planned =
+            choices::planned(signature.operation).into_iter().map(|choice| (choice, Level::Default));
+        let others = choices::every(signature.operation).into_iter().map(|choice| (choice, Level::Max));
+        let mut seen = HashSet::new();
+        for (choice, least_level) in planned.chain(others).filter(|(choice, _)| serves(signature, choice)) {
+            let Some(mut kernel) = describe(signature, choice) else { continue };
+            kernel.level = kernel.level.max(least_level);
+            let Kernel { tile, cluster, stages, alignment, strategy, scale_span, .. } = kernel;
+            if seen.insert((choice.family as u8, tile, cluster, stages, alignment, strategy, scale_span)) {
+                kernels.push(kernel);
+            }
+        }
+    }
+    kernels
+}
+
+/// The kernels that a device can run, with their costs on it.
+pub fn kernels_for(architecture: u32, shared_memory: usize) -> Vec<Kernel> {
+    let mut kernels = manifest();
+    kernels.retain(|kernel| kernel.runs_on(architecture) && kernel.shared_memory <= shared_memory);
+    if architecture == HOPPER {
+        let emulated = kernels.iter_mut().filter(|kernel| kernel.family == Family::MmaS4.name());
+        emulated.for_each(|kernel| kernel.cost.ops_per_ns = rates::EMULATED_S4_OPS_PER_NS);
+    }
+    kernels
+}
+
+fn architectures(family: Family) -> std::ops::RangeInclusive<u32> {
+    match family {
+        Family::Wgmma | Family::WgmmaTransposed => HOPPER..=HOPPER,
+        Family::Mma => 80..=u32::MAX,
+        Family::MmaS4 => 80..=HOPPER,
+    }
+}
+
+/// One block a row.
+fn quantizer(signature: Signature) -> Kernel {
+    let mut kernel = Kernel::new("cuda", Family::Mma.name(), signature, [1, 1, 1024]);
+    kernel.architectures = Some(architectures(Family::Mma));
+    kernel
+}
+
+/// Whether the family has a multiplier and an epilogue for the signature, at this height of tile.
+fn serves(Signature { operation, a, b, .. }: Signature, choice: &Choice) -> bool {
+    let has_multiplier = match choice.family {
+        Family::Wgmma => b.data_type.bits() == 16,
+        Family::WgmmaTransposed => a.data_type != DataType::F32 && !operation.is_softmax(),
+        Family::Mma => true,
+        Family::MmaS4 => a.data_type == DataType::S4,
+    };
+    let decodes = operation == Operation::W4A16 || operation == Operation::Int4 && choice.family.is_hopper();
+    has_multiplier && (choice.tile[0] > DECODE_ROWS || decodes)
+}
+
+/// The K of one step. A line of A fills the 128-byte swizzle, except beside 4-bit weights, where
+/// a short tile needs a deeper step to keep enough of them in flight.
+fn step_depth(recipe: Recipe<'_>) -> u32 {
+    let [m, n, _] = recipe.kernel.tile;
+    match recipe.kernel.signature.b.data_type {
+        DataType::S4 if m == DECODE_ROWS => 256,
+        _ if recipe.operation() == Operation::W4A16 && m.max(n) <= 128 => 128,
+        _ => (128 * 8 / recipe.a_bits()) as u32,
+    }
+}
+
+/// The kernel, if its sources can be put together and its registers and shared memory fit.
+fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
+    let Choice { family, tile: [m, n], cluster, aligned, .. } = choice;
+    let operation = signature.operation;
+    let mut kernel = Kernel::new("cuda", family.name(), signature, [m, n, 0]);
+    kernel.cluster = cluster;
+    kernel.derives_table = true;
+    kernel.architectures = Some(architectures(family));
+    kernel.strategy = kernel.strategy.and(Some(choice.strategy));
+    if aligned {
+        kernel.alignment = MAX_ALIGNMENT;
+    }
+    let scratch = |step| match operation {
+        Operation::Int4 if family.is_hopper() => Scratch::WidenedA { step },
+        Operation::W4A16 if !aligned => Scratch::GatheredA { step },
+        _ if operation.is_softmax() && choice.strategy != Strategy::OnePass => {
+            Scratch::RowPartials { span: n }
+        }
+        _ => Scratch::None,
+    };
+    // The depth depends on the kind of scratch, and the scratch is padded to the depth.
+    kernel.scratch = scratch(0);
+    let k = step_depth(Recipe { kernel: &kernel, family });
+    (kernel.tile[2], kernel.scratch, kernel.scale_span) = (k, scratch(k), choice.scale_span.min(k));
+
+    let recipe = Recipe { kernel: &kernel, family };
+    let multicasts = family.is_hopper() && recipe.loads_aligned() && m > DECODE_ROWS;
+    // The loader team's registers leave room for just one shape of tile.
+    let fits = if recipe.has_loader_team() { [m, n] == [128, 128] } else { recipe.sums_per_thread() <= 128 };
+    if !fits || cluster != [1, 1] && !multicasts {
+        return None;
+    }
+    let exchanges = kernel.strategy == Some(Strategy::OnePass) && cluster[1] > 1;
+    let stage_bytes =
+        (m as usize * recipe.a_bits() + n as usize * signature.b.data_type.bits()) * k as usize / 8;
+    let fixed_bytes = usize::from(family.is_hopper()) * HOPPER_CONTROL_BYTES
+        + usize::from(recipe.stages_output()) * recipe.warp_count() as usize * STAGING_BYTES_PER_WARP
+        + usize::from(exchanges) * (m * cluster[1]) as usize * EXCHANGE_BYTES_PER_SPAN;
+    let stages =
+        choice.stages.unwrap_or(((HOPPER_SHARED_BYTES - fixed_bytes) / stage_bytes).min(MAX_STAGES) as u32);
+    let flexes = family == Family::WgmmaTransposed && recipe.loads_aligned() && signature.k_major()[0];
+    let kernel = Kernel {
+        stages,
+        shared_memory: stages as usize * stage_bytes + fixed_bytes,
+        row_step: if flexes { 16 } else { m },
+        // Adding up the parts takes as many registers again as the sums do.
+        splits_k: recipe.sums_per_thread() <= 64 && !recipe.has_loader_team() && !exchanges,
+        descriptor_bytes: if family.is_hopper() { DESCRIPTOR_BYTES } else { 0 },
+        // A widened product is at most 64, times the 16 that masking B leaves in it.
+        max_k: if recipe.a_bits() == 8 { i32::MAX as usize / (64 * 16) } else { kernel.max_k },
+        cost: rates::cost(recipe),
+        ..kernel.clone()
+    };
+    (kernel.shared_memory <= HOPPER_SHARED_BYTES).then_some(kernel)
+}

@@ -1,0 +1,52 @@
+//! The kernel launches that make up one run.
+
+use std::ffi::CStr;
+
+use super::module::Function;
+use super::recipe::Recipe;
+use super::{Cuda, source};
+use crate::error::{Result, ensure};
+use crate::manifest::{Selection, Strategy};
+use crate::problem::Operation;
+
+pub struct Pass {
+    pub function: Function,
+    pub blocks: u32,
+}
+
+const PRODUCT: &CStr = c"gemm";
+
+/// The entry points that stride through the tiles, in order.
+fn entry_points(recipe: Recipe<'_>) -> &'static [&'static CStr] {
+    match (recipe.operation(), recipe.kernel.strategy) {
+        (Operation::Quantize, _) => &[c"quantize"],
+        (Operation::LogSumExp, _) => &[PRODUCT, c"combine_rows"],
+        (_, Some(Strategy::Finalize)) => &[PRODUCT, c"combine_rows", c"rescale"],
+        (_, Some(Strategy::Recompute)) => &[PRODUCT, c"combine_rows", PRODUCT],
+        _ if recipe.copies_a() => &[c"copy_a", PRODUCT],
+        _ => &[PRODUCT],
+    }
+}
+
+pub fn compile(cuda: &Cuda, selection: &Selection) -> Result<Vec<Pass>> {
+    let (kernel, order) = (&selection.kernel, selection.schedule.order);
+    let recipe = Recipe::of(kernel)?;
+    let module = cuda.module(&source::stub(kernel)?)?;
+    let mut passes = Vec::new();
+    if recipe.family.is_hopper() && order.group_count > 1 || selection.schedule.derivation.is_some() {
+        let function = module.function(c"prepare", 0, 1)?;
+        // One block counts tiles, and the others have a thread for each group's A, B and D.
+        let operands = u64::from(order.group_count) * 3;
+        passes.push(Pass { blocks: 1 + operands.div_ceil(function.threads().into()) as u32, function });
+    }
+    for &name in entry_points(recipe) {
+        let function = match name == PRODUCT {
+            true => module.function(name, kernel.shared_memory, kernel.cluster[0] * kernel.cluster[1])?,
+            false => module.function(name, 0, 1)?,
+        };
+        let resident = function.resident_blocks(cuda.info.compute_units)?;
+        ensure!(resident > 0, Unsupported, "{kernel} does not fit this device's multiprocessors");
+        passes.push(Pass { function, blocks: resident.min(order.tile_count) });
+    }
+    Ok(passes)
+}

@@ -1,0 +1,29 @@
+// From integer sums to floats: times a scale for the row and one for the column, plus beta C.
+#pragma once
+#include "epilogue/add_c.cuh"
+#include "epilogue/epilogue.cuh"
+
+struct Epilogue : StatelessEpilogue {
+  INLINE bool apply(Values& values, const Params& params, const Work& work, const Patch& patch) {
+    const Group& group = work.group;
+    const char* x_scales = TRANSPOSED ? params.b_side : params.a_side;
+    const char* y_scales = TRANSPOSED ? params.a_side : params.b_side;
+    const PatchIndex x_index(patch, TRANSPOSED ? group.b_side : group.a_side);
+    const PatchIndex y_index(patch, TRANSPOSED ? group.a_side : group.b_side);
+    float x_scale[Values::XS];
+#pragma unroll
+    for (int i = 0; i < Values::XS; i++) {
+      const int x = Values::x_offset(i);
+      x_scale[i] = x_scales && patch.holds(x, 0) ? load_float(Type::F32, x_scales, x_index(x, 0)) : 1.0f;
+    }
+#pragma unroll
+    for (int j = 0; j < Values::YS; j++) {
+      const int y = Values::y_offset(j);
+      const float y_scale = y_scales && patch.holds(0, y) ? load_float(Type::F32, y_scales, y_index(0, y)) : 1.0f;
+#pragma unroll
+      for (int i = 0; i < Values::XS; i++) values.at(i, j) *= x_scale[i] * y_scale;
+    }
+    add_c(values, params, group, patch);
+    return true;
+  }
+};

@@ -1,0 +1,25 @@
+// Reads a warp's 4-bit lines of B from a stage, for kernels that put B on the x axis.
+#pragma once
+#include "fragment.cuh"
+#include "load/operand.cuh"
+#include "ptx/shared.cuh"
+
+static_assert(TRANSPOSED, "only x can be unpacked in registers");
+
+struct PackedLines {
+  static constexpr int CHUNKS = TileB::LINE_BYTES / CHUNK;
+
+  u32 words[CHUNKS / 2][X_BLOCKS][4];
+
+  INLINE PackedLines(u32 stage, int warp) {
+#pragma unroll
+    for (int at = 0; at < CHUNKS / 2 * X_BLOCKS; at++) {
+      const int pair = at / X_BLOCKS, block = at % X_BLOCKS;
+      const int line = block * X_BLOCK_STRIDE + Patch::first_x(warp) + lane_index() % 16;
+      load_matrices<false>(words[pair][block], stage + TileA::BYTES + TileB::offset(line, 2 * pair + lane_index() / 16));
+    }
+  }
+
+  // Lane l holds word l % 4 of a chunk, for each of its x.
+  INLINE u32 word(int i, int chunk) const { return words[chunk / 2][i / 2][chunk % 2 * 2 + i % 2]; }
+};

@@ -1,0 +1,36 @@
+// Multiplies one stage of 4-bit weights, decoded in registers, by 16-bit activations with mma.sync.
+// Hopper uses it too for 16 rows or fewer, where wgmma takes as long as it would for 64.
+#pragma once
+#include "load/weights.cuh"
+#include "multiply/multiplier.cuh"
+#include "ptx/mma.cuh"
+
+struct Multiplier : PlainMultiplier {
+  WeightDecoder decoder;
+
+  INLINE Multiplier(const Params& params, const Work& work, int warp)
+      : PlainMultiplier(params, work, warp), decoder(params, work, warp) {}
+
+  template <int WIDTH, class Meanwhile> INLINE void multiply(Fragment& fragment, u32 stage, bool, Meanwhile meanwhile) {
+    const PackedLines packed(stage, warp);
+    meanwhile();
+    decoder.begin_stage();
+#pragma unroll
+    for (int slice = 0; slice < WEIGHT_SLICES; slice += 2) {
+      u32 weights[2][X_BLOCKS][4];
+#pragma unroll
+      for (int at = 0; at < 2 * X_BLOCKS; at++) decoder.decode(weights[at % 2][at / 2], packed, at / 2, slice + at % 2);
+#pragma unroll
+      for (int y = 0; y < WIDTH; y += 8) {
+        // Eight rows of A by both slices.
+        u32 rows[4];
+        load_matrices<false>(rows, stage + TileA::offset(y + lane_index() % 8, 2 * slice + lane_index() / 8));
+#pragma unroll
+        for (int at = 0; at < 2 * X_BLOCKS; at++) {
+          const int half = at / X_BLOCKS, block = at % X_BLOCKS;
+          mma<INPUT>(&fragment.sums[block][y / 2], weights[half][block], rows[2 * half], rows[2 * half + 1]);
+        }
+      }
+    }
+  }
+};

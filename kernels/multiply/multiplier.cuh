@@ -1,0 +1,22 @@
+// What a multiplier is. Each defines `struct Multiplier`, made once for each tile, with
+//
+//   template <int WIDTH> void multiply(Fragment&, u32 stage, bool add, Meanwhile meanwhile)
+//
+// which multiplies the stage at that shared address for the first WIDTH y. With `add` false it may
+// overwrite the sums. It calls `meanwhile()` once, where a wait would otherwise go unused.
+#pragma once
+#include "fragment.cuh"
+#include "load/operand.cuh"
+
+struct PlainMultiplier {
+  // How many stages the tensor cores may still be reading when `multiply` returns.
+  static constexpr int STAGES_IN_FLIGHT = 0;
+  // Whether `add` is obeyed, so that the sums need no clearing.
+  static constexpr bool OVERWRITES = false;
+
+  const int warp;
+
+  INLINE PlainMultiplier(const Params&, const Work&, int warp) : warp(warp) {}
+
+  static INLINE void finish(Fragment&) {}
+};

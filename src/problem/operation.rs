@@ -1,0 +1,65 @@
+//! The kinds of work.
+
+use std::fmt;
+
+use super::Extents;
+
+/// The kinds of work. Each runs on a list of groups; a plain or batched GEMM is a list of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Operation {
+    /// `D = alpha A B + beta C` in floating point.
+    Gemm,
+    /// The row softmax of `alpha A B + beta C`.
+    Softmax,
+    /// The logarithm of [`Self::Softmax`].
+    LogSoftmax,
+    /// Each row of `alpha A B + beta C` reduced to the logarithm of the sum of its exponentials.
+    LogSumExp,
+    /// s4 times s4: exactly into i32, or scaled into floats.
+    Int4,
+    /// 16-bit activations times 4-bit [`Weights`](crate::quant::Weights).
+    W4A16,
+    /// [`Device::quantize_rows`](crate::Device::quantize_rows), whose N is 1.
+    Quantize,
+}
+
+impl Operation {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Gemm,
+        Self::Softmax,
+        Self::LogSoftmax,
+        Self::LogSumExp,
+        Self::Int4,
+        Self::W4A16,
+        Self::Quantize,
+    ];
+
+    /// Whether it normalises or reduces rows of logits.
+    pub(crate) fn is_softmax(self) -> bool {
+        matches!(self, Self::Softmax | Self::LogSoftmax | Self::LogSumExp)
+    }
+
+    /// The columns of D, apart from a picked logit.
+    pub(crate) fn output_columns(self, extents: Extents) -> usize {
+        match self {
+            Self::LogSumExp => 1,
+            Self::Quantize => extents.k,
+            _ => extents.n,
+        }
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Gemm => "gemm",
+            Self::Softmax => "softmax",
+            Self::LogSoftmax => "logsoftmax",
+            Self::LogSumExp => "logsumexp",
+            Self::Int4 => "int4",
+            Self::W4A16 => "w4a16",
+            Self::Quantize => "quantize",
+        })
+    }
+}

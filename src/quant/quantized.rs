@@ -1,0 +1,157 @@
+//! 4-bit weights on the host, in one plain form that every checkpoint format is read into.
+
+use super::format::{WeightFormat, Zeros};
+use crate::error::{Result, ensure};
+use crate::region::MAX_EXTENT;
+
+/// What is subtracted from, or added to, the codes of each `[n, group]`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum ZeroValues {
+    Symmetric,
+    Points(Vec<u8>),
+    Offsets(Vec<f32>),
+}
+
+/// The 4-bit weights `[N, K]` of one linear layer, on the host.
+///
+/// A weight is `(code - 8) * scale`, unless zero points or offsets are given. Each row has a scale
+/// for each group of inputs. [`Device::upload_weights`](crate::Device::upload_weights) packs them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QuantizedWeights {
+    pub(crate) n: usize,
+    pub(crate) k: usize,
+    /// At most K, and at least 1.
+    pub(crate) group_size: usize,
+    /// `[n, k / 2]`, rounded up, with even k in the low nibble.
+    pub(crate) codes: Vec<u8>,
+    /// `[n, groups]`.
+    pub(crate) scales: Vec<f32>,
+    pub(crate) zeros: ZeroValues,
+    /// Each input's group, when that is not `k / group_size`.
+    pub(crate) group_of_input: Option<Vec<u32>>,
+}
+
+impl QuantizedWeights {
+    /// The least size of a group, other than a whole row.
+    pub const MIN_GROUP_SIZE: usize = 16;
+
+    /// Takes unsigned `codes` `[N, K / 2]`, with even k in the low nibble and rows padded to whole
+    /// bytes, and `scales` `[N, groups]`. The last group may be partial, and a `group_size` of K or
+    /// more means one scale for each row.
+    pub fn new([n, k]: [usize; 2], group_size: usize, codes: Vec<u8>, scales: Vec<f32>) -> Result<Self> {
+        ensure!(n.max(k) <= MAX_EXTENT / 2, Overflow, "weights of [{n}, {k}] are too large");
+        ensure!(
+            group_size >= Self::MIN_GROUP_SIZE.min(k).max(1),
+            InvalidArgument,
+            "a group size of {group_size} is below the least, {}",
+            Self::MIN_GROUP_SIZE
+        );
+        let (needed, given) = (n as u64 * k.div_ceil(2) as u64, codes.len() as u64);
+        ensure!(needed == given, Shape, "the codes of [{n}, {k}] take {needed} bytes, not {given}");
+        let group_size = group_size.min(k).max(1);
+        let weights =
+            Self { n, k, group_size, codes, scales, zeros: ZeroValues::Symmetric, group_of_input: None };
+        weights.expect_one_per_group("scales", weights.scales.len())?;
+        Ok(weights)
+    }
+
+    /// Makes each weight `(code - point) * scale`, with `points` `[N, groups]` from 0 to 16.
+    pub fn with_zero_points(self, points: Vec<u8>) -> Result<Self> {
+        self.expect_one_per_group("zero points", points.len())?;
+        let largest = points.iter().copied().max().unwrap_or(0);
+        ensure!(largest <= 16, InvalidArgument, "a zero point of {largest} is outside 0 to 16");
+        let zeros = if points.iter().all(|&point| point == 8) {
+            ZeroValues::Symmetric
+        } else {
+            ZeroValues::Points(points)
+        };
+        Ok(Self { zeros, ..self })
+    }
+
+    /// Makes each weight `code * scale + offset`, with `offsets` `[N, groups]`.
+    pub fn with_offsets(self, offsets: Vec<f32>) -> Result<Self> {
+        self.expect_one_per_group("offsets", offsets.len())?;
+        Ok(Self { zeros: ZeroValues::Offsets(offsets), ..self })
+    }
+
+    /// Names each input's group, as GPTQ's activation order does. No group may pass the group size.
+    pub fn with_groups(self, group_of_input: Vec<u32>) -> Result<Self> {
+        let (k, given, groups) = (self.k, group_of_input.len(), self.groups());
+        ensure!(given == k, Shape, "the weights have {k} inputs, but {given} are given a group");
+        let mut members = vec![0; groups];
+        for (input, &group) in group_of_input.iter().enumerate() {
+            ensure!(
+                (group as usize) < groups,
+                InvalidArgument,
+                "input {input} is in group {group}, of only {groups}"
+            );
+            members[group as usize] += 1;
+            ensure!(
+                members[group as usize] <= self.group_size,
+                Unsupported,
+                "group {group} has more inputs than the group size, {}",
+                self.group_size
+            );
+        }
+        let in_order = group_of_input
+            .iter()
+            .enumerate()
+            .all(|(input, &group)| input / self.group_size == group as usize);
+        Ok(Self { group_of_input: (!in_order).then_some(group_of_input), ..self })
+    }
+
+    /// `[N, K]`.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.n, self.k]
+    }
+
+    /// What a [`Problem`](crate::Problem) needs to know of them.
+    pub fn format(&self) -> WeightFormat {
+        let zeros = match self.zeros {
+            ZeroValues::Symmetric => Zeros::Symmetric,
+            ZeroValues::Points(_) => Zeros::Points,
+            ZeroValues::Offsets(_) => Zeros::Offsets,
+        };
+        let format = if self.groups() == 1 {
+            WeightFormat::per_channel()
+        } else {
+            WeightFormat::grouped(self.group_size)
+        };
+        WeightFormat { zeros, reordered: format.reordered || self.group_of_input.is_some(), ..format }
+    }
+
+    /// The weights `[N, K]` as floats.
+    pub fn dequantize(&self) -> Vec<f32> {
+        let weight = |row: usize, input: usize| {
+            let (code, at) = (f32::from(self.code(row, input)), row * self.groups() + self.group_of(input));
+            match &self.zeros {
+                ZeroValues::Symmetric => (code - 8.0) * self.scales[at],
+                ZeroValues::Points(points) => (code - f32::from(points[at])) * self.scales[at],
+                ZeroValues::Offsets(offsets) => code * self.scales[at] + offsets[at],
+            }
+        };
+        (0..self.n).flat_map(|row| (0..self.k).map(move |input| weight(row, input))).collect()
+    }
+
+    pub(crate) fn groups(&self) -> usize {
+        self.k.div_ceil(self.group_size).max(1)
+    }
+
+    pub(crate) fn group_of(&self, input: usize) -> usize {
+        self.group_of_input.as_ref().map_or(input / self.group_size, |groups| groups[input] as usize)
+    }
+
+    pub(crate) fn code(&self, row: usize, input: usize) -> u8 {
+        self.codes[row * self.k.div_ceil(2) + input / 2] >> (input % 2 * 4) & 0xF
+    }
+
+    fn expect_one_per_group(&self, name: &str, given: usize) -> Result<()> {
+        let (n, groups) = (self.n, self.groups());
+        ensure!(
+            given as u64 == n as u64 * groups as u64,
+            Shape,
+            "the {name} must be [{n}, {groups}], but there are {given}"
+        );
+        Ok(())
+    }
+}
