@@ -71,10 +71,17 @@ template <class Operand, int TEAM> struct Cursor {
 
   // For lines on 16 bytes.
   INLINE void copy_asynchronously(u32 tile) const {
-    // The copy counts whole bytes, so it would bring the nibble after an odd K along.
-    if (bits_in_chunk<Operand::TYPE>(elements_left) % 8 != 0) return copy_through_registers(tile);
+    // Copies that fill with zeros take several instructions each, so only the edges use them.
+    if (elements_left >= CHUNK_ELEMENTS && lines_left > (TURNS - 1) * LINES_PER_TURN) {
 #pragma unroll
-    for (int turn = 0; turn < TURNS; turn++) copy_async(tile + target_of(turn), source_of(turn), bits_of(turn) / 8);
+      for (int turn = 0; turn < TURNS; turn++) copy_async(tile + target_of(turn), source_of(turn));
+    } else if (bits_in_chunk<Operand::TYPE>(elements_left) % 8 == 0) {
+#pragma unroll
+      for (int turn = 0; turn < TURNS; turn++) copy_async(tile + target_of(turn), source_of(turn), bits_of(turn) / 8);
+    } else {
+      // They count whole bytes, and would bring the nibble after an odd K along.
+      copy_through_registers(tile);
+    }
   }
 };
 

@@ -29,6 +29,13 @@ template <Type TYPE_, int EXTENT_, bool K_MAJOR_> struct OperandTile {
     constexpr int CHUNKS = PANEL_WIDTH / CHUNK;
     return chunk / CHUNKS * PANEL_BYTES + swizzled<PANEL_WIDTH>(line, chunk % CHUNKS);
   }
+
+  // The address of the chunk that lies a constant way past the one at `address`, in one instruction
+  // at most. `lines` is a multiple of 8, and `chunks` shares no bit with the first chunk's number.
+  static INLINE u32 past(u32 address, int lines, int chunks) {
+    constexpr int CHUNKS = PANEL_WIDTH / CHUNK;
+    return (address ^ chunks % CHUNKS * CHUNK) + chunks / CHUNKS * PANEL_BYTES + lines * PANEL_WIDTH;
+  }
 };
 
 using TileA = OperandTile<COPIES_A && INPUT == Type::S4 ? Type::S8 : INPUT, TILE_M, A_IS_K_MAJOR>;

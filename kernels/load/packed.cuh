@@ -12,11 +12,11 @@ struct PackedLines {
   u32 words[CHUNKS / 2][X_BLOCKS][4];
 
   INLINE PackedLines(u32 stage, int warp) {
+    const u32 first = stage + TileA::BYTES + TileB::offset(Patch::first_x(warp) + lane_index() % 16, lane_index() / 16);
 #pragma unroll
     for (int at = 0; at < CHUNKS / 2 * X_BLOCKS; at++) {
       const int pair = at / X_BLOCKS, block = at % X_BLOCKS;
-      const int line = block * X_BLOCK_STRIDE + Patch::first_x(warp) + lane_index() % 16;
-      load_matrices<false>(words[pair][block], stage + TileA::BYTES + TileB::offset(line, 2 * pair + lane_index() / 16));
+      load_matrices<false>(words[pair][block], TileB::past(first, block * X_BLOCK_STRIDE, 2 * pair));
     }
   }
 

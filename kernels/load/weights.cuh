@@ -10,7 +10,7 @@
 constexpr int WEIGHT_SLICES = TILE_K / 16;
 // 1024 and 128, whose last place is 1.
 constexpr u32 CODE_BASE = INPUT == Type::F16 ? 0x6400 : 0x4300;
-constexpr u32 BOTH_HALVES = 0x10001, SIGN = 0x8000;
+constexpr u32 BOTH_HALVES = 0x10001, SIGN = 0x8000, SYMMETRIC_ZERO = 8;
 
 class WeightDecoder {
   static constexpr int SPANS = TILE_K / SCALE_SPAN, XS = Fragment::XS;
@@ -21,55 +21,60 @@ class WeightDecoder {
   struct Factors { u32 minus_base, scale, offset; };
 
   const Zeros zeros;
-  const u32 group_size, row_bytes, scales_bytes;
-  const char* row;
-  u32 columns[XS];
+  const u32 group_size, row_bytes;
+  // The current group's, for the first x of each block. The block's second is 8 columns on.
+  const char *scales[X_BLOCKS], *zero_values[X_BLOCKS];
   u32 in_group, later_groups;
   Stored upcoming[SPANS][XS];
   Factors factors[SPANS][XS];
 
-  INLINE const char* zero_of(const char* in_row, int i) const {
-    return in_row + scales_bytes + (columns[i] << (zeros == Zeros::Offsets));
-  }
-
   INLINE void prefetch(u32 groups_ahead) const {
-    if (groups_ahead > later_groups) return;
-    const char* later_row = row + u64(groups_ahead) * row_bytes;
+    const u64 ahead = u64(min(groups_ahead, later_groups)) * row_bytes;
 #pragma unroll
-    for (int i = 0; i < XS; i += 2) {
-      prefetch_to_l2(later_row + 2 * columns[i]);
-      if (zeros != Zeros::Symmetric) prefetch_to_l2(zero_of(later_row, i));
+    for (int block = 0; block < X_BLOCKS; block++) {
+      prefetch_to_l2(scales[block] + ahead);
+      if (zeros != Zeros::Symmetric) prefetch_to_l2(zero_values[block] + ahead);
     }
   }
 
   // Past the last group it stays there: those weights only meet zeros.
   INLINE void fetch() {
+    prefetch(PREFETCH_GROUPS + lane_index() % SPANS);
 #pragma unroll
     for (int span = 0; span < SPANS; span++) {
 #pragma unroll
       for (int i = 0; i < XS; i++) {
-        Stored& stored = upcoming[span][i] = {reinterpret_cast<const u16*>(row)[columns[i]], 8};
-        if (zeros == Zeros::Points) stored.zero = *reinterpret_cast<const unsigned char*>(zero_of(row, i));
-        if (zeros == Zeros::Offsets) stored.zero = *reinterpret_cast<const u16*>(zero_of(row, i));
+        Stored& stored = upcoming[span][i];
+        stored.scale = reinterpret_cast<const u16*>(scales[i / 2])[i % 2 * 8];
+        if (zeros == Zeros::Points) stored.zero = reinterpret_cast<const unsigned char*>(zero_values[i / 2])[i % 2 * 8];
+        if (zeros == Zeros::Offsets) stored.zero = reinterpret_cast<const u16*>(zero_values[i / 2])[i % 2 * 8];
       }
-      prefetch(PREFETCH_GROUPS);
       in_group += SCALE_SPAN;
-      if (in_group == group_size && later_groups > 0) row += row_bytes, in_group = 0, later_groups--;
+      const bool moves_on = in_group == group_size && later_groups > 0;
+      const u32 step = moves_on ? row_bytes : 0;
+      if (moves_on) in_group = 0, later_groups--;
+#pragma unroll
+      for (int block = 0; block < X_BLOCKS; block++) scales[block] += step, zero_values[block] += step;
     }
   }
 
  public:
   INLINE WeightDecoder(const Params& params, const Work& work, int warp)
-      : zeros(params.zeros), group_size(params.group_size), row_bytes(2 * work.group.b_side.row_stride),
-        scales_bytes(2 * 16 * divide_up(work.group.n, 16)) {
+      : zeros(params.zeros), group_size(params.group_size), row_bytes(2 * work.group.b_side.row_stride) {
     const Group& group = work.group;
     const u32 first_k = work.tile.k_begin * TILE_K, last_group = (max(group.k, 1) - 1) / group_size;
-    const u32 first_group = min(first_k / group_size, last_group);
-    row = params.b_side + 2 * group.b_side.index(work.tile.batch, first_group, 0);
+    const u32 first_group = min(first_k / group_size, last_group), padded_n = divide_up(group.n, 16) * 16;
+    const char* row = params.b_side + 2 * group.b_side.index(work.tile.batch, first_group, 0);
     in_group = first_k % group_size, later_groups = last_group - first_group;
-    const u32 first_column = Patch(work, warp).column;
 #pragma unroll
-    for (int i = 0; i < XS; i++) columns[i] = min(first_column + Fragment::x_offset(i), group.n - 1);
+    for (int block = 0; block < X_BLOCKS; block++) {
+      // A block past the edge reads the last one's scales.
+      const u32 column = min(work.first_column() + Patch::first_x(warp) + block * X_BLOCK_STRIDE, padded_n - 16) + lane_index() / 4;
+      scales[block] = row + 2 * column;
+      zero_values[block] = row + 2 * padded_n + (column << (zeros == Zeros::Offsets));
+    }
+#pragma unroll
+    for (int at = 0; at < SPANS * XS; at++) upcoming[at / XS][at % XS].zero = SYMMETRIC_ZERO;
     prefetch(lane_index() % PREFETCH_GROUPS);
     fetch();
   }
@@ -78,9 +83,9 @@ class WeightDecoder {
 #pragma unroll
     for (int at = 0; at < SPANS * XS; at++) {
       const Stored stored = upcoming[at / XS][at % XS];
-      const bool adds = zeros == Zeros::Offsets;
-      factors[at / XS][at % XS] = {(SIGN + CODE_BASE + (adds ? 0 : stored.zero)) * BOTH_HALVES, stored.scale * BOTH_HALVES,
-                                   (adds ? stored.zero : 0) * BOTH_HALVES};
+      const u32 point_to_pair = zeros == Zeros::Offsets ? 0 : BOTH_HALVES, offset_to_pair = BOTH_HALVES - point_to_pair;
+      factors[at / XS][at % XS] = {stored.zero * point_to_pair + (SIGN + CODE_BASE) * BOTH_HALVES, stored.scale * BOTH_HALVES,
+                                   stored.zero * offset_to_pair};
     }
     fetch();
   }

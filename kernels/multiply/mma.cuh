@@ -7,13 +7,16 @@
 #include "ptx/mma.cuh"
 #include "ptx/shared.cuh"
 
-// Loads 16 rows of A or columns of B by one slice of K, as four matrices: the two halves of the 16
-// for the slice's first half, then for its second.
-template <class Operand> INLINE void load_slice(u32 (&matrices)[4], u32 tile, int first, int slice) {
-  const int lane = lane_index();
-  const u32 offset = Operand::K_MAJOR ? Operand::offset(first + lane % 16, 2 * slice + lane / 16)
-                                      : Operand::offset(16 * slice + lane / 16 * 8 + lane % 8, first / 8 + lane / 8 % 2);
-  load_matrices<!Operand::K_MAJOR>(matrices, tile + offset);
+// Loads 16 rows of A or columns of B, `later` past the warp's `first`, by one slice of K. The four
+// matrices halve both axes. mma.sync wants the halves of K adjacent in B, and the others in A.
+template <class Operand, bool K_FIRST>
+INLINE void load_slice(u32 (&matrices)[4], u32 tile, int first, int later, int slice) {
+  const int line = lane_index() % 8, matrix = lane_index() / 8;
+  const int k_half = K_FIRST ? matrix % 2 : matrix / 2, half = K_FIRST ? matrix / 2 : matrix % 2;
+  const u32 address = Operand::K_MAJOR
+                          ? Operand::past(tile + Operand::offset(first + 8 * half + line, k_half), later, 2 * slice)
+                          : Operand::past(tile + Operand::offset(8 * k_half + line, first / 8 + half), 16 * slice, later / 8);
+  load_matrices<!Operand::K_MAJOR>(matrices, address);
 }
 
 INLINE void multiply_block(Sum* sums, const u32 (&a)[4], u32 b_first, u32 b_second) {
@@ -38,11 +41,11 @@ struct Multiplier : PlainMultiplier {
     auto load = [&](int slice) {
 #pragma unroll
       for (int block = 0; block < X_BLOCKS; block++) {
-        load_slice<TileA>(a[slice % 2][block], stage, Patch::first_x(warp) + block * X_BLOCK_STRIDE, slice);
+        load_slice<TileA, false>(a[slice % 2][block], stage, Patch::first_x(warp), block * X_BLOCK_STRIDE, slice);
       }
 #pragma unroll
       for (int block = 0; block < Y_BLOCKS; block++) {
-        load_slice<TileB>(b[slice % 2][block], stage + TileA::BYTES, Patch::first_y(warp) + block * 16, slice);
+        load_slice<TileB, true>(b[slice % 2][block], stage + TileA::BYTES, Patch::first_y(warp), block * 16, slice);
       }
     };
     load(0);
@@ -55,7 +58,7 @@ struct Multiplier : PlainMultiplier {
 #pragma unroll
         for (int y = 0; y < 2 * Y_BLOCKS; y++) {
           const u32(&columns)[4] = b[slice % 2][y / 2];
-          multiply_block(&fragment.sums[x][4 * y], a[slice % 2][x], columns[y % 2], columns[y % 2 + 2]);
+          multiply_block(&fragment.sums[x][4 * y], a[slice % 2][x], columns[y % 2 * 2], columns[y % 2 * 2 + 1]);
         }
       }
     }

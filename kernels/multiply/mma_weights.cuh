@@ -15,6 +15,7 @@ struct Multiplier : PlainMultiplier {
     const PackedLines packed(stage, warp);
     meanwhile();
     decoder.begin_stage();
+    const u32 first_rows = stage + TileA::offset(lane_index() % 8, lane_index() / 8);
 #pragma unroll
     for (int slice = 0; slice < WEIGHT_SLICES; slice += 2) {
       u32 weights[2][X_BLOCKS][4];
@@ -24,7 +25,7 @@ struct Multiplier : PlainMultiplier {
       for (int y = 0; y < WIDTH; y += 8) {
         // Eight rows of A by both slices.
         u32 rows[4];
-        load_matrices<false>(rows, stage + TileA::offset(y + lane_index() % 8, 2 * slice + lane_index() / 8));
+        load_matrices<false>(rows, TileA::past(first_rows, y, 2 * slice));
 #pragma unroll
         for (int at = 0; at < 2 * X_BLOCKS; at++) {
           const int half = at / X_BLOCKS, block = at % X_BLOCKS;

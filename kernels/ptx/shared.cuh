@@ -38,6 +38,10 @@ template <bool TRANSPOSE> INLINE void store_matrices(u32 address, const u32 (&ma
 #undef STMATRIX
 }
 
+INLINE void copy_async(u32 address, const void* source) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(address), "l"(source) : "memory");
+}
+
 // Fills 16 bytes with the first `bytes` of `source`, then zeros.
 INLINE void copy_async(u32 address, const void* source, u32 bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(bytes)
