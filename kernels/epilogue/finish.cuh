@@ -5,7 +5,7 @@
 template <class Store>
 INLINE void finish_tile(Fragment& sums, Epilogue& epilogue, const Params& params, const Work& work, int warp, Store store) {
   const Patch patch(work, warp);
-  if (SPLITS_K && !add_up_splits(sums, params, work, patch)) return;
+  if (is_split(params) && !add_up_splits(sums, params, work, patch)) return;
   const Value alpha = work.group.alpha;
   Values values;
 #pragma unroll

@@ -6,6 +6,8 @@
 INLINE void add_bits(float& sum, u32 bits) { sum += __uint_as_float(bits); }
 INLINE void add_bits(int& sum, u32 bits) { sum += int(bits); }
 
+INLINE bool is_split(const Params& params) { return SPLITS_K && params.order.splits > 1; }
+
 // Returns whether this warp now holds the finished sums.
 INLINE bool add_up_splits(Fragment& fragment, const Params& params, const Work& work, const Patch& patch) {
   const u32 splits = params.order.splits;

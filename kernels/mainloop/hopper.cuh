@@ -156,7 +156,7 @@ INLINE void consume(const Params& params, SharedMemory& shared, int warp) {
     Multiplier::finish(fragment);
     finish_tile(fragment, epilogue, params, work, warp, [&](Values& values, const Patch& patch) {
       // Staging needs the whole warpgroup, but with a split K each warp may finish in another block.
-      if (STAGES_OUTPUT && params.d_form != Form::Strided && (!SPLITS_K || params.order.splits == 1)) {
+      if (STAGES_OUTPUT && params.d_form != Form::Strided && !is_split(params)) {
         staged.store(values, params, work, warp, ys);
       } else {
         store_directly(values, params, work, patch);
