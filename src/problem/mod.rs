@@ -248,6 +248,16 @@ impl Problem {
             let (size, least) = (format.group_size, QuantizedWeights::MIN_GROUP_SIZE);
             ensure!(operation == Operation::W4A16, Unsupported, "{operation} takes no 4-bit weights");
             ensure!(size >= least, InvalidArgument, "a group size of {size} is below the least, {least}");
+            ensure!(
+                format.reordered || format.stored_group_size() == size,
+                InvalidArgument,
+                "weights in groups of {size} are always reordered"
+            );
+            ensure!(
+                !format.reordered || size < WeightFormat::per_channel().group_size,
+                InvalidArgument,
+                "weights with one scale for each output are never reordered"
+            );
         }
         if sizes == Sizes::Host { Ok(()) } else { self.validate_device_sizes() }
     }

@@ -75,8 +75,17 @@ impl Device {
             "4-bit weights take f16 or bf16 activations, not {activations}"
         );
         let first = layers.first().ok_or_else(|| error!(Shape, "there are no layers to upload"))?;
-        let format = shared_format(first, layers)?;
-        let ([n, k], groups) = (first.shape(), first.groups());
+        self.upload_weights_as(shared_format(first, layers)?, layers, activations)
+    }
+
+    /// Packs one or more like layers in a format that can hold them all.
+    pub(crate) fn upload_weights_as(
+        &self,
+        format: WeightFormat,
+        layers: &[QuantizedWeights],
+        activations: DataType,
+    ) -> Result<Weights> {
+        let ([n, k], groups) = (layers[0].shape(), layers[0].groups());
         let depth = format.stored_depth(k);
         let line = depth.next_multiple_of(CHUNK_CODES);
         let row = scale_row_words(n, format.zeros);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::distribution::Generator;
 use super::host::HostMatrix;
 use super::report::Stray;
 use super::setup::Setup;
@@ -20,6 +19,9 @@ use crate::region::{Geometry, Region, Shape};
 const GUARD: usize = 256;
 /// Surrounds outputs. It is no NaN, so that a stray store of one shows too.
 pub(super) const FENCE: u8 = 0x5A;
+
+/// Fills a line, given its group and the number of the group's elements before it.
+pub(super) type Content<'a> = dyn Fn(usize, usize, &mut [u8]) + Sync + 'a;
 
 /// A byte that, repeated, is NaN, or an i32 that no int4 sum reaches, or s4 that spoils any sum.
 pub(super) fn poison(data_type: DataType) -> u8 {
@@ -81,7 +83,7 @@ impl Slot {
         if index % self.lines_per_matrix < outer { inner } else { 0 }
     }
 
-    fn paint(&self, bytes: &mut [u8], content: Option<&Generator>, surround: u8) {
+    fn paint(&self, bytes: &mut [u8], content: Option<&Content<'_>>, surround: u8) {
         let (data_type, (body, pitch)) = (self.geometry.data_type, self.body());
         bytes[..body.start].fill(surround);
         bytes[body.end..].fill(surround);
@@ -90,7 +92,7 @@ impl Slot {
             let length = length.min(self.live_length(index));
             let (elements, gap) = line.split_at_mut(data_type.bytes(length));
             match content {
-                Some(generator) => generator.fill(self.group, first, elements),
+                Some(fill) => fill(self.group, first, elements),
                 None => elements.fill(poison(data_type)),
             }
             if let (Some(last), 1) = (elements.last_mut(), length % data_type.packing()) {
@@ -140,7 +142,7 @@ impl Arena {
     }
 
     /// Makes the image: generated elements or else poison, amid bytes of `surround`.
-    pub fn paint(&mut self, content: Option<&Generator>, surround: u8) -> Result<()> {
+    pub fn paint(&mut self, content: Option<&Content<'_>>, surround: u8) -> Result<()> {
         let mut image = zeroed_vec(self.bytes())?;
         let mut rest = image.as_mut_slice();
         let parts: Vec<_> =

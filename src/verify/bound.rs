@@ -10,11 +10,11 @@ pub(super) const UNIT: f64 = f32::EPSILON as f64 / 2.0;
 /// f32 holds every integer up to this.
 const EXACT_INTEGERS: f64 = 1.0 / UNIT;
 /// GPUs may flush anything smaller to zero.
-const FLUSHED: f64 = f32::MIN_POSITIVE as f64;
+pub(super) const FLUSHED: f64 = f32::MIN_POSITIVE as f64;
 /// A tensor core aligns this many products to the largest, and each may lose a unit of it.
 const ALIGNED_PRODUCTS: f64 = 16.0;
-/// The units lost in softmax's two approximate exponentials, its division and its rescaling.
-const SOFTMAX_UNITS: f64 = 32.0;
+/// One rounding for turning an integer sum into an f32, and one for each of its two scales.
+pub(super) const DEQUANTISING_UNITS: f64 = 3.0;
 
 /// The true value of an element, and how far f32 arithmetic may have moved it before the output's
 /// last rounding. With no slack, only one result is right.
@@ -24,9 +24,27 @@ pub(super) struct Estimate {
     pub slack: f64,
 }
 
-/// Whether products of integers add up exactly in f32, in whatever order.
+/// Whether the products are all multiples of one power of two, and few enough of it that they add
+/// up exactly in f32, in whatever order.
 pub(super) fn sums_exactly(row: Magnitude, column: Magnitude) -> bool {
-    row.integral && column.integral && row.norm * column.norm <= EXACT_INTEGERS
+    let grain = row.grain * column.grain;
+    grain >= FLUSHED && row.norm * column.norm <= EXACT_INTEGERS * grain
+}
+
+/// The largest power of two that divides a finite number. Every one divides 0.
+pub(super) fn grain(value: f64) -> f64 {
+    let zeros = (value.to_bits() | 1 << (f64::MANTISSA_DIGITS - 1)).trailing_zeros();
+    if value == 0.0 { f64::INFINITY } else { binade(value) * f64::EPSILON * (1u64 << zeros) as f64 }
+}
+
+/// The largest power of two that is no larger than a number's size.
+fn binade(value: f64) -> f64 {
+    f64::from_bits(value.to_bits() & f64::INFINITY.to_bits())
+}
+
+/// Whether f32 holds a number as it is.
+fn survives(term: f64) -> bool {
+    term == 0.0 || (term.abs() >= FLUSHED && f64::from(term as f32) == term)
 }
 
 /// The error of adding `depth` products in f32, given the product of the two vectors' norms.
@@ -48,11 +66,31 @@ impl Estimate {
         }
     }
 
+    /// The least estimate that holds both.
+    pub fn or(self, other: Self) -> Self {
+        let low = (self.value - self.slack).min(other.value - other.slack);
+        let high = (self.value + self.slack).max(other.value + other.slack);
+        if self.value.is_finite() {
+            Self { value: (low + high) / 2.0, slack: (high - low) / 2.0 }
+        } else {
+            self
+        }
+    }
+
+    /// An exact integer sum, turned into an f32 and multiplied by two scales in any order.
+    pub fn dequantised(self, scales: [f64; 2]) -> Self {
+        let value = self.value * scales[0] * scales[1];
+        let only_shifts = scales.into_iter().all(|scale| scale.abs() == binade(scale));
+        match !value.is_finite() || (only_shifts && survives(value)) {
+            true => Self::exactly(value),
+            false => Self { value, slack: DEQUANTISING_UNITS * UNIT * value.abs() + FLUSHED },
+        }
+    }
+
     /// `alpha * self + addend`, where `addend` is beta times C.
     pub fn scaled(self, alpha: f64, addend: f64) -> Self {
         let product = alpha * self.value;
         let value = product + addend;
-        let survives = |term: f64| term == 0.0 || (term.abs() >= FLUSHED && f64::from(term as f32) == term);
         if !value.is_finite() || (self.slack == 0.0 && [product, addend, value].into_iter().all(survives)) {
             return Self::exactly(value);
         }
@@ -82,46 +120,6 @@ pub(super) struct Verdict {
     pub error: f64,
 }
 
-/// Turns a row of logits into probabilities.
-pub(super) fn softmax(row: &mut [Estimate], output: DataType) {
-    if row.iter().any(|logit| logit.value.is_nan() || logit.value == f64::INFINITY) {
-        // Such a row has no softmax. A NaN must show, and the rest may be anything.
-        for logit in row {
-            *logit =
-                Estimate { value: f64::NAN, slack: if logit.value.is_nan() { 0.0 } else { f64::INFINITY } };
-        }
-        return;
-    }
-    let maximum = row.iter().map(|logit| logit.value).fold(f64::NEG_INFINITY, f64::max);
-    let drift = |logit: &Estimate| {
-        logit.slack + UNIT * (2.0 * (logit.value.abs() + maximum.abs()) + 4.0 * (maximum - logit.value))
-    };
-    let is_visible = |logit: &Estimate| logit.value != f64::NEG_INFINITY;
-    let (mut total, mut total_drift) = (0.0, 0.0);
-    for logit in row.iter().filter(|logit| is_visible(logit)) {
-        let weight = (logit.value - maximum).exp();
-        total += weight;
-        total_drift += weight * drift(logit);
-    }
-    let shared_drift = total_drift / total + softmax_arithmetic(row.len());
-    for logit in row {
-        if !is_visible(logit) {
-            *logit = Estimate::exactly(0.0);
-            continue;
-        }
-        let exponent = logit.value - maximum;
-        let value = exponent.exp() / total;
-        let highest = ((exponent + drift(logit) + shared_drift).exp() / total).min(2.0);
-        let first_rounding = highest * relative_rounding(output) + half_ulp(0.0, output);
-        *logit = Estimate { value, slack: highest - value + first_rounding + FLUSHED };
-    }
-}
-
-/// The relative error that f32 arithmetic leaves in a softmax of exact logits.
-pub(super) fn softmax_arithmetic(columns: usize) -> f64 {
-    UNIT * (SOFTMAX_UNITS + (columns as f64).sqrt())
-}
-
 /// The largest relative error of rounding a normal number to this type.
 pub(super) fn relative_rounding(data_type: DataType) -> f64 {
     match data_type {
@@ -134,9 +132,15 @@ pub(super) fn relative_rounding(data_type: DataType) -> f64 {
 
 /// The largest error of rounding a number of this size, subnormals included.
 pub(super) fn half_ulp(size: f64, data_type: DataType) -> f64 {
-    const EXPONENT: u64 = f64::INFINITY.to_bits();
     let least_normal = if data_type == DataType::F16 { f16::MIN_POSITIVE.to_f64_const() } else { FLUSHED };
-    f64::from_bits(size.max(least_normal).to_bits() & EXPONENT) * relative_rounding(data_type)
+    binade(size.max(least_normal)) * relative_rounding(data_type)
+}
+
+/// Rounds a number within a float type's range to it, without passing through f32.
+pub(super) fn round_once(value: f64, data_type: DataType) -> f64 {
+    // The last place of this f64 is the type's, so adding it rounds there, to even.
+    let shifter = 3.0 / f64::EPSILON * half_ulp(value.abs(), data_type);
+    value + shifter - shifter
 }
 
 fn round(value: f64, data_type: DataType) -> f64 {

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::bound::{self, Estimate};
+use super::bound::Estimate;
 use super::host::HostMatrix;
 use super::live::Live;
-use super::panel::{LANES, Panel, Row};
+use super::panel::{Columns, LANES, Panel, Row};
 use super::report::{Method, Report};
 use super::tolerance::Tolerance;
-use super::{peer, screen};
+use super::{peer, quantize, screen, softmax};
 use crate::problem::{Extents, Operation};
 
 /// Up to this many multiplications, about a second of one core, every element is compared.
@@ -26,7 +26,12 @@ pub(super) struct Case {
     pub extents: Extents,
     pub alpha: f64,
     pub a: HostMatrix,
-    pub transposed_b: HostMatrix,
+    pub b: Columns,
+    pub causal: bool,
+    /// The scales of an int4 product's rows and columns.
+    pub scales: [Option<HostMatrix>; 2],
+    /// The column whose logit each row of a logsumexp reports.
+    pub picks: Option<HostMatrix>,
     /// Beta and C, unless beta is 0.
     pub addend: Option<(f64, HostMatrix)>,
     /// With sizes on the device: the groups within `extents`, and D as it was.
@@ -34,11 +39,30 @@ pub(super) struct Case {
     pub tolerance: Option<Tolerance>,
 }
 
+impl Case {
+    /// The scales of the rows (0) or of the columns (1). An empty sum is 0 whatever they hold.
+    pub fn scales(&self, side: usize, place: [usize; 3], length: usize) -> Vec<f64> {
+        match &self.scales[side] {
+            Some(scales) if self.extents.k > 0 => scales.line(place, length),
+            _ => vec![1.0; length],
+        }
+    }
+}
+
 /// Compares each case with its D, by the method given or else the one that suits their size.
+///
+/// For quantising, `results` holds every group's codes and then every group's scales.
 pub(super) fn compare(cases: &[Case], results: &[HostMatrix], method: Option<Method>) -> Report {
     if let ([whole @ Case { live: Some((live, before)), .. }], [d]) = (cases, results) {
         let (cases, results) = live.cut(whole, d);
         return compare(&cases, &results, method).merge(live.compare_outside(before, d));
+    }
+    if cases.first().is_some_and(|case| case.operation == Operation::Quantize) {
+        let (codes, scales) = results.split_at(cases.len());
+        let groups = cases.par_iter().enumerate();
+        return merged(
+            groups.map(|(group, case)| quantize::compare(group, case, &codes[group], &scales[group])),
+        );
     }
     let work = |Extents { batch, m, n, k }| {
         [batch, m, n, k.max(BLOCK_ROWS)].map(|x| x as f64).iter().product::<f64>()
@@ -122,7 +146,11 @@ impl Product<'_> {
 
     fn compare_blocks(&self, blocks: &[Block]) -> Report {
         merged(blocks.par_iter().flat_map(|block| {
-            let sums = self.sums(block);
+            let mut sums = self.sums(&self.case.b, block);
+            if let Some(b) = self.case.b.alternative() {
+                let pairs = sums.as_flattened_mut().iter_mut().zip(self.sums(&b, block).into_flattened());
+                pairs.for_each(|(sum, other)| *sum = sum.or(other));
+            }
             block.rows.par_iter().enumerate().map(move |(position, &row)| {
                 let lanes = sums.iter().skip(position).step_by(block.rows.len());
                 let estimates = lanes.flatten().copied().take(block.columns.len());
@@ -132,15 +160,14 @@ impl Product<'_> {
     }
 
     /// The block of A times B, panel after panel, and in each panel row after row.
-    fn sums(&self, block: &Block) -> Vec<[Estimate; LANES]> {
-        let Case { operation, extents, a, transposed_b, .. } = self.case;
+    fn sums(&self, b: &Columns, block: &Block) -> Vec<[Estimate; LANES]> {
+        let Case { operation, extents, a, .. } = self.case;
         let is_integer = *operation == Operation::Int4;
         let rows: Vec<_> = block.rows.iter().map(|&row| Row::new(a, self.batch, row, extents.k)).collect();
         let mut sums = vec![[Estimate::default(); LANES]; block.columns.len().div_ceil(LANES) * rows.len()];
         sums.par_chunks_mut(rows.len()).enumerate().for_each_init(Panel::default, |panel, (index, sums)| {
             let start = block.columns.start + index * LANES;
-            panel.load(transposed_b, self.batch, start..block.columns.end.min(start + LANES), extents.k);
-            let columns = panel.magnitudes(is_integer);
+            let columns = panel.load(b, self.batch, start..block.columns.end.min(start + LANES), extents.k);
             for (row, estimates) in rows.iter().zip(sums) {
                 let dots = panel.dots(&row.values);
                 *estimates = std::array::from_fn(|lane| match is_integer {
@@ -160,21 +187,53 @@ impl Product<'_> {
         }
     }
 
-    fn compare_row(&self, place: [usize; 3], mut estimates: Vec<Estimate>) -> Report {
-        let (output, length) = (self.d.data_type(), estimates.len());
-        if self.case.operation != Operation::Int4 {
-            for (estimate, addend) in estimates.iter_mut().zip(self.addends(place, length)) {
-                *estimate = estimate.scaled(self.case.alpha, addend);
+    /// Turns sums along a row into `alpha A B + beta C`, with the scales and the causal mask.
+    fn complete(&self, place @ [_, row, first_column]: [usize; 3], sums: &mut [Estimate]) {
+        let Case { operation, extents, alpha, causal, .. } = *self.case;
+        if !self.d.data_type().is_float() {
+            return;
+        }
+        if operation == Operation::Int4 {
+            let (row_scale, column_scales) =
+                (self.case.scales(0, place, 1)[0], self.case.scales(1, place, sums.len()));
+            for (sum, column_scale) in sums.iter_mut().zip(column_scales) {
+                *sum = sum.dequantised([row_scale, column_scale]);
             }
         }
-        if self.case.operation == Operation::Softmax {
-            bound::softmax(&mut estimates, output);
+        let addends = self.addends(place, sums.len());
+        for ((sum, addend), column) in sums.iter_mut().zip(addends).zip(first_column..) {
+            let is_hidden = causal && column + extents.m > row + extents.n;
+            *sum = if is_hidden { Estimate::exactly(f64::NEG_INFINITY) } else { sum.scaled(alpha, addend) };
         }
-        let [batch, row, first_column] = place;
-        let mut report = Report::empty();
-        for ((estimate, found), column) in
-            estimates.iter().zip(self.d.line(place, length)).zip(first_column..)
-        {
+    }
+
+    /// The logit that a logsumexp reports for a row, if it reports any.
+    pub fn picked_logit(&self, row: usize) -> Option<Estimate> {
+        let column = self.case.picks.as_ref()?.element([self.batch, row, 0]);
+        if !(0.0..self.case.extents.n as f64).contains(&column) {
+            return Some(Estimate::exactly(f64::NAN));
+        }
+        let column = column as usize;
+        let mut logit =
+            [self.sums(&self.case.b, &Block { rows: vec![row], columns: column..column + 1 })[0][0]];
+        self.complete([self.batch, row, column], &mut logit);
+        Some(logit[0])
+    }
+
+    fn compare_row(&self, place: [usize; 3], mut estimates: Vec<Estimate>) -> Report {
+        let (output, [batch, row, first_column]) = (self.d.data_type(), place);
+        self.complete(place, &mut estimates);
+        match self.case.operation {
+            Operation::Softmax => softmax::probabilities(&mut estimates, output),
+            Operation::LogSoftmax => softmax::logarithms(&mut estimates, output),
+            Operation::LogSumExp => {
+                estimates =
+                    [softmax::logsumexp(&estimates)].into_iter().chain(self.picked_logit(row)).collect();
+            }
+            _ => {}
+        }
+        let (results, mut report) = (self.d.line(place, estimates.len()), Report::empty());
+        for ((estimate, found), column) in estimates.iter().zip(results).zip(first_column..) {
             let verdict = match self.case.tolerance {
                 Some(tolerance) => tolerance.judge(estimate.value, found, output),
                 None => estimate.judge(found, output),

@@ -68,6 +68,18 @@ impl Distribution {
     }
 }
 
+/// A scale of either sign that brings 4-bit codes to about 1. An `exact` one is a power of two.
+pub(super) fn draw_scale(exact: bool, random: &mut Rng) -> f64 {
+    let mantissa = if exact { 1.0 } else { 1.0 + random.f64() };
+    mantissa / f64::from(4 << random.u8(..3)) * if random.bool() { 1.0 } else { -1.0 }
+}
+
+/// The generator for the line whose first element is number `first` of its group's operand.
+pub(super) fn line_random(seed: u64, group: usize, first: usize) -> Rng {
+    let mix = |seed: u64, with: usize| Rng::with_seed(seed ^ with as u64).u64(..);
+    Rng::with_seed(mix(mix(seed, group), first))
+}
+
 /// The little-endian bytes of one element, or of two s4.
 type Unit = [u8; 4];
 
@@ -87,8 +99,7 @@ impl Generator {
 
     /// Fills a line, whose first element is number `first` of its group's operand.
     pub fn fill(&self, group: usize, first: usize, line: &mut [u8]) {
-        let mix = |seed: u64, with: usize| Rng::with_seed(seed ^ with as u64).u64(..);
-        let random = Rng::with_seed(mix(mix(self.seed, group), first));
+        let random = line_random(self.seed, group, first);
         match self.data_type.bytes(1) {
             1 => self.fill_units::<1>(first, line, random),
             2 => self.fill_units::<2>(first, line, random),

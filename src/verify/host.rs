@@ -48,6 +48,10 @@ impl HostMatrix {
         self.geometry.shape.batch
     }
 
+    pub fn columns(&self) -> usize {
+        self.geometry.shape.columns
+    }
+
     /// The same operand, with the place `[batch, row, column]` as its first.
     pub fn starting_at(&self, place: [usize; 3]) -> Self {
         Self { geometry: Geometry { offset: self.position(place), ..self.geometry }, ..self.clone() }
@@ -78,6 +82,17 @@ impl HostMatrix {
                 fill(targets, first, stride, |at| ((bytes[at / 2] << (4 - at % 2 * 4)) as i8 >> 4).into());
             }
         }
+    }
+
+    pub fn element(&self, place: [usize; 3]) -> f64 {
+        let mut element = 0.0;
+        self.widen(place, std::iter::once(&mut element));
+        element
+    }
+
+    /// The byte that lies `distance` bytes past the start of an element.
+    pub fn byte(&self, place: [usize; 3], distance: usize) -> u8 {
+        self.bytes[self.data_type().bytes(self.position(place)) + distance]
     }
 
     /// `length` elements of a row, from the place `[batch, row, column]` on.

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use super::bound::Verdict;
 use super::case::Case;
 use super::host::HostMatrix;
+use super::operands::D;
 use super::report::Report;
-use super::trial::D;
 use crate::problem::Extents;
 use crate::sizes::Sizes;
 
@@ -27,10 +27,12 @@ pub(super) struct Live {
     parts: Vec<Part>,
     /// The rows of D that become zeros.
     zeroed: Option<Range<usize>>,
+    /// The columns of D, if they do not depend on a group's N.
+    reduced: Option<usize>,
 }
 
 impl Live {
-    pub fn new(form: Sizes, capacity: Extents, sizes: &[i32]) -> Self {
+    pub fn new(form: Sizes, capacity: Extents, sizes: &[i32], reduced: Option<usize>) -> Self {
         let Extents { m, n, k, .. } = capacity;
         let mut last_end = 0;
         let parts = sizes.chunks(form.per_group()).map(|sizes| {
@@ -51,11 +53,11 @@ impl Live {
         });
         let parts: Option<Vec<_>> = parts.collect();
         let zeroed = (form == Sizes::RaggedRows && parts.is_some()).then_some(last_end..m);
-        Self { capacity, parts: parts.unwrap_or_default(), zeroed }
+        Self { capacity, parts: parts.unwrap_or_default(), zeroed, reduced }
     }
 
     /// For each of an operand's `matrices`, the rows and columns of its top left corner that are in
-    /// use. `operand` counts A, B, C and D.
+    /// use. `operand` counts A, B, C, D and the sides of A and B.
     pub fn corners(&self, operand: usize, matrices: usize) -> Vec<[usize; 2]> {
         if operand == D && self.zeroed.is_some() {
             return vec![[self.capacity.m, self.capacity.n]];
@@ -64,8 +66,10 @@ impl Live {
         let parts = self.parts.iter().enumerate();
         for (group, part) in parts.filter(|(_, part)| !part.rows.is_empty() && part.columns > 0) {
             let [m, n, k] = [part.rows.end, part.columns, part.depth.end];
-            let ([rows, columns], corner) =
-                ([[m, k], [k, n], [m, n], [m, n]][operand], &mut corners[group % matrices]);
+            let ([rows, columns], corner) = (
+                [[m, k], [k, n], [m, n], [m, self.reduced.unwrap_or(n)], [m, 1], [1, n]][operand],
+                &mut corners[group % matrices],
+            );
             *corner = [corner[0].max(rows), corner[1].max(columns)];
         }
         corners
@@ -75,10 +79,13 @@ impl Live {
     pub fn cut(&self, whole: &Case, d: &HostMatrix) -> (Vec<Case>, Vec<HostMatrix>) {
         let cut = |(group, Part { rows, columns, depth }): (usize, &Part)| {
             let corner = [group, rows.start, 0];
+            let side = |side: &Option<HostMatrix>| side.as_ref().map(|side| side.starting_at(corner));
             let case = Case {
                 extents: [rows.len(), *columns, depth.len()].into(),
                 a: whole.a.starting_at([group, rows.start, depth.start]),
-                transposed_b: whole.transposed_b.starting_at([group, 0, depth.start]),
+                b: whole.b.starting_at(group, depth.start),
+                scales: whole.scales.each_ref().map(side),
+                picks: side(&whole.picks),
                 addend: whole.addend.as_ref().map(|(beta, c)| (*beta, c.starting_at(corner))),
                 live: None,
                 ..*whole
@@ -94,7 +101,7 @@ impl Live {
 
     /// Reports the elements of D outside every group that are not as they were `before` the run.
     pub fn compare_outside(&self, before: &HostMatrix, after: &HostMatrix) -> Report {
-        let (Extents { m, n, .. }, corners) = (self.capacity, self.corners(D, before.matrices()));
+        let (m, n, corners) = (self.capacity.m, before.columns(), self.corners(D, before.matrices()));
         let compare_row = |line: usize| {
             let (matrix, row, mut report) = (line / m, line % m, Report::empty());
             let first = if row < corners[matrix][0] { corners[matrix][1] } else { 0 };

@@ -23,14 +23,18 @@ mod case;
 mod distribution;
 mod host;
 mod live;
+mod operands;
 mod panel;
 mod peer;
+mod quantize;
 mod reference;
 mod report;
 mod screen;
 mod setup;
+mod softmax;
 mod tolerance;
 mod trial;
+mod weights;
 
 pub use distribution::Distribution;
 pub use reference::Reference;
@@ -38,4 +42,4 @@ pub use report::{Method, Mismatch, Report};
 pub use setup::Setup;
 pub use trial::Trial;
 #[cfg(feature = "cli")]
-pub(crate) use trial::{Operands, Outputs};
+pub(crate) use {operands::Operands, trial::Outputs};

@@ -4,6 +4,8 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::host::HostMatrix;
+use super::weights::HostWeights;
+use crate::element::DataType;
 
 /// The columns in a panel: enough independent sums to fill a core's vector units.
 pub(super) const LANES: usize = 8;
@@ -17,8 +19,8 @@ const PIECE: usize = 256;
 pub(super) struct Magnitude {
     /// The Euclidean length.
     pub norm: f64,
-    /// Whether every element is an integer.
-    pub integral: bool,
+    /// A power of two that divides every element, or 0 if none is known.
+    pub grain: f64,
 }
 
 fn is_integer(value: f64) -> bool {
@@ -36,7 +38,33 @@ impl Row {
         let values = a.line([batch, row, 0], depth);
         let norm = values.iter().map(|value| value * value).sum::<f64>().sqrt();
         let integral = values.iter().copied().all(is_integer);
-        Self { values, magnitude: Magnitude { norm, integral } }
+        Self { values, magnitude: Magnitude { norm, grain: integral.into() } }
+    }
+}
+
+/// The columns of B.
+#[derive(Clone)]
+pub(super) enum Columns {
+    /// The rows of B's transpose.
+    Dense(HostMatrix),
+    Weights(HostWeights),
+}
+
+impl Columns {
+    /// The same columns, from a matrix of the batch and a place along K on. Weights are not cut along K.
+    pub fn starting_at(&self, batch: usize, depth: usize) -> Self {
+        match self {
+            Self::Dense(transposed) => Self::Dense(transposed.starting_at([batch, 0, depth])),
+            Self::Weights(weights) => Self::Weights(weights.starting_at(batch)),
+        }
+    }
+
+    /// The other values that a kernel may take them for: weights need not be rounded to A's type.
+    pub fn alternative(&self) -> Option<Self> {
+        match self {
+            Self::Dense(_) => None,
+            Self::Weights(weights) => Some(Self::Weights(weights.unrounded())),
+        }
     }
 }
 
@@ -53,12 +81,34 @@ pub(super) struct Dot {
 pub(super) struct Panel(pub Vec<[f64; LANES]>);
 
 impl Panel {
-    /// Takes columns of B, which are rows of its transpose.
-    pub fn load(&mut self, transposed_b: &HostMatrix, batch: usize, columns: Range<usize>, depth: usize) {
+    /// Takes some columns of B, and returns their magnitudes.
+    pub fn load(
+        &mut self,
+        b: &Columns,
+        batch: usize,
+        columns: Range<usize>,
+        depth: usize,
+    ) -> [Magnitude; LANES] {
         if columns.len() < LANES {
             self.0.clear();
         }
         self.0.resize(depth, [0.0; LANES]);
+        let grains: [f64; LANES] = match b {
+            Columns::Dense(transposed) => {
+                self.widen(transposed, batch, columns);
+                let is_packed = transposed.data_type() == DataType::S4;
+                from_fn(|lane| (is_packed || self.0.iter().all(|lanes| is_integer(lanes[lane]))).into())
+            }
+            Columns::Weights(weights) => {
+                weights.decode(batch, columns.clone(), &mut self.0);
+                from_fn(|lane| weights.grain(batch, (columns.start + lane).min(columns.end - 1)))
+            }
+        };
+        let norms = self.norms();
+        from_fn(|lane| Magnitude { norm: norms[lane], grain: grains[lane] })
+    }
+
+    fn widen(&mut self, transposed_b: &HostMatrix, batch: usize, columns: Range<usize>) {
         for (index, piece) in self.0.chunks_mut(PIECE).enumerate() {
             for (lane, column) in (0..LANES).zip(columns.clone()) {
                 let targets = piece.iter_mut().map(|lanes| &mut lanes[lane]);
@@ -67,7 +117,7 @@ impl Panel {
         }
     }
 
-    pub fn norms(&self) -> [f64; LANES] {
+    fn norms(&self) -> [f64; LANES] {
         let mut squares = [0.0; LANES];
         for lanes in &self.0 {
             for lane in 0..LANES {
@@ -75,12 +125,6 @@ impl Panel {
             }
         }
         squares.map(f64::sqrt)
-    }
-
-    pub fn magnitudes(&self, known_integral: bool) -> [Magnitude; LANES] {
-        let norms = self.norms();
-        let integral = |lane: usize| known_integral || self.0.iter().all(|lanes| is_integer(lanes[lane]));
-        from_fn(|lane| Magnitude { norm: norms[lane], integral: integral(lane) })
     }
 
     pub fn dots(&self, row: &[f64]) -> [Dot; LANES] {

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::bound::{UNIT, half_ulp};
 use super::case::{Block, Product};
 use super::host::HostMatrix;
+use crate::problem::Operation;
 
 /// The units of a row's typical size, per root of K, by which two orders of summation usually differ.
 const ORDER_UNITS: f64 = 8.0;
@@ -13,13 +14,17 @@ const ORDER_UNITS: f64 = 8.0;
 pub(super) fn suspects(product: &Product<'_>, peer: &HostMatrix) -> Vec<Block> {
     let (extents, output) = (product.case.extents, peer.data_type());
     let noise = if output.is_float() { ORDER_UNITS * UNIT * (extents.k as f64).sqrt() } else { 0.0 };
+    let is_reduced = product.case.operation == Operation::LogSumExp;
+    let width = if is_reduced { peer.columns() } else { extents.n };
     let differs = |&row: &usize| {
-        let [ours, theirs] = [product.d, peer].map(|d| d.line([product.batch, row, 0], extents.n));
-        let typical = (theirs.iter().map(|value| value * value).sum::<f64>() / extents.n as f64).sqrt();
-        let agree = |(ours, theirs): (&f64, &f64)| {
-            (ours - theirs).abs() <= 2.0 * half_ulp(theirs.abs(), output) + noise * typical
+        let [ours, theirs] = [product.d, peer].map(|d| d.line([product.batch, row, 0], width));
+        let finite = theirs.iter().filter(|value| value.is_finite());
+        let typical = (finite.map(|value| value * value).sum::<f64>() / width as f64).sqrt();
+        let agree = |(ours, theirs): (&f64, &f64)| match theirs.is_finite() {
+            true => (ours - theirs).abs() <= 2.0 * half_ulp(theirs.abs(), output) + noise * typical,
+            false => ours == theirs,
         };
-        !(typical.is_finite() && ours.iter().zip(&theirs).all(agree))
+        !ours.iter().zip(&theirs).all(agree)
     };
     let rows: Vec<_> = (0..extents.m).into_par_iter().filter(differs).collect();
     Block::cover(&rows, 0..extents.n).collect()

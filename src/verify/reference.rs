@@ -5,11 +5,14 @@ use std::fmt;
 use super::case::{self, Case};
 use super::host::HostMatrix;
 use super::live::Live;
+use super::panel::Columns;
 use super::report::{Method, Report};
-use crate::error::{Result, ensure};
+use super::weights::HostWeights;
+use crate::error::{Result, ensure, error};
 use crate::gemm::Gemm;
-use crate::problem::{Problem, each_group};
+use crate::problem::{Operation, Problem, each_group};
 use crate::region::Shape;
+use crate::view::View;
 
 /// The inputs of a run, copied to the host before it, against which its results are then checked.
 ///
@@ -30,7 +33,7 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// Downloads A, B and C. Call it before the run, which overwrites C if D is C.
+    /// Downloads the inputs. Call it before the run, which overwrites C if D is C.
     ///
     /// With sizes on the device it downloads them and D too, to see that the run changes nothing
     /// outside them, and nothing at all if one is out of range.
@@ -40,12 +43,15 @@ impl Reference {
             Problem::of(groups)?.validate()?;
         }
         let capture = |gemm: &Gemm<'_>| {
-            let c = gemm.addend().map(|c| HostMatrix::download(&c)).transpose()?;
+            let download = |view: Option<View<'_>>| view.as_ref().map(HostMatrix::download).transpose();
+            let c = download(gemm.addend())?;
+            let reduced = (gemm.operation == Operation::LogSumExp).then_some(gemm.d.shape().columns);
             let extents = gemm.extents()?;
             let live = match gemm.live_sizes {
-                Some(list) => {
-                    Some((Live::new(gemm.sizes, extents, &list.read()?), HostMatrix::download(&gemm.d)?))
-                }
+                Some(list) => Some((
+                    Live::new(gemm.sizes, extents, &list.read()?, reduced),
+                    HostMatrix::download(&gemm.d)?,
+                )),
                 None => None,
             };
             Ok(Case {
@@ -54,7 +60,13 @@ impl Reference {
                 live,
                 alpha: gemm.alpha.into(),
                 a: HostMatrix::download(&gemm.a)?,
-                transposed_b: HostMatrix::download(&gemm.b)?.transposed(),
+                b: match gemm.weights {
+                    Some(weights) => Columns::Weights(HostWeights::download(weights)?),
+                    None => Columns::Dense(HostMatrix::download(&gemm.b)?.transposed()),
+                },
+                causal: gemm.causal,
+                scales: [download(gemm.row_scales)?, download(gemm.column_scales)?],
+                picks: download(gemm.picks)?,
                 addend: c.map(|c| (gemm.beta.into(), c)),
                 tolerance: None,
             })
@@ -77,16 +89,24 @@ impl Reference {
     fn compare(&self, groups: &[Gemm<'_>], method: Option<Method>) -> Result<Report> {
         let (captured, given) = (self.cases.len(), groups.len());
         ensure!(captured == given, Shape, "the reference holds {captured} groups, but the check has {given}");
-        let mut results = Vec::with_capacity(given);
+        let (mut results, mut scales) = (Vec::with_capacity(given), Vec::new());
         each_group(groups, |index, gemm| {
-            let Case { extents, a, live, .. } = &self.cases[index];
+            let Case { operation, extents, a, live, picks, .. } = &self.cases[index];
             let matrices = live.as_ref().map_or(extents.batch, |(_, d)| d.matrices());
-            let (captured, given) = (Shape::from([matrices, extents.m, extents.n]), gemm.d.shape());
+            let columns = operation.output_columns(*extents) + usize::from(picks.is_some());
+            let (captured, given) = (Shape::from([matrices, extents.m, columns]), gemm.d.shape());
             ensure!(captured == given, Shape, "the reference is for a D of {captured}, not {given}");
             let (input, output) = (a.data_type(), gemm.d.data_type());
-            ensure!(input.is_float() == output.is_float(), Type, "a product of {input} cannot be {output}");
+            let may_be_integer = matches!(operation, Operation::Int4 | Operation::Quantize);
+            ensure!(output.is_float() || may_be_integer, Type, "a product of {input} cannot be {output}");
+            if *operation == Operation::Quantize {
+                let written = gemm.row_scales.ok_or_else(|| error!(Shape, "the check has no scales"))?;
+                gemm.extents()?;
+                scales.push(HostMatrix::download(&written)?);
+            }
             HostMatrix::download(&gemm.d).map(|d| results.push(d))
         })?;
+        results.append(&mut scales);
         Ok(case::compare(&self.cases, &results, method))
     }
 }

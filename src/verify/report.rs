@@ -13,7 +13,8 @@ const LISTED: usize = 8;
 pub enum Method {
     /// Every element is compared with the reference.
     Full,
-    /// Every element is screened, by Freivalds' test or by softmax's row sums. Sampled rows, and
+    /// Every element is screened, by Freivalds' test or by softmax's row sums, though a logsumexp only
+    /// for being finite. Sampled rows, and
     /// whatever the screen suspects, are compared with the reference.
     Randomised,
 }
@@ -38,7 +39,7 @@ pub struct Mismatch {
     pub batch: usize,
     /// The row of the group's D.
     pub row: usize,
-    /// The column of D.
+    /// The column of D. A quantised row's scale counts as the column after its codes.
     pub column: usize,
     /// What D holds.
     pub found: f64,

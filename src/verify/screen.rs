@@ -2,6 +2,7 @@
 //!
 //! A NaN anywhere fails them, so poison that a run left behind is always found.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use fastrand::Rng;
@@ -9,7 +10,8 @@ use rayon::prelude::*;
 
 use super::bound::{self, UNIT};
 use super::case::{Block, Case, Product};
-use super::panel::{LANES, Magnitude, Panel, Row};
+use super::panel::{Columns, LANES, Magnitude, Panel, Row};
+use super::softmax;
 use crate::problem::{Extents, Operation};
 
 /// Freivalds' test runs on bands of this many columns. It then costs this fraction of the product,
@@ -31,24 +33,46 @@ fn random(product: &Product<'_>) -> Rng {
 /// One row from each of some even stretches, and the last, in rising order.
 pub(super) fn sample_rows(product: &Product<'_>) -> Vec<usize> {
     let (m, mut random) = (product.case.extents.m, random(product));
-    let spacing = match product.case.operation {
-        Operation::Softmax => SOFTMAX_ROW_SPACING,
-        _ => m.div_ceil(SAMPLED_ROWS),
-    };
+    let spacing =
+        if product.case.operation.is_softmax() { SOFTMAX_ROW_SPACING } else { m.div_ceil(SAMPLED_ROWS) };
     let starts = (0..m - 1).step_by(spacing);
     starts.map(|start| random.usize(start..(start + spacing).min(m - 1))).chain([m - 1]).collect()
 }
 
 /// The parts of these rows that may be wrong.
 pub(super) fn suspects(product: &Product<'_>, rows: &[usize]) -> Vec<Block> {
-    match product.case.operation {
-        _ if rows.is_empty() => Vec::new(),
-        Operation::Softmax => {
-            let odd: Vec<_> = rows.par_iter().copied().filter(|&row| !sums_to_one(product, row)).collect();
-            Block::cover(&odd, 0..product.case.extents.n).collect()
+    let is_plausible = match product.case.operation {
+        _ if rows.is_empty() => return Vec::new(),
+        Operation::Softmax => sums_to_one,
+        Operation::LogSoftmax => exponentials_sum_to_one,
+        Operation::LogSumExp => tops_its_picked_logit,
+        _ => return suspect_bands(product, rows),
+    };
+    let odd: Vec<_> = rows.par_iter().copied().filter(|&row| !is_plausible(product, row)).collect();
+    Block::cover(&odd, 0..product.case.extents.n).collect()
+}
+
+fn exponentials_sum_to_one(product: &Product<'_>, row: usize) -> bool {
+    let (n, output) = (product.case.extents.n, product.d.data_type());
+    let (mut total, mut roundings) = (0.0, 0.0);
+    for logarithm in product.d.line([product.batch, row, 0], n) {
+        if logarithm != f64::NEG_INFINITY {
+            let probability = logarithm.exp();
+            total += probability;
+            roundings += probability * 2.0 * bound::half_ulp(logarithm.abs(), output);
         }
-        _ => freivalds(product, rows),
     }
+    total.is_finite() && (total - 1.0).abs() <= roundings + 2.0 * softmax::arithmetic(n)
+}
+
+/// Nothing cheaper than the product tells a logsumexp, but one logit costs a single dot product.
+fn tops_its_picked_logit(product: &Product<'_>, row: usize) -> bool {
+    let found = |column| product.d.element([product.batch, row, column]);
+    found(0).is_finite()
+        && product.picked_logit(row).is_none_or(|logit| {
+            let verdict = logit.judge(found(1), product.d.data_type());
+            verdict.error <= verdict.bound && (logit.value.is_nan() || found(0) >= found(1))
+        })
 }
 
 fn sums_to_one(product: &Product<'_>, row: usize) -> bool {
@@ -63,14 +87,14 @@ fn sums_to_one(product: &Product<'_>, row: usize) -> bool {
         }
     }
     let roundings = 2.0 * bound::relative_rounding(output) + n as f64 * bound::half_ulp(0.0, output);
-    lowest == 0.0 && (total - 1.0).abs() <= roundings + 2.0 * bound::softmax_arithmetic(n)
+    lowest == 0.0 && (total - 1.0).abs() <= roundings + 2.0 * softmax::arithmetic(n)
 }
 
 /// One band of columns, with a random weight for each.
 struct Probe {
     columns: Range<usize>,
     weights: Vec<f64>,
-    /// The longest column, and whether all are integral.
+    /// The longest column, and the finest grain.
     largest: Magnitude,
     /// The root sum of squares of the columns' norms times their weights.
     weighted_norm: f64,
@@ -78,21 +102,24 @@ struct Probe {
 
 impl Probe {
     /// Also returns the band of B times the weights.
-    fn new(product: &Product<'_>, columns: Range<usize>, mut random: Rng) -> (Self, Vec<f64>) {
-        let Case { operation, extents, transposed_b, .. } = product.case;
+    fn new(product: &Product<'_>, b: &Columns, columns: Range<usize>, mut random: Rng) -> (Self, Vec<f64>) {
+        let extents = product.case.extents;
         // Sizes from 1 to 2 hide no column, and seven bits keep integer results exact in f64.
         let mut weight = || f64::from(random.u8(128..)) / if random.bool() { 128.0 } else { -128.0 };
         let weights: Vec<_> = (0..BAND).map(|_| weight()).collect();
         let (mut panel, mut folded) = (Panel::default(), vec![0.0; extents.k]);
-        let (mut largest, mut squares) = (Magnitude { norm: 0.0, integral: true }, 0.0);
-        for (start, weights) in columns.clone().step_by(LANES).zip(weights.as_chunks::<LANES>().0) {
-            panel.load(transposed_b, product.batch, start..columns.end.min(start + LANES), extents.k);
+        let (mut largest, mut squares) = (Magnitude { norm: 0.0, grain: 1.0 }, 0.0);
+        let mut scaled = product.case.scales(1, [product.batch, 0, columns.start], columns.len());
+        scaled.iter_mut().zip(&weights).for_each(|(scale, weight)| *scale *= weight);
+        scaled.resize(BAND, 0.0);
+        for (start, weights) in columns.clone().step_by(LANES).zip(scaled.as_chunks::<LANES>().0) {
+            let magnitudes = panel.load(b, product.batch, start..columns.end.min(start + LANES), extents.k);
             for (sum, lanes) in folded.iter_mut().zip(&panel.0) {
                 *sum += lanes.iter().zip(weights).map(|(value, weight)| value * weight).sum::<f64>();
             }
-            for (column, weight) in panel.magnitudes(*operation == Operation::Int4).iter().zip(weights) {
+            for (column, weight) in magnitudes.iter().zip(weights) {
                 largest.norm = largest.norm.max(column.norm);
-                largest.integral &= column.integral;
+                largest.grain = largest.grain.min(column.grain);
                 squares += (column.norm * weight).powi(2);
             }
         }
@@ -103,6 +130,7 @@ impl Probe {
     fn accepts(&self, product: &Product<'_>, row: usize, magnitude: Magnitude, weighted_sum: f64) -> bool {
         let Case { operation, extents, alpha, .. } = *product.case;
         let (place, length) = ([product.batch, row, self.columns.start], self.columns.len());
+        let alpha = alpha * product.case.scales(0, place, 1)[0];
         let (results, addends) = (product.d.line(place, length), product.addends(place, length));
         let (mut residual, mut result_squares, mut product_squares) = (-alpha * weighted_sum, 0.0, 0.0);
         for ((result, addend), weight) in results.iter().zip(&addends).zip(&self.weights) {
@@ -111,15 +139,17 @@ impl Probe {
             result_squares += whole * whole;
             product_squares += part * part;
         }
-        if operation == Operation::Int4 {
+        let output = product.d.data_type();
+        if !output.is_float() {
             return residual == 0.0;
         }
-        let output = product.d.data_type();
         let (result_size, product_size) = (result_squares.sqrt(), product_squares.sqrt());
         let mut errors = bound::relative_rounding(output) * result_size
             + UNIT * (result_size + product_size)
             + bound::half_ulp(0.0, output) * (length as f64).sqrt();
-        if !bound::sums_exactly(magnitude, self.largest) {
+        if operation == Operation::Int4 {
+            errors += bound::DEQUANTISING_UNITS * UNIT * product_size;
+        } else if !bound::sums_exactly(magnitude, self.largest) {
             // The running sum is taken to grow evenly, and errors to reach a quarter of their bound,
             // as a tensor core's do on positive data.
             let (path, norms) = (extents.k as f64 * product_size / 2.0, magnitude.norm * self.weighted_norm);
@@ -129,13 +159,29 @@ impl Probe {
     }
 }
 
-/// Tests `D x = alpha A (B x) + beta C x` for each row and each band's random `x`.
-fn freivalds(product: &Product<'_>, rows: &[usize]) -> Vec<Block> {
+/// The bands that fail Freivalds' test, however B is read.
+fn suspect_bands(product: &Product<'_>, rows: &[usize]) -> Vec<Block> {
+    let (n, b) = (product.case.extents.n, &product.case.b);
+    let mut failures = freivalds(product, b, rows);
+    if let Some(b) = b.alternative().filter(|_| !failures.is_empty()) {
+        let rows = Vec::from_iter(BTreeSet::from_iter(failures.iter().map(|&(_, row)| row)));
+        failures = &failures & &freivalds(product, &b, &rows);
+    }
+    let failures = Vec::from_iter(failures);
+    let blocks = failures.chunk_by(|left, right| left.0 == right.0).flat_map(|band| {
+        let (start, rows) = (band[0].0 * BAND, Vec::from_iter(band.iter().map(|&(_, row)| row)));
+        Vec::from_iter(Block::cover(&rows, start..n.min(start + BAND)))
+    });
+    blocks.collect()
+}
+
+/// Tests `D x = alpha A (B x) + beta C x` for each band's random `x`, and returns the bands and rows that fail.
+fn freivalds(product: &Product<'_>, b: &Columns, rows: &[usize]) -> BTreeSet<(usize, usize)> {
     let (Extents { n, k, .. }, mut random) = (product.case.extents, random(product));
     let bands: Vec<_> =
         (0..n).step_by(BAND).map(|start| (start..n.min(start + BAND), random.fork())).collect();
     let (probes, folded): (Vec<_>, Vec<_>) =
-        bands.into_par_iter().map(|(columns, random)| Probe::new(product, columns, random)).unzip();
+        bands.into_par_iter().map(|(columns, random)| Probe::new(product, b, columns, random)).unzip();
     let side_by_side = |bands: &[Vec<f64>]| {
         Panel(
             (0..k)
@@ -160,13 +206,5 @@ fn freivalds(product: &Product<'_>, rows: &[usize]) -> Vec<Block> {
         }
         failures
     });
-    let mut suspect_rows = vec![Vec::new(); probes.len()];
-    for (band, row) in failures.collect::<Vec<_>>() {
-        suspect_rows[band].push(row);
-    }
-    probes
-        .iter()
-        .zip(&suspect_rows)
-        .flat_map(|(probe, rows)| Block::cover(rows, probe.columns.clone()))
-        .collect()
+    failures.collect()
 }

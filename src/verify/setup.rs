@@ -24,6 +24,8 @@ pub struct Setup {
     pub(super) separate_buffers: bool,
     pub(super) shared: [bool; 2],
     pub(super) repeated_c: [bool; 3],
+    pub(super) scales: [bool; 2],
+    pub(super) picking: bool,
     pub(super) sizes: Option<Vec<i32>>,
     pub(super) tolerance: Option<Tolerance>,
 }
@@ -43,6 +45,8 @@ impl Default for Setup {
             separate_buffers: false,
             shared: [false; 2],
             repeated_c: [false; 3],
+            scales: [false; 2],
+            picking: false,
             sizes: None,
             tolerance: None,
         }
@@ -71,6 +75,9 @@ impl Setup {
     }
 
     /// Sets the values of A, B and C. The default is uniform: -1 to 1 for floats, -8 to 7 for s4.
+    ///
+    /// The codes of 4-bit weights are always uniform. With [`Distribution::SmallIntegers`] every
+    /// scale is a power of two, so that the results are exact.
     pub fn distribution(self, distribution: Distribution) -> Self {
         Self { distribution: Some(distribution), ..self }
     }
@@ -126,6 +133,16 @@ impl Setup {
     /// Ragged rows share one C, unless its rows repeat and its batch does not: a bias for each group.
     pub fn repeated_c(self, repeated_c: [bool; 3]) -> Self {
         Self { repeated_c, ..self }
+    }
+
+    /// Says whether an int4 product into floats has scales for its rows, and for its columns.
+    pub fn scales(self, scales: [bool; 2]) -> Self {
+        Self { scales, ..self }
+    }
+
+    /// Makes a logsumexp report the logit at a random column of each row too.
+    pub fn picking(self) -> Self {
+        Self { picking: true, ..self }
     }
 
     /// Sets the list that goes to the device for a problem with [`Sizes`](crate::Sizes) there: ends,

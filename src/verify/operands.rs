@@ -1,0 +1,238 @@
+//! Making up a problem's operands on the host.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::arena::{Arena, Content, FENCE, poison};
+use super::case::Case;
+use super::distribution::{Distribution, Generator, draw_scale, line_random};
+use super::host::HostMatrix;
+use super::live::{self, Live};
+use super::panel::Columns;
+use super::setup::Setup;
+use super::weights::HostWeights;
+use crate::element::DataType;
+use crate::error::{Result, ensure};
+use crate::problem::{Extents, Format, Operation, Problem, Signature};
+use crate::region::{Layout, Shape};
+use crate::sizes::Sizes;
+
+/// The places of the operands in a trial's arrays.
+pub(super) const A: usize = 0;
+pub(super) const B: usize = 1;
+pub(super) const C: usize = 2;
+pub(super) const D: usize = 3;
+/// The scales of the rows, or the picked columns.
+pub(super) const A_SIDE: usize = 4;
+/// The scales of the columns.
+pub(super) const B_SIDE: usize = 5;
+
+pub(super) type PerOperand<T> = [Vec<T>; 6];
+
+/// What duplicates of a trial share.
+pub(super) struct Host {
+    /// An operand has none unless it is used. Nor has a C that is D, or a B of weights.
+    pub arenas: PerOperand<Arena>,
+    /// The operands that a run writes.
+    pub outputs: &'static [usize],
+    pub cases: Vec<Case>,
+    pub setup: Setup,
+    pub form: Sizes,
+    pub sizes: Vec<i32>,
+}
+
+/// A trial's operands before they reach a device.
+pub(crate) struct Operands(pub(super) Arc<Host>);
+
+impl Operands {
+    #[cfg(feature = "cli")]
+    pub fn generate(problem: &Problem, setup: &Setup) -> Result<Self> {
+        Ok(Self::generate_after(problem, setup, |_, _| Ok(()))?.0)
+    }
+
+    /// Lays the operands out, and fills them once `reserve` has accepted the arenas and the weights' shapes.
+    pub(super) fn generate_after<T>(
+        problem: &Problem,
+        setup: &Setup,
+        reserve: impl FnOnce(&PerOperand<Arena>, &[Shape]) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        problem.validate()?;
+        validate(problem.signature, setup)?;
+        let (Signature { operation, a, .. }, form) = (problem.signature, problem.variant.sizes);
+        let formats = formats(problem.signature, setup);
+        let shapes = Vec::from_iter(problem.groups.iter().map(|&extents| shapes(problem, extents, setup)));
+        let mut arenas = PerOperand::<Arena>::default();
+        for (operand, format) in formats.into_iter().enumerate() {
+            let Some(format) = format else { continue };
+            let shapes = Vec::from_iter(shapes.iter().map(|shapes| shapes[operand]).enumerate());
+            for groups in shapes.chunks(if setup.separate_buffers { 1 } else { usize::MAX }) {
+                arenas[operand].push(Arena::new(groups, format, setup)?);
+            }
+        }
+        let weights = problem.variant.weights;
+        let weight_shapes = Vec::from_iter(shapes.iter().filter_map(|shapes| weights.and(Some(shapes[B]))));
+        let reserved = reserve(&arenas, &weight_shapes)?;
+
+        let mut random = Rng::with_seed(setup.seed);
+        let sizes = device_sizes(problem, setup, &mut random)?;
+        let reduced = (operation == Operation::LogSumExp).then_some(1 + usize::from(setup.picking));
+        let mut live = (form != Sizes::Host).then(|| Live::new(form, problem.groups[0], &sizes, reduced));
+        let outputs: &[_] = if operation == Operation::Quantize { &[D, A_SIDE] } else { &[D] };
+        let c_source = if setup.in_place && setup.beta != 0.0 { D } else { C };
+        for (operand, (arenas, format)) in arenas.iter_mut().zip(formats).enumerate() {
+            let Some(Format { data_type, .. }) = format else { continue };
+            let is_output = outputs.contains(&operand);
+            let content = (!is_output || operand == c_source)
+                .then(|| content(problem, setup, operand, data_type, &mut random));
+            let surround = if is_output { FENCE } else { poison(data_type) };
+            for slot in arenas.iter_mut().flat_map(|arena| &mut arena.slots) {
+                slot.corners = live.as_ref().map(|live| live.corners(operand, slot.geometry.shape.batch));
+            }
+            arenas.iter_mut().try_for_each(|arena| arena.paint(content.as_deref(), surround))?;
+        }
+
+        let mut inputs = arenas.each_ref().map(|arenas| inputs(arenas).into_iter());
+        let mut cases = Vec::with_capacity(shapes.len());
+        for (&extents, shapes) in problem.groups.iter().zip(shapes) {
+            let group = inputs.each_mut().map(Iterator::next);
+            let input = |operand: usize| group[operand].clone();
+            let Some(x) = input(A) else { break };
+            let b = match weights {
+                Some(format) => {
+                    let exact = is_exact(setup);
+                    Columns::Weights(HostWeights::generate(
+                        shapes[B],
+                        format,
+                        a.data_type,
+                        exact,
+                        &mut random,
+                    )?)
+                }
+                None => Columns::Dense(input(B).map_or_else(|| x.clone(), |b| b.transposed())),
+            };
+            cases.push(Case {
+                operation,
+                extents,
+                alpha: setup.alpha.into(),
+                a: x,
+                b,
+                causal: problem.variant.causal,
+                scales: [input(A_SIDE).filter(|_| setup.scales[0]), input(B_SIDE)],
+                picks: input(A_SIDE).filter(|_| setup.picking),
+                addend: input(c_source).map(|c| (setup.beta.into(), c)),
+                live: live.take().zip(input(D)),
+                tolerance: setup.tolerance,
+            });
+        }
+        Ok((Self(Arc::new(Host { arenas, outputs, cases, setup: setup.clone(), form, sizes })), reserved))
+    }
+}
+
+/// Checks that the setup asks only for what the operation has.
+fn validate(Signature { operation, d, .. }: Signature, setup: &Setup) -> Result<()> {
+    setup.distribution.map(Distribution::validate).transpose()?;
+    let is_size = |x: &f64| (0.0..f64::INFINITY).contains(x);
+    ensure!(
+        setup.tolerance.is_none_or(|rule| [rule.epsilon, rule.nonzero_floor].iter().all(is_size)),
+        InvalidArgument,
+        "a tolerance must be finite and not negative"
+    );
+    ensure!(
+        d.is_float() || (setup.alpha, setup.beta) == (1.0, 0.0),
+        Unsupported,
+        "{operation} into {d} is exact, so its trial takes no alpha or beta"
+    );
+    ensure!(
+        setup.scales == [false; 2] || (operation == Operation::Int4 && d.is_float()),
+        Unsupported,
+        "row and column scales are for int4 into floats, not for {operation} into {d}"
+    );
+    let is_reduced = operation == Operation::LogSumExp;
+    ensure!(is_reduced || !setup.picking, Unsupported, "only logsumexp picks logits, not {operation}");
+    if setup.beta != 0.0 {
+        let c = setup.c.map_or(d, |c| c.data_type);
+        ensure!(c.is_float(), Type, "C must be f16, bf16 or f32, not {c}");
+        ensure!(!(is_reduced && setup.in_place), Unsupported, "logsumexp's D holds no logits to serve as C");
+    }
+    Ok(())
+}
+
+/// The format of each operand that needs an arena.
+fn formats(Signature { operation, a, b, d }: Signature, setup: &Setup) -> [Option<Format>; 6] {
+    let quantises = operation == Operation::Quantize;
+    let d = Format::new(d, if quantises { Layout::RowMajor } else { setup.d_layout });
+    let side = Format::new(if setup.picking { DataType::I32 } else { DataType::F32 }, Layout::RowMajor);
+    [
+        Some(a),
+        (!quantises && operation != Operation::W4A16).then_some(b),
+        (setup.beta != 0.0 && !setup.in_place).then_some(setup.c.unwrap_or(d)),
+        Some(d),
+        (quantises || setup.picking || setup.scales[0]).then_some(side),
+        setup.scales[1].then_some(side),
+    ]
+}
+
+/// The shapes of a group's operands.
+fn shapes(problem: &Problem, extents: Extents, setup: &Setup) -> [Shape; 6] {
+    let (operation, form) = (problem.signature.operation, problem.variant.sizes);
+    let [a, b, product] = form.shapes(extents);
+    let c = if setup.repeated_c[1] { Shape { batch: extents.batch, ..product } } else { product };
+    let repeated = |shape: Shape, axes: [bool; 3]| {
+        let extents = [shape.batch, shape.rows, shape.columns];
+        Shape::from(std::array::from_fn::<_, 3, _>(|axis| if axes[axis] { 1 } else { extents[axis] }))
+    };
+    let shared =
+        [setup.shared[A] && operation != Operation::Quantize, setup.shared[B] && form != Sizes::RaggedRows];
+    let [a, b] =
+        [(a, shared[A]), (b, shared[B])].map(|(shape, shared)| repeated(shape, [shared, false, false]));
+    let d = Shape { columns: operation.output_columns(extents) + usize::from(setup.picking), ..product };
+    [a, b, repeated(c, setup.repeated_c), d, Shape { columns: 1, ..d }, Shape { rows: 1, ..b }]
+}
+
+fn is_exact(setup: &Setup) -> bool {
+    setup.distribution == Some(Distribution::SmallIntegers)
+}
+
+/// What fills the lines of an input.
+fn content<'a>(
+    problem: &'a Problem,
+    setup: &'a Setup,
+    operand: usize,
+    data_type: DataType,
+    random: &mut Rng,
+) -> Box<Content<'a>> {
+    if operand <= D {
+        let distribution = setup.distribution.unwrap_or(match problem.signature.a.data_type.is_float() {
+            true => Distribution::Uniform { min: -1.0, max: 1.0 },
+            false => Distribution::SmallIntegers,
+        });
+        let generator = Generator::new(distribution, data_type, random);
+        return Box::new(move |group, first, line| generator.fill(group, first, line));
+    }
+    let seed = random.u64(..);
+    Box::new(move |group, first, line| {
+        let mut random = line_random(seed, group, first);
+        line.as_chunks_mut().0.fill_with(|| match setup.picking {
+            true => random.u32(..problem.groups[group].n as u32).to_le_bytes(),
+            false => (draw_scale(is_exact(setup), &mut random) as f32).to_le_bytes(),
+        });
+    })
+}
+
+/// The list that goes to the device, which is empty for sizes on the host.
+fn device_sizes(problem: &Problem, setup: &Setup, random: &mut Rng) -> Result<Vec<i32>> {
+    let (form, capacity) = (problem.variant.sizes, problem.groups.first().copied().unwrap_or([0; 4].into()));
+    let sizes = setup.sizes.clone().unwrap_or_else(|| live::draw(form, capacity, random));
+    let (needed, given) = (capacity.batch * form.per_group(), sizes.len());
+    ensure!(
+        needed == given,
+        Shape,
+        "this problem with {form} takes {needed} sizes, but the setup has {given}"
+    );
+    Ok(sizes)
+}
+
+fn inputs(arenas: &[Arena]) -> Vec<HostMatrix> {
+    arenas.iter().flat_map(|arena| arena.operands(&arena.image)).collect()
+}
