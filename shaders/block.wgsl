@@ -1,16 +1,8 @@
-// The 4x4 block, in which all data moves, and each thread's share of a tile.
-//
-// The threads form a square, SIDE by SIDE. Laid over the tile BLOCKS times along each axis, it
-// gives each thread BLOCKS x BLOCKS blocks.
+// The 4x4 block, in which all data moves.
 
 // Four rows of four 32-bit values. They are kept as bits, so that floats and integers share code.
 alias Block = array<vec4u, 4>;
 
-// A thread's blocks in row-major order. A small tile uses only the first.
-alias Blocks = array<Block, 4>;
-
-const SIDE = 16u;
-const BLOCKS = TILE / (4u * SIDE);
 const LANES = vec4u(0u, 1u, 2u, 3u);
 
 fn transposed(block: Block) -> Block {
@@ -22,16 +14,26 @@ fn transposed(block: Block) -> Block {
     );
 }
 
-// A thread's column and row in the square. Each 32 threads zigzag over a patch of 8 by 4, so that
-// neighbours read the same workgroup memory and the hardware serves them together.
-fn seat_of(thread: u32) -> vec2u {
-    let x = ((thread >> 1u) & 7u) | ((thread >> 2u) & 8u);
-    let y = (thread & 1u) | ((thread >> 3u) & 2u) | ((thread >> 4u) & 12u);
-    return vec2u(x, y);
+fn to_floats(block: Block) -> mat4x4f {
+    return mat4x4f(
+        bitcast<vec4f>(block[0]),
+        bitcast<vec4f>(block[1]),
+        bitcast<vec4f>(block[2]),
+        bitcast<vec4f>(block[3]),
+    );
 }
 
-// The column and row in D at which a thread's block starts.
-fn corner_of(tile: Tile, thread: u32, block: u32) -> vec2u {
-    let square = vec2u(block % BLOCKS, block / BLOCKS);
-    return vec2u(tile.column, tile.row) * TILE + (square * SIDE + seat_of(thread)) * 4u;
+fn to_bits(floats: mat4x4f) -> Block {
+    return Block(
+        bitcast<vec4u>(floats[0]),
+        bitcast<vec4u>(floats[1]),
+        bitcast<vec4u>(floats[2]),
+        bitcast<vec4u>(floats[3]),
+    );
+}
+
+// A mask of the first `count` bits of four words.
+fn first_bits(count: u32) -> vec4u {
+    let bits = min(max(vec4u(count), LANES * 32u) - LANES * 32u, vec4u(32u));
+    return select((vec4u(1u) << bits) - 1u, ~vec4u(), bits == vec4u(32u));
 }

@@ -7,6 +7,11 @@ struct Dispatch {
     c_type: u32,
     // One buffer cannot be bound both read-only and writable, so such a C is read through D.
     c_is_d: u32,
+    has_a_side: u32,
+    has_b_side: u32,
+    // For 4-bit weights: their `Zeros`, and the stored inputs that share a scale.
+    zeros: u32,
+    group_size: u32,
     order: Order,
 }
 
@@ -21,7 +26,9 @@ fn main(
     let index = dispatch.first_tile + workgroup.y * grid.x + workgroup.x;
     // For a derived table, the host knows only an upper bound.
     let last = groups[dispatch.order.group_count - 1u];
-    if index < min(dispatch.end_tile, last.first_tile + tiles_of(dispatch.order, last)) {
-        run_tile(locate_tile(dispatch.order, index), thread);
+    let end = min(dispatch.end_tile, last.first_tile + tiles_of(dispatch.order, last));
+    if index < end {
+        let mirrored = dispatch.first_tile + (end - 1u - index);
+        run_tile(locate_tile(dispatch.order, select(index, mirrored, RUNS_BACKWARDS)), thread);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use wgpu::{Buffer, ComputePipeline};
 
-use super::dispatch::{check_operand, reach};
+use super::dispatch::{Operands, check_operand, reach};
 use super::gpu::Gpu;
 use super::memory::STORAGE;
 use super::program::Compiler;
@@ -89,8 +89,8 @@ impl Deriver {
         Ok(())
     }
 
-    /// What to bind in the places of A, B, C, D and the workspace. C's is not used.
-    pub fn buffers<'a>(&'a self, sizes: &'a Buffer) -> [&'a Buffer; 5] {
-        [sizes, &self.derivation, sizes, &self.table, &self.fault.report]
+    /// What to bind in the places of the operands. Those of C and the sides are not used.
+    pub fn buffers<'a>(&'a self, sizes: &'a Buffer) -> Operands<'a> {
+        [sizes, &self.derivation, sizes, &self.table, &self.fault.report, sizes, sizes]
     }
 }

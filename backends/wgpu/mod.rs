@@ -19,7 +19,6 @@ use self::derive::Fault;
 use self::gpu::Gpu;
 pub(crate) use self::kernels::manifest;
 use self::program::{Compiler, Passes};
-pub(crate) use self::shader::sources;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
 use crate::error::Result;
 #[cfg(feature = "cli")]
@@ -32,7 +31,7 @@ const NAME: &str = "wgpu";
 #[cfg(feature = "cli")]
 pub(crate) fn artifacts(kernel: &Kernel) -> Vec<Artifact> {
     let name = kernel.to_string();
-    let shaders = if kernel.backend == NAME { sources(kernel) } else { Vec::new() };
+    let shaders = if kernel.backend == NAME { shader::sources(kernel) } else { Vec::new() };
     let file = |(pass, text)| Artifact::new(format!("{NAME}/{name}.{pass}.wgsl"), Some(&name), text);
     shaders.into_iter().enumerate().map(file).collect()
 }

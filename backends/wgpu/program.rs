@@ -7,9 +7,9 @@ use std::time::Duration;
 use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, BufferUsages, ComputePipeline};
 
 use super::derive::{Deriver, Fault};
-use super::dispatch::{Dispatch, Parameters, check_reach, reach};
+use super::dispatch::{Dispatch, Operands, Parameters, check_reach, reach};
 use super::gpu::{Gpu, lock};
-use super::{memory, sources, timing};
+use super::{memory, shader, timing};
 use crate::backend::{Group, Launch, Program};
 use crate::element::DataType;
 use crate::error::{ErrorKind, Result, ensure};
@@ -20,8 +20,11 @@ use crate::problem::Signature;
 const READ: BufferBindingType = BufferBindingType::Storage { read_only: true };
 const WRITE: BufferBindingType = BufferBindingType::Storage { read_only: false };
 
-/// The bindings of every pass: the table, the parameters, A, B, C, D and the workspace.
-const BINDINGS: [BufferBindingType; 7] = [READ, BufferBindingType::Uniform, READ, READ, READ, WRITE, WRITE];
+/// The bindings of every pass: the table, the parameters, and the [`Operands`].
+///
+/// Eight are storage buffers, which is the most that WebGPU promises.
+const BINDINGS: [BufferBindingType; 9] =
+    [READ, BufferBindingType::Uniform, READ, READ, READ, WRITE, WRITE, READ, READ];
 
 /// Makes pipelines for one device, and keeps them by their source.
 pub(super) struct Compiler {
@@ -80,7 +83,8 @@ pub(super) struct Passes {
     gpu: Arc<Gpu>,
     signature: Signature,
     layout: BindGroupLayout,
-    pipelines: Vec<ComputePipeline>,
+    /// Each with whether it runs backwards.
+    pipelines: Vec<(ComputePipeline, bool)>,
     table: Buffer,
     /// Present when the sizes lie on the device. `table` then holds the capacity.
     deriver: Option<Deriver>,
@@ -121,7 +125,9 @@ impl Passes {
                 "the {name} takes {bytes} bytes, past this wgpu device's binding limit of {limit}"
             );
         }
-        let pipelines = sources(kernel).into_iter().map(|source| compiler.pipeline(&gpu, source));
+        let pipelines = shader::passes(kernel)
+            .into_iter()
+            .map(|pass| compiler.pipeline(&gpu, pass.source).map(|pipeline| (pipeline, pass.runs_backwards)));
         let uniform = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
         Ok(Self {
             signature: kernel.signature,
@@ -168,8 +174,8 @@ impl Passes {
         Ok(())
     }
 
-    /// Binds a table, a slot of the parameters, and the five buffers that follow them.
-    fn bind_group(&self, table: &Buffer, slot: usize, buffers: [&Buffer; 5]) -> BindGroup {
+    /// Binds a table, a slot of the parameters, and the buffers that follow them.
+    fn bind_group(&self, table: &Buffer, slot: usize, buffers: Operands<'_>) -> BindGroup {
         let gpu = &self.gpu;
         let range =
             |buffer, offset, size| wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(size) };
@@ -191,8 +197,8 @@ impl Passes {
         let sizes = launch.sizes().map(|sizes| sizes.get::<Buffer>()).transpose()?;
         let table = self.deriver.as_ref().map_or(&self.table, |deriver| &deriver.table);
         let bind_one = |(slot, dispatch): (usize, &Dispatch<'_>)| {
-            let [a, b, c, d] = dispatch.buffers();
-            (self.bind_group(table, slot, [a, b, c, d, workspace]), dispatch.grid(&self.gpu.limits))
+            let buffers = dispatch.buffers(self.signature.operation, workspace);
+            (self.bind_group(table, slot, buffers), dispatch.grid(&self.gpu.limits))
         };
         let derive_buffers = self.deriver.as_ref().zip(sizes).map(|(deriver, sizes)| deriver.buffers(sizes));
         self.gpu.checked(ErrorKind::Device, || Bound {
@@ -207,9 +213,12 @@ impl Passes {
             pass.set_bind_group(0, bindings, &[]);
             pass.dispatch_workgroups(1, 1, 1);
         }
-        for pipeline in &self.pipelines {
+        for (pipeline, runs_backwards) in &self.pipelines {
             pass.set_pipeline(pipeline);
-            for (bindings, [x, y]) in &bound.dispatches {
+            let mut dispatches = bound.dispatches.iter();
+            while let Some((bindings, [x, y])) =
+                if *runs_backwards { dispatches.next_back() } else { dispatches.next() }
+            {
                 pass.set_bind_group(0, bindings, &[]);
                 pass.dispatch_workgroups(*x, *y, 1);
             }

@@ -7,6 +7,7 @@ use wgpu::naga;
 use wgpu::util::DeviceExt;
 
 use super::dispatch::{Parameters, check_operand};
+use super::shader::sources;
 use super::*;
 use crate::backend::{Group, Order, Placement, Tile, bad_sizes};
 use crate::schedule::traces;
@@ -25,7 +26,7 @@ fn sum_of_ones(device: &Device, k: usize) -> Result<f32> {
     Ok(sum.read()?[0])
 }
 
-/// Runs a shader on buffers with these contents, one for each binding, and returns what they then hold.
+/// Runs a shader on buffers with these contents, one for each binding but the sides, and returns what they then hold.
 fn trace(backend: &Wgpu, source: &str, contents: [&[u8]; 7], workgroups: u32) -> [Vec<u32>; 7] {
     let gpu = &backend.gpu;
     let pipeline = backend.compiler.pipeline(gpu, source.into()).unwrap();
@@ -37,8 +38,10 @@ fn trace(backend: &Wgpu, source: &str, contents: [&[u8]; 7], workgroups: u32) ->
         binding,
         resource: wgpu::Buffer::as_entire_binding(buffer),
     };
-    let (layout, entries) =
-        (&pipeline.get_bind_group_layout(0), &Vec::from_iter((0..).zip(&buffers).map(entry)));
+    let (layout, entries) = (
+        &pipeline.get_bind_group_layout(0),
+        &Vec::from_iter((0..).zip(buffers.iter().chain([&buffers[0]; 2])).map(entry)),
+    );
     let bindings = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries });
     let record = |encoder: &mut wgpu::CommandEncoder| {
         let mut pass = encoder.begin_compute_pass(&Default::default());
@@ -124,10 +127,10 @@ fn wgsl_and_rust_lay_out_the_table_alike() {
             assert_eq!(wgsl_layout($wgsl), (fields, size_of::<$rust>()));
         };
     }
-    assert_alike!("Order", Order: tile_count raster swizzle splits cluster_m cluster_n tile_k group_count);
+    assert_alike!("Order", Order: tile_count raster swizzle splits cluster_m cluster_n tile_k group_count tile_n causal);
     assert_alike!("Placement", Placement: offset batch_stride row_stride column_stride);
-    assert_alike!("Group", Group: m n k batch first_tile tile_rows clusters_m clusters_n alpha beta scratch a b c d);
-    assert_alike!("Dispatch", Parameters: order first_tile end_tile c_type c_is_d);
+    assert_alike!("Group", Group: m n k batch first_tile tile_rows clusters_m clusters_n alpha beta scratch a b c d a_side b_side);
+    assert_alike!("Dispatch", Parameters: first_tile end_tile c_type c_is_d has_a_side has_b_side zeros group_size order);
 }
 
 #[test]

@@ -1,12 +1,5 @@
-// D = alpha A B + beta C. Integer sums are stored as they are.
+// D = alpha A B + beta C.
 
-fn epilogue(tile: Tile, thread: u32, products: Blocks) {
-    for (var block = 0u; block < BLOCKS * BLOCKS; block++) {
-        let corner = corner_of(tile, thread, block);
-        var values = products[block];
-        if OUTPUT_TYPE != I32 {
-            values = combine(tile, corner, values);
-        }
-        store_block(tile, corner, values);
-    }
+fn finish_block(tile: Tile, corner: vec2u, product: Block) -> Block {
+    return scale_and_add_c(tile, corner, product);
 }

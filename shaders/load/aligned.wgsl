@@ -4,10 +4,10 @@
 @group(0) @binding(3) var<storage, read> b_quads: array<StoredQuad>;
 
 // The result's first QUAD_WORDS words are the quad.
-fn read_quad(loader: Loader, position: u32) -> vec4u {
-    let index = min(position, loader.last) / QUAD_ELEMENTS;
+fn read_quad(is_b: bool, position: u32, last: u32) -> vec4u {
+    let index = min(position, last) / QUAD_ELEMENTS;
     var quad: StoredQuad;
-    if loader.is_b {
+    if is_b {
         quad = b_quads[index];
     } else {
         quad = a_quads[index];

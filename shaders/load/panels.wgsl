@@ -22,6 +22,8 @@ struct Loader {
     // The first quad of step 0, and its place along K.
     start: u32,
     start_k: u32,
+    // The first of the thread's four rows of A or columns of B.
+    outer: u32,
     line_stride: u32,
     // The matrix's last element. What lies past an edge is never used, so reads stop here.
     last: u32,
@@ -56,25 +58,24 @@ fn start_loader(tile: Tile, thread: u32) -> Loader {
     }
     let start = origin + select(k * line_stride + outer, outer * line_stride + k, is_k_major);
     let slot = u32(is_b) * PANEL_SLOTS + slot_of(layer, column);
-    return Loader(is_b, is_k_major, start, k, line_stride, last, slot);
+    return Loader(is_b, is_k_major, start, k, outer, line_stride, last, slot);
 }
 
-// Reads a step's quads as they are stored, so that nothing waits for them before `stash`.
-fn fetch(loader: Loader, step: u32) -> Block {
+// Reads a step's quads as they are stored, so that nothing waits for them until they are widened.
+fn fetch_quads(loader: Loader, step: u32) -> Block {
     let advance = TILE_K * select(loader.line_stride, 1u, loader.is_k_major);
     let at = loader.start + step * advance + LANES * loader.line_stride;
     return Block(
-        read_quad(loader, at.x),
-        read_quad(loader, at.y),
-        read_quad(loader, at.z),
-        read_quad(loader, at.w),
+        read_quad(loader.is_b, at.x, loader.last),
+        read_quad(loader.is_b, at.y, loader.last),
+        read_quad(loader.is_b, at.z, loader.last),
+        read_quad(loader.is_b, at.w, loader.last),
     );
 }
 
 // Zeroes all but the first `count` places along K: what follows them may be NaN, or padding.
 fn cut_at_k(quads: Block, count: u32, is_k_major: bool) -> Block {
-    let bits = min(max(vec4u(count * INPUT_BITS), LANES * 32u) - LANES * 32u, vec4u(32u));
-    let words = select((vec4u(1u) << bits) - 1u, ~vec4u(), bits == vec4u(32u));
+    let words = first_bits(count * INPUT_BITS);
     if is_k_major {
         return Block(quads[0] & words, quads[1] & words, quads[2] & words, quads[3] & words);
     }
@@ -82,8 +83,8 @@ fn cut_at_k(quads: Block, count: u32, is_k_major: bool) -> Block {
     return Block(quads[0] * lines.x, quads[1] * lines.y, quads[2] * lines.z, quads[3] * lines.w);
 }
 
-// Puts what `fetch` read for `step` into the panels.
-fn stash(loader: Loader, step: u32, k: u32, fetched: Block) {
+// Turns the quads that were fetched for `step` into four rows of a panel.
+fn widen_quads(loader: Loader, step: u32, k: u32, fetched: Block) -> Block {
     let remaining = k - min(k, step * TILE_K + loader.start_k);
     var quads = fetched;
     if remaining < QUAD_ELEMENTS {
@@ -93,6 +94,10 @@ fn stash(loader: Loader, step: u32, k: u32, fetched: Block) {
     if loader.is_k_major {
         cells = transposed(cells);
     }
+    return cells;
+}
+
+fn stash(loader: Loader, cells: Block) {
     panels[loader.slot] = cells[0];
     panels[loader.slot + ROW_SLOTS] = cells[1];
     panels[loader.slot + 2u * ROW_SLOTS] = cells[2];

@@ -6,10 +6,10 @@
 const WORD_ELEMENTS = 32u / INPUT_BITS;
 
 // The result's first QUAD_WORDS words are the quad.
-fn read_quad(loader: Loader, position: u32) -> vec4u {
-    let at = min(position / WORD_ELEMENTS + LANES, vec4u(loader.last / WORD_ELEMENTS));
+fn read_quad(is_b: bool, position: u32, last: u32) -> vec4u {
+    let at = min(position / WORD_ELEMENTS + LANES, vec4u(last / WORD_ELEMENTS));
     var words: vec4u;
-    if loader.is_b {
+    if is_b {
         words = vec4u(b_words[at.x], b_words[at.y], b_words[at.z], b_words[at.w]);
     } else {
         words = vec4u(a_words[at.x], a_words[at.y], a_words[at.z], a_words[at.w]);

@@ -53,7 +53,7 @@ fn mainloop(tile: Tile, thread: u32) -> Blocks {
     // Each turn fetches one step and multiplies the one before.
     for (var step = tile.k_begin; ; step++) {
         if step < tile.k_end {
-            fetched = fetch(loader, step);
+            fetched = fetch(tile, loader, step);
         }
         if step > tile.k_begin {
             multiply_panels(&sums, seat);
@@ -62,7 +62,7 @@ fn mainloop(tile: Tile, thread: u32) -> Blocks {
         if step == tile.k_end {
             break;
         }
-        stash(loader, step, k, fetched);
+        stash(loader, unpack(loader, step, k, fetched));
         workgroupBarrier();
     }
     return Blocks(sums.top_left, sums.top_right, sums.bottom_left, sums.bottom_right);

@@ -1,21 +1,15 @@
-// The softmax's last pass: multiplies each row of a tile by its factor.
-
-fn rescale(tile: Tile, row: u32, weights: vec4u) -> vec4u {
-    let partial = first_partial(tile, min(row, groups[tile.group].m - 1u)) + tile.column;
-    let factor = vec4u(partials[partial].value);
-    return select(bitcast<vec4u>(bitcast<vec4f>(weights) * bitcast<vec4f>(factor)), factor, is_nan(factor));
-}
+// The finalising pass: adjusts each row of a tile in place. It runs backwards, so it starts from
+// the tiles that were written last and are still in the cache.
 
 fn run_tile(tile: Tile, thread: u32) {
+    // A tile that the causal mask hides is already right.
+    if tile.k_end == 0u && groups[tile.group].k > 0u {
+        return;
+    }
     let d = Source(groups[tile.group].d, OUTPUT_TYPE, true);
     for (var block = 0u; block < BLOCKS * BLOCKS; block++) {
         let corner = corner_of(tile, thread, block);
-        let weights = gather_block(d, tile, corner);
-        store_block(tile, corner, Block(
-            rescale(tile, corner.y, weights[0]),
-            rescale(tile, corner.y + 1u, weights[1]),
-            rescale(tile, corner.y + 2u, weights[2]),
-            rescale(tile, corner.y + 3u, weights[3]),
-        ));
+        let columns = transposed(gather_block(d, tile, corner));
+        store_block(tile, corner, transposed(adjusted_columns(columns, read_partials(tile, corner.y)[1])));
     }
 }

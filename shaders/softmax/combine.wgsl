@@ -1,4 +1,4 @@
-// The softmax's second pass: turns each partial's sum into the factor that finishes its part of D.
+// The pass that merges each row's partials, and hands the result to `finish_row`.
 //
 // The workgroups of one row of tiles deal its rows out among themselves, and each gives a row a
 // team of threads: the wider D is, the fewer rows to a workgroup and the larger the team.
@@ -9,12 +9,6 @@ fn merge(left: Partial, right: Partial) -> Partial {
     let peak = raise_peaks(vec4u(left.peak), vec4u(right.peak));
     let weights = weigh(vec2u(left.peak, right.peak).xyxy, peak).xy;
     return Partial(peak.x, bitcast<u32>(dot(weights, bitcast<vec2f>(vec2u(left.value, right.value)))));
-}
-
-fn factor_of(part: Partial, whole: Partial) -> u32 {
-    // Only a fully masked row sums to less than 1, and its weights are all zero.
-    let factor = weigh(vec4u(part.peak), vec4u(whole.peak)).x / max(bitcast<f32>(whole.value), 0.5);
-    return select(bitcast<u32>(factor), NOT_A_NUMBER.x, whole.peak == INFINITY.x);
 }
 
 fn run_tile(tile: Tile, thread: u32) {
@@ -40,8 +34,7 @@ fn run_tile(tile: Tile, thread: u32) {
         workgroupBarrier();
     }
 
-    let whole = merged[thread - member];
-    for (var span = member; span < end; span += team_size) {
-        partials[first + span].value = factor_of(partials[first + span], whole);
+    if has_row {
+        finish_row(tile, row, merged[thread - member], member, team_size);
     }
 }

@@ -1,0 +1,117 @@
+// Multiplies a few rows of A by a K-major B, at the speed at which B can be read.
+//
+// A team of threads takes four columns and deals out their 16-byte chunks along K. While a thread
+// multiplies one chunk of each column, the next four are on their way. B goes straight to
+// registers, and A comes through the cache. Rows that a tile does not have cost nothing. At the end
+// the team adds up its sums in a fixed tree.
+//
+// Nothing here indexes an array by a variable, which would send the sums to memory.
+
+const TEAMS = TILE_N / 4u;
+const TEAM_SIZE = THREADS / TEAMS;
+const CHUNK_ELEMENTS = TILE_K / TEAM_SIZE;
+// A slice is the part of a chunk that meets 16 bytes of a row of A.
+const SLICE_ELEMENTS = 128u / INPUT_BITS;
+// Eight neighbours read one cache line of B. The next eight are of another team, and share their A.
+const NEIGHBOURS = 8u;
+
+// One vector for each place along K, with a lane for each column. f32 has no `high` half.
+struct Slice {
+    low: mat4x4f,
+    high: mat4x4f,
+    // What the slice's sums are multiplied by.
+    scales: vec4f,
+}
+
+// The tile's rows of A. Positions count elements.
+struct Rows {
+    start: u32,
+    stride: u32,
+    count: u32,
+}
+
+// Four rows of THREADS slots.
+var<workgroup> handed_over: array<vec4u, 4u * THREADS>;
+
+fn add_row(sums: vec4u, slice: Slice, rows: Rows, row: u32, inputs: Inputs) -> vec4u {
+    if row >= rows.count {
+        return sums;
+    }
+    let words = read_inputs(rows.start + row * rows.stride, inputs);
+    var products = slice.low * bitcast<vec4f>(widen(words));
+    if INPUT_TYPE != F32 {
+        products += slice.high * bitcast<vec4f>(widen(words.zwzw));
+    }
+    return bitcast<vec4u>(fma(products, slice.scales, bitcast<vec4f>(sums)));
+}
+
+fn add_rows(sums: Block, slice: Slice, rows: Rows, first: u32, inputs: Inputs) -> Block {
+    return Block(
+        add_row(sums[0], slice, rows, first, inputs),
+        add_row(sums[1], slice, rows, first + 1u, inputs),
+        add_row(sums[2], slice, rows, first + 2u, inputs),
+        add_row(sums[3], slice, rows, first + 3u, inputs),
+    );
+}
+
+// Leaves the total in the team's first member. Each round has its own slots, so one barrier serves.
+fn sum_across_team(own: Block, team: u32, member: u32) -> Block {
+    var sums = own;
+    let slots = team * TEAM_SIZE + member + LANES * THREADS;
+    for (var distance = TEAM_SIZE / 2u; distance > 0u; distance /= 2u) {
+        if member >= distance && member < 2u * distance {
+            handed_over[slots.x] = sums[0];
+            handed_over[slots.y] = sums[1];
+            handed_over[slots.z] = sums[2];
+            handed_over[slots.w] = sums[3];
+        }
+        workgroupBarrier();
+        if member < distance {
+            let at = slots + distance;
+            let others = Block(handed_over[at.x], handed_over[at.y], handed_over[at.z], handed_over[at.w]);
+            sums = to_bits(to_floats(sums) + to_floats(others));
+        }
+    }
+    return sums;
+}
+
+fn run_tile(tile: Tile, thread: u32) {
+    let group = groups[tile.group];
+    let team = thread / NEIGHBOURS % TEAMS;
+    let member = thread / (NEIGHBOURS * TEAMS) * NEIGHBOURS + thread % NEIGHBOURS;
+    let first_row = tile.row * group.tile_rows;
+    let first_column = tile.column * TILE_N + 4u * team;
+    let count = min(group.tile_rows, group.m - first_row);
+    let rows = Rows(position_of(group.a, tile.batch, first_row, 0u), group.a.row_stride, count);
+    let columns = locate_columns(tile, first_column);
+
+    var top = Block();
+    var bottom = Block();
+    var upcoming = Chunks();
+    if member * CHUNK_ELEMENTS < group.k {
+        upcoming = fetch_chunks(columns, member * CHUNK_ELEMENTS, group.k);
+    }
+    for (var start = member * CHUNK_ELEMENTS; start < group.k; start += TILE_K) {
+        let chunks = upcoming;
+        if start + TILE_K < group.k {
+            upcoming = fetch_chunks(columns, start + TILE_K, group.k);
+        }
+        for (var place = start; place < min(start + CHUNK_ELEMENTS, group.k); place += SLICE_ELEMENTS) {
+            let slice = slice_of(chunks, place, group.k);
+            let inputs = locate_inputs(tile, place, group.k);
+            top = add_rows(top, slice, rows, 0u, inputs);
+            if TILE_M > 4u && count > 4u {
+                bottom = add_rows(bottom, slice, rows, 4u, inputs);
+            }
+        }
+    }
+
+    for (var row = 0u; row < count; row += 4u) {
+        let sums = sum_across_team(top, team, member);
+        if member == 0u {
+            let corner = vec2u(first_column, first_row + row);
+            store_block(tile, corner, finish_block(tile, corner, sums));
+        }
+        top = bottom;
+    }
+}

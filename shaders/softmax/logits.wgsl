@@ -1,0 +1,107 @@
+// What every softmax epilogue does: complete the logits, and reduce their rows over the tile.
+//
+// The work goes by bands, each of which a strategy's `finish_band` takes on. The SIDE threads that
+// share a band's rows meet in `panels`: peaks in the first, sums in the second, each slot used once.
+
+// A thread's part of four rows. Its blocks are turned, so that a vector holds one column.
+struct Band {
+    blocks: array<Block, BLOCKS>,
+    // The first block's column and row in D.
+    corner: vec2u,
+    // The first of the slots where the threads meet, and this thread's place among them.
+    meeting: u32,
+    member: u32,
+}
+
+// What four rows come to over the tile.
+struct Spans {
+    peaks: vec4u,
+    sums: vec4f,
+}
+
+// The columns from one of a band's blocks to the next.
+const BLOCK_SPACING = 4u * SIDE;
+
+// How many columns each of four rows sees.
+fn visible_columns(group: Group, first_row: u32) -> vec4u {
+    if dispatch.order.causal == 0u {
+        return vec4u(group.n);
+    }
+    let rows_below = group.m - min(first_row + LANES + 1u, vec4u(group.m));
+    return group.n - min(rows_below, vec4u(group.n));
+}
+
+// The logits of one block, turned, with what lies past D's edge or the causal diagonal masked.
+fn complete_logits(tile: Tile, corner: vec2u, product: Block) -> Block {
+    let columns = transposed(scale_and_add_c(tile, corner, product));
+    let visible = visible_columns(groups[tile.group], corner.y);
+    return Block(
+        select(MASKED, columns[0], vec4u(corner.x) < visible),
+        select(MASKED, columns[1], vec4u(corner.x + 1u) < visible),
+        select(MASKED, columns[2], vec4u(corner.x + 2u) < visible),
+        select(MASKED, columns[3], vec4u(corner.x + 3u) < visible),
+    );
+}
+
+fn relative_columns(logits: Block, peaks: vec4u) -> Block {
+    return Block(relative(logits[0], peaks), relative(logits[1], peaks), relative(logits[2], peaks), relative(logits[3], peaks));
+}
+
+// Every thread of the workgroup must call this.
+fn reduce_rows(band: Band) -> Spans {
+    let own = band.meeting + band.member * SIDE;
+    var peaks = MASKED;
+    for (var block = 0u; block < BLOCKS; block++) {
+        let logits = band.blocks[block];
+        peaks = raise_peaks(raise_peaks(peaks, logits[0]), logits[1]);
+        peaks = raise_peaks(raise_peaks(peaks, logits[2]), logits[3]);
+    }
+    panels[own] = peaks;
+    workgroupBarrier();
+    for (var other = 0u; other < SIDE; other++) {
+        peaks = raise_peaks(peaks, panels[band.meeting + other * SIDE]);
+    }
+
+    var sums = vec4f();
+    for (var block = 0u; block < BLOCKS; block++) {
+        let logits = band.blocks[block];
+        sums += (weigh(logits[0], peaks) + weigh(logits[1], peaks)) + (weigh(logits[2], peaks) + weigh(logits[3], peaks));
+    }
+    panels[PANEL_SLOTS + own] = bitcast<vec4u>(sums);
+    workgroupBarrier();
+    sums = vec4f();
+    for (var other = 0u; other < SIDE; other++) {
+        sums += bitcast<vec4f>(panels[PANEL_SLOTS + band.meeting + other * SIDE]);
+    }
+    return Spans(peaks, sums);
+}
+
+// The first four of the threads each write one row's partial.
+fn store_partials(tile: Tile, band: Band, spans: Spans) {
+    let row = band.corner.y + band.member;
+    if band.member < 4u && row < groups[tile.group].m {
+        let partial = Partial(spans.peaks[band.member], bitcast<u32>(spans.sums[band.member]));
+        partials[first_partial(tile, row) + tile.column] = partial;
+    }
+}
+
+// Stores the logits, relative to `peaks` and then adjusted.
+fn store_band(tile: Tile, band: Band, peaks: vec4u, adjustments: vec4u) {
+    for (var block = 0u; block < BLOCKS; block++) {
+        let columns = adjusted_columns(relative_columns(band.blocks[block], peaks), adjustments);
+        store_block(tile, band.corner + vec2u(block * BLOCK_SPACING, 0u), transposed(columns));
+    }
+}
+
+fn epilogue(tile: Tile, thread: u32, products: Blocks) {
+    let seat = seat_of(thread);
+    for (var index = 0u; index < BLOCKS; index++) {
+        let corner = corner_of(tile, thread, index * BLOCKS);
+        var band = Band(array<Block, BLOCKS>(), corner, index * THREADS + seat.y, seat.x);
+        for (var block = 0u; block < BLOCKS; block++) {
+            let product = products[index * BLOCKS + block];
+            band.blocks[block] = complete_logits(tile, corner + vec2u(block * BLOCK_SPACING, 0u), product);
+        }
+        finish_band(tile, band);
+    }
+}

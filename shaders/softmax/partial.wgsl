@@ -1,0 +1,80 @@
+// The arithmetic of softmax in pieces, on logits as bits and four rows at a time.
+//
+// A span is the part of a row that one tile holds, and its peak is its largest logit. Logits are
+// first taken `relative` to that peak, and later `adjusted` to the whole row. With LOGARITHM the
+// same steps give log-softmax: a difference, then an addition.
+//
+// A logit of NaN or +inf makes the peak +inf, and its row comes out as NaN.
+
+struct Partial {
+    peak: u32,
+    // The sum of exp(logit - peak), until softmax/adjust.wgsl replaces it with the adjustment.
+    value: u32,
+}
+
+const PARTIAL_BYTES = 8u;
+const MASKED = INFINITY | SIGN;
+
+@group(0) @binding(6) var<storage, read_write> partials: array<Partial>;
+
+// A row's partials are adjacent, one for each column of tiles.
+fn first_partial(tile: Tile, row: u32) -> u32 {
+    let group = groups[tile.group];
+    return group.scratch.x / PARTIAL_BYTES + (tile.batch * group.m + row) * group.clusters_n;
+}
+
+// An integer that sorts as the float does.
+fn sort_key(logits: vec4u) -> vec4u {
+    return select(logits | SIGN, ~logits, logits >= SIGN);
+}
+
+fn raise_peaks(peaks: vec4u, logits: vec4u) -> vec4u {
+    let ordered = select(logits, INFINITY, is_nan(logits));
+    return select(peaks, ordered, sort_key(ordered) > sort_key(peaks));
+}
+
+// exp(logit - peak), with zero wherever that would take arithmetic on an infinity.
+fn weigh(logits: vec4u, peaks: vec4u) -> vec4f {
+    let weights = exp(bitcast<vec4f>(logits) - bitcast<vec4f>(peaks));
+    return select(weights, vec4f(), (logits == MASKED) | (peaks == INFINITY));
+}
+
+fn relative(logits: vec4u, peaks: vec4u) -> vec4u {
+    if LOGARITHM {
+        let below = bitcast<vec4u>(bitcast<vec4f>(logits) - bitcast<vec4f>(peaks));
+        return select(below, MASKED, (logits == MASKED) | (peaks == INFINITY));
+    }
+    return bitcast<vec4u>(weigh(logits, peaks));
+}
+
+// What finishes a span, given the peak and the sum of its whole row.
+fn adjustment(span_peaks: vec4u, peaks: vec4u, sums: vec4f) -> vec4u {
+    // Only a fully masked row sums to less than 1, and no adjustment changes a masked logit.
+    let totals = max(sums, vec4f(1.0));
+    let span = bitcast<vec4f>(relative(span_peaks, peaks));
+    let finite = select(span / totals, select(span, vec4f(), span_peaks == MASKED) - log(totals), LOGARITHM);
+    return select(bitcast<vec4u>(finite), NOT_A_NUMBER, peaks == INFINITY);
+}
+
+fn adjusted(values: vec4u, adjustments: vec4u) -> vec4u {
+    let sums = bitcast<vec4u>(bitcast<vec4f>(values) + bitcast<vec4f>(adjustments));
+    let products = bitcast<vec4u>(bitcast<vec4f>(values) * bitcast<vec4f>(adjustments));
+    let finite = select(products, select(sums, MASKED, values == MASKED), LOGARITHM);
+    return select(finite, NOT_A_NUMBER, is_nan(adjustments));
+}
+
+// `adjusted` for a turned block, in which a vector holds one column of four rows.
+fn adjusted_columns(columns: Block, by: vec4u) -> Block {
+    return Block(adjusted(columns[0], by), adjusted(columns[1], by), adjusted(columns[2], by), adjusted(columns[3], by));
+}
+
+// The peaks and the values of a tile's partials for four rows. Rows past D's edge repeat the last.
+fn read_partials(tile: Tile, first_row: u32) -> array<vec4u, 2> {
+    let rows = min(first_row + LANES, vec4u(groups[tile.group].m - 1u));
+    let at = first_partial(tile, 0u) + rows * groups[tile.group].clusters_n + tile.column;
+    let found = array(partials[at.x], partials[at.y], partials[at.z], partials[at.w]);
+    return array(
+        vec4u(found[0].peak, found[1].peak, found[2].peak, found[3].peak),
+        vec4u(found[0].value, found[1].value, found[2].value, found[3].value),
+    );
+}
