@@ -2,6 +2,8 @@
 
 // A run of consecutive tiles whose groups share their buffers.
 struct Dispatch {
+    // First, since derive.wgsl reads it alone. A uniform pads a struct to a multiple of 16 bytes.
+    @size(48) order: Order,
     first_tile: u32,
     end_tile: u32,
     c_type: u32,
@@ -12,7 +14,6 @@ struct Dispatch {
     // For 4-bit weights: their `Zeros`, and the stored inputs that share a scale.
     zeros: u32,
     group_size: u32,
-    order: Order,
 }
 
 @group(0) @binding(1) var<uniform> dispatch: Dispatch;

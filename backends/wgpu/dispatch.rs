@@ -14,6 +14,8 @@ use crate::problem::{Operation, Signature, each_group};
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Parameters {
+    pub order: Order,
+    padding: [u32; 2],
     pub first_tile: u32,
     pub end_tile: u32,
     pub c_type: u32,
@@ -22,7 +24,6 @@ pub(super) struct Parameters {
     pub has_b_side: u32,
     pub zeros: u32,
     pub group_size: u32,
-    pub order: Order,
 }
 
 /// The buffers of A, B, C, D, the workspace, A's side and B's side.
@@ -88,6 +89,7 @@ impl<'a> Dispatch<'a> {
     pub fn parameters(&self, launch: &Launch<'_>) -> Parameters {
         Parameters {
             order: launch.schedule.order,
+            padding: [0; 2],
             first_tile: self.tiles.start,
             end_tile: self.tiles.end,
             c_type: launch.c_type as u32,
