@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::operand::Operand;
+use super::weights::Decoder;
 
 /// Sums of this many int4 products, each at most 2^6, stay within f32's 2^24 exact integers.
 const EXACT_INT4_DEPTH: usize = 1 << 18;
@@ -11,9 +12,11 @@ const EXACT_INT4_DEPTH: usize = 1 << 18;
 pub(super) struct Block<'a> {
     pub a: Operand<'a>,
     pub b: Operand<'a>,
+    /// Present when B is the codes of 4-bit weights.
+    pub decoder: Option<Decoder<'a>>,
     pub rows: Range<usize>,
     pub columns: Range<usize>,
-    pub depth: usize,
+    pub depth: Range<usize>,
     pub step: usize,
 }
 
@@ -34,7 +37,7 @@ impl Mainloop {
     /// The block's parts of A and B must lie inside their memory, and nothing may be writing them.
     pub unsafe fn floats(&mut self, block: &Block<'_>) -> &mut [f32] {
         // SAFETY: the caller vouches for the block.
-        unsafe { self.multiply(block, 0..block.depth) };
+        unsafe { self.multiply(block, block.depth.clone()) };
         &mut self.sums
     }
 
@@ -46,12 +49,25 @@ impl Mainloop {
     pub unsafe fn integers(&mut self, block: &Block<'_>) -> &[i32] {
         self.totals.clear();
         self.totals.resize(block.rows.len() * block.columns.len(), 0);
-        for part in pieces(0..block.depth, EXACT_INT4_DEPTH) {
+        for part in pieces(block.depth.clone(), EXACT_INT4_DEPTH) {
             // SAFETY: the caller vouches for the block.
             unsafe { self.multiply(block, part) };
             self.totals.iter_mut().zip(&self.sums).for_each(|(total, &sum)| *total += sum as i32);
         }
         &self.totals
+    }
+
+    /// [`Self::integers`], each rounded once to f32.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::floats`].
+    pub unsafe fn integers_as_floats(&mut self, block: &Block<'_>) -> &mut [f32] {
+        // SAFETY: the caller vouches for the block.
+        unsafe { self.integers(block) };
+        self.sums.clear();
+        self.sums.extend(self.totals.iter().map(|&total| total as f32));
+        &mut self.sums
     }
 
     /// # Safety
@@ -64,8 +80,15 @@ impl Mainloop {
         for step in pieces(depth, block.step) {
             // SAFETY: the caller vouches for the loads. They size the panels for this product.
             unsafe {
-                let [a_row, a_column] = block.a.load_panel(block.rows.clone(), step.clone(), &mut self.a);
-                let [b_row, b_column] = block.b.load_panel(step.clone(), block.columns.clone(), &mut self.b);
+                let (rows, columns) = (block.rows.clone(), block.columns.clone());
+                let [a_row, a_column] = match block.decoder.and_then(|decoder| decoder.order) {
+                    Some(order) => block.a.gather_panel(rows, order, step.clone(), &mut self.a),
+                    None => block.a.load_panel(rows, step.clone(), &mut self.a),
+                };
+                let [b_row, b_column] = match block.decoder {
+                    Some(decoder) => decoder.load_panel(block.b, step.clone(), columns, &mut self.b),
+                    None => block.b.load_panel(step.clone(), columns, &mut self.b),
+                };
                 #[rustfmt::skip]
                 gemm::gemm(
                     m, n, step.len(),

@@ -2,18 +2,21 @@
 //!
 //! A launch has finished when it returns, so there is never queued work to wait for.
 
-mod epilogue;
 mod mainloop;
 mod memory;
 mod operand;
+mod product;
 mod program;
+mod quantize;
+mod softmax;
+mod weights;
 
 use std::future::ready;
 use std::sync::Arc;
 
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
 use crate::error::Result;
-use crate::manifest::{Cost, Kernel, Scratch, Selection};
+use crate::manifest::{Cost, Kernel, Scratch, Selection, Strategy};
 use crate::problem::{Operation, Signature};
 use memory::{Allocation, Ledger};
 
@@ -21,27 +24,35 @@ use memory::{Allocation, Ledger};
 /// small ones give every core a share of a small problem.
 const TILES: [([u32; 3], f64); 3] = [([512, 512, 256], 90.0), ([128, 256, 256], 70.0), ([32, 64, 256], 35.0)];
 
+/// A few whole rows at a time.
+const QUANTIZER_TILE: [u32; 3] = [8, 1, 256];
+
 /// Every CPU kernel.
 pub(crate) fn manifest() -> Vec<Kernel> {
-    let kernel = |signature: Signature, (tile, ops_per_ns): ([u32; 3], f64)| Kernel {
+    Signature::all().flat_map(kernels_for).collect()
+}
+
+fn kernels_for(signature: Signature) -> Vec<Kernel> {
+    let plain = |tile| Kernel::new("cpu", "simd", signature, tile);
+    let strategies = match signature.operation {
+        Operation::Quantize => return vec![plain(QUANTIZER_TILE)],
+        Operation::Softmax | Operation::LogSoftmax => {
+            [Strategy::OnePass, Strategy::Recompute, Strategy::Finalize].map(Some).to_vec()
+        }
+        _ => vec![None],
+    };
+    let kernel = |strategy, (tile, ops_per_ns): ([u32; 3], f64)| Kernel {
         row_step: 1,
         derives_table: true,
-        scratch: match signature.operation {
-            Operation::Softmax => Scratch::RowPartials { span: tile[1] },
-            _ => Scratch::None,
+        strategy,
+        scratch: match signature.operation.is_softmax() && strategy != Some(Strategy::OnePass) {
+            true => Scratch::RowPartials { span: tile[1] },
+            false => Scratch::None,
         },
         cost: Cost { ops_per_ns, bytes_per_ns: 8.0, store_bytes_per_ns: 4.0, ..Cost::default() },
-        ..Kernel::new("cpu", "simd", signature, tile)
+        ..plain(tile)
     };
-    Signature::all()
-        .filter(|s| {
-            matches!(
-                (s.operation, s.d),
-                (Operation::Gemm | Operation::Softmax, _) | (Operation::Int4, crate::DataType::I32)
-            )
-        })
-        .flat_map(|signature| TILES.map(|tile| kernel(signature, tile)))
-        .collect()
+    strategies.into_iter().flat_map(|strategy| TILES.map(|tile| kernel(strategy, tile))).collect()
 }
 
 pub(crate) struct Cpu {

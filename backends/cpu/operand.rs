@@ -58,6 +58,62 @@ impl<'a> Operand<'a> {
         strides.map(|stride| stride as isize)
     }
 
+    /// [`Self::load_panel`] for the columns that some `places` of `order` name. Padding gives zeros.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::load`], for those places and for the columns that they name.
+    pub unsafe fn gather_panel(
+        &self,
+        rows: Range<usize>,
+        order: Self,
+        places: Range<usize>,
+        panel: &mut Vec<f32>,
+    ) -> [isize; 2] {
+        let length = places.len();
+        panel.clear();
+        // SAFETY: the caller vouches for these elements.
+        unsafe {
+            let columns = Vec::from_iter(places.map(|place| order.position(0, place)));
+            for row in rows {
+                panel.extend(columns.iter().map(|column| column.map_or(0.0, |at| self.element(row, at))));
+            }
+        }
+        [length as isize, 1]
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::load`].
+    pub unsafe fn element(&self, row: usize, column: usize) -> f32 {
+        let mut element = 0.0;
+        // SAFETY: the caller vouches for the element.
+        unsafe { self.load(row, column, slice::from_mut(&mut element)) };
+        element
+    }
+
+    /// An i32 element, unless it is negative.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::load`], and the memory must hold i32.
+    pub unsafe fn position(&self, row: usize, column: usize) -> Option<usize> {
+        // SAFETY: the caller vouches for the element and its type.
+        unsafe { self.memory.at::<i32>(self.index(row, column)).read() }.try_into().ok()
+    }
+
+    /// The bytes from the start of an element on.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::load`], for those bytes and for as long as they are borrowed.
+    pub unsafe fn bytes(&self, row: usize, column: usize, length: usize) -> &[u8] {
+        // SAFETY: the caller vouches for the bytes.
+        unsafe {
+            slice::from_raw_parts(self.memory.at(self.data_type.bytes(self.index(row, column))), length)
+        }
+    }
+
     /// Fills `target` from a row, starting at `column`.
     ///
     /// # Safety
@@ -129,6 +185,19 @@ impl<'a> Operand<'a> {
                 _ => self.scatter(row, column, values, |value| value),
             }
         }
+    }
+
+    /// Stores a whole row of s4.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::store`].
+    pub unsafe fn store_packed(&self, row: usize, bytes: &[u8]) {
+        let _storing = self.memory.storing();
+        // SAFETY: the caller vouches for the row, which starts on a whole byte.
+        unsafe {
+            self.memory.at::<u8>(self.index(row, 0) / 2).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        };
     }
 
     /// # Safety

@@ -6,8 +6,9 @@
 struct Epilogue : StatelessEpilogue {
   INLINE bool apply(Values& values, const Params& params, const Work& work, const Patch& patch) {
     const Group& group = work.group;
-    const char* x_scales = TRANSPOSED ? params.b_side : params.a_side;
-    const char* y_scales = TRANSPOSED ? params.a_side : params.b_side;
+    // An empty sum is 0 whatever the scales hold, as in the rows after the last ragged end.
+    const char* x_scales = group.k == 0 ? nullptr : TRANSPOSED ? params.b_side : params.a_side;
+    const char* y_scales = group.k == 0 ? nullptr : TRANSPOSED ? params.a_side : params.b_side;
     const PatchIndex x_index(patch, TRANSPOSED ? group.b_side : group.a_side);
     const PatchIndex y_index(patch, TRANSPOSED ? group.a_side : group.b_side);
     float x_scale[Values::XS];
