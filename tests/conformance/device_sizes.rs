@@ -223,7 +223,7 @@ fn mismatches_are_errors(device: &Target) -> Result<()> {
     expect_error(device.run(Gemm::new(&a, b.t(), &mut batch).ragged_k(&two)), Shape, "B is [2, 8, 8]")?;
     expect_error(device.run(Gemm::new(&a, b.t(), &mut batch).live_shapes(&square)), Shape, "[G, 3]")?;
     let list = [Gemm::new(&a, b.t(), &mut batch), Gemm::new(&a, b.t(), &mut d).ragged_rows(&two)];
-    expect_error(device.run(list), Shape, "one Gemm")?;
+    expect_error(device.run(list), Shape, "in a launch with sizes on the host")?;
     expect_error(
         device.run(Gemm::new(&a, b.t(), &mut d).softmax().ragged_rows(&two)),
         Unsupported,

@@ -37,7 +37,7 @@ fn types(device: &Target) -> Result<()> {
     let (mut d, mut other, mut integers) = (square(F32)?, square(F32)?, square(I32)?);
     expect_error(device.run(Gemm::new(&half, &brain, &mut d)), Type, "A is f16 and B is bf16")?;
     expect_error(device.run(Gemm::new(&half, &half, &mut integers)), Type, "f16 to s32")?;
-    expect_error(device.run(Gemm::new(&packed, packed.t(), &mut d)), Type, "s4 to f32")?;
+    expect_error(device.run(Gemm::new(&packed, packed.t(), &mut square(S4)?)), Type, "s4 to s4")?;
     expect_error(device.run(Gemm::new(&brain, brain.t(), &mut d).plus(1.0, &integers)), Type, "C must be")?;
     expect_error(device.run(Gemm::new(&packed, packed.t(), &mut integers).alpha(2.0)), Unsupported, "alpha")?;
     let mixed = [Gemm::new(&half, &half, &mut d), Gemm::new(&brain, &brain, &mut other)];

@@ -3,25 +3,55 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use warpweft::manifest::Kernel;
+use fastrand::Rng;
+use warpweft::manifest::{Kernel, Level, Strategy};
+use warpweft::quant::Zeros;
 use warpweft::verify::{Distribution, Setup};
-use warpweft::{Device, Layout, Operation};
+use warpweft::{DataType, Device, Layout, Operation};
 
 use crate::properties::problem_of;
 use crate::support::*;
+use crate::weights;
 
-/// One test for each operation, family, tile, cluster and alignment, with types and layouts in turn.
+/// The kernels beyond the planner's that are tried. There are thousands.
+const SAMPLED: usize = 16;
+
+/// One test for each of the planner's configurations, and for a sample of the other kernels.
 pub fn tests(device: &Device) -> Vec<Test> {
+    let (planned, mut others): (Vec<_>, Vec<_>) =
+        device.kernels().iter().partition(|kernel| kernel.level <= Level::Planned);
     let mut configurations = BTreeMap::<_, Vec<_>>::new();
-    for kernel in device.kernels() {
-        let key = (kernel.signature.operation, kernel.family, kernel.tile, kernel.cluster, kernel.alignment);
+    for kernel in planned {
+        let Kernel { signature, family, tile, cluster, alignment, .. } = *kernel;
+        let scale_span = if signature.operation == Operation::W4A16 { kernel.scale_span } else { 0 };
+        // Softmax and its logarithm share their configurations, and take turns like the types.
+        let kind = kernel.strategy.map_or(signature.operation.to_string(), |strategy| strategy.to_string());
+        // The depth of a step, the stages and the least alignment all follow from the types.
+        let key = (kind, family, [tile[0], tile[1]], cluster, alignment == 16, scale_span);
         configurations.entry(key).or_default().push(kernel);
     }
-    let test = |(number, kernels): (usize, Vec<&Kernel>)| {
-        let kernel = kernels[number * 7 % kernels.len()].clone();
-        Test::new(format!("kernels::{kernel}"), move |target| force(target, &kernel))
+    let compiles_slowly = device.info().backend == "cuda";
+    let choose = |(number, mut kernels): (usize, Vec<&Kernel>)| {
+        // The other modules compile these anyway.
+        let is_shared = |kernel: &&Kernel| {
+            kernel.level == Level::Default && kernel.signature.a.data_type == DataType::BF16
+        };
+        if compiles_slowly
+            && kernels[0].signature.operation != Operation::Gemm
+            && kernels.iter().any(is_shared)
+        {
+            kernels.retain(is_shared);
+        }
+        test("kernels", kernels[number * 7 % kernels.len()])
     };
-    configurations.into_values().enumerate().map(test).collect()
+    Rng::with_seed(0).shuffle(&mut others);
+    let sample = others.into_iter().take(SAMPLED).map(|kernel| test("large::kernels", kernel));
+    configurations.into_values().enumerate().map(choose).chain(sample).collect()
+}
+
+fn test(module: &str, kernel: &Kernel) -> Test {
+    let kernel = kernel.clone();
+    Test::new(format!("{module}::{kernel}"), move |target| force(target, &kernel))
 }
 
 fn force(target: &Target, kernel: &Kernel) -> Result<()> {
@@ -30,21 +60,42 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
     let depth = (kernel.tile[2] * (kernel.stages + 1)) as usize;
     // Extents are multiples of the kernel's alignment, and the offset leaves the operands no more.
     let unit = kernel.alignment * 8 / signature.a.data_type.bits();
-    let groups = [[1, rows + 5, columns + 11, depth + 3], [1, 0, 8, 8], [2, 7, 9, 40], [1, 9, 7, 0]];
+    let widest = match signature.operation {
+        Operation::Quantize => 1,
+        _ if kernel.strategy == Some(Strategy::OnePass) => columns - 3,
+        _ => columns + 11,
+    };
+    let groups = [[1, rows + 5, widest, depth + 3], [1, 0, 8, 8], [2, 7, 9, 40], [1, 9, 7, 0]];
     let groups = groups.map(|[batch, m, n, k]: [usize; 4]| {
         let round = |extent: usize, contiguous| extent.next_multiple_of(if contiguous { unit } else { 1 });
         let (a, b) = (signature.a.layout, signature.b.layout);
-        [batch, round(m, a == Layout::ColumnMajor), round(n, b == Layout::RowMajor), round(k, true)]
+        [
+            batch,
+            round(m, a == Layout::ColumnMajor),
+            round(n.min(widest), b == Layout::RowMajor),
+            round(k, true),
+        ]
     });
-    let plain = Setup::new().offset(unit);
-    let elaborate = match signature.operation {
-        Operation::Int4 => plain.clone(),
-        _ => plain.clone().distribution(Distribution::SmallIntegers).alpha(0.25).beta(2.0),
+    let (plain, problem) = (Setup::new().offset(unit), problem_of(signature, groups));
+    let exact =
+        plain.clone().distribution(Distribution::SmallIntegers).d_layout(Layout::ColumnMajor).padding(unit);
+    let exact = if signature.d.is_float() { exact.alpha(0.25).beta(2.0) } else { exact };
+    let with_zeros = |zeros| {
+        let reordered = zeros == Zeros::Offsets && kernel.alignment < 16;
+        problem.clone().weights(weights::format(kernel.scale_span as usize, zeros, reordered))
     };
-    let elaborate = elaborate.d_layout(Layout::ColumnMajor).padding(unit);
-    for (setup, splits) in [(plain, 1), (elaborate, if kernel.splits_k { 3 } else { 1 })] {
-        let device = target.with(|options| options.kernels(&name).splits(splits));
-        assert_eq!(verify(&device, &problem_of(signature, groups), &setup)?, name);
+    let (first, second, elaborate) = match signature.operation {
+        Operation::W4A16 => (with_zeros(Zeros::Points), with_zeros(Zeros::Offsets), exact),
+        Operation::Int4 => (problem.clone(), problem, exact.scales([signature.d.is_float(); 2])),
+        Operation::Softmax | Operation::LogSoftmax => (problem.clone(), problem.causal(), exact),
+        Operation::LogSumExp => (problem.clone(), problem.causal(), exact.picking()),
+        _ => (problem.clone(), problem, exact),
+    };
+    for (problem, setup, splits) in
+        [(first, plain, 1), (second, elaborate, if kernel.splits_k { 3 } else { 1 })]
+    {
+        let device = target.with(|options| options.kernel(&name).splits(splits));
+        assert_eq!(verify(&device, &problem, &setup)?, name);
     }
     Ok(())
 }

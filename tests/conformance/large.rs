@@ -20,6 +20,8 @@ pub fn tests() -> Vec<Test> {
         more_gemm_tiles_than_multiprocessors,
         more_softmax_tiles_than_multiprocessors,
         more_int4_tiles_than_multiprocessors,
+        more_tiles_of_weights_than_multiprocessors,
+        more_logsumexp_tiles_than_multiprocessors,
     ]
 }
 
@@ -93,6 +95,14 @@ fn more_gemm_tiles_than_multiprocessors(device: &Target) -> Result<()> {
 
 fn more_softmax_tiles_than_multiprocessors(device: &Target) -> Result<()> {
     more_tiles_than_multiprocessors(device, Operation::Softmax, BF16)
+}
+
+fn more_logsumexp_tiles_than_multiprocessors(device: &Target) -> Result<()> {
+    more_tiles_than_multiprocessors(device, Operation::LogSumExp, BF16)
+}
+
+fn more_tiles_of_weights_than_multiprocessors(device: &Target) -> Result<()> {
+    more_tiles_than_multiprocessors(device, Operation::W4A16, BF16)
 }
 
 fn more_int4_tiles_than_multiprocessors(device: &Target) -> Result<()> {

@@ -10,6 +10,7 @@ mod device_sizes;
 mod errors;
 mod hard_cases;
 mod int4;
+mod int4_scaled;
 #[cfg(feature = "cuda")]
 mod interop;
 mod kernels;
@@ -20,31 +21,33 @@ mod properties;
 mod softmax;
 mod support;
 mod verifier;
+mod verifier_operations;
 mod views;
+mod weights;
 
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use warpweft::{Device, Options};
+use warpweft::Device;
 
 use support::{Skipped, Target, Test};
 
 fn main() -> ExitCode {
     let arguments = Arguments::from_args();
     let [cpu, wgpu, cuda] = ["cpu", "wgpu", "cuda"].map(Device::open);
-    let planned = Options::new;
 
-    let host_tests = [verifier::tests(), outside_backend::tests(), int4::host_tests()];
-    let mut trials = bind("host", &cpu, &planned(), true, host_tests.into_iter().flatten());
+    let host_tests =
+        [verifier::tests(), verifier_operations::tests(), outside_backend::tests(), int4::host_tests()];
+    let mut trials = bind("host", &cpu, "", true, host_tests.into_iter().flatten());
     for (name, device, required) in
         [("cpu", &cpu, true), ("wgpu", &wgpu, cfg!(feature = "wgpu")), ("cuda", &cuda, false)]
     {
         let forced = device.as_ref().map(kernels::tests).unwrap_or_default();
-        trials.extend(bind(name, device, &planned(), required, suite().chain(forced)));
+        trials.extend(bind(name, device, "", required, suite().chain(forced)));
     }
-    trials.extend(bind("cuda-mma", &cuda, &planned().kernels("_mma_"), false, suite()));
+    trials.extend(bind("cuda-mma", &cuda, "_mma_", false, suite()));
     #[cfg(feature = "cuda")]
-    trials.extend(bind("cuda", &cuda, &planned(), false, interop::tests().into_iter()));
+    trials.extend(bind("cuda", &cuda, "", false, interop::tests().into_iter()));
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 
@@ -54,25 +57,28 @@ fn suite() -> impl Iterator<Item = Test> {
         device_sizes::tests,
         softmax::tests,
         int4::tests,
+        int4_scaled::tests,
+        weights::tests,
         properties::tests,
         plans::tests,
         errors::tests,
         views::tests,
         large::tests,
+        softmax::large_tests,
     ];
     modules.into_iter().flat_map(|tests| tests())
 }
 
-/// Sets `tests` to run on a device. If it did not open, they fail when it is `required`.
+/// Sets `tests` to run on a device's kernels that match `pattern`. If it did not open, they fail when it is `required`.
 fn bind(
     target: &str,
     device: &warpweft::Result<Device>,
-    options: &Options,
+    pattern: &'static str,
     required: bool,
     tests: impl Iterator<Item = Test>,
 ) -> Vec<Trial> {
     let trial = |Test { name, body }| {
-        let opened = device.clone().map(|device| Target::new(&device, options));
+        let opened = device.clone().map(|device| Target::new(&device, pattern));
         Trial::ignorable_test(format!("{target}::{name}"), move || match opened {
             Err(error) if required => Err(format!("the backend must open, but: {error}").into()),
             Err(error) => Ok(Completion::ignored_with(error)),

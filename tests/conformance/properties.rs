@@ -8,7 +8,13 @@ use warpweft::{DataType, Format, Layout, Operation, Problem, Raster, Signature, 
 use crate::support::*;
 
 /// The tests of each operation, which are aligned and unaligned by turns.
-const TESTS: [(Operation, u64); 3] = [(Operation::Gemm, 16), (Operation::Softmax, 8), (Operation::Int4, 4)];
+const TESTS: [(Operation, u64); 5] = [
+    (Operation::Gemm, 16),
+    (Operation::Softmax, 6),
+    (Operation::LogSoftmax, 2),
+    (Operation::LogSumExp, 2),
+    (Operation::Int4, 4),
+];
 /// The same for sizes on the device, in the forms that each operation takes.
 const SIZED_TESTS: [(Operation, u64, &[Sizes]); 3] = [
     (Operation::Gemm, 8, &FORMS),
@@ -26,7 +32,7 @@ pub fn tests() -> Vec<Test> {
             Vec::from_iter(Signature::all().filter(|signature| signature.operation == operation));
         for number in 0..count {
             // A step that is coprime to the number of signatures spreads over types and layouts.
-            let signature = signatures[number as usize * 7 % signatures.len()];
+            let signature = signatures[(number as usize * 7 + operation as usize * 13) % signatures.len()];
             let aligned = (number + number / 4) % 2 == 0;
             let mut draw = Draw { random: Rng::with_seed(count << 8 | number), signature, aligned };
             let name = format!(
@@ -88,7 +94,7 @@ impl Draw {
     }
 
     fn check(&mut self, target: &Target, form: Sizes, mut groups: Vec<[usize; 4]>) -> Result<()> {
-        let Signature { a, b, .. } = self.signature;
+        let Signature { operation, a, b, .. } = self.signature;
         let unit = if self.aligned { 128 / a.data_type.bits() } else { 1 };
         // Aligned lines may still end anywhere, when the padding makes up for it.
         let shortfall = self.random.usize(..unit);
@@ -103,11 +109,16 @@ impl Draw {
                 group[axis] = group[axis].next_multiple_of(unit).saturating_sub(shortfall);
             }
         }
+        if operation == Operation::LogSumExp {
+            groups.iter_mut().filter(|group| group[2] == 0).for_each(|group| group[2] = unit - shortfall);
+        }
         let packed_shortfall = if a.data_type == DataType::S4 { shortfall / 2 * 2 } else { shortfall };
         let setup = self.setup().padding(packed_shortfall + unit * self.random.usize(..3));
         let setup = setup.offset(unit * self.random.usize(usize::from(!self.aligned)..4));
         let problem =
             problem_of(self.signature, groups).sizes(form).alignment(if self.aligned { 16 } else { 1 });
+        let has_rows = matches!(operation, Operation::Softmax | Operation::LogSoftmax | Operation::LogSumExp);
+        let problem = if has_rows && self.random.bool() { problem.causal() } else { problem };
 
         let (raster, swizzle) =
             (self.pick([Raster::Heuristic, Raster::AlongM, Raster::AlongN]), self.pick([1, 2, 3, 8]));
@@ -126,8 +137,12 @@ impl Draw {
         if self.random.u8(..3) == 0 {
             setup = setup.separate_buffers();
         }
-        if self.signature.operation == Operation::Int4 {
-            return setup;
+        let is_reduced = self.signature.operation == Operation::LogSumExp;
+        match self.signature.operation {
+            Operation::Int4 if !self.signature.d.is_float() => return setup,
+            Operation::Int4 => setup = setup.scales([(); 2].map(|()| self.random.bool())),
+            _ if is_reduced && self.random.bool() => setup = setup.picking(),
+            _ => {}
         }
         setup = setup.alpha(self.pick([1.0, 1.0, -2.0, 0.3])).distribution(self.pick([
             Distribution::SmallIntegers,
@@ -137,7 +152,7 @@ impl Draw {
         ]));
         let (beta, c) = (self.pick([1.0, -0.5, 0.7]), Format::new(self.pick(FLOATS), self.pick(LAYOUTS)));
         match self.random.u8(..5) {
-            0 => setup.beta(beta).in_place(),
+            0 if !is_reduced => setup.beta(beta).in_place(),
             1 => setup.beta(beta).c(c),
             2 => setup.beta(beta).c(c).repeated_c([(); 3].map(|()| self.random.bool())),
             _ => setup,

@@ -4,21 +4,26 @@ use std::fmt;
 use std::ops::Deref;
 
 use anyhow::{Context, Result, bail, ensure};
-use warpweft::verify::{Setup, Trial};
-use warpweft::{DataType, Device, ErrorKind, Matrix, Options, Problem, Shape, Sizes, View, bf16, f16};
+use warpweft::verify::{Reference, Setup, Trial};
+use warpweft::{DataType, Device, ErrorKind, Gemm, Matrix, Options, Problem, Shape, Sizes, View, bf16, f16};
 
 pub const FLOATS: [DataType; 3] = [DataType::F16, DataType::BF16, DataType::F32];
 pub const FORMS: [Sizes; 4] = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes];
 
-/// A device, under the options that make it this target.
+/// A device, kept to the kernels whose names match a pattern.
 pub struct Target {
     device: Device,
-    options: Options,
+    pattern: &'static str,
 }
 
 impl Target {
-    pub fn new(device: &Device, options: &Options) -> Self {
-        Self { device: device.with_options(options.clone()), options: options.clone() }
+    pub fn new(device: &Device, pattern: &'static str) -> Self {
+        Self { device: device.with_options(Options::new().kernels(pattern)), pattern }
+    }
+
+    /// The pattern for those of its kernels whose names go on to hold `more`.
+    pub fn narrowed(&self, more: &str) -> String {
+        format!("{}*{more}", self.pattern)
     }
 
     /// The same target on a device that no other test uses.
@@ -26,14 +31,14 @@ impl Target {
         Ok(self.on(&Device::open(self.info().backend)?))
     }
 
-    /// The same options on another device.
+    /// The same pattern on another device.
     pub fn on(&self, device: &Device) -> Self {
-        Self::new(device, &self.options)
+        Self::new(device, self.pattern)
     }
 
     /// The device with further options.
     pub fn with(&self, more: impl FnOnce(Options) -> Options) -> Device {
-        self.device.with_options(more(self.options.clone()))
+        self.device.with_options(more(Options::new().kernels(self.pattern)))
     }
 }
 
@@ -143,6 +148,15 @@ pub fn expect_error<T>(result: warpweft::Result<T>, kind: ErrorKind, words: &str
 
 pub fn expect_correct(trial: &Trial) -> Result<()> {
     let report = trial.check()?;
+    ensure!(report.passed(), "{report}");
+    Ok(())
+}
+
+/// Runs a product, and checks it against the reference.
+pub fn run_checked(device: &Device, mut gemm: Gemm<'_>) -> Result<()> {
+    let reference = Reference::capture(&gemm)?;
+    device.run(&mut gemm)?;
+    let report = reference.check(&gemm)?;
     ensure!(report.passed(), "{report}");
     Ok(())
 }

@@ -10,7 +10,7 @@ use warpweft::{DataType, ErrorKind, Gemm, Matrix, Operation, Problem, f16};
 
 use crate::support::*;
 
-const METHODS: [Method; 2] = [Method::Full, Method::Randomised];
+pub const METHODS: [Method; 2] = [Method::Full, Method::Randomised];
 
 /// A way of adding up the products of two vectors.
 type Sum = fn(&[f32], &[f32]) -> f32;
