@@ -68,7 +68,8 @@ impl fmt::Display for Strategy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Level {
-    /// The planner's kernels for a linear layer's layouts, with the output in the input's type.
+    /// The planner's kernels for the usual calls: a linear layer's layouts, each operation's usual
+    /// output, and weights in groups of 128. Log-softmax is not among them.
     Default,
     /// The planner's kernels for every signature.
     Planned,

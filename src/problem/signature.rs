@@ -88,9 +88,10 @@ impl Signature {
         [self.a.layout == Layout::RowMajor, self.b.layout == Layout::ColumnMajor]
     }
 
-    /// Whether this is what [`Problem::new`](super::Problem::new) gives unless told otherwise.
+    /// Whether this is what [`Problem::new`](super::Problem::new) gives unless told otherwise,
+    /// for an operation that most models use.
     pub(crate) fn is_common(&self) -> bool {
-        *self == Self::common(self.operation, self.a.data_type)
+        self.operation != Operation::LogSoftmax && *self == Self::common(self.operation, self.a.data_type)
     }
 
     pub(super) fn validate(&self) -> Result<()> {

@@ -20,6 +20,8 @@ const HOPPER_CONTROL_BYTES: usize = 2560;
 const STAGING_BYTES_PER_WARP: usize = 4 << 10;
 /// Two mailboxes of a maximum and a sum in `kernels/softmax/exchange.cuh`.
 const EXCHANGE_BYTES_PER_SPAN: usize = 16;
+/// Kernels for smaller groups of 4-bit weights are left out of the default level.
+const USUAL_GROUP_SIZE: u32 = 128;
 const MAX_STAGES: usize = 8;
 /// Three tensor maps.
 const DESCRIPTOR_BYTES: usize = 3 * 128;
@@ -31,8 +33,10 @@ pub(crate) fn manifest() -> Vec<Kernel> {
         if signature.operation == Operation::Quantize {
             kernels.push(quantizer(signature));
         }
-        let planned =
-            choices::planned(signature.operation).into_iter().map(|choice| (choice, Level::Default));
+        let usual = |choice: Choice| {
+            if choice.scale_span < USUAL_GROUP_SIZE { Level::Planned } else { Level::Default }
+        };
+        let planned = choices::planned(signature.operation).into_iter().map(|choice| (choice, usual(choice)));
         let others = choices::every(signature.operation).into_iter().map(|choice| (choice, Level::Max));
         let mut seen = HashSet::new();
         for (choice, least_level) in planned.chain(others).filter(|(choice, _)| serves(signature, choice)) {
