@@ -17,7 +17,7 @@ def draw(standings: list[Standing], gpu: str) -> str:
     """A bar for each contest's geometric mean and a dot for each case, on a logarithmic axis around 1."""
     shown = [s for s in standings if s.contest.charted]
     # Of the types that were timed, the first is the one that the peers use.
-    shown = [s for s in shown if s.side == min(other.side for other in shown)]
+    shown = [s for s in shown if s.side == min(other.side for other in shown if other.contest == s.contest)]
     logs = [math.log2(ratio) for s in shown for ratio in s.ratios.values()]
     low, high = math.floor(min([*logs, -1])), math.ceil(max([*logs, 1]))
     bottom = TOP + ROW * len(shown)

@@ -19,7 +19,18 @@ from types import ModuleType
 from typing import IO
 
 import chart
-from ratios import COLUMNS, Row, Workloads, case_line, needed_peers, read_rows, standings, summary
+from ratios import (
+    COLUMNS,
+    Case,
+    Row,
+    Workloads,
+    case_line,
+    needed_forms,
+    needed_peers,
+    read_rows,
+    standings,
+    summary,
+)
 
 HERE = Path(__file__).resolve().parent
 
@@ -32,9 +43,9 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--type",
         metavar="TYPES",
-        default="bf16",
-        help="our float types, as in bf16,f16; the peers stay in bf16",
+        help="our types, as in bf16,f16,w4a16; the peers stay in bf16 (default: what each target needs)",
     )
+    add("--also", metavar="CASE:FORM", help="more forms for single cases, as in vocab-llama:logsumexp")
     add(
         "--peers",
         metavar="NAMES",
@@ -50,15 +61,31 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def start_bench(arguments: argparse.Namespace) -> subprocess.Popen[str]:
+def forms_for_targets(arguments: argparse.Namespace, workloads: Workloads) -> list[str]:
+    """What the chosen cases must run besides bf16, so that every contest has its figures."""
+
+    def is_chosen(name: str, names: str | None) -> bool:
+        return not names or name in map(str.strip, names.split(","))
+
+    return [
+        f"--also={case['name']}:{form}"
+        for suite, cases in workloads.items()
+        for case in cases
+        if is_chosen(suite, (arguments.suite or "").lower()) and is_chosen(case["name"], arguments.case)
+        for form in sorted(needed_forms(suite, case) - {"bf16"})
+    ]
+
+
+def start_bench(arguments: argparse.Namespace, workloads: Workloads) -> subprocess.Popen[str]:
     cargo = ["cargo", "run", "--release", f"--manifest-path={HERE.parent / 'Cargo.toml'}", "--"]
     command = [arguments.warpweft] if arguments.warpweft else cargo
     command += ["bench", str(arguments.workloads), "--paced"]
     command += [
         f"--{flag}={value}"
-        for flag in ("backend", "suite", "case", "type")
+        for flag in ("backend", "suite", "case", "type", "also")
         if (value := getattr(arguments, flag))
     ]
+    command += [] if arguments.type else forms_for_targets(arguments, workloads)
     # Our host work must leave cores for the peers, or a late launch would count against them.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     environment = {"RAYON_NUM_THREADS": str(max(1, cores - 2)), **os.environ}
@@ -91,15 +118,22 @@ class Comparison:
                 self.peer_rows[key] = self.time_peers(*key)
             elif event["event"] == "timed":
                 row = event["row"]
-                if event["type"] not in ("bf16", "s4"):
-                    row["peer"] += f"-{event['type']}"
+                if event["form"] != "bf16":
+                    row["peer"] += f"-{event['form']}"
                 self.add(row)
                 print(case_line(row, self.peer_rows[key]), flush=True)
+                if event["form"].endswith("logsumexp"):
+                    case = self.case(*key)
+                    share = event["workspace"] / (2 * case["batch"] * case["m"] * case["n"])
+                    print(f"{'':<8}its workspace is {event['workspace']} bytes, {share:.2%} of 16-bit logits")
+
+    def case(self, suite: str, name: str) -> Case:
+        return next(case for case in self.workloads[suite] if case["name"] == name)
 
     def time_peers(self, suite: str, name: str) -> list[Row]:
         if self.peers is None:
             return []
-        case = next(case for case in self.workloads[suite] if case["name"] == name)
+        case = self.case(suite, name)
         wanted = set(self.wanted.split(",")) if self.wanted else needed_peers(suite, case)
         try:
             gpu, timings = (
@@ -128,7 +162,7 @@ class Comparison:
 
 def measure(arguments: argparse.Namespace, workloads: Workloads) -> tuple[list[Row], int]:
     """Returns the rows and the exit status."""
-    with start_bench(arguments) as bench:
+    with start_bench(arguments, workloads) as bench:
         try:
             # PyTorch loads while our kernels compile.
             peers = None if arguments.peers == "none" else importlib.import_module(arguments.peer_module)
@@ -166,6 +200,9 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
+    except KeyError as error:
+        print(f"error: a case has no {error}", file=sys.stderr)
+        sys.exit(2)
     except (ImportError, OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,6 +1,7 @@
 """Which peer each case is held against, and the ratios in a table of times."""
 
 import csv
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -14,11 +15,13 @@ Workloads = dict[str, list[Case]]
 
 COLUMNS = ["gpu", "suite", "case", "peer", "us", "tera_ops_per_s", "tera_bytes_per_s", "kernel"]
 OURS = "warpweft-"
+# A mixture of experts is decoding when its experts have at most this many rows on average.
+DECODE_ROWS = 16
 
 
 @dataclass(frozen=True)
 class Contest:
-    """Some cases of a suite, against the fastest of `peers` on each."""
+    """Some cases of a suite, against the fastest of `peers` on each, or else against our own bf16."""
 
     title: str
     suite: str
@@ -26,41 +29,77 @@ class Contest:
     peers: tuple[str, ...]
     covers: Callable[[Case], bool] = lambda case: True
     charted: bool = True
+    # The least geometric mean and the least worst case.
+    target: tuple[float, float] | None = None
+    # The forms of ours that take part. A comparison runs the first unless told otherwise.
+    forms: tuple[str, ...] = ("bf16", "f16", "f32")
 
 
 def is_dense(case: Case) -> bool:
     return len(case["rows"]) == 1
 
 
+def is_mixture(case: Case) -> bool:
+    return not is_dense(case)
+
+
+def is_decode(case: Case) -> bool:
+    return is_mixture(case) and statistics.mean(case["rows"]) <= DECODE_ROWS
+
+
+def m_within(least: int, most: float = math.inf) -> Callable[[Case], bool]:
+    return lambda case: least <= case["m"] <= most
+
+
+CUTLASS = "CUTLASS grouped", ("cutlass-grouped-bf16",)
+CUBLAS_GROUPS = "cuBLAS, grouped or looped", ("cublas-grouped-bf16", "cublas-loop-bf16")
+PYTORCH = "PyTorch, eager or compiled", ("torch-eager", "torch-compile")
+GEMM_ALONE = "cuBLAS's GEMM alone", ("cublas-gemm-alone",)
+INT8 = "cuBLASLt int8", ("cublaslt-int8",)
+BF16 = "cuBLAS bf16", ("cublas-bf16",)
+
 CONTESTS = [
+    Contest("Mixture of experts", "ragged", *CUTLASS, is_mixture, target=(1.10, 0.95)),
+    Contest("Dense", "ragged", "cuBLAS", ("cublas-loop-bf16",), is_dense, target=(0.95, 0.90)),
+    Contest("Groups of any shape", "grouped", *CUBLAS_GROUPS, target=(1.7, 0.95)),
+    Contest("f16, ragged", "ragged", "our bf16", (), charted=False, forms=("f16",)),
+    Contest("f16, grouped", "grouped", "our bf16", (), charted=False, forms=("f16",)),
+    Contest("GEMM + softmax", "softmax", *PYTORCH, target=(1.5, 0.95)),
+    Contest("GEMM + softmax", "softmax", *GEMM_ALONE, charted=False),
     Contest(
-        "Mixture of experts",
-        "ragged",
-        "CUTLASS grouped",
-        ("cutlass-grouped-bf16",),
-        lambda c: not is_dense(c),
+        "logsumexp",
+        "softmax",
+        *GEMM_ALONE,
+        lambda case: case["name"] == "vocab-llama",
+        charted=False,
+        target=(1 / 1.1, 1 / 1.1),
+        forms=("logsumexp", "f16-logsumexp"),
     ),
-    Contest("Dense", "ragged", "cuBLAS", ("cublas-loop-bf16",), is_dense),
-    Contest(
-        "Groups of any shape",
-        "grouped",
-        "cuBLAS, grouped or looped",
-        ("cublas-grouped-bf16", "cublas-loop-bf16"),
-    ),
-    Contest("GEMM + softmax", "softmax", "PyTorch, eager or compiled", ("torch-eager", "torch-compile")),
-    Contest("GEMM + softmax", "softmax", "cuBLAS's GEMM alone", ("cublas-gemm-alone",), charted=False),
-    Contest("W4A4", "w4a4", "cuBLASLt int8", ("cublaslt-int8",)),
-    Contest(
-        "W4A4, M = 128", "w4a4", "cuBLASLt int8", ("cublaslt-int8",), lambda c: c["m"] == 128, charted=False
-    ),
-    Contest("W4A16, M up to 16", "w4a16", "cuBLAS bf16", ("cublas-bf16",), lambda c: c["m"] <= 16),
-    Contest("W4A16, M = 17 to 255", "w4a16", "cuBLAS bf16", ("cublas-bf16",), lambda c: 16 < c["m"] < 256),
-    Contest("W4A16, M from 256", "w4a16", "cuBLAS bf16", ("cublas-bf16",), lambda c: c["m"] >= 256),
+    Contest("W4A4", "w4a4", *INT8, target=(1.05, 0.85)),
+    Contest("W4A4, M = 128", "w4a4", *INT8, m_within(128, 128), charted=False, target=(1.25, 1.0)),
+    Contest("W4A16, M up to 16", "w4a16", *BF16, m_within(1, 16), target=(2.8, 2.0)),
+    Contest("W4A16, M = 17 to 255", "w4a16", *BF16, m_within(17, 255), target=(2.0, 1.3)),
+    Contest("W4A16, M from 256", "w4a16", *BF16, m_within(256), target=(0.9, 0.75)),
+    Contest("4-bit experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("w4a16",)),
 ]
 
 
+def contests_of(suite: str, case: Case) -> list[Contest]:
+    return [contest for contest in CONTESTS if contest.suite == suite and contest.covers(case)]
+
+
 def needed_peers(suite: str, case: Case) -> set[str]:
-    return {peer for c in CONTESTS if c.suite == suite and c.covers(case) for peer in c.peers}
+    return {peer for contest in contests_of(suite, case) for peer in contest.peers}
+
+
+def needed_forms(suite: str, case: Case) -> set[str]:
+    return {contest.forms[0] for contest in contests_of(suite, case)}
+
+
+def split_side(side: str) -> tuple[str, str]:
+    """Our bf16 column on the same backend, and the form: `warpweft-cuda-f16` is f16."""
+    backend, _, form = side.removeprefix(OURS).partition("-")
+    return OURS + backend, form or "bf16"
 
 
 @dataclass(frozen=True)
@@ -87,6 +126,15 @@ class Standing:
         some_cases = [f"{len(self.ratios)} of {self.cases} cases"] if len(self.ratios) < self.cases else []
         return ", ".join(some_cases + [f"without {peer}" for peer in sorted(self.absent_peers)])
 
+    @property
+    def verdict(self) -> str:
+        """The target, and whether it holds. Only a whole contest can meet one."""
+        if self.contest.target is None:
+            return ""
+        mean, worst = self.contest.target
+        holds = self.mean >= mean and self.ratios[self.worst] >= worst
+        return f"{mean:.2f}, {worst:.2f}: " + ("MISSED" if not holds else "so far" if self.caveat else "met")
+
 
 def standings(rows: Iterable[Row], workloads: Workloads) -> list[Standing]:
     times: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
@@ -97,10 +145,13 @@ def standings(rows: Iterable[Row], workloads: Workloads) -> list[Standing]:
     for contest in CONTESTS:
         names = [case["name"] for case in workloads.get(contest.suite, []) if contest.covers(case)]
         for side in sides:
+            plain, form = split_side(side)
+            if form not in contest.forms:
+                continue
             ratios, absent = {}, set()
             for name in names:
                 us = times[contest.suite, name]
-                rivals = [us[peer] for peer in contest.peers if peer in us]
+                rivals = [us[peer] for peer in contest.peers or (plain,) if peer in us]
                 if rivals and side in us:
                     ratios[name] = min(rivals) / us[side]
                     absent |= set(contest.peers) - set(us)
@@ -113,14 +164,16 @@ def case_line(ours: Row, peers: list[Row]) -> str:
     """Our time on a case, and each peer's as a multiple of it."""
     us, rate = float(ours["us"]), float(ours["tera_ops_per_s"])
     ratios = "".join(f"{float(peer['us']) / us:.2f}x {peer['peer']}  " for peer in peers)
-    return f"{ours['suite']:<8}{ours['case']:<18}{us:>10.2f} us {rate:>7.1f} Top/s  {ratios}{ours['kernel']}"
+    name = f"{ours['suite']:<8}{ours['case']:<18}{split_side(ours['peer'])[1]:<10}"
+    return f"{name}{us:>10.2f} us {rate:>7.1f} Top/s  {ratios}{ours['kernel']}"
 
 
 def summary(found: list[Standing]) -> str:
-    table = [("cases", "ours", "against", "geometric mean", "worst case", "")]
+    table = [("cases", "ours", "against", "geometric mean", "worst case", "target", "")]
     for s in found:
         worst = f"{s.ratios[s.worst]:.2f} {s.worst}"
-        table.append((s.contest.title, s.side, s.contest.against, f"{s.mean:.2f}", worst, s.caveat))
+        mean = f"{s.mean:.2f}"
+        table.append((s.contest.title, s.side, s.contest.against, mean, worst, s.verdict, s.caveat))
     widths = [max(map(len, column)) for column in zip(*table)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 

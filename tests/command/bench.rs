@@ -27,10 +27,10 @@ fn column(folder: &Folder, name: &str) -> Vec<String> {
 #[test]
 fn every_case_is_timed_or_skipped_with_a_reason() {
     let folder = workloads();
-    let printed = expect_status(&mut bench(&folder, ""), 0);
-    assert_mentions(&printed.stderr, &["w4a16 decode: skipped: there are no kernels"]);
-    assert_eq!(column(&folder, "case"), ["dense", "experts", "mixed", "scores", "layer"]);
-    assert_eq!(column(&folder, "peer"), ["warpweft-cpu"; 5]);
+    let printed = expect_status(&mut bench(&folder, "--also=decode:f32"), 0);
+    assert_mentions(&printed.stderr, &["w4a16 decode: skipped: 4-bit weights take f16 or bf16"]);
+    assert_eq!(column(&folder, "case"), ["dense", "experts", "mixed", "scores", "layer", "decode"]);
+    assert_eq!(column(&folder, "peer"), ["warpweft-cpu"; 6]);
     let [us, rate] = ["us", "tera_ops_per_s"].map(|name| column(&folder, name)[0].parse::<f64>().unwrap());
     assert!((rate - 2.0 * 64.0 * 256.0 * 256.0 / us / 1e6).abs() < 1e-4, "{rate} in {us} us");
 }
@@ -51,10 +51,27 @@ fn suites_cases_and_types_take_lists() {
 }
 
 #[test]
+fn experts_run_in_4_bits_and_softmax_as_logsumexp() {
+    let folder = workloads();
+    for (flags, parts) in [
+        ("--case=experts,decode --type=w4a16,bf16", &["w4a16_bf16", "gemm_bf16", "w4a16_bf16"][..]),
+        ("--case=scores --logsumexp --also=scores:f16", &["logsumexp_bf16", "softmax_f16"]),
+    ] {
+        expect_status(&mut bench(&folder, flags), 0);
+        let kernels = column(&folder, "kernel");
+        assert_eq!(kernels.len(), parts.len());
+        kernels.iter().zip(parts).for_each(|(kernel, part)| assert_mentions(kernel, &[part]));
+    }
+}
+
+#[test]
 fn bad_workloads_are_refused_before_any_work() {
     let case = |sizes| format!(r#"{{"w4a4": [{{"name": "x", {sizes}}}]}}"#);
     for (text, flags, cause) in [
         (WORKLOADS.into(), "--case=dens", "no case is named 'dens'; there are dense,"),
+        (WORKLOADS.into(), "--also=dens:f16", "--also names 'dens'"),
+        (WORKLOADS.into(), "--also=dense", "CASE:TYPE or CASE:logsumexp"),
+        (WORKLOADS.replace("size\": 128", "size\": 0"), "", "a group size of 0"),
         (WORKLOADS.into(), "--suite=moe", "ragged, grouped"),
         (WORKLOADS.replace("\"softmax\"", "\"softmux\""), "", "unknown field `softmux`"),
         (WORKLOADS.replace("experts", "dense"), "", "ragged dense is listed twice"),
@@ -108,6 +125,19 @@ fn the_comparison_outlasts_a_failing_peer_and_redraws_from_its_table() {
         ["cutlass-grouped-bf16", bf16, f16, bf16, f16, "cublaslt-int8", bf16]
     );
     assert!(folder.path("out.svg").exists());
+
+    // Left alone, it runs each form that a target needs, and each peer once.
+    let renamed = WORKLOADS.replace("scores", "vocab-llama");
+    fs::write(folder.path(INPUT), renamed).unwrap();
+    let flags = "--backend=cpu --peer-module=fake_peers --output=out.csv --case=experts,vocab-llama";
+    assert_mentions(
+        &compare(flags, 0).stdout,
+        &["4-bit experts", "our bf16", "0.91, 0.91: met", "workspace"],
+    );
+    let ragged = ["cutlass-grouped-bf16", bf16, f16, "warpweft-cpu-w4a16"];
+    let peers = column(&folder, "peer");
+    assert_eq!((&peers[..4], peers.len()), (&ragged.map(String::from)[..], 9));
+    assert_eq!(peers[7..], [bf16, "warpweft-cpu-logsumexp"]);
 
     let times = [("dense", 9, 3), ("experts", 1, 4)].map(|(case, ours, theirs)| {
         let row = |peer, us| format!("G,ragged,{case},{peer},{us},0,0,\n");

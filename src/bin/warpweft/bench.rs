@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use warpweft::cli::bench::{Benchmark, Case, FloatType, Suite};
+use warpweft::cli::bench::{Benchmark, Case, ExtraForm, Form, Precision, Suite};
 use warpweft::cli::open_device;
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(long = "case", value_name = "NAMES", value_delimiter = ',')]
     cases: Vec<String>,
 
-    /// The types of the float operands
+    /// The types of the operands
     #[arg(
         long = "type",
         value_name = "TYPES",
@@ -32,7 +32,15 @@ pub struct Arguments {
         ignore_case = true,
         default_value = "bf16"
     )]
-    types: Vec<FloatType>,
+    types: Vec<Precision>,
+
+    /// Run the softmax cases as logsumexp, which stores one value a row
+    #[arg(long)]
+    logsumexp: bool,
+
+    /// Run single cases once more, in another type or as logsumexp, as in vocab-llama:logsumexp
+    #[arg(long, value_name = "CASE:FORM", value_delimiter = ',')]
+    also: Vec<ExtraForm>,
 
     /// Print events as JSON, and wait for a line on standard input before each case uses the device
     #[arg(long)]
@@ -40,8 +48,15 @@ pub struct Arguments {
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
-    let Arguments { workloads, output, suites, cases, types, paced } = arguments;
+    let Arguments { workloads, output, suites, cases, types, logsumexp, also, paced } = arguments;
     let cases = Case::read(workloads, suites, cases)?;
-    let benchmark = Benchmark { cases: &cases, types, output: output.as_deref(), paced: *paced };
+    let forms: Vec<_> = types.iter().map(|&precision| Form { precision, logsumexp: *logsumexp }).collect();
+    let benchmark = Benchmark {
+        cases: &cases,
+        forms: &forms,
+        extra_forms: also,
+        output: output.as_deref(),
+        paced: *paced,
+    };
     Ok(benchmark.run(&open_device(backend.unwrap_or("auto"))?)?)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::device::Device;
 use crate::error::Result;
 use crate::plan::{Plan, Timing};
-use crate::problem::Signature;
+use crate::problem::{Problem, Signature};
 use crate::verify::Trial;
 
 /// The copies of the operands together exceed this many times the last cache.
@@ -19,18 +19,21 @@ const MAX_CALLS: u32 = 400;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Work {
     pub operations: f64,
-    /// Of A, B and D.
+    /// Of A, B, its scales and D.
     pub bytes: f64,
 }
 
 impl Work {
-    pub fn of(Signature { a, b, d, .. }: Signature, groups: &[[usize; 4]]) -> Self {
+    pub fn of(problem: &Problem, groups: &[[usize; 4]]) -> Self {
+        let Signature { operation, a, b, d } = problem.signature();
         let [a, b, d] = [a.data_type, b.data_type, d].map(|data_type| data_type.bits() as f64 / 8.0);
         let mut work = Self { operations: 0.0, bytes: 0.0 };
         for group in groups.iter().filter(|&&[_, m, n, _]| m > 0 && n > 0) {
             let [batch, m, n, k] = group.map(|extent| extent as f64);
+            let columns = operation.output_columns((*group).into()) as f64;
+            let scales = problem.variant.weights.map_or(0, |format| format.side_bytes(group[3])) as f64;
             work.operations += 2.0 * batch * m * n * k;
-            work.bytes += batch * (a * m * k + b * n * k + d * m * n);
+            work.bytes += batch * (a * m * k + (b * k + scales) * n + d * m * columns);
         }
         work
     }
@@ -61,12 +64,12 @@ fn calls(copies: u32, one_call: Duration) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DataType, Operation, Problem};
+    use crate::{DataType, Operation};
 
     #[test]
     fn copies_and_calls_are_counted_as_the_peers_are() {
         let groups = [[1, 4096, 4096, 4096], [1, 0, 4096, 4096]];
-        let work = Work::of(Problem::new(Operation::Gemm, DataType::BF16, groups).signature(), &groups);
+        let work = Work::of(&Problem::new(Operation::Gemm, DataType::BF16, groups), &groups);
         assert_eq!(work, Work { operations: 2f64.powi(37), bytes: 6.0 * 2f64.powi(24) });
         assert_eq!([50 << 20, 1 << 20, 1 << 40].map(|cache| work.copies(cache)), [2, 1, 128]);
         assert_eq!([0, 1, 200, 50_000].map(|us| calls(3, Duration::from_micros(us))), [399, 399, 51, 3]);

@@ -3,6 +3,7 @@
 //! All that a case does on the device happens in one turn. Making up its operands comes before the
 //! turn and checking its result after, so another program can have the device meanwhile.
 
+mod form;
 mod method;
 mod report;
 mod workloads;
@@ -13,22 +14,25 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
+pub use self::form::{ExtraForm, Form, Precision};
 use self::method::Work;
 use self::report::{Audience, Table};
-pub use self::workloads::{Case, FloatType, Suite};
+use self::workloads::Posed;
+pub use self::workloads::{Case, Suite};
 use super::note;
 use crate::device::Device;
-use crate::element::DataType;
 use crate::error::{ErrorKind, Result, ensure};
 use crate::problem::Problem;
-use crate::verify::{Operands, Outputs, Setup};
+use crate::verify::{Operands, Outputs};
 
 /// One run of `warpweft bench`.
 pub struct Benchmark<'a> {
     /// What to time.
     pub cases: &'a [Case],
-    /// Each case with float operands runs once in each of these.
-    pub types: &'a [FloatType],
+    /// Each case runs once in each of these that differs for it.
+    pub forms: &'a [Form],
+    /// More forms for single cases.
+    pub extra_forms: &'a [ExtraForm],
     /// Where the CSV goes.
     pub output: Option<&'a Path>,
     /// Whether another program gives out turns on the device, through standard input and output.
@@ -38,7 +42,8 @@ pub struct Benchmark<'a> {
 /// A verified case's time.
 struct Measurement {
     kernel: String,
-    input: DataType,
+    form: Form,
+    workspace_bytes: usize,
     work: Work,
     time: Duration,
 }
@@ -51,8 +56,8 @@ impl Measurement {
     }
 }
 
-/// A case in one type, or why it cannot run.
-type Job<'a> = (&'a Case, Result<(Problem, Setup)>);
+/// A case in one form, or why it cannot run.
+type Job<'a> = (&'a Case, Result<Posed>);
 
 impl Benchmark<'_> {
     /// Runs every case. It is an error if any failed, or if all were skipped.
@@ -65,7 +70,7 @@ impl Benchmark<'_> {
 
         let (mut timed, mut failed) = (0, 0);
         for (case, posed) in jobs {
-            match posed.map(|(problem, setup)| measure(device, case, &problem, &setup, audience)) {
+            match posed.map(|posed| measure(device, case, &posed, audience)) {
                 Err(reason) => audience.untimed("skipped", case, &reason.to_string())?,
                 Ok(Ok(measurement)) => {
                     timed += 1;
@@ -86,13 +91,22 @@ impl Benchmark<'_> {
 
     /// Refuses a case that is malformed or cannot fit, before any other has taken its time.
     fn jobs(&self, device: &Device) -> Result<Vec<Job<'_>>> {
+        for ExtraForm { case: name, .. } in self.extra_forms {
+            let is_chosen = self.cases.iter().any(|case| case.name == *name);
+            ensure!(is_chosen, InvalidArgument, "--also names '{name}', which is not among the chosen cases");
+        }
         let mut jobs = Vec::new();
         for case in self.cases {
-            let mut forms: Vec<_> = self.types.iter().map(|&float| case.pose(float)).collect();
-            // A case with no float operands is the same in every type.
-            forms.dedup();
-            for posed in forms {
-                match posed.and_then(|posed| admit(device, case, &posed.0).map(|()| posed)) {
+            let extra = self.extra_forms.iter().filter(|extra| extra.case == case.name);
+            let mut distinct = Vec::new();
+            for posed in self.forms.iter().chain(extra.map(|extra| &extra.form)).map(|&form| case.pose(form))
+            {
+                if !distinct.contains(&posed) {
+                    distinct.push(posed);
+                }
+            }
+            for posed in distinct {
+                match posed.and_then(|posed| admit(device, case, &posed.problem).map(|()| posed)) {
                     Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error.within(case)),
                     posed => jobs.push((case, posed)),
                 }
@@ -112,23 +126,17 @@ fn admit(device: &Device, case: &Case, problem: &Problem) -> Result<()> {
 /// Builds every kernel that the jobs need, side by side. A failure shows again in its own case.
 fn compile(device: &Device, jobs: &[Job<'_>]) {
     let (start, mut kernels) = (Instant::now(), HashSet::new());
-    let problems = jobs.iter().filter_map(|(_, posed)| Some(&posed.as_ref().ok()?.0));
+    let problems = jobs.iter().filter_map(|(_, posed)| Some(&posed.as_ref().ok()?.problem));
     let mut selections: Vec<_> = problems.filter_map(|problem| device.select(problem).ok()).collect();
     selections.retain(|selection| kernels.insert(selection.kernel.to_string()));
     selections.par_iter().for_each(|selection| drop(device.backend().compile(selection)));
     note(format_args!("kernels made ready, untimed: {} in {:.1?}", kernels.len(), start.elapsed()));
 }
 
-fn measure(
-    device: &Device,
-    case: &Case,
-    problem: &Problem,
-    setup: &Setup,
-    audience: Audience,
-) -> Result<Measurement> {
-    let operands = Operands::generate(problem, setup)?;
+fn measure(device: &Device, case: &Case, posed: &Posed, audience: Audience) -> Result<Measurement> {
+    let operands = Operands::generate(&posed.problem, &posed.setup)?;
     audience.ask_for_device()?;
-    let turn = take_turn(device, case, problem, &operands);
+    let turn = take_turn(device, case, posed, &operands);
     // The turn's memory is free only once the queue has drained.
     let drained = device.synchronize();
     audience.release_device(case)?;
@@ -143,7 +151,7 @@ fn measure(
 fn take_turn(
     device: &Device,
     case: &Case,
-    problem: &Problem,
+    Posed { form, problem, .. }: &Posed,
     operands: &Operands,
 ) -> Result<(Outputs, Measurement)> {
     let mut plan = device.plan(problem)?;
@@ -152,6 +160,6 @@ fn take_turn(
     let outputs = trial.download()?;
     let work = case.work(problem);
     let time = method::time(device, &mut plan, trial, work)?;
-    let (kernel, input) = (plan.selection().kernel.to_string(), problem.signature().a.data_type);
-    Ok((outputs, Measurement { kernel, input, work, time }))
+    let (kernel, workspace_bytes) = (plan.selection().kernel.to_string(), plan.selection().workspace_bytes);
+    Ok((outputs, Measurement { kernel, form: *form, workspace_bytes, work, time }))
 }

@@ -101,7 +101,8 @@ impl Audience {
 
     pub fn timed(self, case: &Case, measurement: &Measurement, row: Value) -> Result<()> {
         if self == Self::Pacer {
-            return self.event("timed", case, json!({ "type": measurement.input.to_string(), "row": row }));
+            let (form, workspace) = (measurement.form.to_string(), measurement.workspace_bytes);
+            return self.event("timed", case, json!({ "form": form, "workspace": workspace, "row": row }));
         }
         let ([us, operations, bytes], kernel) = (measurement.figures(), &measurement.kernel);
         let name = case.to_string();

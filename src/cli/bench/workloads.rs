@@ -7,11 +7,13 @@ use std::path::Path;
 use clap::ValueEnum;
 use serde::Deserialize;
 
+use super::form::{Form, Precision};
 use super::method::Work;
 use crate::cli::read_text;
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
 use crate::problem::{Operation, Problem};
+use crate::quant::WeightFormat;
 use crate::sizes::Sizes;
 use crate::verify::{Distribution, Setup};
 
@@ -36,27 +38,6 @@ impl fmt::Display for Suite {
     }
 }
 
-/// The type of a case's float operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[allow(missing_docs)]
-pub enum FloatType {
-    Bf16,
-    F16,
-    F32,
-    Fp8,
-}
-
-impl FloatType {
-    fn data_type(self) -> Result<DataType> {
-        match self {
-            Self::Bf16 => Ok(DataType::BF16),
-            Self::F16 => Ok(DataType::F16),
-            Self::F32 => Ok(DataType::F32),
-            Self::Fp8 => Err(error!(Unsupported, "there are no fp8 kernels")),
-        }
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an object with a list of cases for each suite")]
 struct File {
@@ -64,7 +45,7 @@ struct File {
     grouped: Vec<Named<Grouped>>,
     softmax: Vec<Named<Batched>>,
     w4a4: Vec<Named<Dense>>,
-    w4a16: Vec<Named<Dense>>,
+    w4a16: Vec<Named<Quantized>>,
 }
 
 #[derive(Deserialize)]
@@ -102,6 +83,22 @@ struct Dense {
     k: usize,
 }
 
+#[derive(Deserialize)]
+struct Quantized {
+    #[serde(flatten)]
+    sizes: Dense,
+    group_size: usize,
+}
+
+/// A case in one form, ready to be planned.
+#[derive(Debug, PartialEq)]
+pub(super) struct Posed {
+    /// Without what the case ignores.
+    pub form: Form,
+    pub problem: Problem,
+    pub setup: Setup,
+}
+
 /// One entry of a suite.
 #[derive(Debug)]
 pub struct Case {
@@ -111,6 +108,8 @@ pub struct Case {
     pub name: String,
     /// The batch, M, N and K of each group.
     groups: Vec<[usize; 4]>,
+    /// The inputs that share a scale, in the w4a16 suite.
+    group_size: usize,
 }
 
 impl fmt::Display for Case {
@@ -127,48 +126,77 @@ impl Case {
     }
 
     /// The problem, and how its operands are made up.
-    pub(super) fn pose(&self, float: FloatType) -> Result<(Problem, Setup)> {
+    pub(super) fn pose(&self, Form { precision, logsumexp }: Form) -> Result<Posed> {
         let problem = |operation, input| Problem::new(operation, input, self.groups.iter().copied());
         let normal = Setup::new().distribution(Distribution::Gaussian { mean: 0.0, stddev: 1.0 });
-        match self.suite {
-            Suite::Ragged => Ok(self.pose_ragged(float.data_type()?, normal)),
-            Suite::Grouped => Ok((problem(Operation::Gemm, float.data_type()?), normal)),
+        let is_quantized = precision == Precision::W4a16;
+        ensure!(
+            !is_quantized || !matches!(self.suite, Suite::Grouped | Suite::Softmax),
+            Unsupported,
+            "the type w4a16 is for the ragged suite"
+        );
+        let form = Form { precision, logsumexp: false };
+        let (form, (problem, setup)) = match self.suite {
+            Suite::Ragged => {
+                let operation = if is_quantized { Operation::W4A16 } else { Operation::Gemm };
+                (form, self.pose_ragged(operation, precision.float()?, normal))
+            }
+            Suite::Grouped => (form, (problem(Operation::Gemm, precision.float()?), normal)),
             Suite::Softmax => {
+                let operation = if logsumexp { Operation::LogSumExp } else { Operation::Softmax };
                 let [.., k] = self.groups[0];
-                Ok((problem(Operation::Softmax, float.data_type()?), normal.alpha((k as f32).powf(-0.5))))
+                let setup = normal.alpha((k as f32).powf(-0.5));
+                (Form { logsumexp, ..form }, (problem(operation, precision.float()?), setup))
             }
             Suite::W4a4 => {
-                Ok((problem(Operation::Int4, DataType::S4), normal.distribution(Distribution::SmallIntegers)))
+                let setup = normal.distribution(Distribution::SmallIntegers);
+                (Form { precision: Precision::Bf16, ..form }, (problem(Operation::Int4, DataType::S4), setup))
             }
             Suite::W4a16 => {
-                Err(error!(Unsupported, "there are no kernels for 4-bit weights by 16-bit activations"))
+                let float = precision.float()?;
+                ensure!(float != DataType::F32, Unsupported, "4-bit weights take f16 or bf16 activations");
+                let format = WeightFormat::grouped(self.group_size);
+                let precision = if is_quantized { Precision::Bf16 } else { precision };
+                (Form { precision, ..form }, (problem(Operation::W4A16, float).weights(format), normal))
             }
-        }
+        };
+        Ok(Posed { form, problem, setup })
     }
 
-    fn pose_ragged(&self, input: DataType, setup: Setup) -> (Problem, Setup) {
+    fn pose_ragged(&self, operation: Operation, input: DataType, setup: Setup) -> (Problem, Setup) {
+        // One group is a dense product, whose size its peer knows on the host too.
+        if let [dense] = self.groups[..] {
+            return (Problem::new(operation, input, [dense]), setup);
+        }
         let ([_, _, n, k], mut rows) = (self.groups[0], 0usize);
         // A total past i32 makes the problem invalid, so an end that wraps is never used.
         let setup = setup.sizes(self.groups.iter().map(|&[_, m, ..]| {
             rows = rows.saturating_add(m);
             rows as i32
         }));
-        let problem = Problem::new(Operation::Gemm, input, [[self.groups.len(), rows, n, k]]);
+        let problem = Problem::new(operation, input, [[self.groups.len(), rows, n, k]]);
         (problem.sizes(Sizes::RaggedRows), setup)
     }
 
     /// The work of the live groups, in the types of the problem that the case posed.
     pub(super) fn work(&self, problem: &Problem) -> Work {
-        Work::of(problem.signature(), &self.groups)
+        Work::of(problem, &self.groups)
     }
 }
 
 fn parse(text: &str) -> Result<Vec<Case>> {
     fn listed<T>(suite: Suite, list: Vec<Named<T>>, groups: impl Fn(T) -> Vec<[usize; 4]>) -> Vec<Case> {
-        list.into_iter().map(|Named { name, sizes }| Case { suite, name, groups: groups(sizes) }).collect()
+        let case = |Named { name, sizes }| Case { suite, name, groups: groups(sizes), group_size: 0 };
+        list.into_iter().map(case).collect()
     }
     let file: File = serde_json::from_str(text).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
     let dense = |Dense { m, n, k }| vec![[1, m, n, k]];
+    let quantized = |Named { name, sizes: Quantized { sizes, group_size } }| Case {
+        suite: Suite::W4a16,
+        name,
+        groups: dense(sizes),
+        group_size,
+    };
     let suites = [
         listed(Suite::Ragged, file.ragged, |Ragged { rows, n, k }| {
             rows.iter().map(|&m| [1, m, n, k]).collect()
@@ -178,7 +206,7 @@ fn parse(text: &str) -> Result<Vec<Case>> {
         }),
         listed(Suite::Softmax, file.softmax, |Batched { batch, m, n, k }| vec![[batch, m, n, k]]),
         listed(Suite::W4a4, file.w4a4, dense),
-        listed(Suite::W4a16, file.w4a16, dense),
+        file.w4a16.into_iter().map(quantized).collect(),
     ];
     let cases: Vec<_> = suites.into_iter().flatten().collect();
     let mut seen = HashSet::new();
@@ -222,8 +250,11 @@ mod tests {
     fn the_shipped_workloads_pose_valid_problems() {
         let cases = parse(include_str!("../../../benches/workloads.json")).unwrap();
         assert_eq!(cases.len(), 88);
-        for case in cases.iter().filter(|case| case.suite != Suite::W4a16) {
-            case.pose(FloatType::Bf16).unwrap().0.validate().unwrap();
+        for case in &cases {
+            let posed = case.pose(Form { precision: Precision::Bf16, logsumexp: false }).unwrap();
+            posed.problem.validate().unwrap();
+            let is_on_device = posed.problem.variant.sizes != Sizes::Host;
+            assert_eq!(is_on_device, case.suite == Suite::Ragged && !case.name.starts_with("dense"));
         }
     }
 }
