@@ -1,5 +1,7 @@
 //! Tests of what only this backend has. The conformance suite covers the results.
 
+mod loaders;
+
 use std::mem::offset_of;
 
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};

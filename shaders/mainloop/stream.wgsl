@@ -33,14 +33,19 @@ struct Rows {
 // Four rows of THREADS slots.
 var<workgroup> handed_over: array<vec4u, 4u * THREADS>;
 
+fn add_products(sums: vec4f, b: mat4x4f, a_bits: vec4u) -> vec4f {
+    let a = bitcast<vec4f>(a_bits);
+    return fma(b[3], a.wwww, fma(b[2], a.zzzz, fma(b[1], a.yyyy, fma(b[0], a.xxxx, sums))));
+}
+
 fn add_row(sums: vec4u, slice: Slice, rows: Rows, row: u32, inputs: Inputs) -> vec4u {
     if row >= rows.count {
         return sums;
     }
     let words = read_inputs(rows.start + row * rows.stride, inputs);
-    var products = slice.low * bitcast<vec4f>(widen(words));
+    var products = add_products(vec4f(), slice.low, widen(words));
     if INPUT_TYPE != F32 {
-        products += slice.high * bitcast<vec4f>(widen(words.zwzw));
+        products = add_products(products, slice.high, widen(words.zwzw));
     }
     return bitcast<vec4u>(fma(products, slice.scales, bitcast<vec4f>(sums)));
 }

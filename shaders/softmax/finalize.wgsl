@@ -4,8 +4,8 @@
 
 const UNADJUSTED = select(1.0, 0.0, LOGARITHM);
 
-fn finish_band(tile: Tile, band: Band) {
+fn finish_band(tile: Tile, band: ptr<function, Band>) {
     let spans = reduce_rows(band);
-    store_partials(tile, band, spans);
-    store_band(tile, band, spans.peaks, bitcast<vec4u>(vec4f(UNADJUSTED)));
+    store_partials(tile, *band, spans);
+    store_band(tile, *band, bitcast<vec4u>(vec4f(UNADJUSTED)));
 }

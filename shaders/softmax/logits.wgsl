@@ -43,35 +43,45 @@ fn complete_logits(tile: Tile, corner: vec2u, product: Block) -> Block {
     );
 }
 
-fn relative_columns(logits: Block, peaks: vec4u) -> Block {
-    return Block(relative(logits[0], peaks), relative(logits[1], peaks), relative(logits[2], peaks), relative(logits[3], peaks));
+fn make_relative(band: ptr<function, Band>, peaks: vec4u) {
+    for (var block = 0u; block < BLOCKS; block++) {
+        let logits = (*band).blocks[block];
+        (*band).blocks[block] = Block(
+            relative(logits[0], peaks),
+            relative(logits[1], peaks),
+            relative(logits[2], peaks),
+            relative(logits[3], peaks),
+        );
+    }
 }
 
-// Every thread of the workgroup must call this.
-fn reduce_rows(band: Band) -> Spans {
-    let own = band.meeting + band.member * SIDE;
+// Also leaves the logits relative to their peaks. Every thread of the workgroup must call it.
+fn reduce_rows(band: ptr<function, Band>) -> Spans {
+    let meeting = (*band).meeting;
+    let own = meeting + (*band).member * SIDE;
     var peaks = MASKED;
     for (var block = 0u; block < BLOCKS; block++) {
-        let logits = band.blocks[block];
+        let logits = (*band).blocks[block];
         peaks = raise_peaks(raise_peaks(peaks, logits[0]), logits[1]);
         peaks = raise_peaks(raise_peaks(peaks, logits[2]), logits[3]);
     }
     panels[own] = peaks;
     workgroupBarrier();
     for (var other = 0u; other < SIDE; other++) {
-        peaks = raise_peaks(peaks, panels[band.meeting + other * SIDE]);
+        peaks = raise_peaks(peaks, panels[meeting + other * SIDE]);
     }
 
+    make_relative(band, peaks);
     var sums = vec4f();
     for (var block = 0u; block < BLOCKS; block++) {
-        let logits = band.blocks[block];
-        sums += (weigh(logits[0], peaks) + weigh(logits[1], peaks)) + (weigh(logits[2], peaks) + weigh(logits[3], peaks));
+        let values = (*band).blocks[block];
+        sums += (weight_of(values[0]) + weight_of(values[1])) + (weight_of(values[2]) + weight_of(values[3]));
     }
     panels[PANEL_SLOTS + own] = bitcast<vec4u>(sums);
     workgroupBarrier();
     sums = vec4f();
     for (var other = 0u; other < SIDE; other++) {
-        sums += bitcast<vec4f>(panels[PANEL_SLOTS + band.meeting + other * SIDE]);
+        sums += bitcast<vec4f>(panels[PANEL_SLOTS + meeting + other * SIDE]);
     }
     return Spans(peaks, sums);
 }
@@ -85,10 +95,10 @@ fn store_partials(tile: Tile, band: Band, spans: Spans) {
     }
 }
 
-// Stores the logits, relative to `peaks` and then adjusted.
-fn store_band(tile: Tile, band: Band, peaks: vec4u, adjustments: vec4u) {
+// Adjusts and stores logits that are relative to their peaks.
+fn store_band(tile: Tile, band: Band, adjustments: vec4u) {
     for (var block = 0u; block < BLOCKS; block++) {
-        let columns = adjusted_columns(relative_columns(band.blocks[block], peaks), adjustments);
+        let columns = adjusted_columns(band.blocks[block], adjustments);
         store_block(tile, band.corner + vec2u(block * BLOCK_SPACING, 0u), transposed(columns));
     }
 }
@@ -102,6 +112,6 @@ fn epilogue(tile: Tile, thread: u32, products: Blocks) {
             let product = products[index * BLOCKS + block];
             band.blocks[block] = complete_logits(tile, corner + vec2u(block * BLOCK_SPACING, 0u), product);
         }
-        finish_band(tile, band);
+        finish_band(tile, &band);
     }
 }

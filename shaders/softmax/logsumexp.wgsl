@@ -15,9 +15,10 @@ fn store_picked_logits(tile: Tile, band: Band) {
     }
 }
 
-fn finish_band(tile: Tile, band: Band) {
-    store_partials(tile, band, reduce_rows(band));
+fn finish_band(tile: Tile, band: ptr<function, Band>) {
     if dispatch.has_a_side != 0u {
-        store_picked_logits(tile, band);
+        store_picked_logits(tile, *band);
     }
+    let spans = reduce_rows(band);
+    store_partials(tile, *band, spans);
 }

@@ -47,6 +47,14 @@ fn relative(logits: vec4u, peaks: vec4u) -> vec4u {
     return bitcast<vec4u>(weigh(logits, peaks));
 }
 
+// exp(logit - peak), given what `relative` made of them.
+fn weight_of(values: vec4u) -> vec4f {
+    if LOGARITHM {
+        return weigh(values, vec4u());
+    }
+    return bitcast<vec4f>(values);
+}
+
 // What finishes a span, given the peak and the sum of its whole row.
 fn adjustment(span_peaks: vec4u, peaks: vec4u, sums: vec4f) -> vec4u {
     // Only a fully masked row sums to less than 1, and no adjustment changes a masked logit.

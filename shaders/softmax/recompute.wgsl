@@ -1,11 +1,13 @@
 // Softmax that multiplies twice and writes once, which pays when K is short. The first product
 // leaves only partials, softmax/adjust.wgsl turns them into adjustments, and the second writes D.
 
-fn finish_band(tile: Tile, band: Band) {
+fn finish_band(tile: Tile, band: ptr<function, Band>) {
     if IS_LAST_PASS {
-        let spans = read_partials(tile, band.corner.y);
-        store_band(tile, band, spans[0], spans[1]);
+        let spans = read_partials(tile, (*band).corner.y);
+        make_relative(band, spans[0]);
+        store_band(tile, *band, spans[1]);
     } else {
-        store_partials(tile, band, reduce_rows(band));
+        let spans = reduce_rows(band);
+        store_partials(tile, *band, spans);
     }
 }

@@ -29,7 +29,8 @@ fn fetch_chunks(columns: Columns, place: u32, k: u32) -> Chunks {
 }
 
 fn slice_of(chunks: Chunks, place: u32, k: u32) -> Slice {
-    let factors = widen_factors(select(chunks.early_factors, chunks.late_factors, place % CHUNK_CODES >= SCALE_SPAN));
+    let is_late = SCALE_SPAN < CHUNK_CODES && place % CHUNK_CODES >= SCALE_SPAN;
+    let factors = widen_factors(select(chunks.early_factors, chunks.late_factors, is_late));
     let shift = vec4u(place % CHUNK_CODES / SLICE_ELEMENTS * 4u);
     let low = decode_codes(chunks.words[0] >> shift, chunks.words[1] >> shift, factors.points);
     let high = decode_codes(chunks.words[2] >> shift, chunks.words[3] >> shift, factors.points);
