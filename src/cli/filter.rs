@@ -170,7 +170,7 @@ impl Filter {
         let name = kernel.to_string();
         let matches = |patterns: &[String]| patterns.iter().any(|pattern| kernel.matches(pattern));
         let is_named = matches(&self.wanted) || self.expressions.iter().any(|regex| regex.is_match(&name));
-        let serves = |name: &OperationName| name.operation() == Ok(kernel.signature.operation);
+        let serves = |name: &OperationName| name.operations().contains(&kernel.signature.operation);
         let runs = |architecture: &Architecture| architecture.runs(kernel);
         let in_level =
             kernel.level <= self.level && self.pruned.as_ref().is_none_or(|names| names.contains(&name));

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 
 use clap::{Command, Parser};
 
+use crate::quant::Importer;
+
 /// Parses a command line, whichever of `-` and `_` its flags are written with. It exits on bad usage.
 pub fn parse_arguments<P: Parser>(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> P {
     P::parse_from(respell_flags(&P::command(), arguments))
@@ -43,6 +45,14 @@ pub fn finite(text: &str) -> Result<f32, &'static str> {
         .ok()
         .filter(|value: &f32| value.is_finite())
         .ok_or("it must be a finite number that fits an f32")
+}
+
+/// Reads a flag's group size, which is -1 for a whole row, as in a config.
+pub(super) fn group_size(text: &str) -> Result<usize, &'static str> {
+    match text.trim() {
+        "-1" => Ok(Importer::PER_CHANNEL),
+        size => size.parse().ok().filter(|&size| size > 0).ok_or("it must be a positive whole number or -1"),
+    }
 }
 
 #[cfg(test)]

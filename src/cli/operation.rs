@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use clap::ValueEnum;
+
 use crate::error::{Error, Result, error};
 use crate::problem::Operation;
 
@@ -13,9 +15,9 @@ pub enum OperationName {
     GroupedGemm,
     /// One product, or a batch. It shares the grouped kernels.
     Gemm,
-    /// A product and its row softmax.
+    /// A product and its row softmax, log-softmax or logsumexp.
     GemmSoftmax,
-    /// The exact product of s4 operands.
+    /// The product of s4 operands, and the quantiser that makes them.
     Int4Gemm,
     /// 4-bit weights with 16-bit activations.
     W4A16Gemm,
@@ -26,13 +28,13 @@ impl OperationName {
     pub const ALL: [Self; 5] =
         [Self::GroupedGemm, Self::Gemm, Self::GemmSoftmax, Self::Int4Gemm, Self::W4A16Gemm];
 
-    /// The operation of the kernels that serve it, or an error if there are none.
-    pub fn operation(self) -> Result<Operation> {
+    /// The operations of the kernels that serve it, with the usual one first.
+    pub fn operations(self) -> &'static [Operation] {
         match self {
-            Self::GroupedGemm | Self::Gemm => Ok(Operation::Gemm),
-            Self::GemmSoftmax => Ok(Operation::Softmax),
-            Self::Int4Gemm => Ok(Operation::Int4),
-            Self::W4A16Gemm => Err(error!(Unsupported, "there are no {self} kernels")),
+            Self::GroupedGemm | Self::Gemm => &[Operation::Gemm],
+            Self::GemmSoftmax => &[Operation::Softmax, Operation::LogSoftmax, Operation::LogSumExp],
+            Self::Int4Gemm => &[Operation::Int4, Operation::Quantize],
+            Self::W4A16Gemm => &[Operation::W4A16],
         }
     }
 
@@ -63,5 +65,33 @@ impl FromStr for OperationName {
             let known = Self::ALL.map(|name| name.to_string()).join(", ");
             error!(InvalidArgument, "unknown operation '{text}'; the operations are {known}")
         })
+    }
+}
+
+/// What is made of each row of logits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum SoftmaxMode {
+    /// The probabilities
+    Softmax,
+    /// Their logarithms
+    #[value(name = "log_softmax", aliases = ["log-softmax", "logsoftmax"])]
+    LogSoftmax,
+    /// The logarithm of the sum of the row's exponentials
+    Logsumexp,
+}
+
+impl SoftmaxMode {
+    pub(super) fn operation(self) -> Operation {
+        match self {
+            Self::Softmax => Operation::Softmax,
+            Self::LogSoftmax => Operation::LogSoftmax,
+            Self::Logsumexp => Operation::LogSumExp,
+        }
+    }
+
+    /// The name of the mode that is this operation, if one is.
+    pub(super) fn name_of(operation: Operation) -> Option<String> {
+        let mode = Self::value_variants().iter().find(|mode| mode.operation() == operation)?;
+        Some(mode.to_possible_value()?.get_name().into())
     }
 }

@@ -12,6 +12,7 @@ use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use super::AtomicFile;
 use crate::element::DataType;
 use crate::error::{Result, ensure, error, zeroed_vec};
+use crate::quant::StoredTensor;
 use crate::region::Shape;
 
 /// A file opens with its header's length, as a little-endian u64.
@@ -73,6 +74,11 @@ impl Tensor {
     /// The elements, little-endian.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// As the importers take it.
+    pub(super) fn stored(&self) -> StoredTensor<'_> {
+        StoredTensor::new(self.dtype, &self.shape, &self.bytes)
     }
 
     /// The type and the shape that the tensor has on a device.

@@ -2,11 +2,14 @@
 
 mod activations;
 mod format;
+mod import;
 mod pack;
 pub(crate) mod quantized;
+mod rounding;
 mod weights;
 
 pub use format::{WeightFormat, Zeros};
+pub use import::{CheckpointFormat, Importer, StoredTensor};
 pub use pack::{pack_s4, unpack_s4};
 pub use quantized::QuantizedWeights;
 pub use weights::Weights;

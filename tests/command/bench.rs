@@ -54,8 +54,8 @@ fn suites_cases_and_types_take_lists() {
 fn experts_run_in_4_bits_and_softmax_as_logsumexp() {
     let folder = workloads();
     for (flags, parts) in [
-        ("--case=experts,decode --type=w4a16,bf16", &["w4a16_bf16", "gemm_bf16", "w4a16_bf16"][..]),
-        ("--case=scores --logsumexp --also=scores:f16", &["logsumexp_bf16", "softmax_f16"]),
+        ("--case=experts,decode --type=w4a16,bf16", &["_w4a16_", "_gemm_bf16", "_w4a16_"][..]),
+        ("--case=scores --logsumexp --also=scores:f16", &["_logsumexp_", "_f16_f16_f16_"]),
     ] {
         expect_status(&mut bench(&folder, flags), 0);
         let kernels = column(&folder, "kernel");

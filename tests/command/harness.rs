@@ -117,15 +117,19 @@ impl Folder {
 
     /// The output's tensors, sorted by name.
     pub fn output(&self) -> Vec<Tensor> {
-        let bytes = fs::read(self.path(OUTPUT)).unwrap();
-        let mut views = SafeTensors::deserialize(&bytes).unwrap().tensors();
-        views.sort_by(|(left, _), (right, _)| left.cmp(right));
-        let owned = |(name, view): (String, TensorView)| Tensor {
-            name,
-            dtype: view.dtype(),
-            shape: view.shape().into(),
-            bytes: view.data().into(),
-        };
-        views.into_iter().map(owned).collect()
+        decode(&fs::read(self.path(OUTPUT)).unwrap())
     }
+}
+
+/// A file's tensors, sorted by name.
+pub fn decode(bytes: &[u8]) -> Vec<Tensor> {
+    let mut views = SafeTensors::deserialize(bytes).unwrap().tensors();
+    views.sort_by(|(left, _), (right, _)| left.cmp(right));
+    let owned = |(name, view): (String, TensorView)| Tensor {
+        name,
+        dtype: view.dtype(),
+        shape: view.shape().into(),
+        bytes: view.data().into(),
+    };
+    views.into_iter().map(owned).collect()
 }

@@ -33,7 +33,10 @@ fn patterns_keep_and_drop_names() {
     assert_eq!(names("--kernels=int4,cpu*bf16"), wanted);
     assert_eq!(names("--kernels=bf16*cpu"), Names::new());
     for flag in ["ignore-kernels", "exclude_kernels"] {
-        assert_eq!(names(&format!("--{flag}=int4,softmax")), those(|name| name.contains("_gemm_")));
+        assert_eq!(
+            names(&format!("--{flag}=int4,softmax,logsumexp,w4a16,quantize")),
+            those(|name| name.contains("_gemm_"))
+        );
         assert_eq!(
             names(&format!("--kernels=softmax --{flag}=f32")),
             those(|name| name.contains("softmax") && !name.contains("f32"))
@@ -46,15 +49,16 @@ fn operations_are_named_in_any_case() {
     assert_eq!(names("--operations=grouped_gemm"), those(|name| name.contains("_gemm_")));
     assert_eq!(
         names("--operations=GEMMSOFTMAX,Int4Gemm"),
-        those(|name| name.contains("softmax") || name.contains("int4"))
+        those(|name| ["softmax", "logsumexp", "int4", "quantize"].iter().any(|part| name.contains(part)))
     );
+    assert_eq!(names("--operations=w4a16_gemm"), those(|name| name.contains("_w4a16_")));
 }
 
 #[test]
 fn a_filter_file_holds_regular_expressions() {
     let folder = Folder::with_bytes("\u{FEFF}# ours\r\n\r\n  _(int4|softmax)_.*_tn  # both\r\n".as_bytes());
     let flag = format!("--kernel_filter_file={INPUT}");
-    assert_eq!(names_in(&folder, &flag), those(|name| name.contains("softmax") || name.contains("int4")));
+    assert_eq!(names_in(&folder, &flag), those(|name| name.contains("_softmax") || name.contains("int4")));
     for (text, cause) in [("gemm\n\n(int4", "line 3: '(int4'"), ("# nothing", "holds no expression")] {
         fs::write(folder.path(INPUT), text).unwrap();
         assert_mentions(

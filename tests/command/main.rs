@@ -7,3 +7,4 @@ mod harness;
 mod kernels;
 mod profile;
 mod run;
+mod w4a16;

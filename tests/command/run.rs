@@ -100,6 +100,26 @@ fn softmax_takes_a_batch_and_a_mask() {
 }
 
 #[test]
+fn softmax_has_a_causal_mask_and_three_modes() {
+    let (hidden, ln2) = (f32::NEG_INFINITY, 2f32.ln());
+    let inputs = [ones("a", F16, &[2, 1]), ones("b", F16, &[2, 1])];
+    for (mode, shape, values) in [
+        ("softmax", &[2, 2][..], &[1.0, 0.0, 0.5, 0.5][..]),
+        ("log_softmax", &[2, 2], &[0.0, hidden, -ln2, -ln2]),
+        ("logsumexp", &[2], &[1.0, 1.0 + ln2]),
+    ] {
+        assert_gives(&format!("softmax --causal --mode={mode}"), &inputs, &[tensor("d", F16, shape, values)]);
+    }
+}
+
+#[test]
+fn a_batch_may_share_b_and_repeat_c() {
+    let a = tensor("a", BF16, &[2, 2, 1], &[1.0, 2.0, 3.0, 4.0]);
+    let inputs = [a, ones("b", BF16, &[2, 1]), tensor("c", F32, &[2], &[f32::NEG_INFINITY, 1.0])];
+    assert_gives("softmax --mode=logsumexp", &inputs, &[tensor("d", BF16, &[2, 2], &[2.0, 3.0, 4.0, 5.0])]);
+}
+
+#[test]
 fn w4a4_reads_signed_nibbles() {
     let packed = |name, shape, bytes: &[u8]| Tensor { bytes: bytes.into(), ..ones(name, U8, shape) };
     // A is [1, -8, 7, -1]. B's rows are [1, 0, 0, 0], [0, -8, 0, 0] and [1, 1, 2, 3].

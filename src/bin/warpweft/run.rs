@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use warpweft::DataType;
-use warpweft::cli::{AtomicFile, Job, JobKind, TensorFile, Workload, finite, note, open_device};
+use warpweft::cli::{
+    AtomicFile, Job, JobKind, LayerArgs, SoftmaxMode, TensorFile, Workload, finite, note, open_device,
+};
+use warpweft::{DataType, Error, ErrorKind};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,6 +33,17 @@ pub struct Arguments {
     /// The output's type: f16, bf16 or f32 [default: A's, or s32 for w4a4]
     #[arg(long = "D", value_name = "TYPE")]
     output_type: Option<DataType>,
+
+    /// What softmax makes of each row [default: softmax]
+    #[arg(long, ignore_case = true)]
+    mode: Option<SoftmaxMode>,
+
+    /// Hide column j from row i of a softmax unless j <= i + N - M
+    #[arg(long)]
+    causal: bool,
+
+    #[command(flatten)]
+    layer: LayerArgs,
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
@@ -49,9 +62,20 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
 }
 
 fn read_job(arguments: &Arguments) -> Result<Job> {
-    let Arguments { operation, input, alpha, beta, output_type, .. } = arguments;
-    let job = Job::read(*operation, &mut TensorFile::open(input)?);
-    let mut job = job.with_context(|| input.display().to_string())?.alpha(*alpha)?;
+    let Arguments { operation, input, alpha, beta, output_type, mode, causal, layer, .. } = arguments;
+    let job = match operation {
+        JobKind::W4a16 => layer.read(&mut TensorFile::open(input)?)?,
+        _ if *layer == LayerArgs::default() => Job::read(*operation, &mut TensorFile::open(input)?)
+            .with_context(|| input.display().to_string())?,
+        _ => {
+            let misuse = "--weight-format, --group-size, --prefix, --config and --weights are for w4a16";
+            return Err(Error::new(ErrorKind::InvalidArgument, misuse).into());
+        }
+    };
+    let mut job = job.alpha(*alpha)?;
+    if mode.is_some() || *causal {
+        job = job.softmax(mode.unwrap_or(SoftmaxMode::Softmax), *causal)?;
+    }
     if let Some(beta) = *beta {
         if beta == 0.0 && job.has_c() {
             note("warning: --beta=0 leaves c out of the result");

@@ -9,8 +9,10 @@ use super::shapes::{Groups, parse_groups};
 use super::sweep::Integers;
 use super::values::{self, Dist, Operand, Tag};
 use crate::cli::filter::FilterArgs;
-use crate::cli::{OperationName, finite};
+use crate::cli::flags::group_size;
+use crate::cli::{OperationName, SoftmaxMode, finite};
 use crate::element::DataType;
+use crate::quant::Zeros;
 use crate::schedule::Raster;
 
 /// The ways of giving a flag that clap's attributes would otherwise repeat.
@@ -76,7 +78,7 @@ pub(super) enum Mode {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Problems")]
 pub(super) struct ProblemArgs {
-    /// GroupedGemm, Gemm, GemmSoftmax or Int4Gemm [default: each that the other flags allow]
+    /// GroupedGemm, Gemm, GemmSoftmax, Int4Gemm or W4A16Gemm [default: each that the other flags allow]
     #[arg(long, alias = "function", list = "NAMES")]
     pub operation: Vec<OperationName>,
     /// The groups of a problem, as '[MxNxK][MxNxK]'; a comma starts another problem
@@ -119,6 +121,18 @@ pub(super) struct ProblemArgs {
     /// Scales C
     #[arg(long, alias = "epilogue::beta", list = "X", default_value = "0", value_parser = finite)]
     pub beta: Vec<f32>,
+    /// What GemmSoftmax makes of each row [default: softmax]
+    #[arg(long, list = "MODES")]
+    pub softmax_mode: Vec<SoftmaxMode>,
+    /// Whether GemmSoftmax has a causal mask
+    #[arg(long, switch = false, action = ArgAction::Append, value_delimiter = ',')]
+    pub causal: Vec<bool>,
+    /// The inputs that share a scale in W4A16Gemm, or -1 for all [default: 128]
+    #[arg(long, list = "SIZES", allow_hyphen_values = true, value_parser = group_size)]
+    pub group_size: Vec<usize>,
+    /// W4A16Gemm's zeros: symmetric, points or offsets [default: symmetric]
+    #[arg(long, list = "KINDS", value_parser = values::zeros)]
+    pub zeros: Vec<Zeros>,
     /// The type of the sums, which is f32 for floats and s32 for integers
     #[arg(long, alias = "accum", list = "TYPES", value_parser = values::data_type)]
     pub accumulator_type: Vec<DataType>,

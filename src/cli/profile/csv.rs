@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::record::Record;
 use super::shapes::spell;
 use super::values::Tag;
-use crate::cli::AtomicFile;
+use crate::cli::{AtomicFile, SoftmaxMode};
 use crate::error::{Result, ensure, error};
 use crate::problem::Extents;
 
@@ -33,6 +33,10 @@ const COLUMNS: &[Column] = &[
     ("D", |it, _| text(it.point.formats.d().spelling())),
     ("alpha", |it, _| text(it.point.alpha)),
     ("beta", |it, _| text(it.point.beta)),
+    ("softmax_mode", |it, _| SoftmaxMode::name_of(it.point.formats.signature.operation)),
+    ("causal", |it, _| text(it.point.variant.causal)),
+    ("group_size", |it, _| it.point.group_size()),
+    ("zeros", |it, _| it.point.zeros()),
     ("accum", |it, _| text(it.point.accumulator)),
     ("runtime_input_datatype_a", |it, _| text(it.point.formats.signature.a.data_type)),
     ("runtime_input_datatype_b", |it, _| text(it.point.formats.signature.b.data_type)),

@@ -6,13 +6,30 @@ use super::sweep::{Sweep, expect_problems};
 use super::values::{Operand, Wish};
 use crate::element::DataType;
 use crate::error::{Result, ensure};
-use crate::problem::{Format, Operation, Signature};
+use crate::problem::{Format, Operation, Problem, Signature};
 use crate::region::Layout;
+
+/// What the flags ask for among some operations: of each that they fit, or else of the first.
+pub(super) fn among(args: &ProblemArgs, operations: &[Operation], open: bool) -> Result<Vec<Vec<Formats>>> {
+    let each = operations.iter().map(|&operation| expand(args, operation, open));
+    Ok(fitting_or_first(each.collect::<Result<_>>()?, |formats| formats))
+}
+
+/// Those with any valid formats. If there is none, one stays to be told why.
+pub(super) fn fitting_or_first<T>(mut all: Vec<T>, formats: impl Fn(&T) -> &Vec<Formats>) -> Vec<T> {
+    let valid: Vec<_> = Signature::all().collect();
+    let fits = |item: &T| formats(item).iter().any(|formats| valid.contains(&formats.signature));
+    match all.iter().any(fits) {
+        true => all.retain(fits),
+        false => all.truncate(1),
+    }
+    all
+}
 
 /// Every combination that the flags ask for, valid or not.
 ///
 /// With `open`, what they leave unsaid of a signature is everything, and otherwise a linear layer's.
-pub(super) fn expand(args: &ProblemArgs, operation: Operation, open: bool) -> Result<Vec<Formats>> {
+fn expand(args: &ProblemArgs, operation: Operation, open: bool) -> Result<Vec<Formats>> {
     let a = with_runtime_types(&args.a, &args.runtime_input_datatype_a)?;
     let b = with_runtime_types(&args.b, &args.runtime_input_datatype_b)?;
     let mut wishes = Sweep::of([Operand::default(); 4]);
@@ -48,23 +65,20 @@ fn usually<T>(usual: T, open: bool) -> Wish<T> {
 }
 
 fn resolve([a, b, c, d]: [Operand; 4], operation: Operation, open: bool) -> Result<Vec<Formats>> {
-    let is_integer = operation == Operation::Int4;
-    let usual_input = if is_integer { DataType::S4 } else { DataType::F16 };
-    let inputs = match a.data_type.only().or(b.data_type.only()) {
+    let usual_input = if operation == Operation::Int4 { DataType::S4 } else { DataType::F16 };
+    // The weights' type says nothing of the activations'.
+    let like_a = if operation == Operation::W4A16 { Wish::Unsaid } else { b.data_type };
+    let inputs = match a.data_type.only().or(like_a.only()) {
         Some(named) => Wish::Only(named),
-        None => a.data_type.or(b.data_type).or(usually(usual_input, open)),
+        None => a.data_type.or(like_a).or(usually(usual_input, open)),
     };
     let floats = Vec::from_iter(DataType::ALL.into_iter().filter(|data_type| data_type.is_float()));
     let layouts = |wish: Wish<Layout>, usual| wish.or(usual).among(&Layout::ALL);
     let mut all = Vec::new();
     for input in inputs.among(&DataType::ALL) {
-        let output = if is_integer { DataType::I32 } else { input };
-        let signature = Signature {
-            operation,
-            a: Format::new(input, Layout::RowMajor),
-            b: Format::new(b.data_type.only().unwrap_or(input), Layout::ColumnMajor),
-            d: output,
-        };
+        let mut signature = Problem::new(operation, input, [[0; 3]]).signature();
+        signature.b.data_type = b.data_type.only().unwrap_or(signature.b.data_type);
+        let output = signature.d;
         let first =
             Formats { signature, c: Format::new(output, Layout::RowMajor), d_layout: Layout::RowMajor };
         let outputs = d.data_type.or(c.data_type).or(usually(output, open)).among(&DataType::ALL);

@@ -5,7 +5,8 @@ use crate::cli::OperationName;
 use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::manifest::Options;
-use crate::problem::{Extents, Format, Operation, Problem, Signature};
+use crate::problem::{Extents, Format, Operation, Problem, Signature, Variant};
+use crate::quant::WeightFormat;
 use crate::region::Layout;
 use crate::schedule::Raster;
 
@@ -20,6 +21,11 @@ pub(super) struct Formats {
 impl Formats {
     pub fn d(self) -> Format {
         Format::new(self.signature.d, self.d_layout)
+    }
+
+    /// Whether it is an int4 product into floats, which is profiled with row and column scales.
+    pub fn is_scaled(self) -> bool {
+        self.signature.operation == Operation::Int4 && self.signature.d.is_float()
     }
 
     pub fn accumulator(self) -> DataType {
@@ -65,6 +71,7 @@ pub(super) struct Point {
     pub name: OperationName,
     pub groups: Groups,
     pub formats: Formats,
+    pub variant: Variant,
     pub alpha: f32,
     pub beta: f32,
     pub accumulator: DataType,
@@ -76,8 +83,19 @@ impl Point {
         let signature = self.formats.signature;
         let mut problem =
             Problem::new(signature.operation, signature.a.data_type, self.groups.iter().copied());
-        problem.signature = signature;
+        (problem.signature, problem.variant) = (signature, self.variant);
         problem
+    }
+
+    /// The weights' group size, as its flag spells it.
+    pub fn group_size(&self) -> Option<String> {
+        let size = self.variant.weights?.group_size;
+        Some(if size == WeightFormat::per_channel().group_size { "-1".into() } else { size.to_string() })
+    }
+
+    /// The weights' kind of zeros, as its flag spells it.
+    pub fn zeros(&self) -> Option<String> {
+        Some(format!("{:?}", self.variant.weights?.zeros).to_lowercase())
     }
 
     /// Says why no kernel of any device could run it, if so.
@@ -87,9 +105,10 @@ impl Point {
         let (sums, c) = (formats.accumulator(), formats.c.data_type);
         ensure!(accumulator == sums, Unsupported, "{} accumulates in {sums}, not {accumulator}", self.name);
         ensure!(
-            formats.signature.operation != Operation::Int4 || (alpha, beta) == (1.0, 0.0),
+            formats.signature.d.is_float() || (alpha, beta) == (1.0, 0.0),
             Unsupported,
-            "the int4 GEMM is exact, so it takes no alpha or beta"
+            "a D of {} is exact, so it takes no alpha or beta",
+            formats.signature.d
         );
         ensure!(beta == 0.0 || c.is_float(), Type, "C must be f16, bf16 or f32, not {c}");
         let [preferred, fallback] = self.choices.clusters.map(|[.., k]| k);
@@ -117,10 +136,21 @@ impl Point {
     }
 
     fn bytes_of(&self, [m, n, k]: [u128; 3]) -> u128 {
-        let Formats { signature: Signature { a, b, d, .. }, c, .. } = self.formats;
+        let Formats { signature: Signature { operation, a, b, d }, c, .. } = self.formats;
         let addends = if self.beta == 0.0 { 0 } else { m * n };
-        let operands = [(a.data_type, m * k), (b.data_type, n * k), (c.data_type, addends), (d, m * n)];
-        operands.map(|(data_type, count)| (count * data_type.bits() as u128).div_ceil(8)).iter().sum()
+        let columns = operation.output_columns([m, n, k].map(|extent| extent as usize).into()) as u128;
+        let (b_rows, scales) = match (operation, self.variant.weights) {
+            (Operation::Quantize, _) => (0, 4 * m),
+            (_, Some(format)) => (n, n * format.side_bytes(k as usize) as u128),
+            _ => (n, if self.formats.is_scaled() { 4 * (m + n) } else { 0 }),
+        };
+        let operands =
+            [(a.data_type, m * k), (b.data_type, b_rows * k), (c.data_type, addends), (d, m * columns)];
+        scales
+            + operands
+                .map(|(data_type, count)| (count * data_type.bits() as u128).div_ceil(8))
+                .iter()
+                .sum::<u128>()
     }
 
     fn sum(&self, per_product: impl Fn([u128; 3]) -> u128) -> u128 {

@@ -12,12 +12,14 @@ use crate::cli::filter::Filter;
 use crate::device::Device;
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::manifest::Kernel;
-use crate::problem::{Extents, Signature};
+use crate::problem::{Extents, Operation, Signature, Variant};
+use crate::quant::WeightFormat;
 
 /// The most groups in all of a sweep's problems together.
 const MAX_GROUPS: u128 = 10_000_000;
 /// CUTLASS's M, N and K when none is given.
 const DEFAULT_EXTENT: u32 = 1024;
+const DEFAULT_GROUP_SIZE: usize = 128;
 
 /// The kernels that the flags allow.
 pub(super) struct Allowed {
@@ -73,14 +75,23 @@ pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>
     let open = allowed.names_kernels() || args.mode == Mode::Enumerate;
 
     let mut candidates = Vec::new();
-    for name in operations(problem) {
-        candidates.push((name, formats::expand(problem, name.operation()?, open)?));
+    for name in operations(problem)? {
+        let modes: Vec<_> = problem.softmax_mode.iter().map(|mode| mode.operation()).collect();
+        let has_modes = name == OperationName::GemmSoftmax && !modes.is_empty();
+        // The quantiser is no product, so it runs only where it is asked for.
+        let kinds = match name.operations() {
+            _ if has_modes => &modes,
+            all if open || !problem.operation.is_empty() => all,
+            all => &all[..1],
+        };
+        let mut each = formats::among(problem, kinds, open)?;
+        if !open && !has_modes {
+            each.truncate(1);
+        }
+        candidates.push((name, each.concat()));
     }
     if problem.operation.is_empty() {
-        let valid: Vec<_> = Signature::all().collect();
-        let mut fitting = candidates.clone();
-        fitting.retain(|(_, all)| all.iter().any(|formats| valid.contains(&formats.signature)));
-        candidates = if fitting.is_empty() { candidates[..1].to_vec() } else { fitting };
+        candidates = formats::fitting_or_first(candidates, |(_, all)| all);
     }
 
     let mut points = Vec::new();
@@ -93,6 +104,7 @@ pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>
             name,
             groups,
             formats,
+            variant: Variant::default(),
             alpha: 1.0,
             beta: 0.0,
             accumulator,
@@ -100,7 +112,10 @@ pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>
         };
         let sweep = Sweep::of(first)
             .by(&shapes, |point, groups| point.groups = groups)?
-            .by(&all_formats, |point, formats| point.formats = formats)?
+            .by(&all_formats, |point, formats| {
+                (point.formats, point.accumulator) = (formats, formats.accumulator())
+            })?
+            .by(&variants(problem, name)?, |point, variant| point.variant = variant)?
             .by(&problem.accumulator_type, |point, accumulator| point.accumulator = accumulator)?
             .by(&problem.alpha, |point, alpha| point.alpha = alpha)?
             .by(&problem.beta, |point, beta| point.beta = beta)?
@@ -109,23 +124,57 @@ pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>
     }
     expect_problems(points.len() as u128)?;
     expect_groups(points.iter().map(|point| point.groups.len() as u128).sum())?;
-    for point in &points {
+    for point in &mut points {
+        if point.formats.signature.operation == Operation::Quantize {
+            point.groups = point.groups.iter().map(|&group| Extents { n: 1, ..group }).collect();
+        }
         match point.problem().validate() {
-            Err(error) if error.kind() == ErrorKind::Overflow => return Err(error),
+            Err(error) if matches!(error.kind(), ErrorKind::Overflow | ErrorKind::InvalidArgument) => {
+                return Err(error);
+            }
             _ => {}
         }
     }
     Ok(points)
 }
 
-fn operations(args: &ProblemArgs) -> Vec<OperationName> {
+fn operations(args: &ProblemArgs) -> Result<Vec<OperationName>> {
+    use OperationName::{Gemm, GemmSoftmax, GroupedGemm, Int4Gemm, W4A16Gemm};
+    let own_flags = [
+        (
+            GemmSoftmax,
+            "--softmax-mode and --causal",
+            !args.softmax_mode.is_empty() || args.causal.contains(&true),
+        ),
+        (W4A16Gemm, "--group-size and --zeros", !args.group_size.is_empty() || !args.zeros.is_empty()),
+    ];
+    let implied = own_flags.into_iter().filter(|&(.., are_given)| are_given);
     if !args.operation.is_empty() {
-        return OperationName::ALL.into_iter().filter(|name| args.operation.contains(name)).collect();
+        for (name, flags, _) in implied {
+            ensure!(args.operation.contains(&name), InvalidArgument, "{flags} are for {name}");
+        }
+        return Ok(OperationName::ALL.into_iter().filter(|name| args.operation.contains(name)).collect());
     }
+    let implied: Vec<_> = implied.map(|(name, ..)| name).collect();
     let is_plain =
         args.problem_sizes.is_empty() && args.problem_sizes_file.is_empty() && args.num_groups.is_empty();
-    let gemm = if is_plain { OperationName::Gemm } else { OperationName::GroupedGemm };
-    vec![gemm, OperationName::GemmSoftmax, OperationName::Int4Gemm]
+    let gemm = if is_plain { Gemm } else { GroupedGemm };
+    Ok(if implied.is_empty() { vec![gemm, GemmSoftmax, Int4Gemm, W4A16Gemm] } else { implied })
+}
+
+/// The masks or the weight formats that the flags ask of an operation.
+fn variants(args: &ProblemArgs, name: OperationName) -> Result<Vec<Variant>> {
+    let plain = Variant::default();
+    Ok(match name {
+        OperationName::GemmSoftmax => args.causal.iter().map(|&causal| Variant { causal, ..plain }).collect(),
+        OperationName::W4A16Gemm => {
+            let formats = Sweep::of(WeightFormat::grouped(DEFAULT_GROUP_SIZE))
+                .by(&args.group_size, |format, size| *format = WeightFormat::grouped(size))?
+                .by(&args.zeros, |format, zeros| format.zeros = zeros)?;
+            formats.0.into_iter().map(|format| Variant { weights: Some(format), ..plain }).collect()
+        }
+        _ => Vec::new(),
+    })
 }
 
 fn expect_groups(count: u128) -> Result<()> {

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use crate::element::DataType;
 use crate::error::{Error, Result, ensure, error};
+use crate::quant::Zeros;
 use crate::region::Layout;
 use crate::schedule::Raster;
 use crate::verify::Distribution;
@@ -34,6 +35,12 @@ pub(super) fn raster(text: &str) -> Result<Raster> {
         "along_n" | "n" => Ok(Raster::AlongN),
         _ => Err(error!(InvalidArgument, "the raster orders are heuristic, along_m and along_n")),
     }
+}
+
+pub(super) fn zeros(text: &str) -> Result<Zeros> {
+    let kinds = [Zeros::Symmetric, Zeros::Points, Zeros::Offsets];
+    let found = kinds.into_iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(text.trim()));
+    found.ok_or_else(|| error!(InvalidArgument, "the kinds are symmetric, points and offsets"))
 }
 
 pub(super) fn not_negative(text: &str) -> Result<f64> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::point::Point;
-use crate::cli::{AtomicFile, Tensor, TensorFile};
+use crate::cli::{AtomicFile, SoftmaxMode, Tensor, TensorFile};
 use crate::device::Device;
 use crate::error::Result;
 use crate::gemm::Gemm;
@@ -18,6 +18,9 @@ pub(super) fn save(
     groups: &[Gemm<'_>],
 ) -> Result<Vec<String>> {
     let signature = point.formats.signature;
+    if matches!(signature.operation, Operation::W4A16 | Operation::Quantize) || point.formats.is_scaled() {
+        return Ok(vec!["not saved, since `run` takes no such operands; --seed makes them again".into()]);
+    }
     let mut products = Vec::new();
     for gemm in groups {
         for batch in 0..gemm.d.shape().batch {
@@ -29,14 +32,17 @@ pub(super) fn save(
     }
     // Only a grouped file holds more than one product.
     let (operation, per_file) = match signature.operation {
-        Operation::Softmax => ("softmax", 1),
+        operation if operation.is_softmax() => ("softmax", 1),
         Operation::Int4 => ("w4a4", 1),
         _ => ("grouped", products.len()),
     };
-    let scalars = match signature.operation {
+    let mut scalars = match signature.operation {
         Operation::Int4 => String::new(),
         _ => format!(" --alpha={} --beta={} --D={}", point.alpha, point.beta, signature.d),
     };
+    if let Some(mode) = SoftmaxMode::name_of(signature.operation) {
+        scalars += &format!(" --mode={mode}{}", if point.variant.causal { " --causal" } else { "" });
+    }
     let mut commands = Vec::new();
     for (part, products_of_file) in products.chunks(per_file).enumerate() {
         let mut tensors = Vec::new();

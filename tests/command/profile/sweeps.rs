@@ -11,7 +11,7 @@ fn every_operation_passes_both_providers_on_every_backend() {
         let printed = expect_status(&mut folder().profile(&format!("{flags} --backend={backend}")), 0).stdout;
         assert_mentions(
             &printed,
-            &[backend, "GroupedGemm", "GemmSoftmax", "Int4Gemm", "GFLOP/s", " 3 passed\n"],
+            &[backend, "GroupedGemm", "GemmSoftmax", "Int4Gemm", "W4A16Gemm", "GFLOP/s", " 4 passed\n"],
         );
         assert!(!printed.contains("no other kernel"), "{printed}");
     }
@@ -79,13 +79,37 @@ fn schedule_flags_are_swept() {
 }
 
 #[test]
+fn modes_masks_weight_formats_and_scales_are_swept_on_every_backend() {
+    for backend in available_backends() {
+        let run = |report, flags, names| {
+            columns(report, &format!("--m=5 --n=9 --k=64 --backend={backend} {flags}"), names)
+        };
+        let flags = "--softmax-mode=log_softmax,logsumexp --causal=false,true";
+        let modes = ["log_softmax false", "log_softmax true", "logsumexp false", "logsumexp true"];
+        assert_eq!(
+            run("gemm_softmax", flags, "softmax_mode causal Disposition"),
+            modes.map(|it| format!("{it} passed"))
+        );
+        let flags = "--operation=W4A16Gemm --A=bf16 --group-size=-1,32 --zeros=points";
+        let bytes = |groups| 2 * 5 * 64 + 9 * (32 + 3 * groups) + 2 * 5 * 9;
+        let expected = [format!("-1 points {} passed", bytes(1)), format!("32 points {} passed", bytes(2))];
+        assert_eq!(run("w4a16_gemm", flags, "group_size zeros Bytes Disposition"), expected);
+        let scaled = "--operation=Int4Gemm --D=bf16 --beta=1";
+        assert_eq!(run("int4_gemm", scaled, "accum Disposition"), ["s32 passed"]);
+        assert_eq!(run("int4_gemm", "--operation=Int4Gemm --A=bf16", "n D Disposition"), ["1 s4:row passed"]);
+    }
+    refused("--operation=W4A16Gemm --group-size=8", 2, &["a group size of 8"]);
+}
+
+#[test]
 fn dry_run_and_enumerate_run_nothing() {
     assert_eq!(
         columns("gemm", "--operation=gemm --mode=dry_run", "m Disposition Runtime"),
         ["1024 not_run "]
     );
     let names =
-        expect_status(&mut folder().profile("--mode=enumerate --operation=Int4Gemm --m=1,2"), 0).stdout;
+        expect_status(&mut folder().profile("--mode=enumerate --operation=Int4Gemm --D=s32 --m=1,2"), 0)
+            .stdout;
     assert!(
         names.lines().count() == 3 && names.lines().all(|name| name.starts_with("cpu_simd_int4_")),
         "{names}"
@@ -101,7 +125,8 @@ fn what_cannot_run_says_why() {
         ("--cluster_k_fallback=2", 1, "cluster_k must be 1"),
         ("--cluster_m=2", 1, "in clusters of 2x1"),
         ("--split_k_slices=2", 1, "K cut into 2 parts"),
-        ("--operation=w4a16_gemm", 1, "W4A16Gemm"),
+        ("--group-size=32", 2, "are for W4A16Gemm"),
+        ("--causal", 2, "are for GemmSoftmax"),
         ("--A=f16 --B=f32", 2, "A is f16 and B is f32"),
     ] {
         refused(&format!("{SMALL} {flags}"), status, &[reason]);

@@ -1,0 +1,118 @@
+//! The tensors of one group, and whether they fit each other.
+
+use super::JobKind;
+use crate::cli::Tensor;
+use crate::element::DataType;
+use crate::error::{Result, ensure, error};
+use crate::quant::QuantizedWeights;
+
+/// The tensors of one group.
+#[derive(Clone, Debug)]
+pub struct Inputs {
+    /// `[M, K]`.
+    pub a: Tensor,
+    /// `[N, K]`, as a linear layer stores its weight, or `[G, N, K]` for ragged rows.
+    pub b: Tensor,
+    /// `[M, N]`.
+    pub c: Option<Tensor>,
+}
+
+impl Inputs {
+    /// Checks the tensors against each other.
+    pub(super) fn check(self, kind: JobKind) -> Result<Group> {
+        let Self { a, b, c } = self;
+        let (shape, depths) = match (a.shape(), b.shape(), kind) {
+            (&[m, k], &[_, n, b_k], JobKind::Ragged) => (vec![m, n], [k, b_k]),
+            (.., JobKind::Ragged) => return Err(error!(Shape, "{a} must have two axes, and {b} three")),
+            (&[m, k], &[n, b_k], _) => (vec![m, n], [k, b_k]),
+            (&[batch, m, k], &[n, b_k], JobKind::Softmax) => (vec![batch, m, n], [k, b_k]),
+            (&[batch, m, k], &[b_batch, n, b_k], JobKind::Softmax) => {
+                ensure!(batch == b_batch, Shape, "{a} and {b} differ in their batch");
+                (vec![batch, m, n], [k, b_k])
+            }
+            (.., JobKind::Softmax) => {
+                return Err(error!(
+                    Shape,
+                    "{a} and {b} must both have two axes, or both three, unless a batch shares b"
+                ));
+            }
+            _ => return Err(error!(Shape, "{a} and {b} must both have two axes")),
+        };
+        ensure!(depths[0] == depths[1], Shape, "{a} and {b} differ in K, which is the last axis of both");
+        match &c {
+            Some(c) if kind == JobKind::Softmax => expect_repeatable(c, &shape)?,
+            Some(c) => {
+                ensure!(c.shape() == shape, Shape, "{c} must have the product's shape, {shape:?}");
+            }
+            None => {}
+        }
+        Ok(Group { a, b: Factor::Dense(b), c, shape })
+    }
+}
+
+/// Checks each group's end row, for an A and a B whose shapes suit ragged rows.
+pub(super) fn check_ends(a: &Tensor, b: &Tensor, ends: &Tensor) -> Result<()> {
+    ensure!(ends.data_type() == Some(DataType::I32), Type, "{ends} must be I32");
+    ensure!(ends.shape() == &b.shape()[..1], Shape, "{ends} must list one end for each matrix of {b}");
+    let (mut begin, rows) = (0, a.shape()[0] as i64);
+    for (group, &bytes) in ends.bytes().as_chunks().0.iter().enumerate() {
+        let end = i32::from_le_bytes(bytes).into();
+        ensure!(
+            (begin..=rows).contains(&end),
+            InvalidArgument,
+            "group {group} of {ends} ends at row {end}, not between its start at {begin} and the {rows} rows of {a}"
+        );
+        begin = end;
+    }
+    Ok(())
+}
+
+/// What A is multiplied by.
+#[derive(Clone, Debug)]
+pub(super) enum Factor<Dense = Tensor, Quantized = QuantizedWeights> {
+    Dense(Dense),
+    Quantized(Quantized),
+}
+
+/// Inputs that fit each other.
+#[derive(Clone, Debug)]
+pub(super) struct Group {
+    pub a: Tensor,
+    pub b: Factor,
+    pub c: Option<Tensor>,
+    /// The shape of the product.
+    pub shape: Vec<usize>,
+}
+
+/// Checks that `c` has the product's shape, or could be repeated to it as NumPy would.
+pub(super) fn expect_repeatable(c: &Tensor, shape: &[usize]) -> Result<()> {
+    let mut pairs = c.shape().iter().rev().zip(shape.iter().rev());
+    ensure!(
+        (1..=shape.len()).contains(&c.shape().len()) && pairs.all(|(&own, &full)| own == full || own == 1),
+        Shape,
+        "{c} must have the product's shape, {shape:?}, or 1 on the axes along which it repeats"
+    );
+    Ok(())
+}
+
+/// The one type that all of `tensors` have, which must suit the operation.
+pub(super) fn shared_type<'a>(
+    tensors: impl Iterator<Item = &'a Tensor>,
+    kind: JobKind,
+) -> Result<Option<DataType>> {
+    let mut first = None;
+    for tensor in tensors {
+        let found = tensor.data_type();
+        match kind {
+            JobKind::W4a4 => {
+                ensure!(found == Some(DataType::S4), Type, "{tensor} must be U8");
+            }
+            _ => {
+                ensure!(found.is_some_and(DataType::is_float), Type, "{tensor} must be F16, BF16 or F32");
+            }
+        }
+        let first = *first.get_or_insert(tensor);
+        ensure!(found == first.data_type(), Type, "{tensor} must have the type of {first}");
+    }
+    Ok(first.and_then(Tensor::data_type))
+}

@@ -1,0 +1,167 @@
+//! An operation on named tensors: the files that `warpweft run` reads and writes.
+
+mod inputs;
+mod layer;
+mod uploaded;
+
+use std::collections::HashSet;
+
+pub use self::inputs::Inputs;
+use self::inputs::{Factor, Group, check_ends, shared_type};
+pub use self::layer::LayerArgs;
+pub use self::uploaded::Uploaded;
+use super::{SoftmaxMode, Tensor, TensorFile};
+use crate::element::DataType;
+use crate::error::{Result, ensure, error};
+
+const ENDS: &str = "ends";
+
+/// The operations on files. Each multiplies `a` by the transpose of `b`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum JobKind {
+    /// a.0 (M,K), b.0 (N,K) and an optional c.0 (M,N) give d.0; then a.1, and so on
+    Grouped,
+    /// a (M,K), b (G,N,K) and ends I32 (G), each group's end row, give d (M,N), zero after the last end
+    Ragged,
+    /// a (M,K), b (N,K) and an optional c (M,N), or all with a leading batch, give the row softmax d
+    Softmax,
+    /// a U8 (M,K/2) and b U8 (N,K/2), with even k in the low nibble, give d I32 (M,N)
+    W4a4,
+    /// a (M,K), the tensors of a checkpoint's 4-bit layer, and its bias or an optional c give d (M,N)
+    W4a16,
+}
+
+impl JobKind {
+    fn tensor_name(self, operand: char, group: usize) -> String {
+        match self {
+            Self::Grouped => format!("{operand}.{group}"),
+            Self::Ragged | Self::Softmax | Self::W4a4 | Self::W4a16 => operand.into(),
+        }
+    }
+
+    fn expected_tensors(self) -> &'static str {
+        match self {
+            Self::Grouped => "grouped takes a.0, b.0 and an optional c.0, then a.1 and so on without a gap",
+            Self::Ragged => "ragged takes a, b and ends",
+            Self::Softmax => "softmax takes a, b and an optional c",
+            Self::W4a4 => "w4a4 takes a and b",
+            Self::W4a16 => "w4a16 takes a, the tensors of a 4-bit layer, and its bias or an optional c",
+        }
+    }
+}
+
+/// An operation with inputs that fit each other, on the host.
+#[derive(Clone, Debug)]
+pub struct Job {
+    kind: JobKind,
+    groups: Vec<Group>,
+    /// Of ragged rows.
+    ends: Option<Tensor>,
+    mode: SoftmaxMode,
+    causal: bool,
+    alpha: f32,
+    beta: f32,
+    output: DataType,
+}
+
+impl Job {
+    /// Checks the inputs. Alpha and beta start as 1, so that a C counts, and D has A's type.
+    pub fn new(kind: JobKind, groups: Vec<Inputs>) -> Result<Self> {
+        Self::with_ends(kind, groups, None)
+    }
+
+    fn with_ends(kind: JobKind, groups: Vec<Inputs>, ends: Option<Tensor>) -> Result<Self> {
+        let expected = kind.expected_tensors();
+        ensure!(kind != JobKind::W4a16, InvalidArgument, "{expected}, so it has no b");
+        ensure!(
+            ends.is_some() || kind != JobKind::Ragged,
+            InvalidArgument,
+            "tensor '{ENDS}' is missing: {expected}"
+        );
+        let factors = groups.iter().flat_map(|Inputs { a, b, .. }| [a, b]);
+        let input = shared_type(factors, kind)?.ok_or_else(|| error!(Shape, "there are no groups"))?;
+        shared_type(groups.iter().filter_map(|inputs| inputs.c.as_ref()), kind)?;
+        let groups = groups.into_iter().map(|inputs| inputs.check(kind)).collect::<Result<Vec<_>>>()?;
+        if let (Some(ends), Group { a, b: Factor::Dense(b), .. }) = (&ends, &groups[0]) {
+            check_ends(a, b, ends)?;
+        }
+        let output = if kind == JobKind::W4a4 { DataType::I32 } else { input };
+        Ok(Self { ends, ..Self::checked(kind, groups, output) })
+    }
+
+    fn checked(kind: JobKind, groups: Vec<Group>, output: DataType) -> Self {
+        let (mode, causal) = (SoftmaxMode::Softmax, false);
+        Self { kind, groups, ends: None, mode, causal, alpha: 1.0, beta: 1.0, output }
+    }
+
+    /// Reads the inputs from a file that holds nothing else.
+    pub fn read(kind: JobKind, file: &mut TensorFile) -> Result<Self> {
+        let names = |group| ['a', 'b', 'c'].map(|operand| kind.tensor_name(operand, group));
+        let is_present = |&group: &usize| names(group).iter().any(|name| file.contains(name));
+        let count = if kind == JobKind::Grouped { 1 + (1..).take_while(is_present).count() } else { 1 };
+
+        let expected = kind.expected_tensors();
+        let mut taken = HashSet::new();
+        let mut groups = Vec::new();
+        for [a, b, c] in (0..count).map(names) {
+            for name in [&a, &b] {
+                ensure!(file.contains(name), InvalidArgument, "tensor '{name}' is missing: {expected}");
+            }
+            let c = (matches!(kind, JobKind::Grouped | JobKind::Softmax) && file.contains(&c)).then_some(c);
+            let addend = c.as_ref().map(|c| file.read(c)).transpose()?;
+            groups.push(Inputs { a: file.read(&a)?, b: file.read(&b)?, c: addend });
+            taken.extend([a, b].into_iter().chain(c));
+        }
+        let ends = (kind == JobKind::Ragged && file.contains(ENDS)).then(|| file.read(ENDS)).transpose()?;
+        taken.extend(ends.iter().map(|ends| ends.name().into()));
+        match file.names().find(|&name| !taken.contains(name)) {
+            Some(name) => Err(error!(InvalidArgument, "tensor '{name}' is unexpected: {expected}")),
+            None => Self::with_ends(kind, groups, ends),
+        }
+    }
+
+    /// Whether any group has a C.
+    pub fn has_c(&self) -> bool {
+        self.groups.iter().any(|inputs| inputs.c.is_some())
+    }
+
+    /// Sets what a softmax makes of each row, and whether it has a causal mask.
+    pub fn softmax(self, mode: SoftmaxMode, causal: bool) -> Result<Self> {
+        ensure!(self.kind == JobKind::Softmax, InvalidArgument, "--mode and --causal are for softmax");
+        Ok(Self { mode, causal, ..self })
+    }
+
+    /// Scales the products.
+    pub fn alpha(self, alpha: f32) -> Result<Self> {
+        ensure!(
+            self.kind != JobKind::W4a4 || alpha == 1.0,
+            InvalidArgument,
+            "w4a4 is exact, so it takes no alpha"
+        );
+        Ok(Self { alpha, ..self })
+    }
+
+    /// Scales each C.
+    pub fn beta(self, beta: f32) -> Result<Self> {
+        let expected = self.kind.expected_tensors();
+        ensure!(
+            self.has_c() || beta == 0.0,
+            InvalidArgument,
+            "beta is {beta}, but there is no c to scale: {expected}"
+        );
+        Ok(Self { beta, ..self })
+    }
+
+    /// Sets the type of the outputs.
+    pub fn output(self, output: DataType) -> Result<Self> {
+        match self.kind {
+            JobKind::W4a4 => {
+                ensure!(output == DataType::I32, Type, "w4a4 gives s32, not {output}");
+            }
+            _ => {
+                ensure!(output.is_float(), Type, "D must be f16, bf16 or f32, not {output}");
+            }
+        }
+        Ok(Self { output, ..self })
+    }
+}
