@@ -15,7 +15,11 @@ fn every_spelling_gives_the_format_and_the_group_size() {
     for (json, format, size) in [
         (r#"{"bits": 4, "group_size": -1, "desc_act": true}"#.into(), "gptq", Importer::PER_CHANNEL),
         (format!("\u{FEFF}{{\"quantization_config\": {v2}}}"), "gptq_v2", 64),
-        (format!(r#"{{"text_config": {{"quantization_config": {v2}}}}}"#), "gptq_v2", 64),
+        (
+            format!(r#"{{"limit": [0, Infinity], "text_config": {{"quantization_config": {v2}}}}}"#),
+            "gptq_v2",
+            64,
+        ),
         (r#"{"w_bit": 4, "q_group_size": 128, "version": "GEMM"}"#.into(), "awq", 128),
         (compressed(&[r#""num_bits": 4, "group_size": 32"#]), "compressed-tensors", 32),
     ] {

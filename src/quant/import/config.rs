@@ -77,6 +77,10 @@ impl<'a> Section<'a> {
 }
 
 pub(super) fn parse(json: &str) -> Result<Importer> {
+    // Python writes these words for floats that are not finite, in settings that do not matter here.
+    let json = ["-Infinity", "Infinity", "NaN"]
+        .iter()
+        .fold(json.to_owned(), |json, word| json.replace(word, "null"));
     let root: Value = serde_json::from_str(json.trim_start_matches('\u{FEFF}'))
         .map_err(|cause| error!(InvalidArgument, "the config is not JSON: {cause}"))?;
     let config = PLACES.iter().find_map(|place| root.pointer(place)?.as_object().map(Section));
