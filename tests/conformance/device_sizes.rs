@@ -233,7 +233,7 @@ fn mismatches_are_errors(device: &Target) -> Result<()> {
     expect_error(device.select(&int4), Unsupported, "ragged K")?;
 
     let problem = layer(Sizes::MaskedRows, [2, 8, 8, 8]);
-    expect_error(device.plan(&problem)?.run(Gemm::new(&a, b.t(), &mut batch)), Shape, "for masked rows")?;
+    expect_error(device.plan(&problem)?.run(Gemm::new(&a, b.t(), &mut batch)), Shape, "with masked rows")?;
     expect_error(Trial::new(device, &problem, &Setup::new().sizes([1])), Shape, "takes 2 sizes")
 }
 
