@@ -63,7 +63,7 @@ unsafe impl Sync for Context {}
 /// Loads and initialises the driver, and returns its version.
 pub fn initialize() -> Result<Version> {
     ensure!(
-        library::load(&["cuda", "nvcuda"]),
+        library::load(library::DRIVER),
         Unavailable,
         "the NVIDIA driver (libcuda) was not found; install it to use an NVIDIA GPU"
     );

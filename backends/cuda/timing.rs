@@ -1,12 +1,14 @@
 //! Times runs between two events, replayed from a graph or launched one by one.
 
 use std::ptr::null_mut;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use cudarc::driver::result;
-use cudarc::driver::sys::{self, CUresult, CUstream};
+use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 
 use super::driver::{Context, check, create_stream, describe, output};
+use super::library;
 use crate::error::Result;
 use crate::plan::Timing;
 
@@ -49,16 +51,35 @@ pub fn measure(
                 replay()?;
                 check(sys::cuEventRecord(end.0, stream), "to record an event")?;
                 check(sys::cuEventSynchronize(end.0), "in timed work")?;
-                let elapsed = result::event::elapsed(start.0, end.0)
-                    .map_err(|failure| describe(failure, "to read its clock"))?;
-                Ok(Duration::from_secs_f64(f64::from(elapsed).max(0.0) / 1e3))
+                Ok(Duration::from_secs_f64(f64::from(milliseconds(start.0, end.0)?).max(0.0) / 1e3))
             }
         };
         (0..timing.replays).map(&mut timed_replay).collect()
     })
 }
 
-fn event() -> Result<Owned<sys::CUevent>> {
+/// The time between two events. Built for CUDA 13, cudarc asks for a newer form of this function,
+/// and panics on the drivers before 12.8, which lack it.
+///
+/// # Safety
+///
+/// Both events must be valid and complete.
+unsafe fn milliseconds(start: CUevent, end: CUevent) -> Result<f32> {
+    const DOING: &str = "to read its clock";
+    type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
+    // SAFETY: that is its type, and there are no events without the driver.
+    static ORIGINAL: LazyLock<Option<ElapsedTime>> =
+        LazyLock::new(|| unsafe { library::driver_function("cuEventElapsedTime") });
+    // SAFETY: the caller's promises.
+    unsafe {
+        match *ORIGINAL {
+            Some(elapsed) => output(0.0, DOING, |time| elapsed(time, start, end)),
+            None => result::event::elapsed(start, end).map_err(|failure| describe(failure, DOING)),
+        }
+    }
+}
+
+fn event() -> Result<Owned<CUevent>> {
     // SAFETY: the context is current.
     let event = output(null_mut(), "to create an event", |event| unsafe { sys::cuEventCreate(event, 0) })?;
     Ok(Owned(event, sys::cuEventDestroy_v2))
