@@ -66,6 +66,9 @@ impl Gemm<'_> {
     }
 
     fn check_options(&self) -> Result<()> {
+        if let Some(option) = self.given_twice {
+            return Err(error!(InvalidArgument, "{option} was given twice, but a Gemm applies only one"));
+        }
         let operation = self.operation;
         let is_exact = operation == Operation::Int4 && self.d.data_type() == DataType::I32;
         let has_scales = self.row_scales.is_some() || self.column_scales.is_some();

@@ -19,6 +19,9 @@ use crate::view::{View, ViewMut};
 /// D sets the batch. An A, B or C that holds one matrix is shared across it, and a C of one row or
 /// one column is repeated. With [`DataType::S4`] inputs and an i32 D, it is exact.
 ///
+/// Options apply in a fixed order and do not stack, so a run refuses one that was given twice, such
+/// as a second C.
+///
 /// ```
 /// # use warpweft::{DataType, Device, Gemm};
 /// let device = Device::auto()?;
@@ -50,6 +53,8 @@ pub struct Gemm<'a> {
     pub(crate) sizes: Sizes,
     /// The sizes on the device, with a row for each group.
     pub(crate) live_sizes: Option<View<'a>>,
+    /// An option whose second value displaced its first.
+    given_twice: Option<&'static str>,
 }
 
 impl<'a> Gemm<'a> {
@@ -71,6 +76,7 @@ impl<'a> Gemm<'a> {
             picks: None,
             sizes: Sizes::Host,
             live_sizes: None,
+            given_twice: None,
         }
     }
 
@@ -89,17 +95,17 @@ impl<'a> Gemm<'a> {
 
     /// Scales the product.
     pub fn alpha(self, alpha: f32) -> Self {
-        Self { alpha, ..self }
+        Self { alpha, ..self.only_once("alpha", |gemm| gemm.alpha != 1.0) }
     }
 
     /// Adds `beta` times `c`, which may be of any float type. With a `beta` of 0 it is not read.
     pub fn plus(self, beta: f32, c: impl Into<View<'a>>) -> Self {
-        Self { beta, c: Some(c.into()), ..self }
+        Self { c: Some(c.into()), ..self.accumulate(beta) }
     }
 
     /// Adds `beta` times the present content of D, so that D is C.
     pub fn accumulate(self, beta: f32) -> Self {
-        Self { beta, c: None, ..self }
+        Self { beta, c: None, ..self.only_once("C, by plus or accumulate,", |gemm| gemm.beta != 0.0) }
     }
 
     /// Replaces each row of the result with its softmax. A row that is all -inf gives zeros.
@@ -115,18 +121,18 @@ impl<'a> Gemm<'a> {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn softmax(self) -> Self {
-        Self { operation: Operation::Softmax, ..self }
+        self.across_rows(Operation::Softmax)
     }
 
     /// Replaces each row with the logarithm of its softmax. A row that is all -inf stays so.
     pub fn log_softmax(self) -> Self {
-        Self { operation: Operation::LogSoftmax, ..self }
+        self.across_rows(Operation::LogSoftmax)
     }
 
     /// Reduces each row to the logarithm of the sum of its exponentials, into a D of one column.
     /// The M by N logits are never stored.
     pub fn logsumexp(self) -> Self {
-        Self { operation: Operation::LogSumExp, ..self }
+        self.across_rows(Operation::LogSumExp)
     }
 
     /// [`Self::logsumexp`] into a D of two columns, whose second is each row's logit at a column.
@@ -157,12 +163,18 @@ impl<'a> Gemm<'a> {
 
     /// Multiplies each row of an int4 product by its f32 in `scales` `[M, 1]`. D must be a float.
     pub fn row_scales(self, scales: impl Into<View<'a>>) -> Self {
-        Self { row_scales: Some(scales.into()), ..self }
+        Self {
+            row_scales: Some(scales.into()),
+            ..self.only_once("row_scales", |gemm| gemm.row_scales.is_some())
+        }
     }
 
     /// Multiplies each column of an int4 product by its f32 in `scales` `[1, N]`. D must be a float.
     pub fn column_scales(self, scales: impl Into<View<'a>>) -> Self {
-        Self { column_scales: Some(scales.into()), ..self }
+        Self {
+            column_scales: Some(scales.into()),
+            ..self.only_once("column_scales", |gemm| gemm.column_scales.is_some())
+        }
     }
 
     /// Cuts the rows of A `[M, K]` and D `[M, N]` among the matrices of B `[G, K, N]`, as a
@@ -211,7 +223,16 @@ impl<'a> Gemm<'a> {
 
     pub(crate) fn sized(self, sizes: Sizes, list: View<'a>) -> Self {
         let lies_flat = sizes.per_group() == 1 && list.shape().rows == 1;
-        Self { sizes, live_sizes: Some(if lies_flat { list.t() } else { list }), ..self }
+        let live_sizes = Some(if lies_flat { list.t() } else { list });
+        Self { sizes, live_sizes, ..self.only_once("a list of sizes", |gemm| gemm.live_sizes.is_some()) }
+    }
+
+    fn across_rows(self, operation: Operation) -> Self {
+        Self { operation, ..self.only_once("a softmax or logsumexp", |gemm| gemm.operation.is_softmax()) }
+    }
+
+    fn only_once(self, option: &'static str, is_set: fn(&Self) -> bool) -> Self {
+        Self { given_twice: self.given_twice.or(is_set(&self).then_some(option)), ..self }
     }
 
     /// What beta multiplies: the given C, D itself, or nothing when beta is 0.

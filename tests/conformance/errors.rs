@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use warpweft::DataType::{BF16, F16, F32, I32, S4};
-use warpweft::ErrorKind::{OutOfMemory, Overflow, Shape, Type, Unsupported, WrongDevice};
+use warpweft::ErrorKind::{InvalidArgument, OutOfMemory, Overflow, Shape, Type, Unsupported, WrongDevice};
 use warpweft::verify::{Setup, Trial};
-use warpweft::{Device, Gemm, Operation, Problem, Region};
+use warpweft::{Device, Gemm, Matrix, Operation, Problem, Region};
 
 use crate::hard_cases::constant_groups;
 use crate::support::*;
@@ -15,7 +15,15 @@ pub fn tests() -> Vec<Test> {
             body(device).and_then(|()| constant_groups(device, BF16, &[([8, 8, 8], 1.0)]))
         })
     };
-    let tests = tests![shapes, types, another_device, operands_unlike_the_plan, overflow, out_of_memory];
+    let tests = tests![
+        shapes,
+        types,
+        options_given_twice,
+        another_device,
+        operands_unlike_the_plan,
+        overflow,
+        out_of_memory
+    ];
     tests.into_iter().map(then_work).collect()
 }
 
@@ -43,6 +51,26 @@ fn types(device: &Target) -> Result<()> {
     let mixed = [Gemm::new(&half, &half, &mut d), Gemm::new(&brain, &brain, &mut other)];
     expect_error(device.run(mixed), Type, "group 1")?;
     expect_error(half.read::<f32>(), Type, "holds f16")
+}
+
+/// Each would otherwise drop its first option, such as a bias before a residual.
+fn options_given_twice(device: &Target) -> Result<()> {
+    type Chain = for<'a> fn(Gemm<'a>, &'a Matrix) -> Gemm<'a>;
+    let chains: [(Chain, &str); 8] = [
+        (|gemm, c| gemm.plus(1.0, c).accumulate(1.0), "C,"),
+        (|gemm, c| gemm.accumulate(1.0).plus(1.0, c), "C,"),
+        (|gemm, c| gemm.plus(1.0, c).plus(1.0, c), "C,"),
+        (|gemm, _| gemm.alpha(2.0).softmax().alpha(2.0), "alpha was given twice"),
+        (|gemm, _| gemm.softmax().logsumexp(), "logsumexp was given twice"),
+        (|gemm, scales| gemm.row_scales(scales).row_scales(scales), "row_scales was given twice"),
+        (|gemm, scales| gemm.column_scales(scales).column_scales(scales), "column_scales was given twice"),
+        (|gemm, sizes| gemm.ragged_k(sizes).masked_rows(sizes), "sizes was given twice"),
+    ];
+    let (one, mut d) = (filled(device, F32, 1.0, [1, 1])?, device.zeros(F32, [1, 1])?);
+    for (chain, words) in chains {
+        expect_error(device.run(chain(Gemm::new(&one, &one, &mut d), &one)), InvalidArgument, words)?;
+    }
+    Ok(())
 }
 
 fn another_device(device: &Target) -> Result<()> {
