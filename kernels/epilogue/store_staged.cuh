@@ -101,7 +101,7 @@ struct StagedStore {
         for (int y = 0; y < ROUND_YS && round_y + y < WARP_Y; y += 16) {
           stage(buffer, &values.sums[block][(round_y + y) / 2], box * 16, y);
         }
-        fence_shared_for_async_readers();
+        fence_shared_for_async_units();
         sync_writers(warp);
         const int round_x = block * X_BLOCK_STRIDE + warp / 4 * 64;
         const int row = (TRANSPOSED ? round_y : round_x) + box / BOXES_ACROSS * BOX_ROWS;

@@ -17,7 +17,7 @@ template <class Producer> INLINE void load_tile(const Params& params, const Work
     const u32 stage = stages + ring.slot * STAGE_BYTES;
     from.a.deposit(stage, a);
     from.b.deposit(stage + TileA::BYTES, b);
-    fence_shared_for_async_readers();
+    fence_shared_for_async_units();
     __syncwarp();
     if (lane_index() == 0) ring.full().arrive();
   }

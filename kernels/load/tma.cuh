@@ -52,6 +52,8 @@ template <class Producer> INLINE void load_tile(const Params& params, const Work
   for (u32 step = tile.k_begin; step < tile.k_end; step++, ring.advance()) {
     ring.wait_until_empty();
     if (elect_one()) {
+      // 4-bit stages are read by ldmatrix, which the barrier alone does not order before TMA's writes.
+      if constexpr (B_INPUT == Type::S4) fence_shared_for_async_units();
       const u32 stage = stages + ring.slot * STAGE_BYTES;
       ring.full().arrive_expecting(a.stage_bytes() + b.stage_bytes());
       b.load(stage + TileA::BYTES, step, ring.full());

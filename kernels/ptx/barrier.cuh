@@ -67,8 +67,8 @@ template <int BLOCKS> INLINE void publish_barriers() {
   }
 }
 
-// Orders this thread's ordinary stores to shared memory before reads by TMA or the tensor cores.
-INLINE void fence_shared_for_async_readers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Orders ordinary accesses to shared memory before those of TMA or the tensor cores.
+INLINE void fence_shared_for_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // True in one lane of a converged warp.
 INLINE bool elect_one() {
