@@ -10,7 +10,7 @@ use crate::region::Shape;
 /// With any but [`Sizes::Host`], a problem has one entry `[groups, m, n, k]` that gives the
 /// operands' capacity, and the live sizes are i32 in device memory that the host never reads. If
 /// one of them is out of range, the run writes nothing, and it or the next read or
-/// [synchronisation](crate::Device::synchronize) returns an error.
+/// [synchronisation](crate::Device::synchronize) returns an error. An empty product reads no sizes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Sizes {
@@ -66,20 +66,23 @@ impl Sizes {
 
     /// Groups like those that a run within `capacity` is likely to have, for the cost model.
     ///
-    /// They are uneven, so that a mean which happens to fit a tile flatters no kernel.
+    /// They are uneven, so that a mean which happens to fit a tile flatters no kernel. Like ones
+    /// form a batch, so that planning costs the same for any number of them.
     pub(crate) fn typical_groups(self, capacity: Extents) -> Vec<Extents> {
         const EIGHTHS: [usize; 4] = [3, 13, 6, 10];
         let Extents { batch: count, m, n, k } = capacity;
         let vary = |mean: usize, group: usize| match count {
             1 => mean,
-            _ => (mean as u64 * EIGHTHS[group % 4] as u64).div_ceil(8) as usize,
+            _ => (mean as u64 * EIGHTHS[group] as u64).div_ceil(8) as usize,
         };
         let group = |group| match self {
             Self::RaggedRows => [vary(m.div_ceil(count), group).min(m), n, k],
             Self::RaggedK => [m, n, vary(k.div_ceil(count), group).min(k)],
             _ => [vary(m.div_ceil(2), group), n, k],
         };
-        (0..count).map(|index| group(index).into()).collect()
+        let batch =
+            |first: usize| Extents { batch: (count - first).div_ceil(EIGHTHS.len()), ..group(first).into() };
+        (0..count.min(EIGHTHS.len())).map(batch).collect()
     }
 
     /// What a group's sizes must satisfy, for the error when they do not.
@@ -102,5 +105,22 @@ impl fmt::Display for Sizes {
             Self::RaggedK => "ragged K",
             Self::Shapes => "shapes on the device",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_typical_groups_stand_for_any_number() {
+        for count in [0, 1, 3, 4, 7, 1 << 24] {
+            let groups = Sizes::RaggedRows.typical_groups([count, 8 * count, 16, 16].into());
+            assert!(groups.len() <= 4);
+            assert_eq!(groups.iter().map(|group| group.batch).sum::<usize>(), count);
+            if count % 4 == 0 {
+                assert_eq!(groups.iter().map(|group| group.batch * group.m).sum::<usize>(), 8 * count);
+            }
+        }
     }
 }

@@ -17,7 +17,8 @@ impl Device {
     /// Works in the caller's `CUcontext`, and queues everything on its `CUstream`.
     ///
     /// [`Plan::run`](crate::Plan::run) may then be captured in a CUDA graph. The graph uses the plan
-    /// and the operands, so it must not be launched after they are dropped.
+    /// and the operands, so it must not be launched after they are dropped. [`Device::run`] drops its
+    /// plans when it likes, and is not for capturing. Allocating during a capture is an error.
     ///
     /// # Safety
     ///

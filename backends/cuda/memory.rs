@@ -21,6 +21,12 @@ impl Memory {
         let capacity = context.memory_bytes()?;
         ensure!(bytes <= capacity, OutOfMemory, "{bytes} bytes do not fit the GPU's {capacity}");
         context.with(|| {
+            // The memory would belong to the graph, and exist only once that has been launched.
+            ensure!(
+                !context.is_capturing()?,
+                InvalidArgument,
+                "nothing can be allocated while the stream is being captured; allocate and plan before"
+            );
             // SAFETY: the context is current, and the stream is its own.
             let address = output(0, &format!("to allocate {bytes} bytes"), |address| unsafe {
                 match context.pooled {

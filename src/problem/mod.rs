@@ -18,7 +18,7 @@ use crate::sizes::Sizes;
 /// The longest K whose sum of int4 products, each at most 64, always fits an i32.
 const MAX_INT4_DEPTH: usize = i32::MAX as usize / 64;
 
-/// Planning takes time and memory for each group, even those that exist only on the device.
+/// The derived table takes memory for each group, even for the empty ones.
 const MAX_DEVICE_GROUPS: usize = 1 << 24;
 
 /// The size of one group, written `[m, n, k]` or `[batch, m, n, k]`.

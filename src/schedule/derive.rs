@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Group, Placement, Schedule};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, error, zeroed_vec};
 use crate::manifest::{Kernel, cover};
 use crate::problem::Extents;
 use crate::sizes::Sizes;
@@ -66,7 +66,7 @@ impl Schedule {
         let size = |group: u32, which| read(derivation.sizes.index(0, group as usize, which)) as u32;
         let mut order = self.order;
         order.tile_count = 0;
-        let mut groups = Vec::with_capacity(order.group_count as usize);
+        let mut groups = zeroed_vec(order.group_count as usize)?;
         for index in 0..order.group_count {
             let group = derive_group(&self.groups[0], derivation, index, size);
             let mut group = group.ok_or_else(|| bad_sizes(derivation.form(), index))?;
@@ -76,7 +76,7 @@ impl Schedule {
                 cover([group.m, group.n], tile, cluster, derivation.row_step);
             group.first_tile = order.tile_count;
             order.tile_count += group.clusters_m * group.clusters_n * cluster[0] * cluster[1] * order.splits;
-            groups.push(group);
+            groups[index as usize] = group;
         }
         Ok(Self { order, groups, derivation: None, ..*self })
     }

@@ -14,6 +14,7 @@ use crate::view::View;
 /// Where an operand's elements lie in its buffer, counted in elements.
 ///
 /// The stride of an axis of extent 1 is 0, which is also how a shared or repeated operand reads.
+/// So is every stride of an empty operand, since no memory bounds them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 #[non_exhaustive]
@@ -39,7 +40,8 @@ impl Placement {
 
     fn of(geometry: &Geometry) -> Self {
         let [batch_stride, row_stride, column_stride] = geometry.strides();
-        let used = |extent: usize, stride: usize| if extent > 1 { stride } else { 0 };
+        let used =
+            |extent: usize, stride: usize| if extent > 1 && !geometry.shape.is_empty() { stride } else { 0 };
         Self {
             offset: geometry.offset as u64,
             batch_stride: used(geometry.shape.batch, batch_stride) as u64,

@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         a_graph_replays_with_new_rows,
         a_graph_keeps_its_groups_while_the_plan_runs_others,
+        nothing_is_allocated_in_a_graph,
         wrapped_memory_is_used_in_place,
         bad_addresses_are_refused,
     ]
@@ -92,6 +93,18 @@ fn a_graph_keeps_its_groups_while_the_plan_runs_others(target: &Target) -> Resul
         expect_correct(&other).context("the run between replays")?;
     }
     Ok(())
+}
+
+/// A plan that the device kept would otherwise hold memory which only the graph can bring to life.
+fn nothing_is_allocated_in_a_graph(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let device = &engine.device;
+    let (ones, mut d) = (filled(device, BF16, 1.0, [8, 8])?, poisoned(device, BF16, [8, 8])?);
+    let captured = engine.capture(|| device.run(Gemm::new(&ones, ones.t(), &mut d)));
+    let refusal = captured.err().context("the run was captured")?.downcast()?;
+    expect_error::<()>(Err(refusal), ErrorKind::InvalidArgument, "being captured")?;
+    device.run(Gemm::new(&ones, ones.t(), &mut d))?;
+    expect(&d, &[8.0; 64])
 }
 
 fn wrapped_memory_is_used_in_place(target: &Target) -> Result<()> {

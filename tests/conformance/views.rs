@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         regions_are_checked,
         heads_interleaved_in_one_matrix,
         overlapping_windows_as_inputs,
+        empty_views_may_have_any_strides,
         halves_of_one_output_on_two_threads,
         writes_wait_their_turn,
     ]
@@ -99,6 +100,21 @@ fn overlapping_windows_as_inputs(device: &Target) -> Result<()> {
     let (input, mut d) = (counting(device, BF16, [16, 8])?, poisoned(device, F32, [4, 8, 8])?);
     let windows = |stride| input.region(Region::new([4, 8, 8]).batch_stride(stride));
     run_and_check(device, Gemm::new(windows(8)?, windows(0)?.t(), &mut d).plus(1.0, windows(1)?))
+}
+
+fn empty_views_may_have_any_strides(device: &Target) -> Result<()> {
+    let far = |shape: [usize; 3]| Region::new(shape).leading_dimension(1 << 30).batch_stride(usize::MAX);
+    let (ones, mut nothing) = (filled(device, BF16, 1.0, [8, 8])?, device.zeros(F32, [0, 0])?);
+    let (no_columns, no_rows) = (ones.region(far([3, 8, 0]))?, ones.region(far([3, 0, 8]))?);
+    let mut d = poisoned(device, F32, [3, 8, 8])?;
+    device.run([
+        Gemm::new(no_columns, no_columns.t(), &mut d),
+        Gemm::new(no_rows, ones.t(), nothing.region_mut(far([3, 0, 8]))?),
+    ])?;
+    expect(&d, &[0.0; 192])?;
+    let (counts, mut d) = (device.upload(&[8; 3], [1, 3])?, poisoned(device, F32, [3, 8, 8])?);
+    device.run(Gemm::new(no_columns, no_columns.t(), &mut d).masked_rows(&counts))?;
+    expect(&d, &[0.0; 192])
 }
 
 /// The halves meet inside a 32-bit word on every other row.
