@@ -6,7 +6,7 @@
 var<workgroup> merged: array<Partial, THREADS>;
 
 fn merge(left: Partial, right: Partial) -> Partial {
-    let peak = raise_peaks(vec4u(left.peak), vec4u(right.peak));
+    let peak = peak_of(max(rank_of(vec4u(left.peak)), rank_of(vec4u(right.peak))));
     let weights = weigh(vec2u(left.peak, right.peak).xyxy, peak).xy;
     return Partial(peak.x, bitcast<u32>(dot(weights, bitcast<vec2f>(vec2u(left.value, right.value)))));
 }

@@ -35,6 +35,10 @@ fn visible_columns(group: Group, first_row: u32) -> vec4u {
 fn complete_logits(tile: Tile, corner: vec2u, product: Block) -> Block {
     let columns = transposed(scale_and_add_c(tile, corner, product));
     let visible = visible_columns(groups[tile.group], corner.y);
+    // The first row sees the fewest.
+    if corner.x + 4u <= visible.x {
+        return columns;
+    }
     return Block(
         select(MASKED, columns[0], vec4u(corner.x) < visible),
         select(MASKED, columns[1], vec4u(corner.x + 1u) < visible),
@@ -59,17 +63,18 @@ fn make_relative(band: ptr<function, Band>, peaks: vec4u) {
 fn reduce_rows(band: ptr<function, Band>) -> Spans {
     let meeting = (*band).meeting;
     let own = meeting + (*band).member * SIDE;
-    var peaks = MASKED;
+    var ranks = vec4u();
     for (var block = 0u; block < BLOCKS; block++) {
         let logits = (*band).blocks[block];
-        peaks = raise_peaks(raise_peaks(peaks, logits[0]), logits[1]);
-        peaks = raise_peaks(raise_peaks(peaks, logits[2]), logits[3]);
+        ranks = max(max(ranks, rank_of(logits[0])), rank_of(logits[1]));
+        ranks = max(max(ranks, rank_of(logits[2])), rank_of(logits[3]));
     }
-    panels[own] = peaks;
+    panels[own] = ranks;
     workgroupBarrier();
     for (var other = 0u; other < SIDE; other++) {
-        peaks = raise_peaks(peaks, panels[meeting + other * SIDE]);
+        ranks = max(ranks, panels[meeting + other * SIDE]);
     }
+    let peaks = peak_of(ranks);
 
     make_relative(band, peaks);
     var sums = vec4f();

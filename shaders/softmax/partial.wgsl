@@ -23,14 +23,16 @@ fn first_partial(tile: Tile, row: u32) -> u32 {
     return group.scratch.x / PARTIAL_BYTES + (tile.batch * group.m + row) * group.clusters_n;
 }
 
-// An integer that sorts as the float does.
-fn sort_key(logits: vec4u) -> vec4u {
-    return select(logits | SIGN, ~logits, logits >= SIGN);
+// An integer that sorts as the float does. It starts at 0 for -inf, so every NaN comes after +inf.
+fn rank_of(logits: vec4u) -> vec4u {
+    let signs = bitcast<vec4u>(bitcast<vec4i>(logits) >> vec4u(31u));
+    return (logits ^ (signs | SIGN)) - ~MASKED;
 }
 
-fn raise_peaks(peaks: vec4u, logits: vec4u) -> vec4u {
-    let ordered = select(logits, INFINITY, is_nan(logits));
-    return select(peaks, ordered, sort_key(ordered) > sort_key(peaks));
+// The peak of logits whose highest rank this is.
+fn peak_of(ranks: vec4u) -> vec4u {
+    let ordered = min(ranks, rank_of(INFINITY)) + ~MASKED;
+    return select(~ordered, ordered ^ SIGN, ordered >= SIGN);
 }
 
 // exp(logit - peak), with zero wherever that would take arithmetic on an infinity.

@@ -26,8 +26,9 @@ pub fn tests(device: &Device) -> Vec<Test> {
         let scale_span = if signature.operation == Operation::W4A16 { kernel.scale_span } else { 0 };
         // Softmax and its logarithm share their configurations, and take turns like the types.
         let kind = kernel.strategy.map_or(signature.operation.to_string(), |strategy| strategy.to_string());
-        // The depth of a step, the stages and the least alignment all follow from the types.
-        let key = (kind, family, [tile[0], tile[1]], cluster, alignment == 16, scale_span);
+        // The depth of a step, the stages and the size of an aligned load all follow from the types.
+        let is_aligned = alignment > signature.a.data_type.bytes(1);
+        let key = (kind, family, [tile[0], tile[1]], cluster, is_aligned, scale_span);
         configurations.entry(key).or_default().push(kernel);
     }
     let compiles_slowly = device.info().backend == "cuda";
@@ -81,7 +82,8 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
         plain.clone().distribution(Distribution::SmallIntegers).d_layout(Layout::ColumnMajor).padding(unit);
     let exact = if signature.d.is_float() { exact.alpha(0.25).beta(2.0) } else { exact };
     let with_zeros = |zeros| {
-        let reordered = zeros == Zeros::Offsets && kernel.alignment < 16;
+        // Reordered weights gather single elements of A, which only the least aligned kernels do.
+        let reordered = zeros == Zeros::Offsets && unit == 1;
         problem.clone().weights(weights::format(kernel.scale_span as usize, zeros, reordered))
     };
     let (first, second, elaborate) = match signature.operation {
