@@ -27,7 +27,7 @@ pub fn tests(device: &Device) -> Vec<Test> {
         // Softmax and its logarithm share their configurations, and take turns like the types.
         let kind = kernel.strategy.map_or(signature.operation.to_string(), |strategy| strategy.to_string());
         // The depth of a step, the stages and the size of an aligned load all follow from the types.
-        let is_aligned = alignment > signature.a.data_type.bytes(1);
+        let is_aligned = alignment > signature.a.data_type.bits().div_ceil(8);
         let key = (kind, family, [tile[0], tile[1]], cluster, is_aligned, scale_span);
         configurations.entry(key).or_default().push(kernel);
     }
