@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--type",
         metavar="TYPES",
-        help="our types, as in bf16,f16,w4a16; the peers stay in bf16 (default: what each target needs)",
+        help="our types, as in bf16,f16,w4a16,fp8,mxfp4; the peers keep theirs (default: each target's)",
     )
     add("--also", metavar="CASE:FORM", help="more forms for single cases, as in vocab-llama:logsumexp")
     add(

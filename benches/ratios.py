@@ -52,6 +52,7 @@ def m_within(least: int, most: float = math.inf) -> Callable[[Case], bool]:
 
 
 CUTLASS = "CUTLASS grouped", ("cutlass-grouped-bf16",)
+CUTLASS_FP8 = "CUTLASS grouped fp8, row scales", ("cutlass-grouped-fp8-rowwise",)
 CUBLAS_GROUPS = "cuBLAS, grouped or looped", ("cublas-grouped-bf16", "cublas-loop-bf16")
 PYTORCH = "PyTorch, eager or compiled", ("torch-eager", "torch-compile")
 GEMM_ALONE = "cuBLAS's GEMM alone", ("cublas-gemm-alone",)
@@ -81,6 +82,8 @@ CONTESTS = [
     Contest("W4A16, M = 17 to 255", "w4a16", *BF16, m_within(17, 255), target=(2.0, 1.3)),
     Contest("W4A16, M from 256", "w4a16", *BF16, m_within(256), target=(0.9, 0.75)),
     Contest("4-bit experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("w4a16",)),
+    Contest("Blockwise fp8 experts", "ragged", *CUTLASS_FP8, is_mixture, target=(1.6, 1.0), forms=("fp8",)),
+    Contest("MXFP4 experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("mxfp4",)),
 ]
 
 

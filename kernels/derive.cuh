@@ -36,7 +36,7 @@ INLINE bool derive_group(Group& group, const Group& capacity, const Derivation& 
     place.batch_stride = 0;
   };
   move(group.a, first_row, first_k), move(group.b, first_k, 0), move(group.c, first_row, 0), move(group.d, first_row, 0);
-  move(group.a_side, first_row, 0), move(group.b_side, 0, 0);
+  move(group.a_side, first_row, 0), move(group.b_side, 0, 0), move(group.d_side, first_row, 0);
   group.scratch += (form == Sizes::RaggedRows ? begin : u64(index) * capacity.m) * derivation.scratch_per_row;
 
   group.clusters_m = divide_up(group.m, derivation.tile_m * order.cluster_m);

@@ -19,7 +19,7 @@ struct Group {
   u32 first_tile, tile_rows, clusters_m, clusters_n;
   float alpha, beta;
   u64 scratch;
-  Placement a, b, c, d, a_side, b_side;
+  Placement a, b, c, d, a_side, b_side, d_side;
 };
 
 enum class Raster : u32 { Heuristic, AlongM, AlongN };

@@ -4,7 +4,7 @@
 #include "schedule.cuh"
 
 // As many as fit the 4 KiB of arguments that every driver allows.
-constexpr int ROWS_PER_LAUNCH = 21;
+constexpr int ROWS_PER_LAUNCH = 18;
 
 struct TableRows {
   Group rows[ROWS_PER_LAUNCH];

@@ -82,6 +82,7 @@ fn derive_group(group: ptr<function, Group>, index: u32) -> bool {
         moved(capacity.d, matrix, first_row, 0u),
         moved(capacity.a_side, matrix, first_row, 0u),
         moved(capacity.b_side, matrix, 0u, 0u),
+        moved(capacity.d_side, matrix, first_row, 0u),
     );
     return begin <= own && own <= select(capacity.m, capacity.k, cuts_k) && n <= capacity.n && k <= capacity.k;
 }

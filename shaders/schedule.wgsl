@@ -41,6 +41,7 @@ struct Group {
     d: Placement,
     a_side: Placement,
     b_side: Placement,
+    d_side: Placement,
 }
 
 struct Tile {

@@ -15,6 +15,7 @@ use crate::gemm::Gemm;
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
 use crate::quant::WeightFormat;
+use crate::scaling::Scaling;
 
 pub use crate::schedule::{Derivation, Group, Order, Placement, Schedule, Tile, bad_sizes, locate_tile};
 
@@ -54,7 +55,8 @@ pub trait Program: Send {
     /// Queues one run, without compiling, allocating device memory or waiting.
     ///
     /// It writes every element of each D and no byte beside them, assumes nothing of the
-    /// workspace's content, and keeps the buffers' memory alive until it has finished.
+    /// workspace's content, and keeps the buffers' memory alive until it has finished. Where a row of
+    /// a narrow D ends inside a byte, that byte's other bits stay as they were.
     ///
     /// # Safety
     ///
@@ -87,6 +89,16 @@ pub struct Launch<'a> {
     pub c_type: DataType,
     /// The format of the weights, if the operation has any.
     pub weights: Option<WeightFormat>,
+    /// The scalings of a [narrow product](crate::Operation::Narrow)'s A, B and D, where they have scales.
+    ///
+    /// Element `[i, k]` of A has the scale `[i / lines, k / length]` of [`Group::a_side`], element
+    /// `[k, j]` of B the scale `[k / length, j / lines]` of [`Group::b_side`], and element `[i, j]`
+    /// of D the scale `[i, j / length]` of [`Group::d_side`]. An absent scale is 1. Only the scales of
+    /// a group's own elements may be read or written: none of A's or B's when its K is 0.
+    ///
+    /// For A and B, `length` is a multiple of [`Kernel::scale_span`], and a size that covers its axis
+    /// in every group is [`Scaling::WHOLE`], except that `lines` of 1 stay so. Both fit a `u32`.
+    pub scalings: [Option<Scaling>; 3],
     /// At least [`Selection::workspace_bytes`] of memory.
     pub workspace: &'a Buffer,
     pub(crate) operands: &'a [Gemm<'a>],
@@ -103,6 +115,11 @@ impl<'a> Launch<'a> {
     /// The buffers of a group's [`Group::a_side`] and [`Group::b_side`]. All groups have the same ones or none.
     pub fn side_buffers(&self, group: usize) -> [Option<&'a Buffer>; 2] {
         self.gemm(group).sides().map(|side| side.map(|side| &side.matrix.buffer))
+    }
+
+    /// The buffer of a group's [`Group::d_side`]. Either all groups have one or none has.
+    pub fn d_side_buffer(&self, group: usize) -> Option<&'a Buffer> {
+        self.gemm(group).d_side().map(|side| &side.matrix.buffer)
     }
 
     fn gemm(&self, group: usize) -> &'a Gemm<'a> {

@@ -109,7 +109,7 @@ impl Device {
         self.upload_bytes(T::DATA_TYPE, bytemuck::cast_slice(elements), shape)
     }
 
-    /// [`Self::upload`] from little-endian bytes, for any type. 4-bit rows are padded to whole bytes.
+    /// [`Self::upload`] from little-endian bytes, for any type. Packed rows are [padded](DataType).
     pub fn upload_bytes(&self, data_type: DataType, bytes: &[u8], shape: impl Into<Shape>) -> Result<Matrix> {
         let geometry = Region::new(shape).resolve(data_type)?;
         expect_bytes(&geometry, bytes.len())?;

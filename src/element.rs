@@ -8,6 +8,9 @@ use half::{bf16, f16};
 use crate::error::{Error, Result, error};
 
 /// The type of a matrix's elements.
+///
+/// Elements of fewer than 8 bits are packed with the earlier in the lower bits. Each line starts on a
+/// whole byte, so dense lines are padded to a multiple of two 4-bit or four 6-bit elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum DataType {
@@ -21,23 +24,54 @@ pub enum DataType {
     I32,
     /// A two's complement 4-bit integer. Two share a byte, the earlier in the low nibble.
     S4,
+    /// The OCP's 8-bit float with 3 bits of mantissa, up to 448. It has NaN but no infinity.
+    E4M3,
+    /// The OCP's 8-bit float with 2 bits of mantissa, up to 57,344. It has NaN and infinities.
+    E5M2,
+    /// The OCP's 6-bit float with 2 bits of mantissa, up to 28. Four share three bytes.
+    E3M2,
+    /// The OCP's 6-bit float with 3 bits of mantissa, up to 7.5. Four share three bytes.
+    E2M3,
+    /// The OCP's 4-bit float, up to 6. Two share a byte.
+    E2M1,
+    /// A scale of `2^(byte - 127)`. The byte 255 is NaN.
+    UE8M0,
 }
 
 impl DataType {
-    pub(crate) const ALL: [Self; 5] = [Self::F16, Self::BF16, Self::F32, Self::I32, Self::S4];
+    pub(crate) const ALL: [Self; 11] = [
+        Self::F16,
+        Self::BF16,
+        Self::F32,
+        Self::I32,
+        Self::S4,
+        Self::E4M3,
+        Self::E5M2,
+        Self::E3M2,
+        Self::E2M3,
+        Self::E2M1,
+        Self::UE8M0,
+    ];
 
     /// The width of one element.
     pub const fn bits(self) -> usize {
         match self {
-            Self::S4 => 4,
+            Self::S4 | Self::E2M1 => 4,
+            Self::E3M2 | Self::E2M3 => 6,
+            Self::E4M3 | Self::E5M2 | Self::UE8M0 => 8,
             Self::F16 | Self::BF16 => 16,
             Self::F32 | Self::I32 => 32,
         }
     }
 
-    /// Whether this is a floating-point type.
+    /// Whether this is a float of 16 or 32 bits.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32)
+    }
+
+    /// Whether this is a signed float of 8 bits or fewer.
+    pub const fn is_narrow(self) -> bool {
+        matches!(self, Self::E4M3 | Self::E5M2 | Self::E3M2 | Self::E2M3 | Self::E2M1)
     }
 
     /// The bytes that `count` consecutive elements occupy.
@@ -47,7 +81,12 @@ impl DataType {
 
     /// The fewest elements that fill whole bytes. Rows start at multiples of it.
     pub(crate) const fn packing(self) -> usize {
-        8usize.div_ceil(self.bits())
+        8 >> (self.bits() | 8).trailing_zeros()
+    }
+
+    /// The bytes of a dense line of `count` elements, with its padding.
+    pub(crate) const fn line_bytes(self, count: usize) -> usize {
+        count.div_ceil(self.packing()).saturating_mul(self.bytes(self.packing()))
     }
 
     /// The name used in kernel names and on the command line.
@@ -58,6 +97,12 @@ impl DataType {
             Self::F32 => "f32",
             Self::I32 => "s32",
             Self::S4 => "s4",
+            Self::E4M3 => "e4m3",
+            Self::E5M2 => "e5m2",
+            Self::E3M2 => "e3m2",
+            Self::E2M3 => "e2m3",
+            Self::E2M1 => "e2m1",
+            Self::UE8M0 => "ue8m0",
         }
     }
 }

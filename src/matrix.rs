@@ -11,8 +11,8 @@ use crate::view::{View, ViewMut};
 
 /// A dense row-major matrix, or a batch of them, in a device's memory.
 ///
-/// [`Device::upload`] and [`Device::zeros`] make one. Rows of a 4-bit type are padded to whole
-/// bytes. A matrix may be dropped while work that uses it is still queued.
+/// [`Device::upload`] and [`Device::zeros`] make one. Rows of a 4- or 6-bit type are padded to
+/// whole bytes. A matrix may be dropped while work that uses it is still queued.
 pub struct Matrix {
     pub(crate) buffer: Buffer,
     pub(crate) device: Device,

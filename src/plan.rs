@@ -11,6 +11,7 @@ use crate::gemm::Gemm;
 use crate::manifest::Selection;
 use crate::matrix::Matrix;
 use crate::problem::{Problem, Variant, each_group};
+use crate::scaling::Scaling;
 
 /// A compiled kernel with its schedule and workspace, from [`Device::plan`].
 ///
@@ -71,7 +72,7 @@ impl Plan {
                 "the timed copies of the operands differ in their offsets, strides, scalars or types"
             );
         }
-        let Prepared { selection, program, workspace, variant: Variant { weights, .. } } = prepared;
+        let Prepared { selection, program, workspace, variant: Variant { weights, .. }, scalings } = prepared;
         if selection.schedule.order.tile_count == 0 {
             return Ok(vec![Duration::ZERO; timing.replays as usize]);
         }
@@ -79,6 +80,7 @@ impl Plan {
             schedule: &selection.schedule,
             c_type,
             weights: *weights,
+            scalings: *scalings,
             workspace,
             operands,
         };
@@ -141,6 +143,7 @@ pub(crate) struct Prepared {
     program: Box<dyn Program>,
     workspace: Buffer,
     variant: Variant,
+    scalings: [Option<Scaling>; 3],
 }
 
 impl Prepared {
@@ -157,7 +160,7 @@ impl Prepared {
                 matrix.buffer
             }
         };
-        Ok(Self { selection, program, workspace, variant: problem.variant })
+        Ok(Self { selection, program, workspace, variant: problem.variant, scalings: problem.scalings() })
     }
 
     pub fn run(&mut self, device: &Device, operands: &[Gemm<'_>]) -> Result<()> {
@@ -173,6 +176,7 @@ impl Prepared {
                 schedule,
                 c_type,
                 weights: self.variant.weights,
+                scalings: self.scalings,
                 workspace: &self.workspace,
                 operands,
             })
@@ -191,6 +195,7 @@ impl Prepared {
                 ("the list of sizes", gemm.live_sizes),
                 ("what goes with A", a_side),
                 ("what goes with B", b_side),
+                ("the matrix of D's scales", gemm.d_side()),
             ];
             let small = small.into_iter().filter_map(|(name, view)| Some((name, view?.matrix)));
             for (name, matrix) in ["A", "B", "C", "D"].into_iter().zip(gemm.matrices()).rev().chain(small) {

@@ -222,7 +222,7 @@ impl Geometry {
     /// The bytes that hold [`Self::span`].
     pub fn byte_span(&self) -> Range<usize> {
         let span = self.span();
-        self.data_type.bytes(span.start)..self.data_type.bytes(span.end)
+        self.data_type.line_bytes(span.start)..self.data_type.line_bytes(span.end)
     }
 
     /// Whether two positions could be the same element, which forbids writing.

@@ -7,6 +7,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use crate::element::{DataType, Element};
 use crate::error::{Result, ensure, zeroed_vec};
 use crate::matrix::Matrix;
+use crate::quant::codes::{code_at, set_code};
 use crate::region::{Axis, Geometry, Layout, Region, Shape};
 
 /// The two ways to borrow. They cannot be named outside the crate.
@@ -96,7 +97,7 @@ impl<'a, Access> View<'a, Access> {
         self.read_dense().await
     }
 
-    /// [`Self::read`] as little-endian bytes, for any type. 4-bit rows are padded to whole bytes.
+    /// [`Self::read`] as little-endian bytes, for any type. Packed rows are [padded](DataType).
     pub fn read_bytes(&self) -> Result<Vec<u8>> {
         pollster::block_on(self.read_bytes_async())
     }
@@ -157,13 +158,12 @@ fn gather(strided: &[u8], geometry: &Geometry, dense: &mut [u8]) {
     let Geometry { data_type, shape, .. } = *geometry;
     let [batch_stride, row_stride, column_stride] = geometry.strides();
     let size = data_type.bytes(1);
-    for (line, target) in dense.chunks_exact_mut(data_type.bytes(shape.columns)).enumerate() {
+    for (line, target) in dense.chunks_exact_mut(data_type.line_bytes(shape.columns)).enumerate() {
         let first = line / shape.rows * batch_stride + line % shape.rows * row_stride;
         let sources = (0..shape.columns).map(|column| first + column * column_stride);
-        if data_type == DataType::S4 {
+        if data_type.packing() > 1 {
             for (column, source) in sources.enumerate() {
-                let nibble = strided[source / 2] >> (source % 2 * 4) & 0xF;
-                target[column / 2] |= nibble << (column % 2 * 4);
+                set_code(target, data_type, column, code_at(strided, data_type, source));
             }
         } else if column_stride == 1 {
             target.copy_from_slice(&strided[first * size..][..target.len()]);

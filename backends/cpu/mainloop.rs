@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::narrow::Scales;
 use super::operand::Operand;
 use super::weights::Decoder;
 
@@ -14,6 +15,8 @@ pub(super) struct Block<'a> {
     pub b: Operand<'a>,
     /// Present when B is the codes of 4-bit weights.
     pub decoder: Option<Decoder<'a>>,
+    /// The block scales of A and B.
+    pub scales: [Option<Scales<'a>>; 2],
     pub rows: Range<usize>,
     pub columns: Range<usize>,
     pub depth: Range<usize>,
@@ -27,6 +30,7 @@ pub(super) struct Mainloop {
     b: Vec<f32>,
     sums: Vec<f32>,
     totals: Vec<i32>,
+    scaled: Vec<f32>,
 }
 
 impl Mainloop {
@@ -39,6 +43,38 @@ impl Mainloop {
         // SAFETY: the caller vouches for the block.
         unsafe { self.multiply(block, block.depth.clone()) };
         &mut self.sums
+    }
+
+    /// [`Self::floats`] with block scales, which multiply the sum over each stretch of K that shares them.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::floats`], for the scales too.
+    pub unsafe fn scaled_floats(&mut self, block: &Block<'_>) -> &mut [f32] {
+        self.scaled.clear();
+        self.scaled.resize(block.rows.len() * block.columns.len(), 0.0);
+        let ([a, b], mut start) = (block.scales, block.depth.start);
+        while start < block.depth.end {
+            let ends = block.scales.iter().flatten().map(|scales| scales.end_of_block(start));
+            let end = ends.fold(block.depth.end, usize::min);
+            // SAFETY: the caller vouches for the block, and the stretch is inside it.
+            let [of_rows, of_columns] = unsafe {
+                self.multiply(block, start..end);
+                [
+                    Scales::of_lines(a, block.rows.clone(), start),
+                    Scales::of_lines(b, block.columns.clone(), start),
+                ]
+            };
+            let width = of_columns.len();
+            let lines = self.scaled.chunks_exact_mut(width).zip(self.sums.chunks_exact(width));
+            for ((totals, sums), of_row) in lines.zip(of_rows) {
+                for ((total, sum), of_column) in totals.iter_mut().zip(sums).zip(&of_columns) {
+                    *total += sum * (of_row * of_column);
+                }
+            }
+            start = end;
+        }
+        &mut self.scaled
     }
 
     /// [`Self::floats`] for int4 inputs, exactly.

@@ -4,6 +4,7 @@
 
 mod mainloop;
 mod memory;
+mod narrow;
 mod operand;
 mod product;
 mod program;

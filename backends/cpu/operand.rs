@@ -9,6 +9,7 @@ use half::{bf16, f16};
 use super::memory::Allocation;
 use crate::backend::Placement;
 use crate::element::DataType;
+use crate::quant::codes::{self, code_at, set_code};
 
 /// One matrix of a launch.
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ impl<'a> Operand<'a> {
         Self { memory, data_type, first: placement.index(batch, 0, 0), row_stride, column_stride }
     }
 
-    fn transposed(self) -> Self {
+    pub fn transposed(self) -> Self {
         Self { row_stride: self.column_stride, column_stride: self.row_stride, ..self }
     }
 
@@ -135,6 +136,7 @@ impl<'a> Operand<'a> {
                 DataType::F32 => self.gather(first, target, |value: f32| value),
                 DataType::I32 => self.gather(first, target, |value: i32| value as f32),
                 DataType::S4 => self.unpack(first, target),
+                narrow => self.decode(narrow, first, target),
             }
         }
     }
@@ -171,6 +173,38 @@ impl<'a> Operand<'a> {
         }
     }
 
+    /// # Safety
+    ///
+    /// As for [`Self::load`]. Packed elements must be consecutive, from a whole byte on.
+    unsafe fn decode(&self, data_type: DataType, first: usize, target: &mut [f32]) {
+        let values = codes::values(data_type);
+        // SAFETY: the caller vouches for the elements.
+        unsafe {
+            if data_type.packing() == 1 {
+                return self.gather(first, target, |code: u8| values[usize::from(code)]);
+            }
+            let bytes =
+                slice::from_raw_parts(self.memory.at(data_type.bytes(first)), data_type.bytes(target.len()));
+            for (index, wide) in target.iter_mut().enumerate() {
+                *wide = values[usize::from(code_at(bytes, data_type, index))];
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::store`]. The elements must be consecutive, from a whole byte on.
+    unsafe fn pack(&self, first: usize, values: &[f32]) {
+        let (_storing, data_type) = (self.memory.storing(), self.data_type);
+        // SAFETY: the caller vouches for the elements, and every other thread's start on a whole byte too.
+        let bytes = unsafe {
+            slice::from_raw_parts_mut(self.memory.at(data_type.bytes(first)), data_type.bytes(values.len()))
+        };
+        for (index, &value) in values.iter().enumerate() {
+            set_code(bytes, data_type, index, codes::encode(data_type, value));
+        }
+    }
+
     /// Rounds `values` into a row of floats, starting at `column`.
     ///
     /// # Safety
@@ -182,7 +216,9 @@ impl<'a> Operand<'a> {
             match self.data_type {
                 DataType::F16 => self.scatter(row, column, values, f16::from_f32),
                 DataType::BF16 => self.scatter(row, column, values, bf16::from_f32),
-                _ => self.scatter(row, column, values, |value| value),
+                DataType::F32 => self.scatter(row, column, values, |value| value),
+                packed if packed.packing() > 1 => self.pack(self.index(row, column), values),
+                narrow => self.scatter(row, column, values, |value| codes::encode(narrow, value)),
             }
         }
     }

@@ -5,6 +5,7 @@ use std::slice;
 
 use super::mainloop::{Block, Mainloop};
 use super::memory::Allocation;
+use super::narrow::{self, Scales};
 use super::operand::Operand;
 use super::quantize::quantize;
 use super::softmax::{self, Partial, Scale};
@@ -34,6 +35,7 @@ pub(super) struct Product<'a> {
     d: Operand<'a>,
     a_side: Option<Operand<'a>>,
     b_side: Option<Operand<'a>>,
+    d_side: Option<Operand<'a>>,
 }
 
 impl<'a> Product<'a> {
@@ -43,9 +45,9 @@ impl<'a> Product<'a> {
             buffer.get().map(|memory| Operand::new(memory, data_type, placement, batch))
         };
         let ([a, b, c, d], [a_side, b_side]) = (launch.buffers(index), launch.side_buffers(index));
-        let [a_side_type, b_side_type] = match signature.operation {
-            Operation::W4A16 | Operation::LogSumExp => [DataType::I32, signature.a.data_type],
-            _ => [DataType::F32; 2],
+        let [a_side_type, b_side_type, d_side_type] = match signature.operation {
+            Operation::W4A16 | Operation::LogSumExp => [DataType::I32, signature.a.data_type, DataType::F32],
+            _ => launch.scalings.map(|scaling| scaling.map_or(DataType::F32, |scaling| scaling.data_type)),
         };
         Ok(Self {
             kernel,
@@ -59,6 +61,10 @@ impl<'a> Product<'a> {
             d: operand(d, signature.d, &group.d)?,
             a_side: a_side.map(|side| operand(side, a_side_type, &group.a_side)).transpose()?,
             b_side: b_side.map(|side| operand(side, b_side_type, &group.b_side)).transpose()?,
+            d_side: launch
+                .d_side_buffer(index)
+                .map(|side| operand(side, d_side_type, &group.d_side))
+                .transpose()?,
         })
     }
 
@@ -70,6 +76,10 @@ impl<'a> Product<'a> {
     fn partials(&self, row: usize) -> *mut Partial {
         let (group, line) = (self.group, self.batch * self.group.m as usize + row);
         self.workspace.at(group.scratch as usize / size_of::<Partial>() + line * group.clusters_n as usize)
+    }
+
+    fn scales(&self, operand: usize, by_lines: Option<Operand<'a>>) -> Option<Scales<'a>> {
+        Some(Scales { scaling: self.launch.scalings[operand]?, by_lines: by_lines? })
     }
 
     fn block(&self, tile: Tile) -> Block<'a> {
@@ -84,6 +94,7 @@ impl<'a> Product<'a> {
             a: self.a,
             b: self.b,
             decoder: self.launch.weights.zip(self.b_side).map(decoder),
+            scales: [self.scales(0, self.a_side), self.scales(1, self.b_side.map(Operand::transposed))],
             rows: cut(tile.row..tile.row + 1, group.tile_rows, group.m),
             columns: cut(tile.column..tile.column + 1, width, group.n),
             depth: cut(tile.k_begin..tile.k_end, step, group.k),
@@ -111,6 +122,7 @@ impl<'a> Product<'a> {
                         .for_each(|(row, totals)| self.d.scatter(row, column, totals, |total| total));
                 }
                 Operation::Int4 => mainloop.integers_as_floats(&block),
+                Operation::Narrow => mainloop.scaled_floats(&block),
                 _ => mainloop.floats(&block),
             };
             let mut spare = vec![0.0; width];
@@ -120,6 +132,9 @@ impl<'a> Product<'a> {
                     self.apply_scales(row, column, values, &mut spare);
                 }
                 self.scale_and_add(row, column, values, &mut spare);
+                if let Some(scales) = self.scales(2, self.d_side) {
+                    narrow::generate_scales(scales, output, [row, column], values);
+                }
                 if !operation.is_softmax() || self.reduce_span(row, column, values, pass) {
                     self.d.store(row, column, values);
                 }

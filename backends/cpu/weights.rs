@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::operand::Operand;
-use crate::quant::{WeightFormat, Zeros};
+use crate::element::DataType;
+use crate::quant::{Codes, WeightFormat, Zeros, codes::values};
 
 /// The codes in four words.
 const CHUNK_CODES: usize = 32;
@@ -42,6 +43,10 @@ impl Decoder<'_> {
             for (chunk, targets) in packed.as_chunks().0.iter().zip(line.as_chunks_mut().0) {
                 unpack(chunk, targets);
             }
+            if self.format.codes == Codes::E2M1 {
+                let values = values(DataType::E2M1);
+                line.iter_mut().for_each(|code| *code = values[*code as usize]);
+            }
             for (first, weights) in inputs.clone().step_by(MULTIPLE).zip(line.chunks_exact_mut(MULTIPLE)) {
                 // SAFETY: the input is inside the weights, so its group has a row of scales.
                 let [point, scale, offset] = unsafe { self.factors(first / group_size, output) };
@@ -62,6 +67,7 @@ impl Decoder<'_> {
         unsafe {
             let scale = self.scales.element(group, output);
             match self.format.zeros {
+                _ if self.format.codes == Codes::E2M1 => [0.0, scale, 0.0],
                 Zeros::Symmetric => [8.0, scale, 0.0],
                 Zeros::Points => {
                     [self.scales.bytes(group, after_scales, output + 1)[output].into(), scale, 0.0]

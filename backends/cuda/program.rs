@@ -19,6 +19,7 @@ use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
+use crate::quant::Codes;
 use crate::schedule::{Group, Schedule};
 
 pub struct CudaProgram {
@@ -100,6 +101,8 @@ impl CudaProgram {
     ///
     /// As for [`Program::launch`], and the context must be current.
     unsafe fn enqueue(&mut self, launch: &Launch<'_>, stream: cudarc::driver::sys::CUstream) -> Result<()> {
+        let has_e2m1 = launch.weights.is_some_and(|format| format.codes == Codes::E2M1);
+        ensure!(!has_e2m1, Unsupported, "the cuda backend has no kernel for e2m1 weights");
         let queue = Queue { stream, overlap: self.overlap };
         let bases = self.place_rows(launch)?;
         let workspace = launch.workspace.get::<Memory>()?.address;

@@ -10,7 +10,7 @@ use super::module::{Function, Queue};
 use crate::error::Result;
 use crate::schedule::Group;
 
-const ROWS_PER_LAUNCH: usize = 21;
+const ROWS_PER_LAUNCH: usize = 18;
 
 /// The argument of `kernels/write_table.cu`.
 #[derive(Zeroable)]

@@ -74,7 +74,7 @@ fn every_architecture_serves_every_signature_at_any_alignment() {
         let kernels = manifest::kernels_for(architecture, shared_memory);
         let general = kernels.iter().filter(|kernel| kernel.alignment < 16 && kernel.level <= Level::Planned);
         let served: HashSet<_> = general.map(|kernel| kernel.signature).collect();
-        assert_eq!(served, Signature::all().collect());
+        assert_eq!(served, Signature::all().filter(|it| it.operation != crate::Operation::Narrow).collect());
     }
 }
 

@@ -116,6 +116,8 @@ pub(super) fn reach(limits: &Limits) -> u64 {
 
 /// Checks that the shaders can reach every element that a launch addresses.
 pub(super) fn check_reach(launch: &Launch<'_>, signature: Signature, limits: &Limits) -> Result<()> {
+    let has_e2m1 = launch.weights.is_some_and(|format| format.codes == crate::quant::Codes::E2M1);
+    ensure!(!has_e2m1, Unsupported, "the wgpu backend has no kernel for e2m1 weights");
     each_group(&launch.schedule.groups, |index, group| {
         let &Group { batch, m, n, k, .. } = group;
         // Ragged rows zero D even when there is no group.

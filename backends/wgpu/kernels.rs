@@ -41,6 +41,7 @@ const STREAM_TILES: [([u32; 2], f64); 3] = [([4, 32], 1.0), ([4, 8], 0.7), ([8, 
 pub(crate) fn manifest() -> Vec<Kernel> {
     let serve = |signature: Signature| match signature.operation {
         Operation::Quantize => vec![quantizer(signature)],
+        Operation::Narrow => Vec::new(),
         _ => [tiled_kernels(signature), stream_kernels(signature)].concat(),
     };
     Signature::all().flat_map(serve).collect()

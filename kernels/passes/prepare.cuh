@@ -61,7 +61,7 @@ INLINE void store_all_but_first_tile(Group& row, const Group& group) {
   row.tile_rows = group.tile_rows, row.clusters_m = group.clusters_m, row.clusters_n = group.clusters_n;
   row.alpha = group.alpha, row.beta = group.beta, row.scratch = group.scratch;
   row.a = group.a, row.b = group.b, row.c = group.c, row.d = group.d;
-  row.a_side = group.a_side, row.b_side = group.b_side;
+  row.a_side = group.a_side, row.b_side = group.b_side, row.d_side = group.d_side;
 }
 
 extern "C" __global__ void __launch_bounds__(PREPARE_THREADS) prepare(const __grid_constant__ Params params) {

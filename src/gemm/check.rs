@@ -48,6 +48,7 @@ impl Gemm<'_> {
             }
         }
         self.check_sides(extents)?;
+        self.check_block_scales(extents)?;
         Ok(extents)
     }
 

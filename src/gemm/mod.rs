@@ -1,12 +1,14 @@
 //! One product, with its operands.
 
 mod check;
+mod scales;
 
 use crate::element::DataType;
 use crate::matrix::Matrix;
 use crate::problem::{Format, Operation, Variant};
 use crate::quant::Weights;
 use crate::region::Geometry;
+use crate::scaling::Scaling;
 use crate::sizes::Sizes;
 use crate::view::{View, ViewMut};
 
@@ -17,7 +19,8 @@ use crate::view::{View, ViewMut};
 /// operation, the types, and the layouts of A and B.
 ///
 /// D sets the batch. An A, B or C that holds one matrix is shared across it, and a C of one row or
-/// one column is repeated. With [`DataType::S4`] inputs and an i32 D, it is exact.
+/// one column is repeated. With [`DataType::S4`] inputs and an i32 D, it is exact. With
+/// narrow floats, it is an [`Operation::Narrow`].
 ///
 /// Options apply in a fixed order and do not stack, so a run refuses one that was given twice, such
 /// as a second C.
@@ -50,6 +53,9 @@ pub struct Gemm<'a> {
     pub(crate) row_scales: Option<View<'a>>,
     pub(crate) column_scales: Option<View<'a>>,
     pub(crate) picks: Option<View<'a>>,
+    /// The scales of a narrow product's A, B and D. D's were lent for writing.
+    pub(crate) block_scales: [Option<(View<'a>, Scaling)>; 3],
+    normalization: f32,
     pub(crate) sizes: Sizes,
     /// The sizes on the device, with a row for each group.
     pub(crate) live_sizes: Option<View<'a>>,
@@ -60,20 +66,27 @@ pub struct Gemm<'a> {
 impl<'a> Gemm<'a> {
     /// `D = A B`. For a weight stored `[N, K]`, as a linear layer's is, pass `weight.t()`.
     pub fn new(a: impl Into<View<'a>>, b: impl Into<View<'a>>, d: impl Into<ViewMut<'a>>) -> Self {
-        let a = a.into();
+        let (a, b) = (a.into(), b.into());
+        let operation = match [a.data_type(), b.data_type()] {
+            [DataType::S4, _] => Operation::Int4,
+            [a, b] if a.is_narrow() || b.is_narrow() => Operation::Narrow,
+            _ => Operation::Gemm,
+        };
         Self {
             a,
-            b: b.into(),
+            b,
             c: None,
             d: d.into(),
             alpha: 1.0,
             beta: 0.0,
-            operation: if a.data_type() == DataType::S4 { Operation::Int4 } else { Operation::Gemm },
+            operation,
             causal: false,
             weights: None,
             row_scales: None,
             column_scales: None,
             picks: None,
+            block_scales: [None; 3],
+            normalization: 1.0,
             sizes: Sizes::Host,
             live_sizes: None,
             given_twice: None,
@@ -254,15 +267,21 @@ impl<'a> Gemm<'a> {
 
     /// The small operands that go with A and with B. See [`Group::a_side`](crate::backend::Group::a_side).
     pub(crate) fn sides(&self) -> [Option<View<'a>>; 2] {
+        let [a, b, _] = self.block_scales.map(|given| given.map(|(scales, _)| scales));
         match self.weights {
             Some(weights) => [weights.order.as_ref().map(Matrix::view), Some(weights.scales.view())],
-            None => [self.row_scales.or(self.picks), self.column_scales],
+            None => [self.row_scales.or(self.picks).or(a), self.column_scales.or(b)],
         }
     }
 
     /// The choices that every group of a launch must share, besides its signature.
     pub(crate) fn variant(&self) -> Variant {
-        Variant { sizes: self.sizes, causal: self.causal, weights: self.weights.map(Weights::format) }
+        Variant {
+            sizes: self.sizes,
+            causal: self.causal,
+            weights: self.weights.map(Weights::format),
+            scalings: self.block_scales.map(|given| given.map(|(_, scaling)| scaling)),
+        }
     }
 }
 

@@ -69,7 +69,8 @@ impl fmt::Display for Strategy {
 #[non_exhaustive]
 pub enum Level {
     /// The planner's kernels for the usual calls: a linear layer's layouts, each operation's usual
-    /// output, and weights in groups of 128. Log-softmax is not among them.
+    /// output, and weights in groups of 128. Log-softmax is not among them, and of the narrow
+    /// products only e4m3 by e4m3.
     Default,
     /// The planner's kernels for every signature.
     Planned,
@@ -108,8 +109,11 @@ pub struct Kernel {
     /// For softmax and its logarithm, how it normalises. With [`Strategy::OnePass`], a cluster's
     /// width is the longest N.
     pub strategy: Option<Strategy>,
-    /// For 4-bit weights, the inputs that it gives one scale. The group size must be a multiple.
+    /// The stretch of K that it gives one scale. The group size of 4-bit weights must be a multiple,
+    /// as must the [lengths](crate::Scaling::length) of the blocks of a narrow A and B.
     pub scale_span: u32,
+    /// Whether the block scales of A and B, if there are any, must be f32.
+    pub f32_scales_only: bool,
     /// Whether it can cut K among blocks, and add the parts in a fixed order.
     pub splits_k: bool,
     /// Whether it can [derive](crate::backend::Schedule::derive) its table from sizes on the device.
@@ -135,13 +139,14 @@ impl Kernel {
             row_step: tile[0],
             cluster: [1, 1],
             stages: 1,
-            alignment: signature.a.data_type.bytes(1),
+            alignment: signature.least_alignment(),
             shared_memory: 0,
             architectures: None,
             max_k: MAX_EXTENT,
             strategy: matches!(signature.operation, Operation::Softmax | Operation::LogSoftmax)
                 .then_some(Strategy::Finalize),
             scale_span: 16,
+            f32_scales_only: false,
             splits_k: false,
             derives_table: false,
             scratch: Scratch::None,
@@ -196,7 +201,9 @@ impl fmt::Display for Kernel {
             [a, b].map(|format| if format.layout == Layout::RowMajor { 't' } else { 'n' });
         let detail = match self.strategy {
             Some(strategy) => format!("_{strategy}"),
-            None if operation == Operation::W4A16 => format!("_span{}", self.scale_span),
+            None if matches!(operation, Operation::W4A16 | Operation::Narrow) => {
+                format!("_span{}", self.scale_span)
+            }
             None => String::new(),
         };
         f.pad(&format!(

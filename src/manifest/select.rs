@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use super::options::SPLITS;
 use super::{Kernel, Level, Options, cost};
 use crate::backend::Backend;
+use crate::element::DataType;
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::problem::{Extents, Problem};
 use crate::schedule::Schedule;
@@ -133,6 +134,13 @@ fn cheapest(
     narrow(&|kernel| kernel.max_n() >= longest_n, format!(", at N = {longest_n}"))?;
     if let Some(size) = problem.variant.weights.map(|format| format.stored_group_size()) {
         narrow(&|kernel| size.is_multiple_of(kernel.scale_span as usize), format!(", in groups of {size}"))?;
+    }
+    for scaling in problem.scalings().into_iter().take(2).flatten() {
+        let serves = |kernel: &Kernel| {
+            scaling.length.is_multiple_of(kernel.scale_span as usize)
+                && (scaling.data_type == DataType::F32 || !kernel.f32_scales_only)
+        };
+        narrow(&serves, format!(", with scales of {scaling}"))?;
     }
     narrow(
         &|kernel| kernel.derives_table || problem.variant.sizes == Sizes::Host,

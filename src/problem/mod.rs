@@ -1,6 +1,7 @@
 //! What is to be computed, apart from the data and from how.
 
 mod operation;
+mod scales;
 mod signature;
 
 use std::borrow::Cow;
@@ -11,8 +12,9 @@ pub use self::signature::{Format, Signature};
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
 use crate::gemm::Gemm;
-use crate::quant::{QuantizedWeights, WeightFormat};
+use crate::quant::WeightFormat;
 use crate::region::{Layout, MAX_ALIGNMENT, Region, Shape};
+use crate::scaling::Scaling;
 use crate::sizes::Sizes;
 
 /// The longest K whose sum of int4 products, each at most 64, always fits an i32.
@@ -70,6 +72,8 @@ pub(crate) struct Variant {
     pub sizes: Sizes,
     pub causal: bool,
     pub weights: Option<WeightFormat>,
+    /// Of A, B and D.
+    pub scalings: [Option<Scaling>; 3],
 }
 
 impl Variant {
@@ -83,6 +87,17 @@ impl Variant {
         );
         if let (Some(found), Some(planned)) = (found.weights, self.weights) {
             ensure!(found == planned, Type, "its weights are {found:?}, in a launch of {planned:?}");
+        }
+        for ((name, found), planned) in ["A", "B", "D"].into_iter().zip(found.scalings).zip(self.scalings) {
+            let spell =
+                |scaling: Option<Scaling>| scaling.map_or("none".into(), |scaling| scaling.to_string());
+            ensure!(
+                found == planned,
+                Shape,
+                "{name}'s scaling is {}, in a launch with {}",
+                spell(found),
+                spell(planned)
+            );
         }
         Ok(())
     }
@@ -116,6 +131,7 @@ impl Problem {
     ///
     /// The output has the input's type, or i32 for [`Operation::Int4`], or f32 for
     /// [`Operation::LogSumExp`]. [`Operation::W4A16`] has symmetric groups of 128.
+    /// [`Operation::Narrow`] has no scales, and gives bf16; with a 16-bit input, B is e2m1 and D is like A.
     pub fn new(
         operation: Operation,
         input: DataType,
@@ -151,6 +167,12 @@ impl Problem {
     /// Sets the layouts of A and B.
     pub fn layouts(mut self, a: Layout, b: Layout) -> Self {
         (self.signature.a.layout, self.signature.b.layout) = (a, b);
+        self
+    }
+
+    /// Sets B's type, which only [`Operation::Narrow`] leaves open.
+    pub fn b_type(mut self, data_type: DataType) -> Self {
+        self.signature.b.data_type = data_type;
         self
     }
 
@@ -238,27 +260,17 @@ impl Problem {
     }
 
     fn validate_variant(&self) -> Result<()> {
-        let (Variant { sizes, causal, weights }, operation) = (self.variant, self.signature.operation);
+        let (Variant { sizes, causal, weights, .. }, operation) = (self.variant, self.signature.operation);
         ensure!(
             operation.is_softmax() || !causal,
             Unsupported,
             "a causal mask is for softmax, not for {operation}"
         );
         if let Some(format) = weights {
-            let (size, least) = (format.group_size, QuantizedWeights::MIN_GROUP_SIZE);
             ensure!(operation == Operation::W4A16, Unsupported, "{operation} takes no 4-bit weights");
-            ensure!(size >= least, InvalidArgument, "a group size of {size} is below the least, {least}");
-            ensure!(
-                format.reordered || format.stored_group_size() == size,
-                InvalidArgument,
-                "weights in groups of {size} are always reordered"
-            );
-            ensure!(
-                !format.reordered || size < WeightFormat::per_channel().group_size,
-                InvalidArgument,
-                "weights with one scale for each output are never reordered"
-            );
+            format.validate()?;
         }
+        self.validate_scalings()?;
         if sizes == Sizes::Host { Ok(()) } else { self.validate_device_sizes() }
     }
 
@@ -302,7 +314,7 @@ impl Problem {
         let gathers_a = self.variant.weights.is_some_and(|format| format.reordered);
         let alignment =
             if gathers_a || self.variant.sizes.cuts_lines(&self.signature) { 1 } else { alignment };
-        Ok(alignment.clamp(a.data_type.bytes(1), MAX_ALIGNMENT))
+        Ok(alignment.clamp(self.signature.least_alignment(), MAX_ALIGNMENT))
     }
 }
 

@@ -22,10 +22,17 @@ pub enum Operation {
     W4A16,
     /// [`Device::quantize_rows`](crate::Device::quantize_rows), whose N is 1.
     Quantize,
+    /// [`Self::Gemm`] on [narrow floats](crate::DataType::is_narrow), with or without block scales.
+    ///
+    /// B has any narrow type, and A any narrow type, f16 or bf16. Both are K-major. The products of
+    /// their values are summed in f32 for as long as neither [scale](crate::Scaling) changes, and
+    /// each such sum is multiplied by the two scales. D is f16, bf16 or f32. If A is narrow, D may
+    /// also be [narrow](crate::Gemm::d_scales) and row-major.
+    Narrow,
 }
 
 impl Operation {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Gemm,
         Self::Softmax,
         Self::LogSoftmax,
@@ -33,6 +40,7 @@ impl Operation {
         Self::Int4,
         Self::W4A16,
         Self::Quantize,
+        Self::Narrow,
     ];
 
     /// Whether it normalises or reduces rows of logits.
@@ -60,6 +68,7 @@ impl fmt::Display for Operation {
             Self::Int4 => "int4",
             Self::W4A16 => "w4a16",
             Self::Quantize => "quantize",
+            Self::Narrow => "narrow",
         })
     }
 }

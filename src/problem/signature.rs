@@ -46,7 +46,7 @@ pub struct Signature {
     pub a: Format,
     /// B's type and layout.
     pub b: Format,
-    /// D's type. Every kernel writes either layout.
+    /// D's type. Every kernel writes either layout, but a narrow D is always row-major.
     pub d: DataType,
 }
 
@@ -56,8 +56,15 @@ impl Signature {
         let mut all = Vec::new();
         for operation in Operation::ALL {
             for (input, d) in pairs(DataType::ALL) {
+                let usual = Self { d, ..Self::common(operation, input) };
+                if operation == Operation::Narrow {
+                    all.extend(
+                        DataType::ALL.map(|data_type| Self { b: Format { data_type, ..usual.b }, ..usual }),
+                    );
+                    continue;
+                }
                 for (a, b) in pairs(Layout::ALL) {
-                    let mut signature = Self { d, ..Self::common(operation, input) };
+                    let mut signature = usual;
                     (signature.a.layout, signature.b.layout) = (a, b);
                     all.push(signature);
                 }
@@ -68,11 +75,16 @@ impl Signature {
 
     /// A linear layer's layouts, and the usual output for the operation.
     pub(super) fn common(operation: Operation, input: DataType) -> Self {
-        let b = if operation == Operation::W4A16 { DataType::S4 } else { input };
+        let b = match operation {
+            Operation::W4A16 => DataType::S4,
+            Operation::Narrow if !input.is_narrow() => DataType::E2M1,
+            _ => input,
+        };
         let d = match operation {
             Operation::Int4 => DataType::I32,
             Operation::LogSumExp => DataType::F32,
             Operation::Quantize => DataType::S4,
+            Operation::Narrow if input.is_narrow() => DataType::BF16,
             _ => input,
         };
         Self { operation, a: Format::new(input, Layout::RowMajor), b: Format::new(b, Layout::ColumnMajor), d }
@@ -88,10 +100,17 @@ impl Signature {
         [self.a.layout == Layout::RowMajor, self.b.layout == Layout::ColumnMajor]
     }
 
+    /// The alignment in bytes that the lines of any A and B have.
+    pub(crate) fn least_alignment(&self) -> usize {
+        if self.operation == Operation::Narrow { 1 } else { self.a.data_type.bytes(1) }
+    }
+
     /// Whether this is what [`Problem::new`](super::Problem::new) gives unless told otherwise,
     /// for an operation that most models use.
     pub(crate) fn is_common(&self) -> bool {
-        self.operation != Operation::LogSoftmax && *self == Self::common(self.operation, self.a.data_type)
+        let is_rare = self.operation == Operation::LogSoftmax
+            || self.operation == Operation::Narrow && self.a.data_type != DataType::E4M3;
+        !is_rare && *self == Self::common(self.operation, self.a.data_type)
     }
 
     pub(super) fn validate(&self) -> Result<()> {
@@ -99,11 +118,20 @@ impl Signature {
         let Self { operation, d, .. } = *self;
         let (a, b) = (self.a.data_type, self.b.data_type);
         ensure!(
-            a == b || operation == Operation::W4A16,
+            a == b || matches!(operation, Operation::W4A16 | Operation::Narrow),
             Type,
             "A is {a} and B is {b}, but they must have one type"
         );
+        ensure!(
+            operation != Operation::Narrow || b.is_narrow(),
+            Type,
+            "beside an A of {a}, B must be e4m3, e5m2, e3m2, e2m3 or e2m1, not {b}"
+        );
         let (allowed, rule) = match operation {
+            Operation::Narrow => (
+                a.is_narrow() && (d.is_narrow() || d.is_float()) || a.is_float() && a != F32 && d.is_float(),
+                "an A of f16 or bf16 to f16, bf16 or f32, or a narrow A to those or a narrow float",
+            ),
             Operation::Int4 => (a == S4 && (d == I32 || d.is_float()), "s4 to s32 or a float"),
             Operation::W4A16 => (
                 a.is_float() && a != F32 && b == S4 && (d == a || d == F32),
@@ -116,6 +144,9 @@ impl Signature {
         let layout_rule = match operation {
             Operation::Int4 => {
                 "s4 operands must be packed along K: pass A [M, K] as it is, and B [N, K] as b.t()"
+            }
+            Operation::Narrow => {
+                "beside narrow floats K must be contiguous: pass A [M, K] as it is, and B [N, K] as b.t()"
             }
             Operation::W4A16 | Operation::Quantize => "the activations must be row-major",
             _ => return Ok(()),

@@ -1,5 +1,31 @@
 //! How 4-bit weights are scaled, and how they lie in device memory.
 
+use super::QuantizedWeights;
+use crate::error::{Result, ensure};
+
+/// What the four bits of a weight stand for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Codes {
+    /// An integer from 0 to 15, which [`Zeros`] turns into a weight.
+    #[default]
+    Integers,
+    /// A value of [`DataType::E2M1`](crate::DataType::E2M1), as in MXFP4 and NVFP4. The weight is
+    /// `value * scale`, and the zeros are [`Zeros::Symmetric`].
+    E2M1,
+}
+
+impl Codes {
+    pub(super) fn expect_zeros(self, zeros: Zeros) -> Result<()> {
+        ensure!(
+            self == Self::Integers || zeros == Zeros::Symmetric,
+            Unsupported,
+            "e2m1 weights have no zero points or offsets"
+        );
+        Ok(())
+    }
+}
+
 /// What stands between a code and its scale.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -31,6 +57,8 @@ pub enum Zeros {
 pub struct WeightFormat {
     /// The inputs that share a scale.
     pub group_size: usize,
+    /// What a code stands for.
+    pub codes: Codes,
     /// What stands between a code and its scale.
     pub zeros: Zeros,
     /// Whether the inputs are stored in another order, which makes each group contiguous and a
@@ -49,6 +77,7 @@ impl WeightFormat {
         let group_size = group_size.min(Self::WHOLE_ROW);
         Self {
             group_size,
+            codes: Codes::Integers,
             zeros: Zeros::Symmetric,
             reordered: !group_size.is_multiple_of(Self::GROUP_MULTIPLE),
         }
@@ -59,9 +88,35 @@ impl WeightFormat {
         Self::grouped(Self::WHOLE_ROW)
     }
 
+    /// MXFP4: e2m1 codes in groups of 32.
+    pub fn mxfp4() -> Self {
+        Self::grouped(32).with_codes(Codes::E2M1)
+    }
+
+    /// Sets what a code stands for.
+    pub fn with_codes(self, codes: Codes) -> Self {
+        Self { codes, ..self }
+    }
+
     /// Sets what stands between a code and its scale.
     pub fn with_zeros(self, zeros: Zeros) -> Self {
         Self { zeros, ..self }
+    }
+
+    pub(crate) fn validate(self) -> Result<()> {
+        let (size, least) = (self.group_size, QuantizedWeights::MIN_GROUP_SIZE);
+        ensure!(size >= least, InvalidArgument, "a group size of {size} is below the least, {least}");
+        ensure!(
+            self.reordered || self.stored_group_size() == size,
+            InvalidArgument,
+            "weights in groups of {size} are always reordered"
+        );
+        ensure!(
+            !self.reordered || size < Self::WHOLE_ROW,
+            InvalidArgument,
+            "weights with one scale for each output are never reordered"
+        );
+        self.codes.expect_zeros(self.zeros)
     }
 
     /// The bytes of scales, and of zero points or offsets, for one output of `k` inputs.

@@ -1,6 +1,8 @@
 //! 4-bit weights on the host, in one plain form that every checkpoint format is read into.
 
-use super::format::{WeightFormat, Zeros};
+use super::codes::decode;
+use super::format::{Codes, WeightFormat, Zeros};
+use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::region::MAX_EXTENT;
 
@@ -24,6 +26,7 @@ pub struct QuantizedWeights {
     pub(crate) group_size: usize,
     /// `[n, k / 2]`, rounded up, with even k in the low nibble.
     pub(crate) codes: Vec<u8>,
+    pub(crate) kind: Codes,
     /// `[n, groups]`.
     pub(crate) scales: Vec<f32>,
     pub(crate) zeros: ZeroValues,
@@ -49,14 +52,28 @@ impl QuantizedWeights {
         let (needed, given) = (n as u64 * k.div_ceil(2) as u64, codes.len() as u64);
         ensure!(needed == given, Shape, "the codes of [{n}, {k}] take {needed} bytes, not {given}");
         let group_size = group_size.min(k).max(1);
-        let weights =
-            Self { n, k, group_size, codes, scales, zeros: ZeroValues::Symmetric, group_of_input: None };
+        let weights = Self {
+            n,
+            k,
+            group_size,
+            codes,
+            kind: Codes::Integers,
+            scales,
+            zeros: ZeroValues::Symmetric,
+            group_of_input: None,
+        };
         weights.expect_one_per_group("scales", weights.scales.len())?;
         Ok(weights)
     }
 
+    /// [`Self::new`] for e2m1 codes, as MXFP4 and NVFP4 store them. A weight is `value * scale`.
+    pub fn e2m1(shape: [usize; 2], group_size: usize, codes: Vec<u8>, scales: Vec<f32>) -> Result<Self> {
+        Ok(Self { kind: Codes::E2M1, ..Self::new(shape, group_size, codes, scales)? })
+    }
+
     /// Makes each weight `(code - point) * scale`, with `points` `[N, groups]` from 0 to 16.
     pub fn with_zero_points(self, points: Vec<u8>) -> Result<Self> {
+        self.kind.expect_zeros(Zeros::Points)?;
         self.expect_one_per_group("zero points", points.len())?;
         let largest = points.iter().copied().max().unwrap_or(0);
         ensure!(largest <= 16, InvalidArgument, "a zero point of {largest} is outside 0 to 16");
@@ -70,6 +87,7 @@ impl QuantizedWeights {
 
     /// Makes each weight `code * scale + offset`, with `offsets` `[N, groups]`.
     pub fn with_offsets(self, offsets: Vec<f32>) -> Result<Self> {
+        self.kind.expect_zeros(Zeros::Offsets)?;
         self.expect_one_per_group("offsets", offsets.len())?;
         Ok(Self { zeros: ZeroValues::Offsets(offsets), ..self })
     }
@@ -117,7 +135,12 @@ impl QuantizedWeights {
         } else {
             WeightFormat::grouped(self.group_size)
         };
-        WeightFormat { zeros, reordered: format.reordered || self.group_of_input.is_some(), ..format }
+        WeightFormat {
+            codes: self.kind,
+            zeros,
+            reordered: format.reordered || self.group_of_input.is_some(),
+            ..format
+        }
     }
 
     /// The weights `[N, K]` as floats.
@@ -125,6 +148,9 @@ impl QuantizedWeights {
         let weight = |row: usize, input: usize| {
             let (code, at) = (f32::from(self.code(row, input)), row * self.groups() + self.group_of(input));
             match &self.zeros {
+                _ if self.kind == Codes::E2M1 => {
+                    decode(DataType::E2M1, self.code(row, input)) * self.scales[at]
+                }
                 ZeroValues::Symmetric => (code - 8.0) * self.scales[at],
                 ZeroValues::Points(points) => (code - f32::from(points[at])) * self.scales[at],
                 ZeroValues::Offsets(offsets) => code * self.scales[at] + offsets[at],

@@ -2,8 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::format::{WeightFormat, Zeros};
+use super::codes::{encode, scale_for};
+use super::format::{Codes, WeightFormat, Zeros};
 use super::quantized::QuantizedWeights;
+use crate::element::DataType;
 use crate::error::{Result, ensure, error, zeroed_vec};
 use crate::region::MAX_EXTENT;
 
@@ -50,7 +52,8 @@ impl Grid {
 impl QuantizedWeights {
     /// Rounds row-major `values` `[N, K]` to the nearest code, so each is off by half its scale at most.
     ///
-    /// Only the format's group size and zeros matter.
+    /// Only the format's group size, codes and zeros matter. The scale of e2m1 codes is the least power
+    /// of two that clips no value, as MXFP4 needs, and their values are off by one scale at most.
     ///
     /// ```
     /// # use warpweft::quant::{QuantizedWeights, WeightFormat, Zeros};
@@ -72,10 +75,20 @@ impl QuantizedWeights {
         let (codes, scales) = (zeroed_vec(n * k.div_ceil(2))?, zeroed_vec(n * groups)?);
         let mut weights = Self::new([n, k], format.group_size, codes, scales)?;
 
-        let grid = |at: usize| {
+        let group = |at: usize| {
             let (row, start) = (&values[at / groups * k..][..k], at % groups * size);
-            Grid::covering(&row[start..k.min(start + size)], format.zeros)
+            &row[start..k.min(start + size)]
         };
+        if format.codes == Codes::E2M1 {
+            format.codes.expect_zeros(format.zeros)?;
+            let scale = |at| scale_for(group(at), DataType::E2M1, DataType::UE8M0);
+            let scales: Vec<_> = (0..n * groups).into_par_iter().map(scale).collect();
+            weights.fill_codes(|row, input| {
+                encode(DataType::E2M1, values[row * k + input] / scales[row * groups + input / size])
+            });
+            return Ok(Self { kind: Codes::E2M1, scales, ..weights });
+        }
+        let grid = |at| Grid::covering(group(at), format.zeros);
         let grids: Vec<_> = (0..n * groups).into_par_iter().map(grid).collect();
         weights.scales = grids.iter().map(|grid| grid.scale).collect();
         weights.fill_codes(|row, input| {

@@ -129,6 +129,11 @@ fn shared_format(first: &QuantizedWeights, layers: &[QuantizedWeights]) -> Resul
             "layer {index} differs from the first in shape or group size"
         );
         ensure!(
+            format.codes == shared.codes,
+            Unsupported,
+            "of layer {index} and the first, only one has e2m1 codes"
+        );
+        ensure!(
             (format.zeros == Zeros::Offsets) == (shared.zeros == Zeros::Offsets),
             Unsupported,
             "of layer {index} and the first, only one has offsets"

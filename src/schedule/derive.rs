@@ -112,8 +112,8 @@ fn derive_group(
         (group.k, group.alpha, group.beta) = (0, 1.0, 0.0);
     }
     let matrix = if is_tail { 0 } else { index };
-    let Group { a, b, c, d, a_side, b_side, .. } = &mut group;
-    let rows = [c, d, a_side].map(|place| (place, first_row, 0));
+    let Group { a, b, c, d, a_side, b_side, d_side, .. } = &mut group;
+    let rows = [c, d, a_side, d_side].map(|place| (place, first_row, 0));
     for (place, row, column) in
         [(a, first_row, first_k), (b, first_k, 0), (b_side, 0, 0)].into_iter().chain(rows)
     {

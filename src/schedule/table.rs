@@ -87,11 +87,15 @@ pub struct Group {
     /// D `[m, n]`.
     pub d: Placement,
     /// What goes with A, if anything: int4's f32 row scales `[m, 1]`, logsumexp's i32 picked columns
-    /// `[m, 1]`, the order `[1, k]` of reordered weights, or the scales `[m, 1]` that quantising writes.
+    /// `[m, 1]`, the order `[1, k]` of reordered weights, the scales `[m, 1]` that quantising writes, or
+    /// a narrow product's [block scales](crate::backend::Launch::scalings).
     pub a_side: Placement,
-    /// What goes with B, if anything: int4's f32 column scales `[1, n]`, or the rows of scales of
-    /// [4-bit weights](crate::quant::WeightFormat).
+    /// What goes with B, if anything: int4's f32 column scales `[1, n]`, the rows of scales of
+    /// [4-bit weights](crate::quant::WeightFormat), or a narrow product's block scales.
     pub b_side: Placement,
+    /// The scales that are [generated](Gemm::d_scales) for a narrow D, if any. Their normalisation
+    /// constant is already in `alpha` and `beta`.
+    pub d_side: Placement,
 }
 
 impl Group {
@@ -101,7 +105,7 @@ impl Group {
 
     /// Takes the scalars and the operands' places from a run's operands.
     fn bind(&mut self, gemm: &Gemm<'_>) {
-        (self.alpha, self.beta) = (gemm.alpha, gemm.beta);
+        [self.alpha, self.beta] = gemm.factors();
         self.a = Placement::of(&gemm.a.geometry);
         self.b = Placement::of(&gemm.b.geometry);
         self.d = Placement::of(&gemm.d.geometry);
@@ -109,6 +113,7 @@ impl Group {
         let place =
             |side: Option<View<'_>>| side.map_or(Placement::zeroed(), |side| Placement::of(&side.geometry));
         [self.a_side, self.b_side] = gemm.sides().map(place);
+        self.d_side = place(gemm.d_side());
     }
 }
 

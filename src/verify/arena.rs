@@ -23,13 +23,23 @@ pub(super) const FENCE: u8 = 0x5A;
 /// Fills a line, given its group and the number of the group's elements before it.
 pub(super) type Content<'a> = dyn Fn(usize, usize, &mut [u8]) + Sync + 'a;
 
-/// A byte that, repeated, is NaN, or an i32 that no int4 sum reaches, or s4 that spoils any sum.
+/// A byte that, repeated, is NaN, or an i32 that no int4 sum reaches, or packed values that spoil any sum.
 pub(super) fn poison(data_type: DataType) -> u8 {
     match data_type {
-        DataType::F16 | DataType::BF16 | DataType::F32 => 0xFF,
         DataType::I32 => 0x80,
-        DataType::S4 => 0x77,
+        _ if data_type.packing() > 1 => 0x77,
+        _ => 0xFF,
     }
+}
+
+/// The least multiple of [`GUARD`] that holds whole elements.
+fn guard(data_type: DataType) -> usize {
+    GUARD * (data_type.bits() >> data_type.bits().trailing_zeros())
+}
+
+/// The bits of a line's last byte that lie past its `length` elements.
+fn spare_bits(data_type: DataType, length: usize) -> u8 {
+    !(u8::MAX >> (8 * data_type.bytes(length) - length * data_type.bits()))
 }
 
 /// One group's part of an arena: a guard band, evenly spaced lines, and another guard band.
@@ -51,13 +61,14 @@ impl Slot {
         let [outer, inner] = layout.outer_first([shape.rows, shape.columns]);
         let leading_dimension = whole_bytes(inner) + whole_bytes(setup.padding);
         let lines_per_matrix = outer + usize::from(setup.padding > 0);
+        let guard = guard(data_type);
         let region = Region::new(shape)
             .layout(layout)
-            .offset((start + GUARD) / data_type.bytes(1) * data_type.packing() + whole_bytes(setup.offset))
+            .offset((start + guard) / guard * (guard * 8 / data_type.bits()) + whole_bytes(setup.offset))
             .leading_dimension(leading_dimension)
             .batch_stride(lines_per_matrix.saturating_mul(leading_dimension));
         let geometry = region.resolve(data_type)?;
-        let end = geometry.byte_span().end.next_multiple_of(GUARD) + GUARD;
+        let end = geometry.byte_span().end.next_multiple_of(guard) + guard;
         Ok(Self { group, geometry, bytes: start..end, lines_per_matrix, corners: None })
     }
 
@@ -95,8 +106,8 @@ impl Slot {
                 Some(fill) => fill(self.group, first, elements),
                 None => elements.fill(poison(data_type)),
             }
-            if let (Some(last), 1) = (elements.last_mut(), length % data_type.packing()) {
-                *last = *last & 0x0F | surround & 0xF0;
+            if let Some(last) = elements.last_mut() {
+                *last ^= (*last ^ surround) & spare_bits(data_type, length);
             }
             gap.fill(surround);
         });
@@ -108,7 +119,15 @@ impl Slot {
             start + self.geometry.data_type.bytes(self.line(index).1)..body.end.min(start + pitch)
         });
         let outside = (0..body.start).chain(gaps.flatten()).chain(body.end..bytes.len());
-        let mut changed = outside.filter(|&at| bytes[at] != FENCE);
+        // The quantiser owns whole rows of s4, with their padding.
+        let data_type = self.geometry.data_type;
+        let shared = body.clone().step_by(pitch).enumerate().filter_map(|(index, start)| {
+            let length = self.line(index).1;
+            let last = start + data_type.bytes(length) - 1;
+            (data_type.is_narrow() && (bytes[last] ^ FENCE) & spare_bits(data_type, length) != 0)
+                .then_some(last)
+        });
+        let mut changed = outside.filter(|&at| bytes[at] != FENCE).chain(shared);
         let first = changed.next()? as isize - body.start as isize;
         Some(Stray { group: self.group, bytes: 1 + changed.count(), first })
     }
@@ -116,7 +135,7 @@ impl Slot {
 
 /// The layout and the first content of one allocation.
 pub(super) struct Arena {
-    data_type: DataType,
+    pub data_type: DataType,
     pub slots: Vec<Slot>,
     pub image: Arc<Vec<u8>>,
 }
@@ -138,7 +157,8 @@ impl Arena {
     }
 
     pub fn allocate(&self, device: &Device) -> Result<Matrix> {
-        device.zeros(self.data_type, [self.bytes() / GUARD, GUARD * 8 / self.data_type.bits()])
+        let guard = guard(self.data_type);
+        device.zeros(self.data_type, [self.bytes() / guard, guard * 8 / self.data_type.bits()])
     }
 
     /// Makes the image: generated elements or else poison, amid bytes of `surround`.

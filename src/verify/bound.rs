@@ -2,7 +2,8 @@
 
 use half::{bf16, f16};
 
-use super::panel::{Dot, Magnitude};
+use super::narrow;
+use super::panel::{Aligned, Dot, Magnitude};
 use crate::element::DataType;
 
 /// The largest relative error of one rounding to f32.
@@ -15,6 +16,10 @@ pub(super) const FLUSHED: f64 = f32::MIN_POSITIVE as f64;
 const ALIGNED_PRODUCTS: f64 = 16.0;
 /// One rounding for turning an integer sum into an f32, and one for each of its two scales.
 pub(super) const DEQUANTISING_UNITS: f64 = 3.0;
+/// A shader's division may be off by two and a half units in the last place.
+pub(super) const DIVISION: f64 = 5.0 * UNIT;
+/// Hopper's fp8 tensor cores drop what lies below this part of the largest term that they add.
+pub(super) const FP8_UNIT: f64 = 1.0 / (1 << 13) as f64;
 
 /// The true value of an element, and how far f32 arithmetic may have moved it before the output's
 /// last rounding. With no slack, only one result is right.
@@ -42,6 +47,10 @@ fn binade(value: f64) -> f64 {
     f64::from_bits(value.to_bits() & f64::INFINITY.to_bits())
 }
 
+pub(super) fn is_power_of_two(value: f64) -> bool {
+    value.abs() == binade(value)
+}
+
 /// Whether f32 holds a number as it is.
 fn survives(term: f64) -> bool {
     term == 0.0 || (term.abs() >= FLUSHED && f64::from(term as f32) == term)
@@ -66,6 +75,25 @@ impl Estimate {
         }
     }
 
+    /// [`Self::of_dot`] for narrow floats, whose blocks are scaled, and whose tensor cores may drop
+    /// up to [`FP8_UNIT`] of `aligned`.
+    pub fn of_narrow_dot(
+        dot: Dot,
+        aligned: Aligned,
+        row: Magnitude,
+        column: Magnitude,
+        depth: usize,
+    ) -> Self {
+        let norms = row.norm * column.norm;
+        if sums_exactly(row, column) && FP8_UNIT * aligned.peak <= row.grain * column.grain {
+            return Self::exactly(dot.sum);
+        }
+        let slack = accumulation(dot.path, norms, depth)
+            + DEQUANTISING_UNITS * UNIT * norms
+            + FP8_UNIT * aligned.total;
+        Self { value: dot.sum, slack }
+    }
+
     /// The least estimate that holds both.
     pub fn or(self, other: Self) -> Self {
         let low = (self.value - self.slack).min(other.value - other.slack);
@@ -80,7 +108,7 @@ impl Estimate {
     /// An exact integer sum, turned into an f32 and multiplied by two scales in any order.
     pub fn dequantised(self, scales: [f64; 2]) -> Self {
         let value = self.value * scales[0] * scales[1];
-        let only_shifts = scales.into_iter().all(|scale| scale.abs() == binade(scale));
+        let only_shifts = scales.into_iter().all(is_power_of_two);
         match !value.is_finite() || (only_shifts && survives(value)) {
             true => Self::exactly(value),
             false => Self { value, slack: DEQUANTISING_UNITS * UNIT * value.abs() + FLUSHED },
@@ -127,12 +155,17 @@ pub(super) fn relative_rounding(data_type: DataType) -> f64 {
         DataType::BF16 => bf16::EPSILON.to_f64_const() / 2.0,
         DataType::F32 => UNIT,
         DataType::I32 | DataType::S4 => 0.0,
+        _ => 0.5 / f64::from(1 << narrow::mantissa_bits(data_type)),
     }
 }
 
 /// The largest error of rounding a number of this size, subnormals included.
 pub(super) fn half_ulp(size: f64, data_type: DataType) -> f64 {
-    let least_normal = if data_type == DataType::F16 { f16::MIN_POSITIVE.to_f64_const() } else { FLUSHED };
+    let least_normal = match data_type {
+        DataType::F16 => f16::MIN_POSITIVE.to_f64_const(),
+        _ if data_type.is_narrow() => narrow::values(data_type)[1 << narrow::mantissa_bits(data_type)],
+        _ => FLUSHED,
+    };
     binade(size.max(least_normal)) * relative_rounding(data_type)
 }
 
@@ -149,5 +182,6 @@ fn round(value: f64, data_type: DataType) -> f64 {
         DataType::BF16 => bf16::from_f32(value as f32).into(),
         DataType::F32 => (value as f32).into(),
         DataType::I32 | DataType::S4 => value,
+        _ => narrow::round(value, data_type),
     }
 }

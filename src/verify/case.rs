@@ -10,7 +10,8 @@ use super::live::Live;
 use super::panel::{Columns, LANES, Panel, Row};
 use super::report::{Method, Report};
 use super::tolerance::Tolerance;
-use super::{peer, quantize, screen, softmax};
+use super::{narrow, peer, quantize, screen, softmax};
+use crate::element::DataType;
 use crate::problem::{Extents, Operation};
 
 /// Up to this many multiplications, about a second of one core, every element is compared.
@@ -40,6 +41,11 @@ pub(super) struct Case {
 }
 
 impl Case {
+    /// Whether fp8 tensor cores may compute it.
+    pub fn is_fp8(&self) -> bool {
+        self.a.data_type().bits() == 8 && matches!(&self.b, Columns::Dense(b) if b.data_type().bits() == 8)
+    }
+
     /// The scales of the rows (0) or of the columns (1). An empty sum is 0 whatever they hold.
     pub fn scales(&self, side: usize, place: [usize; 3], length: usize) -> Vec<f64> {
         match &self.scales[side] {
@@ -162,7 +168,6 @@ impl Product<'_> {
     /// The block of A times B, panel after panel, and in each panel row after row.
     fn sums(&self, b: &Columns, block: &Block) -> Vec<[Estimate; LANES]> {
         let Case { operation, extents, a, .. } = self.case;
-        let is_integer = *operation == Operation::Int4;
         let rows: Vec<_> = block.rows.iter().map(|&row| Row::new(a, self.batch, row, extents.k)).collect();
         let mut sums = vec![[Estimate::default(); LANES]; block.columns.len().div_ceil(LANES) * rows.len()];
         sums.par_chunks_mut(rows.len()).enumerate().for_each_init(Panel::default, |panel, (index, sums)| {
@@ -170,9 +175,18 @@ impl Product<'_> {
             let columns = panel.load(b, self.batch, start..block.columns.end.min(start + LANES), extents.k);
             for (row, estimates) in rows.iter().zip(sums) {
                 let dots = panel.dots(&row.values);
-                *estimates = std::array::from_fn(|lane| match is_integer {
-                    true => Estimate::exactly(dots[lane].sum),
-                    false => Estimate::of_dot(dots[lane], row.magnitude, columns[lane], extents.k),
+                let aligned =
+                    if self.case.is_fp8() { panel.alignments(&row.values) } else { Default::default() };
+                *estimates = std::array::from_fn(|lane| match operation {
+                    Operation::Int4 => Estimate::exactly(dots[lane].sum),
+                    Operation::Narrow => Estimate::of_narrow_dot(
+                        dots[lane],
+                        aligned[lane],
+                        row.magnitude,
+                        columns[lane],
+                        extents.k,
+                    ),
+                    _ => Estimate::of_dot(dots[lane], row.magnitude, columns[lane], extents.k),
                 });
             }
         });
@@ -190,7 +204,7 @@ impl Product<'_> {
     /// Turns sums along a row into `alpha A B + beta C`, with the scales and the causal mask.
     fn complete(&self, place @ [_, row, first_column]: [usize; 3], sums: &mut [Estimate]) {
         let Case { operation, extents, alpha, causal, .. } = *self.case;
-        if !self.d.data_type().is_float() {
+        if self.d.data_type() == DataType::I32 {
             return;
         }
         if operation == Operation::Int4 {
@@ -229,6 +243,14 @@ impl Product<'_> {
             Operation::LogSumExp => {
                 estimates =
                     [softmax::logsumexp(&estimates)].into_iter().chain(self.picked_logit(row)).collect();
+            }
+            _ if output.is_narrow() => {
+                return narrow::compare(
+                    self.d,
+                    [self.group, batch, row, first_column],
+                    self.case.extents.n,
+                    &estimates,
+                );
             }
             _ => {}
         }

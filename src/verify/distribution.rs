@@ -5,6 +5,7 @@ use std::f64::consts::TAU;
 use fastrand::Rng;
 use half::{bf16, f16};
 
+use super::narrow;
 use crate::element::DataType;
 use crate::error::{Result, ensure};
 
@@ -13,7 +14,8 @@ const INDEX_BITS: usize = 12;
 const TABLE_LENGTH: usize = 1 << INDEX_BITS;
 const DRAWS_PER_WORD: usize = u64::BITS as usize / INDEX_BITS;
 
-/// The values of generated operands. They are rounded to the operand's type, and clamped for s4.
+/// The values of generated operands. They are rounded to the operand's type, and clamped for s4
+/// and the narrow floats.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Distribution {
@@ -80,7 +82,7 @@ pub(super) fn line_random(seed: u64, group: usize, first: usize) -> Rng {
     Rng::with_seed(mix(mix(seed, group), first))
 }
 
-/// The little-endian bytes of one element, or of two s4.
+/// The little-endian bytes of one element, or of the packed ones that fill whole bytes.
 type Unit = [u8; 4];
 
 /// Fills lines of one type from one distribution.
@@ -100,15 +102,20 @@ impl Generator {
     /// Fills a line, whose first element is number `first` of its group's operand.
     pub fn fill(&self, group: usize, first: usize, line: &mut [u8]) {
         let random = line_random(self.seed, group, first);
-        match self.data_type.bytes(1) {
+        match self.data_type.line_bytes(1) {
             1 => self.fill_units::<1>(first, line, random),
             2 => self.fill_units::<2>(first, line, random),
+            3 => self.fill_units::<3>(first, line, random),
             _ => self.fill_units::<4>(first, line, random),
         }
     }
 
     fn fill_units<const SIZE: usize>(&self, first: usize, line: &mut [u8], mut random: Rng) {
-        let units = line.as_chunks_mut::<SIZE>().0;
+        let (units, rest) = line.as_chunks_mut::<SIZE>();
+        if !rest.is_empty() {
+            let index = first + units.len() * self.data_type.packing();
+            rest.copy_from_slice(&unit(self.distribution, self.data_type, index, &mut random)[..rest.len()]);
+        }
         if let Distribution::Sequential { .. } = self.distribution {
             for (target, index) in units.iter_mut().zip((first..).step_by(self.data_type.packing())) {
                 target.copy_from_slice(&unit(self.distribution, self.data_type, index, &mut random)[..SIZE]);
@@ -126,14 +133,20 @@ impl Generator {
 }
 
 fn unit(distribution: Distribution, data_type: DataType, index: usize, random: &mut Rng) -> Unit {
-    let mut sample = |index| distribution.sample(data_type, index, random);
-    let nibble = |value: f64| value.round().clamp(-8.0, 7.0) as i32 as u32 & 0xF;
-    let bits: u32 = match data_type {
-        DataType::F16 => f16::from_f64(sample(index)).to_bits().into(),
-        DataType::BF16 => bf16::from_f64(sample(index)).to_bits().into(),
-        DataType::F32 => (sample(index) as f32).to_bits(),
-        DataType::I32 => sample(index).round() as i32 as u32,
-        DataType::S4 => nibble(sample(index)) | nibble(sample(index + 1)) << 4,
+    let element = |at| {
+        bits_of(distribution.sample(data_type, index + at, random), data_type) << (at * data_type.bits())
     };
-    bits.to_le_bytes()
+    (0..data_type.packing()).map(element).sum::<u32>().to_le_bytes()
+}
+
+/// The element that is nearest to a value.
+pub(super) fn bits_of(value: f64, data_type: DataType) -> u32 {
+    match data_type {
+        DataType::F16 => f16::from_f64(value).to_bits().into(),
+        DataType::BF16 => bf16::from_f64(value).to_bits().into(),
+        DataType::F32 => (value as f32).to_bits(),
+        DataType::I32 => value.round() as i32 as u32,
+        DataType::S4 => value.round().clamp(-8.0, 7.0) as i32 as u32 & 0xF,
+        _ => narrow::code_of(data_type, value) as u32,
+    }
 }

@@ -4,9 +4,12 @@ use std::sync::{Arc, LazyLock};
 
 use half::{bf16, f16};
 
+use super::bound::grain;
+use super::narrow;
 use crate::element::DataType;
 use crate::error::{Result, zeroed_vec};
 use crate::region::Geometry;
+use crate::scaling::Scaling;
 use crate::view::View;
 
 /// The value of every 16-bit pattern. Looking one up is faster than converting an f16.
@@ -20,6 +23,8 @@ pub(super) struct HostMatrix {
     geometry: Geometry,
     /// 0 along an axis of extent 1, which repeats the operand along it.
     strides: [usize; 3],
+    /// The scales that multiply the elements as they are read. The rows are their lines.
+    scales: Option<Arc<(HostMatrix, Scaling)>>,
 }
 
 impl HostMatrix {
@@ -27,7 +32,26 @@ impl HostMatrix {
         let extents = [geometry.shape.batch, geometry.shape.rows, geometry.shape.columns];
         let strides =
             std::array::from_fn(|axis| if extents[axis] > 1 { geometry.strides()[axis] } else { 0 });
-        Self { bytes, geometry, strides }
+        Self { bytes, geometry, strides, scales: None }
+    }
+
+    pub fn scaled(self, scales: Option<(Self, Scaling)>) -> Self {
+        Self { scales: scales.map(Arc::new), ..self }
+    }
+
+    pub fn unscaled(&self) -> Self {
+        self.clone().scaled(None)
+    }
+
+    pub fn scales(&self) -> Option<(&Self, Scaling)> {
+        self.scales.as_deref().map(|(scales, scaling)| (scales, *scaling))
+    }
+
+    /// The largest power of two, up to 1, that divides the scales of a row's first `length` elements.
+    pub fn grain_of_scales(&self, [batch, row]: [usize; 2], length: usize) -> f64 {
+        let Some((scales, scaling)) = self.scales() else { return 1.0 };
+        let line = scales.line([batch, row / scaling.lines, 0], length.div_ceil(scaling.length));
+        line.into_iter().map(grain).fold(1.0, f64::min)
     }
 
     pub fn download<Access>(view: &View<'_, Access>) -> Result<Self> {
@@ -52,9 +76,14 @@ impl HostMatrix {
         self.geometry.shape.columns
     }
 
-    /// The same operand, with the place `[batch, row, column]` as its first.
-    pub fn starting_at(&self, place: [usize; 3]) -> Self {
+    /// The same operand, with the place `[batch, row, column]` as its first. That must start a
+    /// block of the scales, along an axis that has several.
+    pub fn starting_at(&self, place @ [batch, row, column]: [usize; 3]) -> Self {
+        let scales = self.scales().map(|(scales, scaling)| {
+            (scales.starting_at([batch, row / scaling.lines, column / scaling.length]), scaling)
+        });
         Self { geometry: Geometry { offset: self.position(place), ..self.geometry }, ..self.clone() }
+            .scaled(scales)
     }
 
     fn position(&self, [batch, row, column]: [usize; 3]) -> usize {
@@ -67,26 +96,50 @@ impl HostMatrix {
     }
 
     /// Fills `targets` with the elements of a row, from the place `[batch, row, column]` on.
-    pub fn widen<'t>(&self, place: [usize; 3], targets: impl Iterator<Item = &'t mut f64>) {
+    pub fn widen<'t>(&self, place: [usize; 3], mut targets: impl ExactSizeIterator<Item = &'t mut f64>) {
+        let Some((scales, scaling)) = self.scales() else { return self.widen_times(1.0, place, targets) };
+        let [batch, row, mut column] = place;
+        while targets.len() > 0 {
+            let scale = scales.element([batch, row / scaling.lines, column / scaling.length]);
+            let length = scaling.length - column % scaling.length;
+            self.widen_times(scale, [batch, row, column], targets.by_ref().take(length));
+            column += length;
+        }
+    }
+
+    fn widen_times<'t>(&self, scale: f64, place: [usize; 3], targets: impl Iterator<Item = &'t mut f64>) {
         let (first, stride) = (self.position(place), self.strides[2]);
         let bytes = self.bytes.as_slice();
         let (halves, words) = (bytes.as_chunks().0, bytes.as_chunks().0);
         match self.data_type() {
             narrow @ (DataType::F16 | DataType::BF16) => {
                 let values = if narrow == DataType::F16 { F16.as_slice() } else { BF16.as_slice() };
-                fill(targets, first, stride, |at| values[usize::from(u16::from_le_bytes(halves[at]))].into());
+                fill(targets, first, stride, |at| {
+                    scale * f64::from(values[usize::from(u16::from_le_bytes(halves[at]))])
+                });
             }
             DataType::F32 => fill(targets, first, stride, |at| f32::from_le_bytes(words[at]).into()),
             DataType::I32 => fill(targets, first, stride, |at| i32::from_le_bytes(words[at]).into()),
             DataType::S4 => {
                 fill(targets, first, stride, |at| ((bytes[at / 2] << (4 - at % 2 * 4)) as i8 >> 4).into());
             }
+            narrow => {
+                let (values, bits) = (narrow::values(narrow), narrow.bits());
+                let pair =
+                    |at: usize| usize::from(bytes[at]) | usize::from(*bytes.get(at + 1).unwrap_or(&0)) << 8;
+                match bits {
+                    8 => fill(targets, first, stride, |at| scale * values[usize::from(bytes[at])]),
+                    _ => fill(targets, first * bits, stride * bits, |bit| {
+                        scale * values[pair(bit / 8) >> (bit % 8) & (values.len() - 1)]
+                    }),
+                }
+            }
         }
     }
 
     pub fn element(&self, place: [usize; 3]) -> f64 {
         let mut element = 0.0;
-        self.widen(place, std::iter::once(&mut element));
+        self.widen(place, std::slice::from_mut(&mut element).iter_mut());
         element
     }
 

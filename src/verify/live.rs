@@ -8,9 +8,10 @@ use rayon::prelude::*;
 use super::bound::Verdict;
 use super::case::Case;
 use super::host::HostMatrix;
-use super::operands::D;
+use super::operands::{B, D};
 use super::report::Report;
 use crate::problem::Extents;
+use crate::scaling::Scaling;
 use crate::sizes::Sizes;
 
 /// One group's share of the operands.
@@ -75,6 +76,17 @@ impl Live {
         corners
     }
 
+    /// [`Self::corners`] for the block scales of A, B or D.
+    pub fn corners_of_scales(&self, operand: usize, matrices: usize, scaling: Scaling) -> Vec<[usize; 2]> {
+        let by_lines =
+            |[rows, columns]: [usize; 2]| if operand == B { [columns, rows] } else { [rows, columns] };
+        let blocks = |corner| {
+            let [lines, length] = by_lines(corner);
+            by_lines([lines.div_ceil(scaling.lines), length.div_ceil(scaling.length)])
+        };
+        self.corners(operand, matrices).into_iter().map(blocks).collect()
+    }
+
     /// Each group as a case of its own, with its part of `d`. Rows that become zeros are one more.
     pub fn cut(&self, whole: &Case, d: &HostMatrix) -> (Vec<Case>, Vec<HostMatrix>) {
         let cut = |(group, Part { rows, columns, depth }): (usize, &Part)| {
@@ -99,9 +111,16 @@ impl Live {
         self.parts.iter().enumerate().map(cut).chain(tail).unzip()
     }
 
-    /// Reports the elements of D outside every group that are not as they were `before` the run.
+    /// Reports the elements and scales of D outside every group that are not as they were `before` the run.
     pub fn compare_outside(&self, before: &HostMatrix, after: &HostMatrix) -> Report {
-        let (m, n, corners) = (self.capacity.m, before.columns(), self.corners(D, before.matrices()));
+        let matrices = before.matrices();
+        let report = self.compare_past(&self.corners(D, matrices), [&before.unscaled(), &after.unscaled()]);
+        let Some(((old, scaling), (new, _))) = before.scales().zip(after.scales()) else { return report };
+        report.merge(self.compare_past(&self.corners_of_scales(D, matrices, scaling), [old, new]))
+    }
+
+    fn compare_past(&self, corners: &[[usize; 2]], [before, after]: [&HostMatrix; 2]) -> Report {
+        let (m, n) = (self.capacity.m, before.columns());
         let compare_row = |line: usize| {
             let (matrix, row, mut report) = (line / m, line % m, Report::empty());
             let first = if row < corners[matrix][0] { corners[matrix][1] } else { 0 };

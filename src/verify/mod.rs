@@ -23,6 +23,7 @@ mod case;
 mod distribution;
 mod host;
 mod live;
+mod narrow;
 mod operands;
 mod panel;
 mod peer;

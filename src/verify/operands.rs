@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::arena::{Arena, Content, FENCE, poison};
 use super::case::Case;
-use super::distribution::{Distribution, Generator, draw_scale, line_random};
+use super::distribution::{Distribution, Generator, bits_of, draw_scale, line_random};
 use super::host::HostMatrix;
 use super::live::{self, Live};
 use super::panel::Columns;
@@ -16,6 +16,7 @@ use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::problem::{Extents, Format, Operation, Problem, Signature};
 use crate::region::{Layout, Shape};
+use crate::scaling::Scaling;
 use crate::sizes::Sizes;
 
 /// The places of the operands in a trial's arrays.
@@ -23,12 +24,17 @@ pub(super) const A: usize = 0;
 pub(super) const B: usize = 1;
 pub(super) const C: usize = 2;
 pub(super) const D: usize = 3;
-/// The scales of the rows, or the picked columns.
+/// The scales of A's rows or blocks, or the picked columns.
 pub(super) const A_SIDE: usize = 4;
-/// The scales of the columns.
+/// The scales of B's columns or blocks.
 pub(super) const B_SIDE: usize = 5;
+/// The scales of a narrow D.
+pub(super) const D_SIDE: usize = 6;
+const OPERANDS: usize = 7;
+/// The operands that the sides go with.
+const SCALED: [usize; 3] = [A, B, D];
 
-pub(super) type PerOperand<T> = [Vec<T>; 6];
+pub(super) type PerOperand<T> = [Vec<T>; OPERANDS];
 
 /// What duplicates of a trial share.
 pub(super) struct Host {
@@ -40,6 +46,7 @@ pub(super) struct Host {
     pub setup: Setup,
     pub form: Sizes,
     pub sizes: Vec<i32>,
+    pub scalings: [Option<Scaling>; 3],
 }
 
 /// A trial's operands before they reach a device.
@@ -60,7 +67,7 @@ impl Operands {
         problem.validate()?;
         validate(problem.signature, setup)?;
         let (Signature { operation, a, .. }, form) = (problem.signature, problem.variant.sizes);
-        let formats = formats(problem.signature, setup);
+        let (formats, scalings) = (formats(problem, setup), problem.variant.scalings);
         let shapes = Vec::from_iter(problem.groups.iter().map(|&extents| shapes(problem, extents, setup)));
         let mut arenas = PerOperand::<Arena>::default();
         for (operand, format) in formats.into_iter().enumerate() {
@@ -78,7 +85,7 @@ impl Operands {
         let sizes = device_sizes(problem, setup, &mut random)?;
         let reduced = (operation == Operation::LogSumExp).then_some(1 + usize::from(setup.picking));
         let mut live = (form != Sizes::Host).then(|| Live::new(form, problem.groups[0], &sizes, reduced));
-        let outputs: &[_] = if operation == Operation::Quantize { &[D, A_SIDE] } else { &[D] };
+        let outputs: &[_] = if operation == Operation::Quantize { &[D, A_SIDE] } else { &[D, D_SIDE] };
         let c_source = if setup.in_place && setup.beta != 0.0 { D } else { C };
         for (operand, (arenas, format)) in arenas.iter_mut().zip(formats).enumerate() {
             let Some(Format { data_type, .. }) = format else { continue };
@@ -87,7 +94,12 @@ impl Operands {
                 .then(|| content(problem, setup, operand, data_type, &mut random));
             let surround = if is_output { FENCE } else { poison(data_type) };
             for slot in arenas.iter_mut().flat_map(|arena| &mut arena.slots) {
-                slot.corners = live.as_ref().map(|live| live.corners(operand, slot.geometry.shape.batch));
+                let (matrices, side) = (slot.geometry.shape.batch, operand.checked_sub(A_SIDE));
+                slot.corners =
+                    live.as_ref().map(|live| match side.and_then(|side| Some((side, scalings[side]?))) {
+                        Some((side, scaling)) => live.corners_of_scales(SCALED[side], matrices, scaling),
+                        None => live.corners(operand, matrices),
+                    });
             }
             arenas.iter_mut().try_for_each(|arena| arena.paint(content.as_deref(), surround))?;
         }
@@ -97,7 +109,13 @@ impl Operands {
         for (&extents, shapes) in problem.groups.iter().zip(shapes) {
             let group = inputs.each_mut().map(Iterator::next);
             let input = |operand: usize| group[operand].clone();
-            let Some(x) = input(A) else { break };
+            // Each operand with its lines as rows, and with its block scales.
+            let [x, b, d] = std::array::from_fn(|side| {
+                let by_lines =
+                    |operand| input(operand).map(|it| if SCALED[side] == B { it.transposed() } else { it });
+                by_lines(SCALED[side]).map(|it| it.scaled(by_lines(A_SIDE + side).zip(scalings[side])))
+            });
+            let Some(x) = x else { break };
             let b = match weights {
                 Some(format) => {
                     let exact = is_exact(setup);
@@ -109,7 +127,7 @@ impl Operands {
                         &mut random,
                     )?)
                 }
-                None => Columns::Dense(input(B).map_or_else(|| x.clone(), |b| b.transposed())),
+                None => Columns::Dense(b.unwrap_or_else(|| x.clone())),
             };
             cases.push(Case {
                 operation,
@@ -118,14 +136,17 @@ impl Operands {
                 a: x,
                 b,
                 causal: problem.variant.causal,
-                scales: [input(A_SIDE).filter(|_| setup.scales[0]), input(B_SIDE)],
+                scales: [0, 1].map(|side| input(A_SIDE + side).filter(|_| setup.scales[side])),
                 picks: input(A_SIDE).filter(|_| setup.picking),
                 addend: input(c_source).map(|c| (setup.beta.into(), c)),
-                live: live.take().zip(input(D)),
+                live: live.take().zip(d),
                 tolerance: setup.tolerance,
             });
         }
-        Ok((Self(Arc::new(Host { arenas, outputs, cases, setup: setup.clone(), form, sizes })), reserved))
+        Ok((
+            Self(Arc::new(Host { arenas, outputs, cases, setup: setup.clone(), form, sizes, scalings })),
+            reserved,
+        ))
     }
 }
 
@@ -139,7 +160,7 @@ fn validate(Signature { operation, d, .. }: Signature, setup: &Setup) -> Result<
         "a tolerance must be finite and not negative"
     );
     ensure!(
-        d.is_float() || (setup.alpha, setup.beta) == (1.0, 0.0),
+        d.is_float() || d.is_narrow() || (setup.alpha, setup.beta) == (1.0, 0.0),
         Unsupported,
         "{operation} into {d} is exact, so its trial takes no alpha or beta"
     );
@@ -148,33 +169,44 @@ fn validate(Signature { operation, d, .. }: Signature, setup: &Setup) -> Result<
         Unsupported,
         "row and column scales are for int4 into floats, not for {operation} into {d}"
     );
+    ensure!(!d.is_narrow() || setup.d_layout == Layout::RowMajor, Shape, "a D of {d} must be row-major");
     let is_reduced = operation == Operation::LogSumExp;
     ensure!(is_reduced || !setup.picking, Unsupported, "only logsumexp picks logits, not {operation}");
     if setup.beta != 0.0 {
-        let c = setup.c.map_or(d, |c| c.data_type);
+        let c = if setup.in_place { d } else { c_format(d, setup).data_type };
         ensure!(c.is_float(), Type, "C must be f16, bf16 or f32, not {c}");
         ensure!(!(is_reduced && setup.in_place), Unsupported, "logsumexp's D holds no logits to serve as C");
     }
     Ok(())
 }
 
+fn c_format(d: DataType, setup: &Setup) -> Format {
+    setup.c.unwrap_or(Format::new(if d.is_narrow() { DataType::F32 } else { d }, setup.d_layout))
+}
+
 /// The format of each operand that needs an arena.
-fn formats(Signature { operation, a, b, d }: Signature, setup: &Setup) -> [Option<Format>; 6] {
+fn formats(problem: &Problem, setup: &Setup) -> [Option<Format>; OPERANDS] {
+    let Signature { operation, a, b, d } = problem.signature;
+    let [a_scales, b_scales, d_scales] = std::array::from_fn(|side| {
+        let layout = Layout::ALL[usize::from((SCALED[side] == B) != setup.transposed_scales)];
+        problem.variant.scalings[side].map(|scaling| Format::new(scaling.data_type, layout))
+    });
     let quantises = operation == Operation::Quantize;
     let d = Format::new(d, if quantises { Layout::RowMajor } else { setup.d_layout });
     let side = Format::new(if setup.picking { DataType::I32 } else { DataType::F32 }, Layout::RowMajor);
     [
         Some(a),
         (!quantises && operation != Operation::W4A16).then_some(b),
-        (setup.beta != 0.0 && !setup.in_place).then_some(setup.c.unwrap_or(d)),
+        (setup.beta != 0.0 && !setup.in_place).then_some(c_format(d.data_type, setup)),
         Some(d),
-        (quantises || setup.picking || setup.scales[0]).then_some(side),
-        setup.scales[1].then_some(side),
+        (quantises || setup.picking || setup.scales[0]).then_some(side).or(a_scales),
+        setup.scales[1].then_some(side).or(b_scales),
+        d_scales,
     ]
 }
 
 /// The shapes of a group's operands.
-fn shapes(problem: &Problem, extents: Extents, setup: &Setup) -> [Shape; 6] {
+fn shapes(problem: &Problem, extents: Extents, setup: &Setup) -> [Shape; OPERANDS] {
     let (operation, form) = (problem.signature.operation, problem.variant.sizes);
     let [a, b, product] = form.shapes(extents);
     let c = if setup.repeated_c[1] { Shape { batch: extents.batch, ..product } } else { product };
@@ -187,7 +219,11 @@ fn shapes(problem: &Problem, extents: Extents, setup: &Setup) -> [Shape; 6] {
     let [a, b] =
         [(a, shared[A]), (b, shared[B])].map(|(shape, shared)| repeated(shape, [shared, false, false]));
     let d = Shape { columns: operation.output_columns(extents) + usize::from(setup.picking), ..product };
-    [a, b, repeated(c, setup.repeated_c), d, Shape { columns: 1, ..d }, Shape { rows: 1, ..b }]
+    let [a_scaling, b_scaling, d_scaling] = problem.variant.scalings;
+    let transposed = |Shape { batch, rows, columns }| Shape::from([batch, columns, rows]);
+    let a_side = a_scaling.map_or(Shape { columns: 1, ..d }, |scaling| scaling.shape(a));
+    let b_side = transposed(b_scaling.unwrap_or(Scaling::PER_LINE).shape(transposed(b)));
+    [a, b, repeated(c, setup.repeated_c), d, a_side, b_side, d_scaling.map_or(d, |scaling| scaling.shape(d))]
 }
 
 fn is_exact(setup: &Setup) -> bool {
@@ -203,9 +239,11 @@ fn content<'a>(
     random: &mut Rng,
 ) -> Box<Content<'a>> {
     if operand <= D {
-        let distribution = setup.distribution.unwrap_or(match problem.signature.a.data_type.is_float() {
-            true => Distribution::Uniform { min: -1.0, max: 1.0 },
-            false => Distribution::SmallIntegers,
+        let distribution = setup.distribution.unwrap_or(match problem.signature.a.data_type {
+            DataType::S4 => Distribution::SmallIntegers,
+            // The range of the narrowest.
+            _ if data_type.is_narrow() => Distribution::Uniform { min: -6.0, max: 6.0 },
+            _ => Distribution::Uniform { min: -1.0, max: 1.0 },
         });
         let generator = Generator::new(distribution, data_type, random);
         return Box::new(move |group, first, line| generator.fill(group, first, line));
@@ -213,10 +251,13 @@ fn content<'a>(
     let seed = random.u64(..);
     Box::new(move |group, first, line| {
         let mut random = line_random(seed, group, first);
-        line.as_chunks_mut().0.fill_with(|| match setup.picking {
-            true => random.u32(..problem.groups[group].n as u32).to_le_bytes(),
-            false => (draw_scale(is_exact(setup), &mut random) as f32).to_le_bytes(),
-        });
+        for element in line.chunks_exact_mut(data_type.bytes(1)) {
+            let bits = match setup.picking {
+                true => random.u32(..problem.groups[group].n as u32),
+                false => bits_of(draw_scale(is_exact(setup), &mut random), data_type),
+            };
+            element.copy_from_slice(&bits.to_le_bytes()[..element.len()]);
+        }
     })
 }
 

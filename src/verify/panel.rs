@@ -11,6 +11,8 @@ use crate::element::DataType;
 pub(super) const LANES: usize = 8;
 /// The running sum is sampled this often along K.
 const STRIDE: usize = 32;
+/// A sum of fp8 products leaves the tensor cores for f32 at least this often, in strides.
+const STRIDES_PER_PROMOTION: usize = 4;
 /// Columns are widened in pieces that stay in the first-level cache.
 const PIECE: usize = 256;
 
@@ -23,8 +25,11 @@ pub(super) struct Magnitude {
     pub grain: f64,
 }
 
-fn is_integer(value: f64) -> bool {
-    f64::from(value as i32) == value
+/// `grain` if it divides every value, or else 0.
+fn grain_if_common(grain: f64, mut values: impl Iterator<Item = f64>) -> f64 {
+    let is_integer = |value: f64| f64::from(value as i32) == value;
+    let inverse = grain.recip();
+    if values.all(|value| is_integer(value * inverse)) { grain } else { 0.0 }
 }
 
 /// One row of A.
@@ -37,8 +42,8 @@ impl Row {
     pub fn new(a: &HostMatrix, batch: usize, row: usize, depth: usize) -> Self {
         let values = a.line([batch, row, 0], depth);
         let norm = values.iter().map(|value| value * value).sum::<f64>().sqrt();
-        let integral = values.iter().copied().all(is_integer);
-        Self { values, magnitude: Magnitude { norm, grain: integral.into() } }
+        let grain = grain_if_common(a.grain_of_scales([batch, row], depth), values.iter().copied());
+        Self { values, magnitude: Magnitude { norm, grain } }
     }
 }
 
@@ -76,6 +81,15 @@ pub(super) struct Dot {
     pub path: f64,
 }
 
+/// What an fp8 tensor core aligns the terms of one dot product to, which is the largest that it adds at once.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Aligned {
+    /// The sum over every term.
+    pub total: f64,
+    /// The largest.
+    pub peak: f64,
+}
+
 /// Up to [`LANES`] columns side by side, indexed by K. Spare lanes hold zeros.
 #[derive(Default)]
 pub(super) struct Panel(pub Vec<[f64; LANES]>);
@@ -93,15 +107,21 @@ impl Panel {
             self.0.clear();
         }
         self.0.resize(depth, [0.0; LANES]);
+        let column = |lane: usize| (columns.start + lane).min(columns.end - 1);
         let grains: [f64; LANES] = match b {
             Columns::Dense(transposed) => {
-                self.widen(transposed, batch, columns);
-                let is_packed = transposed.data_type() == DataType::S4;
-                from_fn(|lane| (is_packed || self.0.iter().all(|lanes| is_integer(lanes[lane]))).into())
+                self.widen(transposed, batch, columns.clone());
+                from_fn(|lane| match transposed.data_type() {
+                    DataType::S4 => 1.0,
+                    _ => grain_if_common(
+                        transposed.grain_of_scales([batch, column(lane)], depth),
+                        self.0.iter().map(|lanes| lanes[lane]),
+                    ),
+                })
             }
             Columns::Weights(weights) => {
                 weights.decode(batch, columns.clone(), &mut self.0);
-                from_fn(|lane| weights.grain(batch, (columns.start + lane).min(columns.end - 1)))
+                from_fn(|lane| weights.grain(batch, column(lane)))
             }
         };
         let norms = self.norms();
@@ -125,6 +145,37 @@ impl Panel {
             }
         }
         squares.map(f64::sqrt)
+    }
+
+    /// One instruction adds a stride of products to the sum since the last promotion, whenever that was.
+    pub fn alignments(&self, row: &[f64]) -> [Aligned; LANES] {
+        const WINDOW: usize = STRIDE * STRIDES_PER_PROMOTION;
+        let mut aligned = [Aligned::default(); LANES];
+        for (factors, window) in row.chunks(WINDOW).zip(self.0.chunks(WINDOW)) {
+            let [mut sums, mut lowest, mut highest] = [[0.0f64; LANES]; 3];
+            for (factors, stretch) in factors.chunks(STRIDE).zip(window.chunks(STRIDE)) {
+                let held = |sums: &[f64; LANES], lane: usize| {
+                    (sums[lane] - lowest[lane]).max(highest[lane] - sums[lane])
+                };
+                let mut largest: [f64; LANES] = from_fn(|lane| held(&sums, lane));
+                for (factor, lanes) in factors.iter().zip(stretch) {
+                    for lane in 0..LANES {
+                        let product = factor * lanes[lane];
+                        sums[lane] += product;
+                        largest[lane] =
+                            if product.abs() > largest[lane] { product.abs() } else { largest[lane] };
+                    }
+                }
+                for (lane, Aligned { total, peak }) in aligned.iter_mut().enumerate() {
+                    // The sum so far is one more term, and the result is cut to as many bits.
+                    *total += (factors.len() + 1) as f64 * largest[lane] + held(&sums, lane);
+                    *peak = peak.max(largest[lane]).max(held(&sums, lane));
+                }
+                lowest = from_fn(|lane| lowest[lane].min(sums[lane]));
+                highest = from_fn(|lane| highest[lane].max(sums[lane]));
+            }
+        }
+        aligned
     }
 
     pub fn dots(&self, row: &[f64]) -> [Dot; LANES] {

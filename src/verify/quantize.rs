@@ -2,14 +2,12 @@
 
 use rayon::prelude::*;
 
-use super::bound::{Estimate, FLUSHED, UNIT, Verdict};
+use super::bound::{DIVISION, Estimate, FLUSHED, Verdict};
 use super::case::Case;
 use super::host::HostMatrix;
 use super::report::Report;
 
 const LARGEST_CODE: f64 = 7.0;
-/// A shader's division may be off by two and a half units in the last place.
-const DIVISION: f64 = 5.0 * UNIT;
 
 /// Compares every code, and each row's scale as if it were the column after them.
 pub(super) fn compare(group: usize, case: &Case, codes: &HostMatrix, scales: &HostMatrix) -> Report {

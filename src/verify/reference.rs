@@ -12,6 +12,7 @@ use crate::error::{Result, ensure, error};
 use crate::gemm::Gemm;
 use crate::problem::{Operation, Problem, each_group};
 use crate::region::Shape;
+use crate::scaling::Scaling;
 use crate::view::View;
 
 /// The inputs of a run, copied to the host before it, against which its results are then checked.
@@ -44,13 +45,15 @@ impl Reference {
         }
         let capture = |gemm: &Gemm<'_>| {
             let download = |view: Option<View<'_>>| view.as_ref().map(HostMatrix::download).transpose();
+            let [alpha, beta] = gemm.factors().map(f64::from);
+            let [a_scales, b_scales, d_scales] = gemm.block_scales;
             let c = download(gemm.addend())?;
             let reduced = (gemm.operation == Operation::LogSumExp).then_some(gemm.d.shape().columns);
             let extents = gemm.extents()?;
             let live = match gemm.live_sizes {
                 Some(list) => Some((
                     Live::new(gemm.sizes, extents, &list.read()?, reduced),
-                    HostMatrix::download(&gemm.d)?,
+                    download_scaled(&gemm.d, d_scales)?,
                 )),
                 None => None,
             };
@@ -58,16 +61,19 @@ impl Reference {
                 operation: gemm.operation,
                 extents,
                 live,
-                alpha: gemm.alpha.into(),
-                a: HostMatrix::download(&gemm.a)?,
+                alpha,
+                a: download_scaled(&gemm.a, a_scales)?,
                 b: match gemm.weights {
                     Some(weights) => Columns::Weights(HostWeights::download(weights)?),
-                    None => Columns::Dense(HostMatrix::download(&gemm.b)?.transposed()),
+                    None => Columns::Dense(download_scaled(
+                        &gemm.b.t(),
+                        b_scales.map(|(scales, scaling)| (scales.t(), scaling)),
+                    )?),
                 },
                 causal: gemm.causal,
                 scales: [download(gemm.row_scales)?, download(gemm.column_scales)?],
                 picks: download(gemm.picks)?,
-                addend: c.map(|c| (gemm.beta.into(), c)),
+                addend: c.map(|c| (beta, c)),
                 tolerance: None,
             })
         };
@@ -98,17 +104,34 @@ impl Reference {
             ensure!(captured == given, Shape, "the reference is for a D of {captured}, not {given}");
             let (input, output) = (a.data_type(), gemm.d.data_type());
             let may_be_integer = matches!(operation, Operation::Int4 | Operation::Quantize);
-            ensure!(output.is_float() || may_be_integer, Type, "a product of {input} cannot be {output}");
+            let is_narrow = *operation == Operation::Narrow && output.is_narrow();
+            ensure!(
+                output.is_float() || may_be_integer || is_narrow,
+                Type,
+                "a product of {input} cannot be {output}"
+            );
             if *operation == Operation::Quantize {
                 let written = gemm.row_scales.ok_or_else(|| error!(Shape, "the check has no scales"))?;
                 gemm.extents()?;
                 scales.push(HostMatrix::download(&written)?);
             }
-            HostMatrix::download(&gemm.d).map(|d| results.push(d))
+            if is_narrow {
+                gemm.extents()?;
+            }
+            download_scaled(&gemm.d, gemm.block_scales[2].filter(|_| is_narrow)).map(|d| results.push(d))
         })?;
         results.append(&mut scales);
         Ok(case::compare(&self.cases, &results, method))
     }
+}
+
+fn download_scaled<Access>(
+    view: &View<'_, Access>,
+    scales: Option<(View<'_>, Scaling)>,
+) -> Result<HostMatrix> {
+    let scales =
+        scales.map(|(scales, scaling)| HostMatrix::download(&scales).map(|scales| (scales, scaling)));
+    Ok(HostMatrix::download(view)?.scaled(scales.transpose()?))
 }
 
 impl fmt::Debug for Reference {

@@ -39,7 +39,7 @@ pub struct Mismatch {
     pub batch: usize,
     /// The row of the group's D.
     pub row: usize,
-    /// The column of D. A quantised row's scale counts as the column after its codes.
+    /// The column of D. A row's generated scales count as the columns after its elements.
     pub column: usize,
     /// What D holds.
     pub found: f64,

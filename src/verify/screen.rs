@@ -12,6 +12,7 @@ use super::bound::{self, UNIT};
 use super::case::{Block, Case, Product};
 use super::panel::{Columns, LANES, Magnitude, Panel, Row};
 use super::softmax;
+use crate::element::DataType;
 use crate::problem::{Extents, Operation};
 
 /// Freivalds' test runs on bands of this many columns. It then costs this fraction of the product,
@@ -21,8 +22,11 @@ const BAND: usize = 256;
 const SPREAD: f64 = 2.0;
 /// The rows of a GEMM that are compared whatever the screen says, besides the last.
 const SAMPLED_ROWS: usize = 3;
-/// Row sums cannot see tiles that changed places, so softmax samples a row in every so many.
-const SOFTMAX_ROW_SPACING: usize = 64;
+/// Row sums cannot see tiles that changed places, nor Freivalds' test much through a narrow D, so
+/// these sample a row in every so many.
+const CLOSE_ROW_SPACING: usize = 64;
+/// The [`bound::FP8_UNIT`]s of a result that fp8 tensor cores usually lose at most, on positive data.
+const USUAL_FP8_UNITS: f64 = 32.0;
 /// The rows that take their turn at each panel of probes while it is in the cache.
 const ROWS_PER_TASK: usize = 8;
 
@@ -33,8 +37,8 @@ fn random(product: &Product<'_>) -> Rng {
 /// One row from each of some even stretches, and the last, in rising order.
 pub(super) fn sample_rows(product: &Product<'_>) -> Vec<usize> {
     let (m, mut random) = (product.case.extents.m, random(product));
-    let spacing =
-        if product.case.operation.is_softmax() { SOFTMAX_ROW_SPACING } else { m.div_ceil(SAMPLED_ROWS) };
+    let is_coarse = product.case.operation.is_softmax() || product.d.data_type().is_narrow();
+    let spacing = if is_coarse { CLOSE_ROW_SPACING } else { m.div_ceil(SAMPLED_ROWS) };
     let starts = (0..m - 1).step_by(spacing);
     starts.map(|start| random.usize(start..(start + spacing).min(m - 1))).chain([m - 1]).collect()
 }
@@ -140,13 +144,15 @@ impl Probe {
             product_squares += part * part;
         }
         let output = product.d.data_type();
-        if !output.is_float() {
+        if output == DataType::I32 {
             return residual == 0.0;
         }
         let (result_size, product_size) = (result_squares.sqrt(), product_squares.sqrt());
-        let mut errors = bound::relative_rounding(output) * result_size
-            + UNIT * (result_size + product_size)
-            + bound::half_ulp(0.0, output) * (length as f64).sqrt();
+        let mut errors = bound::relative_rounding(output) * result_size + UNIT * (result_size + product_size);
+        // A generated scale keeps its block's large elements clear of the subnormals.
+        if product.d.scales().is_none() {
+            errors += bound::half_ulp(0.0, output) * (length as f64).sqrt();
+        }
         if operation == Operation::Int4 {
             errors += bound::DEQUANTISING_UNITS * UNIT * product_size;
         } else if !bound::sums_exactly(magnitude, self.largest) {
@@ -154,6 +160,9 @@ impl Probe {
             // as a tensor core's do on positive data.
             let (path, norms) = (extents.k as f64 * product_size / 2.0, magnitude.norm * self.weighted_norm);
             errors += bound::accumulation(path, alpha.abs() * norms, extents.k) / 4.0;
+            if product.case.is_fp8() {
+                errors += USUAL_FP8_UNITS * bound::FP8_UNIT * product_size;
+            }
         }
         residual.is_finite() && residual.abs() <= SPREAD * errors
     }

@@ -7,7 +7,8 @@ use crate::region::Layout;
 
 /// How a [`Trial`](super::Trial) makes its operands.
 ///
-/// By default they are dense, alpha is 1 and beta is 0, and D and C are row-major and of one type.
+/// By default they are dense, alpha is 1 and beta is 0, and D and C are row-major and of one type,
+/// or C is f32 beside a narrow D. Block scales lie as their operands do, and D's constant is 1.
 /// Each operand's groups share one matrix, in which each starts on a multiple of 256 bytes.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
@@ -25,6 +26,7 @@ pub struct Setup {
     pub(super) shared: [bool; 2],
     pub(super) repeated_c: [bool; 3],
     pub(super) scales: [bool; 2],
+    pub(super) transposed_scales: bool,
     pub(super) picking: bool,
     pub(super) sizes: Option<Vec<i32>>,
     pub(super) tolerance: Option<Tolerance>,
@@ -46,6 +48,7 @@ impl Default for Setup {
             shared: [false; 2],
             repeated_c: [false; 3],
             scales: [false; 2],
+            transposed_scales: false,
             picking: false,
             sizes: None,
             tolerance: None,
@@ -74,7 +77,8 @@ impl Setup {
         Self { beta, ..self }
     }
 
-    /// Sets the values of A, B and C. The default is uniform: -1 to 1 for floats, -8 to 7 for s4.
+    /// Sets the values of A, B and C. The default is uniform: -1 to 1 for floats, -6 to 6 for narrow
+    /// floats, and -8 to 7 for s4.
     ///
     /// The codes of 4-bit weights are always uniform. With [`Distribution::SmallIntegers`] every
     /// scale is a power of two, so that the results are exact.
@@ -108,7 +112,7 @@ impl Setup {
     /// Adds this many elements to every leading dimension, and a spare line between a batch's matrices.
     ///
     /// This and [`Self::offset`] can lower the alignment, so plan for
-    /// [`Problem::of`](crate::Problem::of) the trial's groups. For s4 both round up to whole bytes.
+    /// [`Problem::of`](crate::Problem::of) the trial's groups. For packed types both round up to whole bytes.
     pub fn padding(self, elements: usize) -> Self {
         Self { padding: elements, ..self }
     }
@@ -138,6 +142,11 @@ impl Setup {
     /// Says whether an int4 product into floats has scales for its rows, and for its columns.
     pub fn scales(self, scales: [bool; 2]) -> Self {
         Self { scales, ..self }
+    }
+
+    /// Gives every matrix of block scales the other layout, in which the blocks of one line lie apart.
+    pub fn transposed_scales(self) -> Self {
+        Self { transposed_scales: true, ..self }
     }
 
     /// Makes a logsumexp report the logit at a random column of each row too.

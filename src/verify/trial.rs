@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::arena::Arena;
 use super::case;
 use super::host::HostMatrix;
-use super::operands::{A, A_SIDE, B, B_SIDE, C, D, Host, Operands, PerOperand};
+use super::operands::{A, A_SIDE, B, B_SIDE, C, D, D_SIDE, Host, Operands, PerOperand};
 use super::panel::Columns;
 use super::report::{Method, Report};
 use super::setup::Setup;
@@ -62,7 +62,10 @@ impl Outputs {
     }
 
     fn results(&self) -> Vec<HostMatrix> {
-        self.arenas().flat_map(|(arena, bytes)| arena.operands(bytes)).collect()
+        let mut results: Vec<_> = self.arenas().flat_map(|(arena, bytes)| arena.operands(bytes)).collect();
+        let Some(scaling) = self.host.scalings[2] else { return results };
+        let scales = results.split_off(self.host.cases.len());
+        results.into_iter().zip(scales).map(|(d, scales)| d.scaled(Some((scales, scaling)))).collect()
     }
 
     fn with_strays(&self, mut report: Report) -> Report {
@@ -96,7 +99,7 @@ impl Trial {
         });
         let weights = weights.collect::<Result<_>>()?;
         let mut trial = Self { device: device.clone(), matrices, weights, sizes, host };
-        (A..=B_SIDE).try_for_each(|operand| trial.restore(operand))?;
+        (A..=D_SIDE).try_for_each(|operand| trial.restore(operand))?;
         Ok(trial)
     }
 
@@ -112,14 +115,15 @@ impl Trial {
 
     /// The groups, to hand to [`Device::run`] or [`Plan::run`](crate::Plan::run).
     pub fn groups(&mut self) -> Vec<Gemm<'_>> {
-        let Host { arenas, cases, setup, form, .. } = &*self.host;
+        let Host { arenas, cases, setup, form, scalings, .. } = &*self.host;
         // The outputs may be lent for writing, since `self` is borrowed exclusively and slots are disjoint.
         let places = |operand: usize| {
             let pairs = self.matrices[operand].iter().zip(&arenas[operand]);
             pairs.flat_map(|(matrix, arena)| arena.slots.iter().map(move |slot| (matrix, slot.geometry)))
         };
         let views = |operand| places(operand).map(|(matrix, geometry)| View::new(matrix, geometry));
-        let [mut dense_b, mut addends, mut a_sides, mut b_sides] = [B, C, A_SIDE, B_SIDE].map(views);
+        let [mut dense_b, mut addends, mut a_sides, mut b_sides, mut d_sides] =
+            [B, C, A_SIDE, B_SIDE, D_SIDE].map(views);
         let mut weights = self.weights.iter();
         let gemms = views(A).zip(places(D)).zip(cases).map(|((a, (matrix, geometry)), case)| {
             let d = ViewMut::new(matrix, geometry);
@@ -129,8 +133,14 @@ impl Trial {
                 None => Gemm::new(a, dense_b.next().unwrap_or(a.t()), d),
             };
             (gemm.operation, gemm.causal, gemm.alpha) = (case.operation, case.causal, setup.alpha);
-            *(if setup.picking { &mut gemm.picks } else { &mut gemm.row_scales }) = a_sides.next();
-            gemm.column_scales = b_sides.next();
+            let sides = [a_sides.next(), b_sides.next(), d_sides.next()];
+            match case.operation {
+                Operation::Narrow => {
+                    gemm.block_scales = std::array::from_fn(|at| sides[at].zip(scalings[at]))
+                }
+                Operation::LogSumExp => gemm.picks = sides[0],
+                _ => [gemm.row_scales, gemm.column_scales, _] = sides,
+            }
             let gemm = match &self.sizes {
                 Some(sizes) => gemm.sized(*form, sizes.view()),
                 None => gemm,
@@ -156,7 +166,7 @@ impl Trial {
     /// Checks every output against that of a [duplicate](Self::duplicate) which another kernel has run.
     ///
     /// The reference settles the rows where the two differ, and the report counts only those. A
-    /// fault that both kernels share passes.
+    /// fault that both kernels share passes. Quantised outputs get [`Self::check`] instead.
     pub fn check_against(&self, peer: &Self) -> Result<Report> {
         ensure!(
             Arc::ptr_eq(&self.host, &peer.host),
@@ -169,7 +179,7 @@ impl Trial {
             Unsupported,
             "with sizes on the device, only the reference can check a trial"
         );
-        if self.host.cases.iter().any(|case| case.operation == Operation::Quantize) {
+        if self.host.arenas[D].iter().any(|arena| arena.data_type.bits() <= 8) {
             return self.check();
         }
         let (ours, theirs) = (self.download()?, peer.download()?);

@@ -9,12 +9,13 @@ use rayon::prelude::*;
 use super::bound::{grain, round_once};
 use super::distribution::draw_scale;
 use super::host::HostMatrix;
+use super::narrow;
 use super::panel::LANES;
 use crate::device::Device;
 use crate::element::DataType;
 use crate::error::{Result, ensure, zeroed_vec};
 use crate::quant::quantized::ZeroValues;
-use crate::quant::{QuantizedWeights, WeightFormat, Weights, Zeros};
+use crate::quant::{Codes, QuantizedWeights, WeightFormat, Weights, Zeros};
 use crate::region::Shape;
 
 /// A batch of layers whose scales and offsets are values of the activations' type.
@@ -63,7 +64,7 @@ impl HostWeights {
                 groups
             });
             let plain = QuantizedWeights::new([n, k], format.group_size, codes, scales)?;
-            Ok(QuantizedWeights { zeros, group_of_input, ..plain })
+            Ok(QuantizedWeights { kind: format.codes, zeros, group_of_input, ..plain })
         };
         let seeds = Vec::from_iter((0..shape.batch.max(1)).map(|_| random.fork()));
         Ok(Self::new(seeds.into_par_iter().map(layer).collect::<Result<_>>()?, format, activations))
@@ -110,7 +111,12 @@ impl HostWeights {
             };
             let groups = places.iter().map(|place| (place / format.stored_group_size()) as u32);
             let plain = QuantizedWeights::new([n, k], format.group_size, codes, floats(0))?;
-            Ok(QuantizedWeights { zeros, group_of_input: Some(groups.collect()), ..plain })
+            Ok(QuantizedWeights {
+                kind: format.codes,
+                zeros,
+                group_of_input: Some(groups.collect()),
+                ..plain
+            })
         };
         Ok(Self::new((0..count).map(layer).collect::<Result<_>>()?, format, rows.data_type()))
     }
@@ -123,16 +129,25 @@ impl HostWeights {
         Self { rounded: false, ..self.clone() }
     }
 
-    /// For each group of one output, the weight of code 0 and the step from code to code.
+    /// For each group of one output, the weight of code 0 and the step from level to level.
     fn lines(&self, batch: usize, output: usize) -> impl Iterator<Item = [f64; 2]> {
         let layer = self.layer(batch);
         (output * layer.groups()..(output + 1) * layer.groups()).map(|at| {
             let scale = f64::from(layer.scales[at]);
             match &layer.zeros {
+                _ if layer.kind == Codes::E2M1 => [0.0, scale / 2.0],
                 ZeroValues::Symmetric => [-8.0 * scale, scale],
                 ZeroValues::Points(points) => [-f64::from(points[at]) * scale, scale],
                 ZeroValues::Offsets(offsets) => [offsets[at].into(), scale],
             }
+        })
+    }
+
+    /// The whole number of steps that each code stands for.
+    fn levels(&self) -> [f64; 16] {
+        std::array::from_fn(|code| match self.format.codes {
+            Codes::Integers => code as f64,
+            Codes::E2M1 => 2.0 * narrow::values(DataType::E2M1)[code],
         })
     }
 
@@ -148,12 +163,12 @@ impl HostWeights {
 
     /// Decodes up to [`LANES`] outputs side by side.
     pub fn decode(&self, batch: usize, outputs: Range<usize>, panel: &mut [[f64; LANES]]) {
-        let layer = self.layer(batch);
+        let (layer, levels) = (self.layer(batch), self.levels());
         let mut tables = vec![[[0.0; 16]; LANES]; layer.groups()];
         for (lane, output) in outputs.clone().enumerate() {
             for (table, [base, scale]) in tables.iter_mut().zip(self.lines(batch, output)) {
-                for (code, weight) in table[lane].iter_mut().enumerate() {
-                    let exact = base + code as f64 * scale;
+                for (weight, level) in table[lane].iter_mut().zip(levels) {
+                    let exact = base + level * scale;
                     *weight = if self.rounded { round_once(exact, self.activations) } else { exact };
                 }
             }

@@ -1,5 +1,6 @@
 //! `warpweft bench`, and the script that alternates it with the peers.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::{Command, Stdio};
 
@@ -46,15 +47,20 @@ fn suites_cases_and_types_take_lists() {
     }
     expect_status(&mut bench(&folder, "--case=layer,mixed"), 0);
     assert_eq!(column(&folder, "suite"), ["grouped", "w4a4"]);
-    let printed = expect_status(&mut bench(&folder, "--case=mixed --type=fp8"), 1);
-    assert_mentions(&printed.stderr, &["skipped: there are no fp8 kernels", "every case was skipped"]);
+    let printed = expect_status(&mut bench(&folder, "--case=mixed --type=mxfp4"), 1);
+    assert_mentions(
+        &printed.stderr,
+        &["skipped: 4-bit weights are for the ragged", "every case was skipped"],
+    );
 }
 
 #[test]
 fn experts_run_in_4_bits_and_softmax_as_logsumexp() {
     let folder = workloads();
     for (flags, parts) in [
-        ("--case=experts,decode --type=w4a16,bf16", &["_w4a16_", "_gemm_bf16", "_w4a16_"][..]),
+        ("--case=experts,mixed --type=fp8", &["_narrow_span16_e4m3_e4m3_bf16"; 2][..]),
+        ("--case=experts,decode --type=mxfp4", &["_w4a16_"; 2]),
+        ("--case=experts,decode --type=w4a16,bf16", &["_w4a16_", "_gemm_bf16", "_w4a16_"]),
         ("--case=scores --logsumexp --also=scores:f16", &["_logsumexp_", "_f16_f16_f16_"]),
     ] {
         expect_status(&mut bench(&folder, flags), 0);
@@ -134,10 +140,11 @@ fn the_comparison_outlasts_a_failing_peer_and_redraws_from_its_table() {
         &compare(flags, 0).stdout,
         &["4-bit experts", "our bf16", "0.91, 0.91: met", "workspace"],
     );
-    let ragged = ["cutlass-grouped-bf16", bf16, f16, "warpweft-cpu-w4a16"];
     let peers = column(&folder, "peer");
-    assert_eq!((&peers[..4], peers.len()), (&ragged.map(String::from)[..], 9));
-    assert_eq!(peers[7..], [bf16, "warpweft-cpu-logsumexp"]);
+    let ragged = peers[..7].iter().map(|peer| peer.trim_start_matches(bf16)).collect::<BTreeSet<_>>();
+    let theirs = ["cutlass-grouped-bf16", "cutlass-grouped-fp8-rowwise"];
+    assert_eq!(ragged, ["", "-f16", "-fp8", "-mxfp4", "-w4a16"].into_iter().chain(theirs).collect());
+    assert_eq!(peers[10..], [bf16, "warpweft-cpu-logsumexp"]);
 
     let times = [("dense", 9, 3), ("experts", 1, 4)].map(|(case, ours, theirs)| {
         let row = |peer, us| format!("G,ragged,{case},{peer},{us},0,0,\n");

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use warpweft::manifest::{Kernel, Level, Strategy};
 use warpweft::quant::Zeros;
 use warpweft::verify::{Distribution, Setup};
-use warpweft::{DataType, Device, Layout, Operation};
+use warpweft::{DataType, Device, Layout, Operation, Scaling};
 
 use crate::properties::problem_of;
 use crate::support::*;
@@ -23,7 +23,8 @@ pub fn tests(device: &Device) -> Vec<Test> {
     let mut configurations = BTreeMap::<_, Vec<_>>::new();
     for kernel in planned {
         let Kernel { signature, family, tile, cluster, alignment, .. } = *kernel;
-        let scale_span = if signature.operation == Operation::W4A16 { kernel.scale_span } else { 0 };
+        let has_scales = matches!(signature.operation, Operation::W4A16 | Operation::Narrow);
+        let scale_span = if has_scales { kernel.scale_span } else { 0 };
         // Softmax and its logarithm share their configurations, and take turns like the types.
         let kind = kernel.strategy.map_or(signature.operation.to_string(), |strategy| strategy.to_string());
         // The depth of a step, the stages and the size of an aligned load all follow from the types.
@@ -60,7 +61,7 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
     let [rows, columns] = [0, 1].map(|axis| (kernel.tile[axis] * kernel.cluster[axis]) as usize);
     let depth = (kernel.tile[2] * (kernel.stages + 1)) as usize;
     // Extents are multiples of the kernel's alignment, and the offset leaves the operands no more.
-    let unit = kernel.alignment * 8 / signature.a.data_type.bits();
+    let unit = aligned_elements(signature, kernel.alignment);
     let widest = match signature.operation {
         Operation::Quantize => 1,
         _ if kernel.strategy == Some(Strategy::OnePass) => columns - 3,
@@ -89,6 +90,21 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
     let (first, second, elaborate) = match signature.operation {
         Operation::W4A16 => (with_zeros(Zeros::Points), with_zeros(Zeros::Offsets), exact),
         Operation::Int4 => (problem.clone(), problem, exact.scales([signature.d.is_float(); 2])),
+        Operation::Narrow => {
+            let span = kernel.scale_span as usize;
+            let other = if kernel.f32_scales_only { DataType::F32 } else { DataType::UE8M0 };
+            let blockwise =
+                problem.clone().a_scales(Scaling::blocks(1, span)).b_scales(Scaling::blocks(128, span));
+            let fine = problem.b_scales(Scaling::blocks(1, span).stored_as(other));
+            match signature.d.is_narrow() {
+                true => (
+                    blockwise.d_scales(Scaling::NVFP4),
+                    fine.d_scales(Scaling::MX),
+                    exact.d_layout(Layout::RowMajor),
+                ),
+                false => (blockwise, fine, exact),
+            }
+        }
         Operation::Softmax | Operation::LogSoftmax => (problem.clone(), problem.causal(), exact),
         Operation::LogSumExp => (problem.clone(), problem.causal(), exact.picking()),
         _ => (problem.clone(), problem, exact),

@@ -50,7 +50,7 @@ pub fn tests() -> Vec<Test> {
 
 pub fn problem_of(signature: Signature, groups: impl IntoIterator<Item = [usize; 4]>) -> Problem {
     let Signature { operation, a, b, d, .. } = signature;
-    Problem::new(operation, a.data_type, groups).layouts(a.layout, b.layout).output(d)
+    Problem::new(operation, a.data_type, groups).b_type(b.data_type).layouts(a.layout, b.layout).output(d)
 }
 
 struct Draw {

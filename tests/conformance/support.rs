@@ -5,7 +5,9 @@ use std::ops::Deref;
 
 use anyhow::{Context, Result, bail, ensure};
 use warpweft::verify::{Reference, Setup, Trial};
-use warpweft::{DataType, Device, ErrorKind, Gemm, Matrix, Options, Problem, Shape, Sizes, View, bf16, f16};
+use warpweft::{
+    DataType, Device, ErrorKind, Gemm, Matrix, Options, Problem, Shape, Signature, Sizes, View, bf16, f16,
+};
 
 pub const FLOATS: [DataType; 3] = [DataType::F16, DataType::BF16, DataType::F32];
 pub const FORMS: [Sizes; 4] = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes];
@@ -83,6 +85,13 @@ impl fmt::Display for Skipped {
 }
 
 impl std::error::Error for Skipped {}
+
+/// The fewest elements of A and of B that are a multiple of `bytes`.
+pub fn aligned_elements(signature: Signature, bytes: usize) -> usize {
+    let [a, b] =
+        [signature.a, signature.b].map(|format| (8 * bytes) >> format.data_type.bits().trailing_zeros());
+    if signature.operation == warpweft::Operation::Narrow { a.max(b) } else { a }
+}
 
 /// Uploads floats, rounded to `data_type`.
 pub fn floats(

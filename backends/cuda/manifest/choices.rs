@@ -110,7 +110,7 @@ pub fn planned(operation: Operation) -> Vec<Choice> {
                 })
                 .collect()
         }
-        Operation::Quantize => Vec::new(),
+        Operation::Quantize | Operation::Narrow => Vec::new(),
     }
 }
 
@@ -126,7 +126,7 @@ pub fn every(operation: Operation) -> Vec<Choice> {
         Operation::Softmax | Operation::LogSoftmax => {
             &[Strategy::Finalize, Strategy::Recompute, Strategy::OnePass]
         }
-        Operation::Quantize => &[],
+        Operation::Quantize | Operation::Narrow => &[],
         _ => &[Strategy::Finalize],
     };
     all.flat_map(|plain| strategies.iter().map(move |&strategy| plain.strategy(strategy))).collect()

@@ -5,8 +5,12 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 
+use super::Suite;
 use crate::element::DataType;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, ensure, error};
+use crate::problem::{Operation, Problem};
+use crate::quant::WeightFormat;
+use crate::scaling::Scaling;
 
 /// The types of a case's operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -15,20 +19,50 @@ pub enum Precision {
     Bf16,
     F16,
     F32,
+    /// e4m3 with f32 scales over 1x128 activations and 128x128 weights, into bf16
     Fp8,
     /// 4-bit experts in groups of 128, with bf16 activations
     W4a16,
+    /// MXFP4 weights, with bf16 activations
+    Mxfp4,
 }
 
 impl Precision {
-    /// The type of the operands that are floats.
-    pub(super) fn float(self) -> Result<DataType> {
+    /// The type of A.
+    pub(super) fn input(self) -> DataType {
         match self {
-            Self::Bf16 | Self::W4a16 => Ok(DataType::BF16),
-            Self::F16 => Ok(DataType::F16),
-            Self::F32 => Ok(DataType::F32),
-            Self::Fp8 => Err(error!(Unsupported, "there are no fp8 kernels")),
+            Self::Bf16 | Self::W4a16 | Self::Mxfp4 => DataType::BF16,
+            Self::F16 => DataType::F16,
+            Self::F32 => DataType::F32,
+            Self::Fp8 => DataType::E4M3,
         }
+    }
+
+    /// The plain product of these types.
+    pub(super) fn product(self, groups: &[[usize; 4]]) -> Problem {
+        let problem = |operation| Problem::new(operation, self.input(), groups.iter().copied());
+        match self {
+            Self::Fp8 => problem(Operation::Narrow)
+                .a_scales(Scaling::blocks(1, 128))
+                .b_scales(Scaling::blocks(128, 128)),
+            Self::W4a16 => problem(Operation::W4A16),
+            Self::Mxfp4 => problem(Operation::W4A16).weights(WeightFormat::mxfp4()),
+            _ => problem(Operation::Gemm),
+        }
+    }
+
+    /// Whether a suite's cases can run in these types. The s4 suite ignores them.
+    pub(super) fn expect_suite(self, suite: Suite) -> Result<()> {
+        let (fits, rule) = match (self, suite) {
+            (Self::Fp8, Suite::Softmax) => (false, "the type fp8 is for the ragged and grouped suites"),
+            (Self::W4a16 | Self::Mxfp4, Suite::Grouped | Suite::Softmax) => {
+                (false, "4-bit weights are for the ragged and w4a16 suites")
+            }
+            (_, Suite::W4a16) => (self.input().bits() == 16, "4-bit weights take f16 or bf16 activations"),
+            _ => return Ok(()),
+        };
+        ensure!(fits, Unsupported, "{rule}");
+        Ok(())
     }
 }
 

@@ -19,7 +19,7 @@ const MAX_CALLS: u32 = 400;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Work {
     pub operations: f64,
-    /// Of A, B, its scales and D.
+    /// Of A, B, D and their scales.
     pub bytes: f64,
 }
 
@@ -34,6 +34,7 @@ impl Work {
             let scales = problem.variant.weights.map_or(0, |format| format.side_bytes(group[3])) as f64;
             work.operations += 2.0 * batch * m * n * k;
             work.bytes += batch * (a * m * k + (b * k + scales) * n + d * m * columns);
+            work.bytes += problem.scale_bytes((*group).into()) as f64;
         }
         work
     }

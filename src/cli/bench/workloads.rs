@@ -129,44 +129,40 @@ impl Case {
     pub(super) fn pose(&self, Form { precision, logsumexp }: Form) -> Result<Posed> {
         let problem = |operation, input| Problem::new(operation, input, self.groups.iter().copied());
         let normal = Setup::new().distribution(Distribution::Gaussian { mean: 0.0, stddev: 1.0 });
-        let is_quantized = precision == Precision::W4a16;
-        ensure!(
-            !is_quantized || !matches!(self.suite, Suite::Grouped | Suite::Softmax),
-            Unsupported,
-            "the type w4a16 is for the ragged suite"
-        );
+        precision.expect_suite(self.suite)?;
         let form = Form { precision, logsumexp: false };
         let (form, (problem, setup)) = match self.suite {
-            Suite::Ragged => {
-                let operation = if is_quantized { Operation::W4A16 } else { Operation::Gemm };
-                (form, self.pose_ragged(operation, precision.float()?, normal))
-            }
-            Suite::Grouped => (form, (problem(Operation::Gemm, precision.float()?), normal)),
+            Suite::Ragged => (form, self.pose_ragged(precision, normal)),
+            Suite::Grouped => (form, (precision.product(&self.groups), normal)),
             Suite::Softmax => {
                 let operation = if logsumexp { Operation::LogSumExp } else { Operation::Softmax };
                 let [.., k] = self.groups[0];
                 let setup = normal.alpha((k as f32).powf(-0.5));
-                (Form { logsumexp, ..form }, (problem(operation, precision.float()?), setup))
+                (Form { logsumexp, ..form }, (problem(operation, precision.input()), setup))
             }
             Suite::W4a4 => {
                 let setup = normal.distribution(Distribution::SmallIntegers);
                 (Form { precision: Precision::Bf16, ..form }, (problem(Operation::Int4, DataType::S4), setup))
             }
+            Suite::W4a16 if precision == Precision::Mxfp4 => {
+                (form, (precision.product(&self.groups), normal))
+            }
             Suite::W4a16 => {
-                let float = precision.float()?;
-                ensure!(float != DataType::F32, Unsupported, "4-bit weights take f16 or bf16 activations");
                 let format = WeightFormat::grouped(self.group_size);
-                let precision = if is_quantized { Precision::Bf16 } else { precision };
-                (Form { precision, ..form }, (problem(Operation::W4A16, float).weights(format), normal))
+                let precision = if precision == Precision::W4a16 { Precision::Bf16 } else { precision };
+                (
+                    Form { precision, ..form },
+                    (problem(Operation::W4A16, precision.input()).weights(format), normal),
+                )
             }
         };
         Ok(Posed { form, problem, setup })
     }
 
-    fn pose_ragged(&self, operation: Operation, input: DataType, setup: Setup) -> (Problem, Setup) {
+    fn pose_ragged(&self, precision: Precision, setup: Setup) -> (Problem, Setup) {
         // One group is a dense product, whose size its peer knows on the host too.
-        if let [dense] = self.groups[..] {
-            return (Problem::new(operation, input, [dense]), setup);
+        if self.groups.len() == 1 {
+            return (precision.product(&self.groups), setup);
         }
         let ([_, _, n, k], mut rows) = (self.groups[0], 0usize);
         // A total past i32 makes the problem invalid, so an end that wraps is never used.
@@ -174,7 +170,7 @@ impl Case {
             rows = rows.saturating_add(m);
             rows as i32
         }));
-        let problem = Problem::new(operation, input, [[self.groups.len(), rows, n, k]]);
+        let problem = precision.product(&[[self.groups.len(), rows, n, k]]);
         (problem.sizes(Sizes::RaggedRows), setup)
     }
 
