@@ -68,6 +68,13 @@ ensure_pip() {
     python3 -m pip --version >/dev/null 2>&1 || install_packages pip python3-pip python3-pip python-pip
 }
 
+# create_venv FOLDER REQUIREMENT...
+create_venv() {
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages "Python's venv" python3-venv python3 python
+    say "installing ${*:2} in $1"
+    python3 -m venv --clear "$1" && "$1/bin/pip" install --quiet "${@:2}"
+}
+
 ensure_nvrtc() {
     local home="$CACHE/nvrtc-$NVRTC_VERSION" libraries=nvidia/cu13/lib draft
     # sm_120 needs 12.8 or later, and only the builtins carry the minor version in their name.

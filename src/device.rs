@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::backend::{Backend, Buffer, DeviceInfo, Program};
 use crate::backends;
+use crate::blocking;
 use crate::element::{DataType, Element};
 use crate::error::Result;
 use crate::gemm::Gemm;
@@ -50,7 +51,7 @@ impl Device {
     ///
     /// A backend that cannot open is an error, never a fallback. `wgpu` accepts a software adapter.
     pub fn open(backend: &str) -> Result<Self> {
-        pollster::block_on(Self::open_async(backend))
+        blocking::wait(Self::open_async(backend))
     }
 
     /// [`Self::open`] without blocking, as a browser requires.
@@ -173,7 +174,7 @@ impl Device {
 
     /// Waits for queued work, and reports any failure in it.
     pub fn synchronize(&self) -> Result<()> {
-        pollster::block_on(self.synchronize_async())
+        blocking::wait(self.synchronize_async())
     }
 
     /// [`Self::synchronize`] without blocking, as a browser requires.

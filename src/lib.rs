@@ -18,6 +18,7 @@
 pub mod backend;
 #[path = "../backends/mod.rs"]
 mod backends;
+mod blocking;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

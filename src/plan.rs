@@ -54,7 +54,7 @@ impl Plan {
     /// Measures the time of one run, once for each replay, by the device's clock where it has one.
     ///
     /// The runs take the `copies` of the operands in turn, so that enough of them defeat the cache.
-    /// The copies must differ only in their matrices.
+    /// The copies must differ only in their matrices. It blocks, so a browser cannot call it.
     pub fn time(&mut self, copies: &mut [Vec<Gemm<'_>>], timing: &Timing) -> Result<Vec<Duration>> {
         ensure!(
             !copies.is_empty() && timing.calls > 0 && timing.replays > 0,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
 
+use crate::blocking;
 use crate::element::{DataType, Element};
 use crate::error::{Result, ensure, zeroed_vec};
 use crate::matrix::Matrix;
@@ -88,7 +89,7 @@ impl<'a, Access> View<'a, Access> {
 
     /// Waits for queued work, and copies the elements to the host in row-major order.
     pub fn read<T: Element>(&self) -> Result<Vec<T>> {
-        pollster::block_on(self.read_async())
+        blocking::wait(self.read_async())
     }
 
     /// [`Self::read`] without blocking, as a browser requires.
@@ -99,7 +100,7 @@ impl<'a, Access> View<'a, Access> {
 
     /// [`Self::read`] as little-endian bytes, for any type. Packed rows are [padded](DataType).
     pub fn read_bytes(&self) -> Result<Vec<u8>> {
-        pollster::block_on(self.read_bytes_async())
+        blocking::wait(self.read_bytes_async())
     }
 
     /// [`Self::read_bytes`] without blocking, as a browser requires.

@@ -1,6 +1,7 @@
 //! Tests of what only this backend has. The conformance suite covers the results.
 
 mod loaders;
+mod translation;
 
 use std::mem::offset_of;
 

@@ -6,6 +6,7 @@ use half::{bf16, f16};
 
 use super::bound::grain;
 use super::narrow;
+use crate::blocking;
 use crate::element::DataType;
 use crate::error::{Result, zeroed_vec};
 use crate::region::Geometry;
@@ -59,7 +60,7 @@ impl HostMatrix {
         let mut bytes = zeroed_vec(span.len())?;
         if !span.is_empty() {
             let backend = view.matrix.device.backend();
-            pollster::block_on(backend.read(&view.matrix.buffer, span.start, &mut bytes))?;
+            blocking::wait(backend.read(&view.matrix.buffer, span.start, &mut bytes))?;
         }
         Ok(Self::new(Arc::new(bytes), Geometry { offset: 0, ..view.geometry }))
     }

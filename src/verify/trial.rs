@@ -10,6 +10,7 @@ use super::operands::{A, A_SIDE, B, B_SIDE, C, D, D_SIDE, Host, Operands, PerOpe
 use super::panel::Columns;
 use super::report::{Method, Report};
 use super::setup::Setup;
+use crate::blocking;
 use crate::device::Device;
 use crate::element::DataType;
 use crate::error::{Result, ensure};
@@ -158,6 +159,11 @@ impl Trial {
         Ok(self.download()?.check(None))
     }
 
+    /// [`Self::check`] without blocking, as a browser requires.
+    pub async fn check_async(&self) -> Result<Report> {
+        Ok(self.download_async().await?.check(None))
+    }
+
     /// [`Self::check`] by a method of the caller's choice.
     pub fn check_by(&self, method: Method) -> Result<Report> {
         Ok(self.download()?.check(Some(method)))
@@ -187,9 +193,17 @@ impl Trial {
     }
 
     pub(crate) fn download(&self) -> Result<Outputs> {
-        let outputs = self.host.outputs.iter().flat_map(|&operand| &self.matrices[operand]);
-        let images = outputs.map(|matrix| matrix.view().read_bytes().map(Arc::new));
-        Ok(Outputs { host: self.host.clone(), images: images.collect::<Result<_>>()? })
+        blocking::wait(self.download_async())
+    }
+
+    async fn download_async(&self) -> Result<Outputs> {
+        let mut images = Vec::new();
+        for &operand in self.host.outputs.iter() {
+            for matrix in &self.matrices[operand] {
+                images.push(Arc::new(matrix.view().read_bytes_async().await?));
+            }
+        }
+        Ok(Outputs { host: self.host.clone(), images })
     }
 }
 

@@ -1,0 +1,136 @@
+//! What the page runs for `?checks`: a browser's WGSL compiler is stricter than naga.
+
+use std::collections::HashSet;
+use std::error::Error;
+
+use serde_json::{Value, json};
+use warpweft::manifest::{Kernel, Strategy};
+use warpweft::quant::{WeightFormat, Zeros};
+use warpweft::verify::{Setup, Trial};
+use warpweft::{DataType, Device, Operation, Options, Problem, Signature, Sizes, Timing};
+
+use crate::showcase::verify;
+
+/// One kernel, forced on one form of sizes.
+pub struct Check {
+    kernel: Kernel,
+    sizes: Sizes,
+}
+
+/// A few kernels that between them have every [feature](features), and then each form of sizes on the device.
+pub fn shaders(device: &Device) -> Vec<Check> {
+    let mut candidates: Vec<_> = device.kernels().iter().map(|kernel| (kernel, features(kernel))).collect();
+    // Small tiles compile sooner, and the last of equals is taken.
+    candidates.sort_by_key(|(kernel, _)| std::cmp::Reverse(kernel.tile[0] * kernel.tile[1]));
+    let (mut covered, mut checks) = (HashSet::<&String>::new(), Vec::new());
+    loop {
+        let gain = |features: &[String]| features.iter().filter(|feature| !covered.contains(feature)).count();
+        let best = candidates.iter().max_by_key(|(_, features)| gain(features));
+        let Some((kernel, features)) = best.filter(|(_, features)| gain(features) > 0) else { break };
+        covered.extend(features);
+        checks.push(Check { kernel: Kernel::clone(kernel), sizes: Sizes::Host });
+    }
+    let gemm = checks
+        .iter()
+        .find(|check| check.kernel.signature.operation == Operation::Gemm && check.kernel.alignment < 8);
+    let kernel = gemm.expect("every device has a GEMM for unaligned operands").kernel.clone();
+    let forms = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes];
+    checks.extend(forms.map(|sizes| Check { kernel: kernel.clone(), sizes }));
+    checks
+}
+
+/// The choices that each put other WGSL in a kernel, or other constants in it.
+fn features(kernel: &Kernel) -> Vec<String> {
+    let Kernel { family, strategy, scale_span, tile: [rows, columns, _], .. } = kernel;
+    let Signature { operation, a, b, d, .. } = kernel.signature;
+    let is_aligned = kernel.alignment > a.data_type.bytes(1);
+    let loader = match operation {
+        Operation::W4A16 => format!("weights by {scale_span}"),
+        Operation::Int4 => "s4".to_owned(),
+        _ => "floats".to_owned(),
+    };
+    let mut features = vec![
+        format!("{family} runs {operation}"),
+        format!("{family} finishes by {strategy:?}"),
+        format!("{family} loads {loader}, aligned: {is_aligned}"),
+        format!("{family} has tiles of {rows}x{columns}"),
+        format!("A is {}, aligned: {is_aligned}", a.data_type),
+        format!("A is {}", a.layout),
+        format!("B is {}", b.layout),
+        format!("D is {d}"),
+    ];
+    if operation == Operation::Int4 {
+        features.push(format!("int4 is scaled: {}", d.is_float()));
+    }
+    features
+}
+
+impl Check {
+    pub async fn row(&self, device: &Device) -> Value {
+        let failure = self.run(device).await.err().map(|error| error.to_string());
+        json!({ "name": self.kernel.to_string(), "detail": format!("sizes: {:?}", self.sizes), "failure": failure })
+    }
+
+    async fn run(&self, device: &Device) -> Result<(), Box<dyn Error>> {
+        let (problem, setup) = self.pose();
+        let mut plan = device.with_options(Options::new().kernel(&self.kernel)).plan(&problem)?;
+        verify(&mut plan, &mut Trial::new(device, &problem, &setup)?).await.map(drop)
+    }
+
+    /// A batch that spills over one tile in every direction, with each extra that the operation takes.
+    fn pose(&self) -> (Problem, Setup) {
+        let Self { kernel, sizes } = self;
+        let Signature { operation, a, b, d, .. } = kernel.signature;
+        let unit = kernel.alignment * 8 / a.data_type.bits();
+        let [m, n, k] = kernel.tile.map(|extent| (extent as usize + 3).next_multiple_of(unit));
+        let n = match operation {
+            Operation::Quantize => 1,
+            _ if kernel.strategy == Some(Strategy::OnePass) => kernel.tile[1] as usize - unit,
+            _ => n,
+        };
+        let problem = Problem::new(operation, a.data_type, [[2, m, n, k]]);
+        let problem = problem.layouts(a.layout, b.layout).output(d).sizes(*sizes);
+        let setup = Setup::new().offset(unit);
+        let setup = if d.is_float() { setup.alpha(0.25).beta(2.0) } else { setup };
+        match operation {
+            Operation::W4A16 => {
+                let mut format = WeightFormat::grouped(kernel.scale_span as usize).with_zeros(Zeros::Points);
+                format.reordered = unit == 1;
+                (problem.weights(format), setup)
+            }
+            Operation::Int4 => (problem, setup.scales([d.is_float(); 2])),
+            Operation::Softmax | Operation::LogSoftmax => (problem.causal(), setup),
+            Operation::LogSumExp => (problem, setup.picking()),
+            _ => (problem, setup),
+        }
+    }
+}
+
+/// Calls that must give an error, where a hang or a panic would be the easy thing.
+pub async fn errors(device: &Device) -> warpweft::Result<Vec<Value>> {
+    let problem = Problem::new(Operation::Gemm, DataType::F32, [[2, 4, 4, 4]]).sizes(Sizes::RaggedRows);
+    let mut plan = device.plan(&problem)?;
+    let mut trial = Trial::new(device, &problem, &Setup::new().sizes([3, 1]))?;
+    let matrix = device.upload(&[1.0f32], [1, 1])?;
+    let mut rows = vec![
+        refusal("Device::auto", Device::auto(), "open_async"),
+        refusal("Device::synchronize", device.synchronize(), "synchronize_async"),
+        refusal("Matrix::read", matrix.read::<f32>(), "read_async"),
+        refusal("Trial::check", trial.check(), "check_async"),
+        refusal("Plan::time", plan.time(&mut [trial.groups()], &Timing::new(1, 1)), "blocks"),
+        refusal(
+            "a matrix past 32-bit addresses",
+            device.zeros(DataType::F32, [1 << 16, 1 << 16]),
+            "too large",
+        ),
+    ];
+    plan.run(trial.groups())?;
+    rows.push(refusal("bad sizes on the device", device.synchronize_async().await, "group 1"));
+    Ok(rows)
+}
+
+fn refusal<T>(name: &str, outcome: warpweft::Result<T>, cause: &str) -> Value {
+    let message = outcome.err().map(|error| error.to_string()).unwrap_or_default();
+    let failure = (!message.contains(cause)).then(|| format!("expected an error that names '{cause}'"));
+    json!({ "name": name, "detail": message, "failure": failure })
+}
