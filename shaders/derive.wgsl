@@ -2,7 +2,7 @@
 //
 // One workgroup runs ahead of the other passes, with the capacity as the one row of `groups`. Each
 // thread derives a run of consecutive rows, and then moves their tiles behind the earlier threads'.
-// The longest table that can be bound under a loop limit takes each thread under half of its turns.
+// The host keeps the table short enough for a driver that limits loops.
 
 struct Derivation {
     sizes: Placement,
@@ -75,7 +75,7 @@ fn derive_group(group: ptr<function, Group>, index: u32) -> bool {
         divide_up(n, derivation.tile_n * planned.cluster_n),
         select(capacity.alpha, 1.0, is_tail),
         select(capacity.beta, 0.0, is_tail),
-        vec2u(capacity.scratch.x + rows_before * derivation.scratch_per_row.x, 0u),
+        vec2u(capacity.scratch.x + rows_before * derivation.scratch_per_row.x, begin),
         moved(capacity.a, matrix, first_row, first_k),
         moved(capacity.b, matrix, first_k, 0u),
         moved(capacity.c, matrix, first_row, 0u),

@@ -14,9 +14,27 @@ struct Dispatch {
     // For 4-bit weights: their `Zeros`, and the stored inputs that share a scale.
     zeros: u32,
     group_size: u32,
+    // The bindings may hold only a part of the operands: what the tiles and steps need that start
+    // in this box of matrices, rows, columns and K.
+    part_begin: vec4u,
+    part_end: vec4u,
+    matrix_count: u32,
+    has_ragged_k: u32,
 }
 
 @group(0) @binding(1) var<uniform> dispatch: Dispatch;
+
+var<private> rank_in_dispatch: u32;
+
+// A group that is cut is alone in its table, or is the capacity that the table was derived from.
+fn is_in_part(tile: Tile) -> bool {
+    let group = groups[tile.group];
+    // The group after the last of ragged rows uses the first matrix.
+    let matrix = (tile.group + tile.batch) % dispatch.matrix_count;
+    let row = select(ragged_start(group), 0u, dispatch.has_ragged_k != 0u) + tile.row * group.tile_rows;
+    let start = vec3u(matrix, row, tile.column * dispatch.order.tile_n);
+    return all(start >= dispatch.part_begin.xyz) && all(start < dispatch.part_end.xyz);
+}
 
 @compute @workgroup_size(THREADS)
 fn main(
@@ -24,12 +42,17 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) thread: u32,
 ) {
-    let index = dispatch.first_tile + workgroup.y * grid.x + workgroup.x;
+    let rank = workgroup.y * grid.x + workgroup.x;
+    let index = dispatch.first_tile + rank;
+    rank_in_dispatch = rank;
     // For a derived table, the host knows only an upper bound.
     let last = groups[dispatch.order.group_count - 1u];
     let end = min(dispatch.end_tile, last.first_tile + tiles_of(dispatch.order, last));
     if index < end {
         let mirrored = dispatch.first_tile + (end - 1u - index);
-        run_tile(locate_tile(dispatch.order, select(index, mirrored, RUNS_BACKWARDS)), thread);
+        let tile = locate_tile(dispatch.order, select(index, mirrored, RUNS_BACKWARDS));
+        if is_in_part(tile) {
+            run_tile(tile, thread);
+        }
     }
 }

@@ -1,7 +1,8 @@
 // The table of groups, and the function from a linear index to a tile: the twin of src/schedule/.
 //
-// WGSL has no 64-bit integers, so those fields are pairs of words, the low one first. The host
-// refuses operands whose positions need the high one.
+// WGSL has no 64-bit integers, so those fields are pairs of words, the low one first. Positions
+// count from the start of a binding, and need only the low word. A binding may start in the middle
+// of an operand, whose earlier positions then wrap around: only divide one that the tile reads.
 
 struct Order {
     tile_count: u32,
@@ -63,6 +64,11 @@ const RASTER_ALONG_M = 1u;
 fn position_of(placement: Placement, batch: u32, row: u32, column: u32) -> u32 {
     let matrix = placement.offset.x + batch * placement.batch_stride.x;
     return matrix + row * placement.row_stride + column * placement.column_stride;
+}
+
+// Where a derived group starts along a ragged axis. It lies in a word that is otherwise 0.
+fn ragged_start(group: Group) -> u32 {
+    return group.scratch.y;
 }
 
 fn divide_up(value: u32, divisor: u32) -> u32 {

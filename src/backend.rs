@@ -51,7 +51,7 @@ pub trait Backend: Any + Send + Sync {
 }
 
 /// A kernel made ready for one problem.
-pub trait Program: Send {
+pub trait Program: Any + Send {
     /// Queues one run, without compiling, allocating device memory or waiting.
     ///
     /// It writes every element of each D and no byte beside them, assumes nothing of the

@@ -29,8 +29,8 @@ use crate::scaling::Scaling;
 /// # Ok::<(), warpweft::Error>(())
 /// ```
 pub struct Plan {
-    prepared: Prepared,
-    device: Device,
+    pub(crate) prepared: Prepared,
+    pub(crate) device: Device,
 }
 
 impl Plan {
@@ -46,7 +46,8 @@ impl Plan {
     /// Queues one run, with no compiling, device allocation or waiting.
     ///
     /// The groups must have the problem's sizes, types and input layouts. Their matrices, strides,
-    /// scalars and C may change from run to run.
+    /// scalars and C may change from run to run. wgpu then makes a new table for them, and prepares
+    /// to take K in parts if their strides call for it.
     pub fn run<'a>(&mut self, mut groups: impl AsMut<[Gemm<'a>]>) -> Result<()> {
         self.prepared.run(&self.device, groups.as_mut())
     }
@@ -164,23 +165,26 @@ impl Prepared {
     }
 
     pub fn run(&mut self, device: &Device, operands: &[Gemm<'_>]) -> Result<()> {
+        // SAFETY: `with_launch` hands a program only launches that are valid for it.
+        self.with_launch(device, operands, |program, launch| unsafe { program.launch(launch) })
+    }
+
+    /// Hands `start` the program and a launch that meets the terms of [`Program::launch`], unless it is empty.
+    pub fn with_launch(
+        &mut self,
+        device: &Device,
+        operands: &[Gemm<'_>],
+        start: impl FnOnce(&mut dyn Program, &Launch<'_>) -> Result<()>,
+    ) -> Result<()> {
         let c_type = self.bind(device, operands)?;
         let schedule = &self.selection.schedule;
         if schedule.order.tile_count == 0 {
             return Ok(());
         }
-        // SAFETY: the program was compiled for this selection, and `bind` checked the operands
-        // against it. Views lie inside their buffers, and a writable one overlaps no other.
-        unsafe {
-            self.program.launch(&Launch {
-                schedule,
-                c_type,
-                weights: self.variant.weights,
-                scalings: self.scalings,
-                workspace: &self.workspace,
-                operands,
-            })
-        }
+        // The program was compiled for this selection, and `bind` checked the operands against it.
+        // Views lie inside their buffers, and a writable one overlaps no other.
+        let (weights, scalings, workspace) = (self.variant.weights, self.scalings, &self.workspace);
+        start(&mut *self.program, &Launch { schedule, c_type, weights, scalings, workspace, operands })
     }
 
     /// Checks a run's operands against the plan, enters them in the table, and returns C's type.

@@ -14,9 +14,6 @@ const TIER_VARIABLE: &str = "WARPWEFT_WGPU_TIER";
 const DRIVER_ADVICE: &str = "install the GPU's Vulkan, Metal or DirectX 12 driver, or a software one \
     (mesa-vulkan-drivers on Debian, Ubuntu and Fedora); a browser must have WebGPU turned on";
 
-/// A row of D that fills this takes the softmax's merge 32,768 turns, half of the loop limit.
-const LOOP_LIMITED_BINDING_BYTES: u64 = 512 << 20;
-
 /// How much of the adapter is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tier {
@@ -68,14 +65,10 @@ pub(super) async fn open(tier: Tier) -> Result<(Gpu, Abilities)> {
     let adapter = choose(&instance).await?;
     let info = adapter.get_info();
     let loop_limit = loop_limit(&info);
-    let (required_features, mut required_limits) = match tier {
+    let (required_features, required_limits) = match tier {
         Tier::Auto => (adapter.features() & Features::TIMESTAMP_QUERY, adapter.limits()),
         Tier::Baseline => (Features::empty(), Limits::default()),
     };
-    if loop_limit.is_some() {
-        let binding = &mut required_limits.max_storage_buffer_binding_size;
-        *binding = LOOP_LIMITED_BINDING_BYTES.min(*binding);
-    }
     let descriptor = wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
     let opened = adapter.request_device(&descriptor).await;
     let (device, queue) =
@@ -87,6 +80,14 @@ pub(super) async fn open(tier: Tier) -> Result<(Gpu, Abilities)> {
         loop_limit,
     };
     Ok((Gpu::new(device, queue), abilities))
+}
+
+/// The abilities of a device that somebody else opened.
+#[cfg(any(test, feature = "wgpu-31"))]
+pub(super) fn abilities_of(device: &wgpu::Device) -> Abilities {
+    let info = device.adapter_info();
+    // Only an instance knows what a browser's WGSL has. naga has it all.
+    Abilities { packed_dot: info.backend != wgpu::Backend::BrowserWebGpu, loop_limit: loop_limit(&info) }
 }
 
 /// The adapter that `WGPU_ADAPTER_NAME` names, or else wgpu's choice, which puts software last.

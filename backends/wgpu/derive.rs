@@ -5,13 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use wgpu::{Buffer, ComputePipeline};
 
-use super::dispatch::{Operands, check_operand, reach};
+use super::compiler::Compiler;
 use super::gpu::Gpu;
 use super::memory::STORAGE;
-use super::program::Compiler;
+use super::operand::{Slot, Window};
 use super::shader;
-use crate::backend::{Derivation, Group, Schedule, bad_sizes};
-use crate::element::DataType;
+use crate::backend::{Group, bad_sizes};
 use crate::error::Result;
 use crate::sizes::Sizes;
 
@@ -24,11 +23,14 @@ pub(super) struct Fault {
     pub report: Buffer,
     /// Whether a run may have written it. If not, a wait is spared the read.
     is_watched: AtomicBool,
+    /// Whether a run went to the caller's encoder, which may be submitted at any time.
+    pub is_always_watched: AtomicBool,
 }
 
 impl Fault {
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        Ok(Self { report: gpu.allocate(REPORT_BYTES, STORAGE)?, is_watched: false.into() })
+        let report = gpu.allocate(REPORT_BYTES, STORAGE)?;
+        Ok(Self { report, is_watched: false.into(), is_always_watched: false.into() })
     }
 
     /// To be called after submitting a run that derives its table.
@@ -38,7 +40,7 @@ impl Fault {
 
     /// Reports a fault of a submitted run, once.
     pub async fn check(&self, gpu: &Gpu) -> Result<()> {
-        if !self.is_watched.swap(false, Ordering::AcqRel) {
+        if !self.is_watched.swap(false, Ordering::AcqRel) && !self.is_always_watched.load(Ordering::Acquire) {
             return Ok(());
         }
         // In one submission, so that no other thread's run comes between the copy and the clearing.
@@ -56,41 +58,27 @@ impl Fault {
     }
 }
 
-/// `shaders/derive.wgsl`, with its buffers for one problem.
+/// `shaders/derive.wgsl`, with its table for one problem.
 pub(super) struct Deriver {
     pub pipeline: ComputePipeline,
     /// The live groups, which the later passes read in place of the capacity.
     pub table: Buffer,
     pub fault: Arc<Fault>,
-    derivation: Buffer,
-    uploaded: Option<Derivation>,
 }
 
 impl Deriver {
-    pub fn new(gpu: &Gpu, compiler: &Compiler, fault: &Arc<Fault>, rows: usize) -> Result<Self> {
+    pub fn new(gpu: &Gpu, compiler: &Compiler, fault: &Arc<Fault>, rows: u32) -> Result<Self> {
         Ok(Self {
             pipeline: compiler.pipeline(gpu, shader::derive_source())?,
-            table: gpu.allocate((rows * size_of::<Group>()) as u64, STORAGE)?,
+            table: gpu.allocate(u64::from(rows.max(1)) * size_of::<Group>() as u64, STORAGE)?,
             fault: fault.clone(),
-            derivation: gpu.allocate(size_of::<Derivation>() as u64, STORAGE)?,
-            uploaded: None,
         })
     }
 
-    pub fn upload(&mut self, gpu: &Gpu, schedule: &Schedule) -> Result<()> {
-        if let Some(derivation) = schedule.derivation.filter(|&wanted| self.uploaded != Some(wanted)) {
-            let extents = [1, schedule.groups[0].batch, derivation.form().per_group() as u32];
-            check_operand(derivation.sizes, extents, DataType::I32, reach(&gpu.limits))
-                .map_err(|error| error.within("the list of sizes"))?;
-            self.uploaded = None;
-            gpu.enqueue_write(&self.derivation, 0, bytemuck::bytes_of(&derivation))?;
-            self.uploaded = Some(derivation);
-        }
-        Ok(())
-    }
-
     /// What to bind in the places of the operands. Those of C and the sides are not used.
-    pub fn buffers<'a>(&'a self, sizes: &'a Buffer) -> Operands<'a> {
-        [sizes, &self.derivation, sizes, &self.table, &self.fault.report, sizes, sizes]
+    pub fn windows<'a>(&'a self, sizes: Window<'a>, derivation: Window<'a>) -> [Window<'a>; Slot::COUNT] {
+        let [table, report] = [&self.table, &self.fault.report].map(Window::whole);
+        let spare = || derivation.clone();
+        [sizes, spare(), spare(), table, report, spare(), spare()]
     }
 }

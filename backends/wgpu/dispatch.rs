@@ -1,14 +1,17 @@
-//! Cutting a launch into dispatches, and checking it against the device's limits.
+//! The dispatches of one launch, and the script of tables and parameters that steers them.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use wgpu::{Buffer, Limits};
 
-use crate::backend::{Group, Launch, Order, Placement};
-use crate::element::DataType;
+use super::carry;
+use super::operand::{DEPTH, Operand, Point, Slot, Window, form_of};
+use super::section::{Cutter, Part, Section};
+use crate::backend::{Derivation, Group, Order};
 use crate::error::{Result, ensure};
-use crate::problem::{Operation, Signature, each_group};
+use crate::problem::Operation;
+use crate::quant::Codes;
+use crate::sizes::Sizes;
 
 /// `Dispatch` in `shaders/dispatch.wgsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -24,157 +27,178 @@ pub(super) struct Parameters {
     pub has_b_side: u32,
     pub zeros: u32,
     pub group_size: u32,
+    pub part_begin: Point,
+    pub part_end: Point,
+    pub matrix_count: u32,
+    pub has_ragged_k: u32,
+    end_padding: [u32; 2],
 }
 
-/// The buffers of A, B, C, D, the workspace, A's side and B's side.
-pub(super) type Operands<'a> = [&'a Buffer; 7];
+/// What a dispatch is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Any pass, over all of K.
+    Whole,
+    /// A pass that multiplies adds a part of K to the [carry].
+    Add,
+    /// That pass finishes the sums in the carry.
+    Finish,
+    /// The other passes, for the same tiles.
+    Follow,
+}
 
-/// Consecutive tiles whose groups have one buffer for each operand.
 pub(super) struct Dispatch<'a> {
-    tiles: Range<u32>,
-    /// The buffers of A, B and D.
-    operands: [&'a Buffer; 3],
-    /// The buffer of C, if any of the groups reads one.
-    c: Option<&'a Buffer>,
-    /// The buffers of what goes with A and with B.
-    sides: [Option<&'a Buffer>; 2],
+    pub role: Role,
+    /// The bytes of the script that hold its table, and its [`Parameters`].
+    pub table: Range<u64>,
+    pub parameters: Range<u64>,
+    /// By [`Slot`]. `None` is a place that is not read.
+    pub windows: [Option<Window<'a>>; Slot::COUNT],
+    pub grid: [u32; 2],
+    pub estimated_ns: f64,
 }
 
-impl<'a> Dispatch<'a> {
-    /// The fewest dispatches that cover a launch in order: at most one for each group.
-    pub fn cover(launch: &Launch<'a>) -> Result<Vec<Self>> {
-        let mut dispatches: Vec<Self> = Vec::new();
-        let schedule = launch.schedule;
-        for (index, group) in schedule.groups.iter().enumerate() {
-            let end =
-                schedule.groups.get(index + 1).map_or(schedule.order.tile_count, |next| next.first_tile);
-            if end == group.first_tile {
-                continue;
+/// A launch, as dispatches in the order in which each pass takes them.
+#[derive(Default)]
+pub(super) struct Script<'a> {
+    pub bytes: Vec<u8>,
+    pub dispatches: Vec<Dispatch<'a>>,
+    /// The sizes on the device, and the bytes of the script that hold their [`Derivation`].
+    pub sizes: Option<(Window<'a>, Range<u64>)>,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(cutter: &Cutter<'_, 'a>) -> Result<Self> {
+        let (Cutter { launch, bounds, .. }, mut script) = (cutter, Self::default());
+        let has_e2m1 = launch.weights.is_some_and(|format| format.codes == Codes::E2M1);
+        ensure!(!has_e2m1, Unsupported, "the wgpu backend has no kernel for e2m1 weights");
+        for section in cutter.sections()? {
+            script.add_section(cutter, &section)?;
+        }
+        if let Some((list, mut derivation)) = Operand::sizes(launch)?.zip(launch.schedule.derivation) {
+            let window = list.window([0; 4], [0; 4], bounds.alignment);
+            ensure!(
+                window.len() <= bounds.reach,
+                Unsupported,
+                "{} spans {} bytes, past this wgpu device's binding limit of {}",
+                list.name,
+                window.len(),
+                bounds.reach
+            );
+            derivation.sizes.offset = list.offset_in(&window);
+            script.sizes = Some((window, script.append::<Derivation>(&[derivation], bounds.alignment)));
+        }
+        Ok(script)
+    }
+
+    fn append<T: Pod>(&mut self, values: &[T], alignment: u64) -> Range<u64> {
+        let start = (self.bytes.len() as u64).next_multiple_of(alignment);
+        self.bytes.resize(start as usize, 0);
+        self.bytes.extend(bytemuck::cast_slice(values));
+        start..self.bytes.len() as u64
+    }
+
+    fn add_section(&mut self, cutter: &Cutter<'_, 'a>, section: &Section<'a>) -> Result<()> {
+        let bounds = cutter.bounds;
+        let mut steps = Vec::new();
+        for part in &section.parts {
+            steps.push((Role::Add, part, self.append(&table(cutter, section, part)?, bounds.alignment)));
+        }
+        let wave_ns = wave_ns(cutter, section);
+        let waves = (bounds.submission_ns / wave_ns).max(1.0) as u32;
+        let mut most_tiles =
+            waves.saturating_mul(bounds.compute_units).min(bounds.grid_side.saturating_pow(2));
+        if let [(role, ..)] = &mut steps[..] {
+            *role = Role::Whole;
+        } else {
+            let (_, part, table) = steps[0].clone();
+            steps.extend([Role::Finish, Role::Follow].map(|role| (role, part, table.clone())));
+            most_tiles = most_tiles.min(carry::capacity(bounds));
+        }
+
+        for first in section.tiles.clone().step_by(most_tiles as usize) {
+            let tiles = first..first.saturating_add(most_tiles).min(section.tiles.end);
+            let count = tiles.len() as u32;
+            let grid_rows = count.div_ceil(bounds.grid_side);
+            for (role, part, table) in &steps {
+                let parameters = parameters(cutter, section, part, &tiles);
+                let dispatch = Dispatch {
+                    role: *role,
+                    table: table.clone(),
+                    parameters: self.append(&[parameters], bounds.alignment),
+                    windows: windows(cutter, part),
+                    grid: [count.div_ceil(grid_rows), grid_rows],
+                    estimated_ns: wave_ns * f64::from(count.div_ceil(bounds.compute_units)),
+                };
+                self.dispatches.push(dispatch);
             }
-            let [a, b, c, d] = launch.buffers(index).map(|buffer| buffer.get::<Buffer>());
-            let c = (group.beta != 0.0).then_some(c?);
-            let [a_side, b_side] =
-                launch.side_buffers(index).map(|side| side.map(|buffer| buffer.get::<Buffer>()).transpose());
-            let next =
-                Self { tiles: group.first_tile..end, operands: [a?, b?, d?], c, sides: [a_side?, b_side?] };
-            match dispatches.last_mut() {
-                Some(last) if last.shares_buffers(&next) => (last.tiles.end, last.c) = (end, last.c.or(c)),
-                _ => dispatches.push(next),
-            }
         }
-        Ok(dispatches)
-    }
-
-    fn shares_buffers(&self, other: &Self) -> bool {
-        (self.operands, self.sides) == (other.operands, other.sides)
-            && self.c.zip(other.c).is_none_or(|(own, other)| own == other)
-    }
-
-    fn c_is_d(&self) -> bool {
-        self.c == Some(self.operands[2])
-    }
-
-    /// What to bind. A fills the place of whatever is not read there.
-    pub fn buffers(&self, operation: Operation, workspace: &'a Buffer) -> Operands<'a> {
-        let [a, b, d] = self.operands;
-        let c = self.c.filter(|_| !self.c_is_d()).unwrap_or(a);
-        let [a_side, b_side] = self.sides.map(|side| side.unwrap_or(a));
-        match operation {
-            // It writes its side, which therefore takes the one other writable place.
-            Operation::Quantize => [a, b, c, d, a_side, a, a],
-            _ => [a, b, c, d, workspace, a_side, b_side],
-        }
-    }
-
-    pub fn parameters(&self, launch: &Launch<'_>) -> Parameters {
-        Parameters {
-            order: launch.schedule.order,
-            padding: [0; 2],
-            first_tile: self.tiles.start,
-            end_tile: self.tiles.end,
-            c_type: launch.c_type as u32,
-            c_is_d: self.c_is_d().into(),
-            has_a_side: self.sides[0].is_some().into(),
-            has_b_side: self.sides[1].is_some().into(),
-            zeros: launch.weights.map_or(0, |format| format.zeros as u32),
-            group_size: launch.weights.map_or(0, |format| format.stored_group_size() as u32),
-        }
-    }
-
-    /// The workgroups along x and y. WebGPU's least limit on each, squared, passes any tile count.
-    pub fn grid(&self, limits: &Limits) -> [u32; 2] {
-        let tiles = self.tiles.end - self.tiles.start;
-        let rows = tiles.div_ceil(limits.max_compute_workgroups_per_dimension);
-        [tiles.div_ceil(rows), rows]
+        Ok(())
     }
 }
 
-/// The bytes at the start of a buffer that a shader can reach: whole vectors, at 32-bit offsets.
-pub(super) fn reach(limits: &Limits) -> u64 {
-    limits.max_storage_buffer_binding_size.min(u32::MAX.into()) / 16 * 16
-}
-
-/// Checks that the shaders can reach every element that a launch addresses.
-pub(super) fn check_reach(launch: &Launch<'_>, signature: Signature, limits: &Limits) -> Result<()> {
-    let has_e2m1 = launch.weights.is_some_and(|format| format.codes == crate::quant::Codes::E2M1);
-    ensure!(!has_e2m1, Unsupported, "the wgpu backend has no kernel for e2m1 weights");
-    each_group(&launch.schedule.groups, |index, group| {
-        let &Group { batch, m, n, k, .. } = group;
-        // Ragged rows zero D even when there is no group.
-        let batch = batch.max(launch.schedule.derivation.is_some().into());
-        if batch == 0 || m == 0 || n == 0 {
-            return Ok(());
+/// A section's rows of the table, with their operands placed as a part's windows show them.
+fn table(cutter: &Cutter<'_, '_>, section: &Section<'_>, part: &Part<'_>) -> Result<Vec<Group>> {
+    let place = |row: usize| {
+        let mut group = section.narrowed.unwrap_or(cutter.launch.schedule.groups[row]);
+        for operand in Operand::all(cutter.launch, cutter.kernel, row, &group)? {
+            let through = if operand.slot == Slot::C && part.c_is_d() { Slot::D } else { operand.slot };
+            let window = part.windows[through as usize].as_ref();
+            *operand.slot.offset(&mut group) = window.map_or(0, |window| operand.offset_in(window));
         }
-        let has_a_side = launch.side_buffers(index)[0].is_some();
-        let is_reduced = signature.operation == Operation::LogSumExp;
-        let d_columns =
-            signature.operation.output_columns(group.extents()) as u32 + u32::from(is_reduced && has_a_side);
-        let c_columns = if group.beta == 0.0 { 0 } else { n };
-        // An absent side has strides of zero, so its extents do not matter.
-        let (a_side, b_side, b_side_type) = match launch.weights {
-            Some(format) => {
-                let rows = k.div_ceil(format.stored_group_size() as u32);
-                // The longest kind of row: scales and offsets.
-                let row = n.next_multiple_of(16).saturating_mul(2);
-                ([batch, 1, k], [batch, rows, row], signature.a.data_type)
-            }
-            None => ([batch, m, 1], [batch, 1, n], DataType::F32),
-        };
-        let operands = [
-            ("A", group.a, [batch, m, k], signature.a.data_type),
-            ("B", group.b, [batch, k, n], signature.b.data_type),
-            ("D", group.d, [batch, m, d_columns], signature.d),
-            ("C", group.c, [batch, m, c_columns], launch.c_type),
-            ("what goes with A", group.a_side, a_side, DataType::I32),
-            ("what goes with B", group.b_side, b_side, b_side_type),
-        ];
-        operands.into_iter().try_for_each(|(name, placement, extents, data_type)| {
-            check_operand(placement, extents, data_type, reach(limits)).map_err(|error| error.within(name))
-        })
-    })
+        Ok(group)
+    };
+    section.rows.clone().map(place).collect()
 }
 
-pub(super) fn check_operand(
-    placement: Placement,
-    extents: [u32; 3],
-    data_type: DataType,
-    reach: u64,
-) -> Result<()> {
-    if extents.contains(&0) {
-        return Ok(());
+fn windows<'a>(cutter: &Cutter<'_, 'a>, part: &Part<'a>) -> [Option<Window<'a>>; Slot::COUNT] {
+    let mut windows = part.windows.clone();
+    if part.c_is_d() {
+        windows[Slot::C as usize] = None;
     }
-    let [batch, row, column] = extents.map(|extent| extent as usize - 1);
-    let last = placement.index(batch, row, column);
-    let end = data_type.bytes(last + 1) as u64;
-    ensure!(
-        end <= reach,
-        Unsupported,
-        "it ends {end} bytes into its buffer, past this wgpu device's binding limit of {reach}"
-    );
-    ensure!(
-        u32::try_from(last).is_ok(),
-        Unsupported,
-        "it ends at element {last} of its buffer, past the limit of WGSL's 32-bit indices"
-    );
-    Ok(())
+    // The quantiser writes its side, which therefore takes the one other writable place.
+    if cutter.kernel.signature.operation == Operation::Quantize {
+        windows.swap(Slot::ASide as usize, Slot::Workspace as usize);
+    }
+    windows
+}
+
+fn parameters(
+    cutter: &Cutter<'_, '_>,
+    section: &Section<'_>,
+    part: &Part<'_>,
+    tiles: &Range<u32>,
+) -> Parameters {
+    let (launch, mut order) = (cutter.launch, cutter.launch.schedule.order);
+    if launch.schedule.derivation.is_none() {
+        order.group_count = section.rows.len() as u32;
+    }
+    let has = |slot: Slot| part.windows[slot as usize].is_some().into();
+    Parameters {
+        order,
+        first_tile: tiles.start,
+        end_tile: tiles.end,
+        c_type: launch.c_type as u32,
+        c_is_d: part.c_is_d().into(),
+        has_a_side: has(Slot::ASide),
+        has_b_side: has(Slot::BSide),
+        zeros: launch.weights.map_or(0, |format| format.zeros as u32),
+        group_size: launch.weights.map_or(0, |format| format.stored_group_size() as u32),
+        part_begin: part.starts.start,
+        part_end: part.starts.end,
+        matrix_count: launch.schedule.groups[section.rows.start].batch.max(1),
+        has_ragged_k: (form_of(launch) == Sizes::RaggedK).into(),
+        ..Parameters::zeroed()
+    }
+}
+
+/// The estimated time of a section's longest tile in one dispatch.
+fn wave_ns(Cutter { launch, kernel, .. }: &Cutter<'_, '_>, section: &Section<'_>) -> f64 {
+    // The matrices of a ragged K share it.
+    let share = |group: &Group| if form_of(launch) == Sizes::RaggedK { group.batch.max(1) } else { 1 };
+    let groups = launch.schedule.groups[section.rows.clone()].iter();
+    let longest = groups.map(|group| group.k / share(group)).max().unwrap_or(0);
+    let depth = longest.min(section.parts[0].starts.end[DEPTH]);
+    let operations = 2.0 * f64::from(kernel.tile[0] * kernel.tile[1]) * f64::from(depth);
+    kernel.cost.tile_ns + operations / kernel.cost.ops_per_ns
 }

@@ -26,15 +26,20 @@ pub(super) struct Gpu {
 
 impl Gpu {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        let failure = Arc::new(OnceLock::new());
-        let (on_loss, on_error) = (Arc::clone(&failure), Arc::clone(&failure));
-        device.set_device_lost_callback(move |reason, message| {
+        let gpu = Self::borrow(device, queue);
+        let (on_loss, on_error) = (Arc::clone(&gpu.failure), Arc::clone(&gpu.failure));
+        gpu.device.set_device_lost_callback(move |reason, message| {
             on_loss.get_or_init(|| format!("{reason:?} {message}").trim().to_owned());
         });
-        device.on_uncaptured_error(Arc::new(move |cause: wgpu::Error| {
+        gpu.device.on_uncaptured_error(Arc::new(move |cause: wgpu::Error| {
             on_error.get_or_init(|| cause.to_string());
         }));
-        Self { limits: device.limits(), device, queue, failure, undecided: Mutex::default() }
+        gpu
+    }
+
+    /// Leaves the device's callbacks to its owner.
+    pub fn borrow(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        Self { limits: device.limits(), device, queue, failure: Arc::default(), undecided: Mutex::default() }
     }
 
     pub fn has_timestamps(&self) -> bool {

@@ -16,6 +16,13 @@ const PIECE_BYTES: usize = 32 << 20;
 /// wgpu copies whole words.
 const WORD_BYTES: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
+/// A matrix's or a workspace's memory: a buffer of its own, or a range of the caller's.
+pub(super) struct Memory {
+    pub buffer: Buffer,
+    /// Where it starts in the buffer. It is a multiple of 16.
+    pub offset: u64,
+}
+
 impl Gpu {
     pub fn allocate(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
         let limit = self.limits.max_buffer_size;
@@ -30,26 +37,26 @@ impl Gpu {
     }
 
     /// Queues a copy to byte `offset` of `buffer`, padded with zeros to a whole word. It never waits.
-    pub fn enqueue_write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+    pub fn enqueue_write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
         let (words, rest) = bytes.split_at(bytes.len() - bytes.len() % WORD_BYTES);
         self.checked(ErrorKind::Device, || {
             if !words.is_empty() {
-                self.queue.write_buffer(buffer, offset as u64, words);
+                self.queue.write_buffer(buffer, offset, words);
             }
             if !rest.is_empty() {
                 let mut last = [0; WORD_BYTES];
                 last[..rest.len()].copy_from_slice(rest);
-                self.queue.write_buffer(buffer, (offset + words.len()) as u64, &last);
+                self.queue.write_buffer(buffer, offset + words.len() as u64, &last);
             }
         })
     }
 
-    pub fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+    pub fn write(&self, Memory { buffer, offset }: &Memory, bytes: &[u8]) -> Result<()> {
         for (index, piece) in bytes.chunks(PIECE_BYTES).enumerate() {
             if index > 0 {
                 self.drain()?;
             }
-            self.enqueue_write(buffer, index * PIECE_BYTES, piece)?;
+            self.enqueue_write(buffer, offset + (index * PIECE_BYTES) as u64, piece)?;
             // Staging memory is freed only after a submission.
             self.submit(|_| ())?;
         }

@@ -1,12 +1,21 @@
 //! The wgpu backend: register-tiled WGSL on Vulkan, Metal, DirectX 12 and WebGPU.
 
 mod adapter;
+mod bounds;
+mod carry;
+mod command;
+mod compiler;
 mod derive;
 mod dispatch;
 mod gpu;
+#[cfg(feature = "wgpu-31")]
+mod interop;
 mod kernels;
 mod memory;
+mod narrow;
+mod operand;
 mod program;
+mod section;
 mod shader;
 #[cfg(test)]
 mod tests;
@@ -14,16 +23,20 @@ mod timing;
 
 use std::sync::Arc;
 
-use self::adapter::Tier;
+use self::adapter::{Abilities, Tier};
+use self::bounds::Bounds;
+use self::compiler::Compiler;
 use self::derive::Fault;
 use self::gpu::Gpu;
 pub(crate) use self::kernels::manifest;
-use self::program::{Compiler, Passes};
+use self::memory::Memory;
+use self::program::Passes;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
 use crate::error::Result;
 #[cfg(feature = "cli")]
 use crate::manifest::bundle::Artifact;
 use crate::manifest::{Kernel, Selection};
+use crate::region::MAX_EXTENT;
 
 const NAME: &str = "wgpu";
 
@@ -39,7 +52,8 @@ pub(crate) fn artifacts(kernel: &Kernel) -> Vec<Artifact> {
 /// One wgpu device.
 pub(crate) struct Wgpu {
     gpu: Arc<Gpu>,
-    compiler: Compiler,
+    compiler: Arc<Compiler>,
+    bounds: Bounds,
     fault: Arc<Fault>,
     info: DeviceInfo,
     kernels: Vec<Kernel>,
@@ -53,11 +67,23 @@ impl Wgpu {
 
     async fn open_tier(tier: Tier) -> Result<Self> {
         let (gpu, abilities) = adapter::open(tier).await?;
+        Self::new(gpu, tier, abilities)
+    }
+
+    fn new(gpu: Gpu, tier: Tier, abilities: Abilities) -> Result<Self> {
+        let info = adapter::describe(&gpu, tier, abilities);
+        let fitted = manifest().into_iter().filter_map(|kernel| kernels::fit(kernel, abilities));
+        // A kernel that can take K in parts is not held to what one dispatch takes.
+        let lift = |kernel: Kernel| match kernel.max_k < MAX_EXTENT && carry::serves(&kernel) {
+            true => Kernel { max_k: MAX_EXTENT, ..kernel },
+            false => kernel,
+        };
         Ok(Self {
-            compiler: Compiler::new(&gpu)?,
+            compiler: Arc::new(Compiler::new(&gpu)?),
+            bounds: Bounds::new(&gpu.limits, &info, abilities),
             fault: Arc::new(Fault::new(&gpu)?),
-            info: adapter::describe(&gpu, tier, abilities),
-            kernels: manifest().into_iter().filter_map(|kernel| kernels::fit(kernel, abilities)).collect(),
+            info,
+            kernels: fitted.map(lift).collect(),
             gpu: Arc::new(gpu),
         })
     }
@@ -73,7 +99,8 @@ impl Backend for Wgpu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.gpu.allocate(bytes as u64, memory::STORAGE).map(Buffer::new)
+        let buffer = self.gpu.allocate(bytes as u64, memory::STORAGE)?;
+        Ok(Buffer::new(Memory { buffer, offset: 0 }))
     }
 
     fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
@@ -82,13 +109,14 @@ impl Backend for Wgpu {
 
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {
         Box::pin(async move {
-            self.gpu.read(buffer.get()?, offset as u64, target).await?;
+            let memory = buffer.get::<Memory>()?;
+            self.gpu.read(&memory.buffer, memory.offset + offset as u64, target).await?;
             self.fault.check(&self.gpu).await
         })
     }
 
     fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>> {
-        Ok(Box::new(Passes::new(self.gpu.clone(), &self.compiler, &self.fault, selection)?))
+        Ok(Box::new(Passes::new(self, selection)?))
     }
 
     fn synchronize(&self) -> Pending<'_> {

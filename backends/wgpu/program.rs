@@ -1,228 +1,174 @@
-//! Compiling kernels, and running their passes.
+//! Running a kernel's passes.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, BufferUsages, ComputePipeline};
+use wgpu::{Buffer, BufferUsages, ComputePipeline};
 
-use super::derive::{Deriver, Fault};
-use super::dispatch::{Dispatch, Operands, Parameters, check_reach, reach};
-use super::gpu::{Gpu, lock};
-use super::{memory, shader, timing};
+use super::bounds::Bounds;
+use super::command::{self, Command};
+use super::compiler::Compiler;
+use super::derive::Deriver;
+use super::dispatch::{Dispatch, Role, Script};
+use super::gpu::Gpu;
+use super::operand::{Slot, Window};
+use super::section::Cutter;
+use super::{Wgpu, carry, memory, shader, timing};
 use crate::backend::{Group, Launch, Program};
-use crate::element::DataType;
-use crate::error::{ErrorKind, Result, ensure};
-use crate::manifest::Selection;
+use crate::error::{ErrorKind, Result};
+use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
-use crate::problem::Signature;
-
-const READ: BufferBindingType = BufferBindingType::Storage { read_only: true };
-const WRITE: BufferBindingType = BufferBindingType::Storage { read_only: false };
-
-/// The bindings of every pass: the table, the parameters, and the [`Operands`].
-///
-/// Eight are storage buffers, which is the most that WebGPU promises.
-const BINDINGS: [BufferBindingType; 9] =
-    [READ, BufferBindingType::Uniform, READ, READ, READ, WRITE, WRITE, READ, READ];
-
-/// Makes pipelines for one device, and keeps them by their source.
-pub(super) struct Compiler {
-    layout: BindGroupLayout,
-    pipelines: Mutex<HashMap<String, ComputePipeline>>,
-}
-
-impl Compiler {
-    pub fn new(gpu: &Gpu) -> Result<Self> {
-        let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
-            binding,
-            visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
-            count: None,
-        };
-        let entries: Vec<_> = (0..).zip(BINDINGS).map(entry).collect();
-        let descriptor = wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries };
-        let layout =
-            gpu.checked(ErrorKind::Unavailable, || gpu.device.create_bind_group_layout(&descriptor))?;
-        Ok(Self { layout, pipelines: Mutex::default() })
-    }
-
-    pub fn pipeline(&self, gpu: &Gpu, source: String) -> Result<ComputePipeline> {
-        if let Some(known) = lock(&self.pipelines).get(&source) {
-            return Ok(known.clone());
-        }
-        let pipeline = gpu.checked(ErrorKind::Compile, || {
-            let module = gpu.device.create_shader_module(wgpu::ShaderModuleDescriptor {
-                label: None,
-                source: wgpu::ShaderSource::Wgsl(source.as_str().into()),
-            });
-            let layout = gpu.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-                bind_group_layouts: &[Some(&self.layout)],
-                ..Default::default()
-            });
-            gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: None,
-                layout: Some(&layout),
-                module: &module,
-                entry_point: Some("main"),
-                // Every shader writes its workgroup memory before it reads it.
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    zero_initialize_workgroup_memory: false,
-                    ..Default::default()
-                },
-                cache: None,
-            })
-        })?;
-        lock(&self.pipelines).insert(source, pipeline.clone());
-        Ok(pipeline)
-    }
-}
 
 /// A kernel's passes, with the buffers that describe one problem to them.
 pub(super) struct Passes {
-    gpu: Arc<Gpu>,
-    signature: Signature,
-    layout: BindGroupLayout,
-    /// Each with whether it runs backwards.
-    pipelines: Vec<(ComputePipeline, bool)>,
-    table: Buffer,
-    /// Present when the sizes lie on the device. `table` then holds the capacity.
-    deriver: Option<Deriver>,
-    /// A slot of [`Parameters`] for each dispatch.
-    parameters: Buffer,
-    /// What `table` holds, and the type of C that it was checked with.
-    uploaded_table: Option<(Vec<Group>, DataType)>,
-    uploaded_parameters: Vec<Parameters>,
+    pub gpu: Arc<Gpu>,
+    compiler: Arc<Compiler>,
+    bounds: Bounds,
+    kernel: Kernel,
+    /// See [`Bounds::depth`].
+    depth: Option<u32>,
+    tile_count: u32,
+    passes: Vec<Pass>,
+    /// Present when the sizes lie on the device.
+    pub deriver: Option<Deriver>,
+    /// Present once K has had to be cut.
+    carry: Option<Buffer>,
+    /// The last script, and its buffer. That never changes, as a run that is recorded but not submitted needs.
+    script: Option<(Vec<u8>, Buffer)>,
 }
 
-/// A run that is ready to record.
-///
-/// It is not kept between launches, where it would hold the memory of matrices that were dropped.
-struct Bound {
-    derive: Option<BindGroup>,
-    /// Each with its grid.
-    dispatches: Vec<(BindGroup, [u32; 2])>,
+struct Pass {
+    whole: ComputePipeline,
+    /// The shaders that add and finish parts of K, if there is a carry and the pass multiplies.
+    in_parts: Option<[ComputePipeline; 2]>,
+    runs_backwards: bool,
+}
+
+impl Pass {
+    fn pipeline(&self, role: Role) -> Option<&ComputePipeline> {
+        match (role, &self.in_parts) {
+            (Role::Whole, _) | (Role::Follow, None) => Some(&self.whole),
+            (Role::Add, Some([add, _])) => Some(add),
+            (Role::Finish, Some([_, finish])) => Some(finish),
+            _ => None,
+        }
+    }
 }
 
 impl Passes {
-    pub fn new(
-        gpu: Arc<Gpu>,
-        compiler: &Compiler,
-        fault: &Arc<Fault>,
-        selection: &Selection,
-    ) -> Result<Self> {
-        let Selection { kernel, schedule, .. } = selection;
-        let rows = schedule.groups.len().max(1);
-        let live_rows = rows.max(schedule.order.group_count as usize);
-        let table_bytes = |rows| (rows * size_of::<Group>()) as u64;
-        let limit = reach(&gpu.limits);
-        for (name, bytes) in
-            [("table of groups", table_bytes(live_rows)), ("workspace", selection.workspace_bytes as u64)]
-        {
-            ensure!(
-                bytes <= limit,
-                Unsupported,
-                "the {name} takes {bytes} bytes, past this wgpu device's binding limit of {limit}"
-            );
-        }
-        let pipelines = shader::passes(kernel)
-            .into_iter()
-            .map(|pass| compiler.pipeline(&gpu, pass.source).map(|pipeline| (pipeline, pass.runs_backwards)));
-        let uniform = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
-        Ok(Self {
-            signature: kernel.signature,
-            layout: compiler.layout.clone(),
-            pipelines: pipelines.collect::<Result<_>>().map_err(|error| error.within(kernel))?,
-            table: gpu.allocate(table_bytes(rows), memory::STORAGE)?,
-            deriver: schedule
-                .derivation
-                .map(|_| Deriver::new(&gpu, compiler, fault, live_rows))
-                .transpose()?,
-            parameters: gpu.allocate(rows as u64 * slot_bytes(&gpu) as u64, uniform)?,
-            uploaded_table: None,
-            uploaded_parameters: Vec::new(),
-            gpu,
-        })
-    }
-
-    fn upload_table(&mut self, launch: &Launch<'_>) -> Result<()> {
-        let groups = &launch.schedule.groups;
-        let bytes = bytemuck::cast_slice::<_, u8>(groups);
-        let is_current = |(table, c_type): &(Vec<Group>, _)| {
-            *c_type == launch.c_type && bytes == bytemuck::cast_slice::<_, u8>(table)
+    pub fn new(backend: &Wgpu, selection: &Selection) -> Result<Self> {
+        let (Wgpu { gpu, compiler, bounds, fault, .. }, Selection { kernel, schedule, .. }) =
+            (backend, selection);
+        bounds.check(selection)?;
+        let compile = |pass: shader::Pass| {
+            let whole = compiler.pipeline(gpu, pass.source).map_err(|error| error.within(kernel))?;
+            Ok(Pass { whole, in_parts: None, runs_backwards: pass.runs_backwards })
         };
-        if !self.uploaded_table.as_ref().is_some_and(is_current) {
-            check_reach(launch, self.signature, &self.gpu.limits)?;
-            self.uploaded_table = None;
-            self.gpu.enqueue_write(&self.table, 0, bytes)?;
-            self.uploaded_table = Some((groups.clone(), launch.c_type));
+        let deriver =
+            schedule.derivation.map(|_| Deriver::new(gpu, compiler, fault, schedule.order.group_count));
+        let mut passes = Self {
+            gpu: gpu.clone(),
+            compiler: compiler.clone(),
+            bounds: *bounds,
+            kernel: kernel.clone(),
+            depth: bounds.depth(kernel),
+            tile_count: schedule.order.tile_count,
+            passes: shader::passes(kernel).into_iter().map(compile).collect::<Result<_>>()?,
+            deriver: deriver.transpose()?,
+            carry: None,
+            script: None,
+        };
+        if schedule.groups.iter().any(|group| passes.will_cut_k(group)) {
+            passes.prepare_carry()?;
         }
-        self.deriver.as_mut().map_or(Ok(()), |deriver| deriver.upload(&self.gpu, launch.schedule))
+        Ok(passes)
     }
 
-    fn upload_parameters(&mut self, parameters: Vec<Parameters>) -> Result<()> {
-        if parameters != self.uploaded_parameters {
-            let stride = slot_bytes(&self.gpu);
-            let mut slots = vec![0; parameters.len() * stride];
-            for (slot, parameters) in slots.chunks_mut(stride).zip(&parameters) {
-                slot[..size_of::<Parameters>()].copy_from_slice(bytemuck::bytes_of(parameters));
+    /// Whether even dense operands need K cut. Wider strides show only at a launch.
+    fn will_cut_k(&self, group: &Group) -> bool {
+        let signature = self.kernel.signature;
+        let inputs = [(signature.a, group.m), (signature.b, group.n)].into_iter().zip(signature.k_major());
+        let mut across_k = inputs
+            .filter(|(_, is_k_major)| !is_k_major)
+            .map(|((format, width), _)| format.data_type.bytes(width as usize) as u64 * u64::from(group.k));
+        self.depth.is_some_and(|depth| group.k > depth || across_k.any(|bytes| bytes > self.bounds.reach))
+    }
+
+    fn prepare_carry(&mut self) -> Result<()> {
+        for (pass, shader) in self.passes.iter_mut().zip(shader::passes(&self.kernel)) {
+            if let Some(sources) = carry::sources(&shader.source) {
+                let [add, finish] = sources.map(|source| self.compiler.pipeline(&self.gpu, source));
+                pass.in_parts = Some([add?, finish?]);
             }
-            self.uploaded_parameters.clear();
-            self.gpu.enqueue_write(&self.parameters, 0, &slots)?;
-            self.uploaded_parameters = parameters;
         }
+        let tiles = self.tile_count.clamp(1, carry::capacity(&self.bounds));
+        self.carry = Some(self.gpu.allocate(u64::from(tiles) * carry::TILE_BYTES, memory::STORAGE)?);
         Ok(())
     }
 
-    /// Binds a table, a slot of the parameters, and the buffers that follow them.
-    fn bind_group(&self, table: &Buffer, slot: usize, buffers: Operands<'_>) -> BindGroup {
-        let gpu = &self.gpu;
-        let range =
-            |buffer, offset, size| wgpu::BufferBinding { buffer, offset, size: wgpu::BufferSize::new(size) };
-        let storage = |buffer| range(buffer, 0, Buffer::size(buffer).min(reach(&gpu.limits)));
-        let parameters =
-            range(&self.parameters, (slot * slot_bytes(gpu)) as u64, size_of::<Parameters>() as u64);
-        let ranges = [storage(table), parameters].into_iter().chain(buffers.map(storage));
-        let entry = |(binding, range)| wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(range),
-        };
-        let entries: Vec<_> = (0..).zip(ranges).map(entry).collect();
-        let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &self.layout, entries: &entries };
-        gpu.device.create_bind_group(&descriptor)
+    fn upload(&mut self, script: Vec<u8>) -> Result<Buffer> {
+        if let Some((_, buffer)) = self.script.as_ref().filter(|(last, _)| *last == script) {
+            return Ok(buffer.clone());
+        }
+        let buffer = self.gpu.allocate(script.len() as u64, memory::STORAGE | BufferUsages::UNIFORM)?;
+        self.gpu.enqueue_write(&buffer, 0, &script)?;
+        self.script = Some((script, buffer.clone()));
+        Ok(buffer)
     }
 
-    fn bind(&self, launch: &Launch<'_>, dispatches: &[Dispatch<'_>]) -> Result<Bound> {
-        let workspace = launch.workspace.get::<Buffer>()?;
-        let sizes = launch.sizes().map(|sizes| sizes.get::<Buffer>()).transpose()?;
-        let table = self.deriver.as_ref().map_or(&self.table, |deriver| &deriver.table);
-        let bind_one = |(slot, dispatch): (usize, &Dispatch<'_>)| {
-            let buffers = dispatch.buffers(self.signature.operation, workspace);
-            (self.bind_group(table, slot, buffers), dispatch.grid(&self.gpu.limits))
-        };
-        let derive_buffers = self.deriver.as_ref().zip(sizes).map(|(deriver, sizes)| deriver.buffers(sizes));
-        self.gpu.checked(ErrorKind::Device, || Bound {
-            derive: derive_buffers.map(|buffers| self.bind_group(&self.table, 0, buffers)),
-            dispatches: dispatches.iter().enumerate().map(bind_one).collect(),
+    /// Everything that one run dispatches, in order.
+    pub fn commands(&mut self, launch: &Launch<'_>) -> Result<Vec<Command>> {
+        let cutter = Cutter { launch, kernel: &self.kernel, bounds: &self.bounds, depth: self.depth };
+        let Script { bytes, dispatches, sizes } = Script::new(&cutter)?;
+        if self.carry.is_none() && dispatches.iter().any(|dispatch| dispatch.role != Role::Whole) {
+            self.prepare_carry()?;
+        }
+        let script = &self.upload(bytes)?;
+        let sizes = sizes.map(|(list, bytes)| [list, Window { buffer: script, bytes }]);
+        self.gpu.checked(ErrorKind::Device, || {
+            let bindings: Vec<_> = dispatches.iter().map(|dispatch| self.bind(script, dispatch)).collect();
+            let (mut commands, mut derived) = (Vec::new(), None);
+            for pass in &self.passes {
+                let mut steps: Vec<_> = dispatches.iter().zip(&bindings).collect();
+                if pass.runs_backwards {
+                    steps.reverse();
+                }
+                for (dispatch, bindings) in steps {
+                    let Some(pipeline) = pass.pipeline(dispatch.role).cloned() else { continue };
+                    // A derived table places the operands in one part's windows, so each part needs its own.
+                    if derived.replace(&dispatch.table) != Some(&dispatch.table) {
+                        commands.extend(self.derive(script, dispatch, sizes.as_ref()));
+                    }
+                    let Dispatch { grid, estimated_ns, .. } = *dispatch;
+                    commands.push(Command { pipeline, bindings: bindings.clone(), grid, estimated_ns });
+                }
+            }
+            commands
         })
     }
 
-    fn record(&self, pass: &mut wgpu::ComputePass<'_>, bound: &Bound) {
-        if let Some((deriver, bindings)) = self.deriver.as_ref().zip(bound.derive.as_ref()) {
-            pass.set_pipeline(&deriver.pipeline);
-            pass.set_bind_group(0, bindings, &[]);
-            pass.dispatch_workgroups(1, 1, 1);
+    fn bind(&self, script: &Buffer, dispatch: &Dispatch<'_>) -> wgpu::BindGroup {
+        let [table, parameters] = steering(script, dispatch);
+        let mut operands = dispatch.windows.clone().map(|window| window.unwrap_or_else(|| table.clone()));
+        match (dispatch.role, self.carry.as_ref().map(Window::whole)) {
+            (Role::Add, Some(carry)) => operands[Slot::D as usize] = carry,
+            (Role::Finish, Some(carry)) => operands[Slot::A as usize] = carry,
+            _ => {}
         }
-        for (pipeline, runs_backwards) in &self.pipelines {
-            pass.set_pipeline(pipeline);
-            let mut dispatches = bound.dispatches.iter();
-            while let Some((bindings, [x, y])) =
-                if *runs_backwards { dispatches.next_back() } else { dispatches.next() }
-            {
-                pass.set_bind_group(0, bindings, &[]);
-                pass.dispatch_workgroups(*x, *y, 1);
-            }
-        }
+        let table = self.deriver.as_ref().map_or(table, |deriver| Window::whole(&deriver.table));
+        self.compiler.bind(&self.gpu, [table, parameters].into_iter().chain(operands))
+    }
+
+    fn derive(
+        &self,
+        script: &Buffer,
+        dispatch: &Dispatch<'_>,
+        sizes: Option<&[Window<'_>; 2]>,
+    ) -> Option<Command> {
+        let (deriver, [list, derivation]) = self.deriver.as_ref().zip(sizes.cloned())?;
+        let windows = steering(script, dispatch).into_iter().chain(deriver.windows(list, derivation));
+        let bindings = self.compiler.bind(&self.gpu, windows);
+        Some(Command { pipeline: deriver.pipeline.clone(), bindings, grid: [1, 1], estimated_ns: 0.0 })
     }
 
     fn watch_for_bad_sizes(&self) {
@@ -232,14 +178,15 @@ impl Passes {
     }
 }
 
+/// A dispatch's table and parameters.
+fn steering<'a>(script: &'a Buffer, dispatch: &Dispatch<'_>) -> [Window<'a>; 2] {
+    [&dispatch.table, &dispatch.parameters].map(|bytes| Window { buffer: script, bytes: bytes.clone() })
+}
+
 impl Program for Passes {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
-        let (dispatches, parameters) = divide(launch)?;
-        self.upload_table(launch)?;
-        self.upload_parameters(parameters)?;
-        let bound = self.bind(launch, &dispatches)?;
-        self.gpu
-            .submit(|encoder| self.record(&mut encoder.begin_compute_pass(&Default::default()), &bound))?;
+        let commands = self.commands(launch)?;
+        command::submit(&self.gpu, &command::batches(&commands, self.bounds.submission_ns), None)?;
         self.watch_for_bad_sizes();
         Ok(())
     }
@@ -249,33 +196,11 @@ impl Program for Passes {
         if !self.gpu.has_timestamps() || cfg!(target_family = "wasm") {
             return Ok(None);
         }
-        let mut copies = Vec::new();
-        for launch in launches {
-            let (dispatches, parameters) = divide(launch)?;
-            if copies.is_empty() {
-                self.upload_table(launch)?;
-                self.upload_parameters(parameters)?;
-            } else if parameters != self.uploaded_parameters {
-                // Copies whose groups share buffers in different ways cannot share a submission.
-                return Ok(None);
-            }
-            copies.push(self.bind(launch, &dispatches)?);
-        }
-        let record_calls = |pass: &mut wgpu::ComputePass<'_>| {
-            copies.iter().cycle().take(timing.calls as usize).for_each(|copy| self.record(pass, copy));
-        };
-        let totals = (0..timing.replays).map(|_| timing::time_pass(&self.gpu, record_calls)).collect();
+        let copies = launches.iter().map(|launch| self.commands(launch)).collect::<Result<Vec<_>>>()?;
+        let calls: Vec<_> = copies.iter().cycle().take(timing.calls as usize).flatten().cloned().collect();
+        let batches = command::batches(&calls, self.bounds.submission_ns);
+        let totals = (0..timing.replays).map(|_| timing::time(&self.gpu, &batches)).collect();
         self.watch_for_bad_sizes();
         totals
     }
-}
-
-fn divide<'a>(launch: &Launch<'a>) -> Result<(Vec<Dispatch<'a>>, Vec<Parameters>)> {
-    let dispatches = Dispatch::cover(launch)?;
-    let parameters = dispatches.iter().map(|dispatch| dispatch.parameters(launch)).collect();
-    Ok((dispatches, parameters))
-}
-
-fn slot_bytes(gpu: &Gpu) -> usize {
-    size_of::<Parameters>().next_multiple_of(gpu.limits.min_uniform_buffer_offset_alignment as usize)
 }

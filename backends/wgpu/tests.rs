@@ -1,5 +1,8 @@
 //! Tests of what only this backend has. The conformance suite covers the results.
 
+#[cfg(feature = "wgpu-31")]
+mod interop;
+mod limits;
 mod loaders;
 mod translation;
 
@@ -9,16 +12,31 @@ use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
 use wgpu::naga;
 use wgpu::util::DeviceExt;
 
-use super::dispatch::{Parameters, check_operand};
+use super::dispatch::Parameters;
 use super::shader::sources;
 use super::*;
 use crate::backend::{Group, Order, Placement, Tile, bad_sizes};
 use crate::schedule::traces;
 use crate::verify::{Setup, Trial};
-use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem, Sizes, Timing, bf16, f16};
+use crate::{DataType, Device, ErrorKind, Gemm, Operation, Problem, Sizes, Timing, bf16, f16};
 
 fn open(tier: Tier) -> Wgpu {
     pollster::block_on(Wgpu::open_tier(tier)).expect("these tests need a wgpu adapter")
+}
+
+/// A device and its queue, as another program would open them.
+fn lend(required_limits: wgpu::Limits) -> (wgpu::Device, wgpu::Queue) {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+    let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
+    pollster::block_on(adapter.request_device(&descriptor)).unwrap()
+}
+
+fn verify(device: &Device, problem: &Problem, setup: &Setup) {
+    let mut trial = Trial::new(device, problem, setup).unwrap();
+    device.run(trial.groups()).unwrap();
+    let report = trial.check().unwrap();
+    assert!(report.passed(), "{} on {problem:?}: {report}", device.select(problem).unwrap().kernel);
 }
 
 /// The product of a row and a column of `k` ones.
@@ -77,6 +95,11 @@ fn wgsl_visits_the_same_tiles_as_rust() {
     }
 }
 
+/// WGSL keeps `ragged_start` in a high word that it has no other use for.
+fn without_ragged_start(group: Group) -> Group {
+    Group { scratch: (group.scratch as u32).into(), ..group }
+}
+
 #[test]
 fn wgsl_derives_the_same_table_as_rust() {
     let backend = open(Tier::Auto);
@@ -88,7 +111,7 @@ fn wgsl_derives_the_same_table_as_rust() {
             [capacity, bytes_of(order), cast_slice(&sizes), bytes_of(derivation), BLANK, table, BLANK];
         let [.., table, fault] = trace(&backend, &shader::derive_source(), contents, 1);
         let found = match fault[0] {
-            0 => Ok(bytemuck::pod_collect_to_vec(&table)),
+            0 => Ok(bytemuck::pod_collect_to_vec(&table).into_iter().map(without_ragged_start).collect()),
             form => Err(bad_sizes(Sizes::from_number(form), fault[1])),
         };
         assert_eq!(
@@ -103,7 +126,7 @@ fn wgsl_derives_the_same_table_as_rust() {
 fn the_longest_table_of_a_bare_device_is_derived() {
     let backend = open(Tier::Baseline);
     // The rows after the last end take a row of the table too.
-    let count = dispatch::reach(&backend.gpu.limits) as usize / size_of::<Group>() - 1;
+    let count = backend.bounds.table_rows() - 1;
     let device = Device::from_backend(backend);
     let problem =
         |count| Problem::new(Operation::Gemm, DataType::F32, [[count, 4, 1, 1]]).sizes(Sizes::RaggedRows);
@@ -133,7 +156,7 @@ fn wgsl_and_rust_lay_out_the_table_alike() {
     assert_alike!("Order", Order: tile_count raster swizzle splits cluster_m cluster_n tile_k group_count tile_n causal);
     assert_alike!("Placement", Placement: offset batch_stride row_stride column_stride);
     assert_alike!("Group", Group: m n k batch first_tile tile_rows clusters_m clusters_n alpha beta scratch a b c d a_side b_side d_side);
-    assert_alike!("Dispatch", Parameters: order first_tile end_tile c_type c_is_d has_a_side has_b_side zeros group_size);
+    assert_alike!("Dispatch", Parameters: order first_tile end_tile c_type c_is_d has_a_side has_b_side zeros group_size part_begin part_end matrix_count has_ragged_k);
 }
 
 #[test]
@@ -194,29 +217,6 @@ fn failures_leave_the_device_usable() {
 }
 
 #[test]
-fn each_tile_is_right_up_to_its_longest_k() {
-    let device = Device::from_backend(open(Tier::Auto));
-    let kernels = device.kernels().iter().filter(|kernel| kernel.matches("gemm_f16_f16_f32*tn_align"));
-    for kernel in kernels {
-        let forced = device.with_options(Options::new().kernels(kernel.to_string()));
-        let k = kernel.max_k.min(1 << 18);
-        assert!(k >= 131_072);
-        assert_eq!(sum_of_ones(&forced, k), Ok(k as f32), "{kernel}");
-        if k == kernel.max_k {
-            assert_eq!(sum_of_ones(&forced, k + 8).unwrap_err().kind(), ErrorKind::Unsupported);
-        }
-    }
-}
-
-#[test]
-fn operands_out_of_reach_are_refused() {
-    let rows = Placement { offset: 0, batch_stride: 0, row_stride: 1 << 16, column_stride: 1 };
-    let fits = |count, data_type, reach| check_operand(rows, [1, count, 1 << 16], data_type, reach).is_ok();
-    assert!(fits(512, DataType::F32, 128 << 20) && !fits(513, DataType::F32, 128 << 20));
-    assert!(fits(1 << 16, DataType::S4, u64::MAX) && !fits((1 << 16) + 1, DataType::S4, u64::MAX));
-}
-
-#[test]
 fn timing_runs_every_call() {
     for tier in [Tier::Auto, Tier::Baseline] {
         let device = Device::from_backend(open(tier));
@@ -250,20 +250,6 @@ fn stores_round_to_nearest_even() {
             true => assert!(stored.0.is_nan() && stored.1.is_nan()),
             false => assert_eq!(stored, (f16::from_f32(value), bf16::from_f32(value)), "{value:e}"),
         }
-    }
-}
-
-#[test]
-fn tiles_past_one_row_of_the_grid_all_run() {
-    let mut backend = open(Tier::Auto);
-    Arc::get_mut(&mut backend.gpu).unwrap().limits.max_compute_workgroups_per_dimension = 4;
-    let device = Device::from_backend(backend);
-    let problem = Problem::new(Operation::Softmax, DataType::F32, [[7, 2, 3, 4], [7, 1, 2, 4]]);
-    for setup in [Setup::new(), Setup::new().separate_buffers()] {
-        let mut trial = Trial::new(&device, &problem, &setup.beta(1.0).in_place()).unwrap();
-        device.run(trial.groups()).unwrap();
-        let report = trial.check().unwrap();
-        assert!(report.passed(), "{report}");
     }
 }
 

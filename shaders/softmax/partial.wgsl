@@ -20,7 +20,7 @@ const MASKED = INFINITY | SIGN;
 // A row's partials are adjacent, one for each column of tiles.
 fn first_partial(tile: Tile, row: u32) -> u32 {
     let group = groups[tile.group];
-    return group.scratch.x / PARTIAL_BYTES + (tile.batch * group.m + row) * group.clusters_n;
+    return (group.scratch.x + (tile.batch * group.m + row) * group.clusters_n * PARTIAL_BYTES) / PARTIAL_BYTES;
 }
 
 // An integer that sorts as the float does. It starts at 0 for -inf, so every NaN comes after +inf.
@@ -81,7 +81,7 @@ fn adjusted_columns(columns: Block, by: vec4u) -> Block {
 // The peaks and the values of a tile's partials for four rows. Rows past D's edge repeat the last.
 fn read_partials(tile: Tile, first_row: u32) -> array<vec4u, 2> {
     let rows = min(first_row + LANES, vec4u(groups[tile.group].m - 1u));
-    let at = first_partial(tile, 0u) + rows * groups[tile.group].clusters_n + tile.column;
+    let at = first_partial(tile, rows.x) + (rows - rows.x) * groups[tile.group].clusters_n + tile.column;
     let found = array(partials[at.x], partials[at.y], partials[at.z], partials[at.w]);
     return array(
         vec4u(found[0].peak, found[1].peak, found[2].peak, found[3].peak),

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use warpweft::DataType::{BF16, F16, F32, S4};
 use warpweft::verify::{Distribution, Setup};
-use warpweft::{DataType, Error, ErrorKind, Gemm, Operation, Problem, bf16};
+use warpweft::{DataType, ErrorKind, Gemm, Operation, Problem, Region, bf16};
 
 use crate::hard_cases::{constant_groups, one_by_one_groups};
 use crate::int4;
@@ -25,15 +25,6 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-/// A wgpu adapter may refuse work that passes its limits, but must never get it wrong.
-fn unless_past_a_limit(device: &Target, outcome: Result<()>) -> Result<()> {
-    let refusal = outcome.as_ref().err().and_then(|error| error.downcast_ref::<Error>());
-    match refusal.filter(|error| matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::OutOfMemory)) {
-        Some(error) if device.info().backend == "wgpu" => bail!(Skipped(format!("refused: {error}"))),
-        _ => outcome,
-    }
-}
-
 fn very_many_groups(device: &Target) -> Result<()> {
     one_by_one_groups(device, 65_537)
 }
@@ -42,24 +33,35 @@ fn offsets_past_2_to_the_31(device: &Target) -> Result<()> {
     const M: usize = 300_000;
     const N: usize = 7168;
     let needed = (M * N * size_of::<bf16>()) as u64;
-    if !device.info().is_gpu || device.info().memory_bytes.is_none_or(|bytes| bytes < 4 * needed) {
-        bail!(Skipped(format!("it needs a GPU with room for {needed} bytes")));
-    }
-    let run = || {
-        let (a, b) = (filled(device, BF16, 1.0, [M, 8])?, filled(device, BF16, 1.0, [N, 8])?);
-        let mut d = device.zeros(BF16, [M, N])?;
-        device.run(Gemm::new(&a, b.t(), &mut d))?;
-        expect(d.view().rows(M - 2..)?, &[8.0; 2 * N])
+    let may_fit = device.info().is_gpu && device.info().memory_bytes.is_none_or(|bytes| bytes >= 4 * needed);
+    let mut d = match may_fit.then(|| device.zeros(BF16, [M, N])) {
+        Some(outcome) if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) => {
+            outcome?
+        }
+        _ => bail!(Skipped(format!("it needs a GPU with room for {needed} bytes"))),
     };
-    unless_past_a_limit(device, run())
+    let (a, b) = (filled(device, BF16, 1.0, [M, 8])?, filled(device, BF16, 1.0, [N, 8])?);
+    device.run(Gemm::new(&a, b.t(), &mut d))?;
+    expect(d.view().rows(M - 2..)?, &[8.0; 2 * N])
 }
 
+/// B takes 192 MiB. Stored by rows, not even one of its columns lies within 128 MiB.
 fn binding_limit(device: &Target) -> Result<()> {
-    unless_past_a_limit(device, constant_groups(device, F32, &[([1, 49_152, 1024], 1.0)]))
+    const N: usize = 49_152;
+    const K: usize = 1024;
+    let (a, b) = (filled(device, F32, 1.0, [1, K])?, filled(device, F32, 1.0, [N, K])?);
+    for b in [b.t(), b.region(Region::new([K, N]))?] {
+        let mut d = poisoned(device, F32, [1, N])?;
+        device.run(Gemm::new(&a, b, &mut d))?;
+        expect(&d, &vec![K as f32; N])?;
+    }
+    Ok(())
 }
 
+/// The odd K is unaligned, and too long for one loop of any kernel that takes it on Mesa 22.
 fn loop_limit(device: &Target) -> Result<()> {
-    unless_past_a_limit(device, constant_groups(device, F32, &[([1, 1, 131_072], 1.0)]))
+    constant_groups(device, F32, &[([1, 1, 131_072], 1.0)])?;
+    constant_groups(device, F32, &[([1, 1, 262_145], 1.0)])
 }
 
 /// Truncation errs the same way at every step here, which is the hardest case for the bound.
@@ -70,14 +72,14 @@ fn long_sums_of_positive_numbers(device: &Target) -> Result<()> {
         verify(&device_in_one_pass, &Problem::new(Operation::Gemm, F16, [[16, 16, k]]).output(F32), &setup)
     };
     run(28_672)?;
-    unless_past_a_limit(device, run(131_072).map(drop))
+    run(131_072).map(drop)
 }
 
 fn int4_sums_past_the_integers_of_f32(device: &Target) -> Result<()> {
     const K: usize = 400_001;
     let sevens = vec![7; K];
-    let outcome = int4::product(device, &sevens, &sevens, K).map(|found| assert_eq!(found, [49 * K as i32]));
-    unless_past_a_limit(device, outcome)
+    assert_eq!(int4::product(device, &sevens, &sevens, K)?, [49 * K as i32]);
+    Ok(())
 }
 
 /// A persistent block must carry its pipeline from tile to tile, and from group to group.

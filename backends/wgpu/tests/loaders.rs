@@ -1,10 +1,10 @@
 //! Each loader of 4-bit weights and each streaming tile, on whatever steers it at run time.
 
-use super::open;
+use super::{open, verify};
 use crate::backends::wgpu::adapter::Tier;
 use crate::manifest::Kernel;
 use crate::quant::{QuantizedWeights, WeightFormat, Zeros};
-use crate::verify::{Distribution, Setup, Trial};
+use crate::verify::{Distribution, Setup};
 use crate::{DataType, Device, Gemm, Operation, Options, Problem, Sizes, f16};
 
 /// Visits the kernels named like `pattern`, each with a device that is forced to it.
@@ -15,13 +15,6 @@ fn each_kernel(pattern: &str, visit: impl Fn(&Device, &Kernel)) {
     for kernel in kernels {
         visit(&device.with_options(Options::new().kernels(kernel.to_string())), kernel);
     }
-}
-
-fn verify(device: &Device, problem: &Problem, setup: &Setup) {
-    let mut trial = Trial::new(device, problem, setup).unwrap();
-    device.run(trial.groups()).unwrap();
-    let report = trial.check().unwrap();
-    assert!(report.passed(), "{} on {problem:?}: {report}", device.select(problem).unwrap().kernel);
 }
 
 /// Experts with every number of rows in a block, with none, and with several tiles.

@@ -8,13 +8,18 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use rayon::prelude::*;
 
-use crate::backends::wgpu::{manifest, shader};
+use crate::backends::wgpu::{carry, manifest, shader};
 
 #[test]
 fn every_shader_translates_to_msl_hlsl_and_spirv() {
     let mut shaders = HashMap::from([(shader::derive_source(), "the table's derivation".to_owned())]);
     for kernel in manifest() {
-        shaders.extend(shader::sources(&kernel).into_iter().map(|source| (source, kernel.to_string())));
+        let mut sources = shader::sources(&kernel);
+        // Those that take K in parts add little to a pass, so one pair of layouts stands for all.
+        if kernel.signature.k_major() == [true, true] {
+            sources.extend(carry::sources(&sources[0]).into_iter().flatten());
+        }
+        shaders.extend(sources.into_iter().map(|source| (source, kernel.to_string())));
     }
     let outcome = shaders.par_iter().try_for_each(|(source, name)| translate(source).context(name.clone()));
     outcome.unwrap();

@@ -43,7 +43,7 @@ pub fn shaders(device: &Device) -> Vec<Check> {
 fn features(kernel: &Kernel) -> Vec<String> {
     let Kernel { family, strategy, scale_span, tile: [rows, columns, _], .. } = kernel;
     let Signature { operation, a, b, d, .. } = kernel.signature;
-    let is_aligned = kernel.alignment > a.data_type.bytes(1);
+    let is_aligned = kernel.alignment > a.data_type.bits().div_ceil(8);
     let loader = match operation {
         Operation::W4A16 => format!("weights by {scale_span}"),
         Operation::Int4 => "s4".to_owned(),

@@ -3,6 +3,7 @@
 //! A page must never block, so it awaits the `_async` forms. Planning and running only queue work.
 
 mod checks;
+mod limits;
 mod showcase;
 
 use serde_json::Value;
@@ -54,7 +55,7 @@ impl Gpu {
         for check in checks::shaders(&self.0) {
             deliver(show, &check.row(&self.0).await)?;
         }
-        Ok(())
+        deliver(show, &limits::row().await)
     }
 
     /// Makes calls that must fail, and hands `show` a row with each one's error.

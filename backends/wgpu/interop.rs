@@ -1,0 +1,121 @@
+//! Running inside another wgpu program: on its device and queue, on its buffers, and in its encoder.
+
+use std::any::Any;
+use std::sync::atomic::Ordering;
+
+use super::adapter::{self, Tier};
+use super::bounds::VECTOR_BYTES;
+use super::gpu::Gpu;
+use super::memory::Memory;
+use super::program::Passes;
+use super::{Wgpu, command};
+use crate::backend::Buffer;
+use crate::device::Device;
+use crate::element::DataType;
+use crate::error::{ErrorKind, Result, ensure, error};
+use crate::gemm::Gemm;
+use crate::matrix::Matrix;
+use crate::plan::Plan;
+use crate::region::{Region, Shape};
+
+impl Device {
+    /// Works on the caller's wgpu device, and submits to `queue`, which must be that device's.
+    ///
+    /// It uses the features and limits that the device was opened with, and needs only WebGPU's
+    /// defaults. The device's callbacks for errors and for its loss stay the caller's.
+    pub fn from_wgpu(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Self> {
+        check_limits(&device.limits())?;
+        let gpu = Gpu::borrow(device.clone(), queue.clone());
+        Wgpu::new(gpu, Tier::Auto, adapter::abilities_of(device)).map(Self::from_backend)
+    }
+
+    /// Treats a range of the caller's buffer as a dense row-major matrix, with no copy.
+    ///
+    /// The range starts at a multiple of 16 bytes, and holds the shape padded to the next. For other
+    /// offsets or strides, wrap the enclosing memory and take a [`Matrix::region`] of it.
+    ///
+    /// The buffer needs the `STORAGE` usage, and `COPY_SRC` or `COPY_DST` if the matrix is to be read
+    /// or written from the host. WebGPU forbids a run to read one range of a buffer and write another.
+    pub fn wrap_wgpu(
+        &self,
+        range: wgpu::BufferSlice<'_>,
+        data_type: DataType,
+        shape: impl Into<Shape>,
+    ) -> Result<Matrix> {
+        ensure!(
+            (self.backend() as &dyn Any).is::<Wgpu>(),
+            WrongDevice,
+            "{} cannot use a wgpu buffer",
+            self.info()
+        );
+        let geometry = Region::new(shape).resolve(data_type)?;
+        let (buffer, offset, given) = (range.buffer().clone(), range.offset(), range.size());
+        ensure!(
+            buffer.usage().contains(wgpu::BufferUsages::STORAGE),
+            InvalidArgument,
+            "the buffer lacks the STORAGE usage"
+        );
+        ensure!(
+            offset.is_multiple_of(VECTOR_BYTES),
+            InvalidArgument,
+            "the range starts at byte {offset}, which is not a multiple of {VECTOR_BYTES}; \
+             wrap an earlier one and take a region"
+        );
+        let needed = (geometry.byte_span().end.max(1) as u64).next_multiple_of(VECTOR_BYTES);
+        ensure!(
+            needed <= given,
+            Shape,
+            "{} of {data_type} takes {needed} bytes, padded to a multiple of {VECTOR_BYTES}, but the range has {given}",
+            geometry.shape
+        );
+        Ok(Matrix { buffer: Buffer::new(Memory { buffer, offset }), device: self.clone(), geometry })
+    }
+}
+
+impl Plan {
+    /// Records one [run](Self::run) in the caller's encoder, as one compute pass. It submits nothing and never waits.
+    ///
+    /// A plan may be recorded any number of times before a submission, with the same operands or
+    /// others. Bad sizes on the device are reported by the first wait after that submission.
+    ///
+    /// The run is not spread over several submissions, so one that takes seconds may meet the driver's watchdog.
+    pub fn record_wgpu<'a>(
+        &mut self,
+        encoder: &mut wgpu::CommandEncoder,
+        mut groups: impl AsMut<[Gemm<'a>]>,
+    ) -> Result<()> {
+        let device = &self.device;
+        self.prepared.with_launch(device, groups.as_mut(), |program, launch| {
+            let passes = (program as &mut dyn Any).downcast_mut::<Passes>();
+            let passes =
+                passes.ok_or_else(|| error!(WrongDevice, "{} cannot use a wgpu encoder", device.info()))?;
+            let commands = passes.commands(launch)?;
+            if let Some(deriver) = &passes.deriver {
+                deriver.fault.is_always_watched.store(true, Ordering::Release);
+            }
+            passes.gpu.checked(ErrorKind::Device, || command::record(encoder, &commands, None))
+        })
+    }
+}
+
+/// Names a limit that the shaders need and the device was opened without.
+fn check_limits(given: &wgpu::Limits) -> Result<()> {
+    let needed = wgpu::Limits::default();
+    macro_rules! check {
+        ($($limit:ident),+) => {$(ensure!(
+            given.$limit >= needed.$limit,
+            Unavailable,
+            "the wgpu device was opened with {} = {}, but the shaders need WebGPU's default of {}",
+            stringify!($limit),
+            given.$limit,
+            needed.$limit
+        );)+};
+    }
+    check!(
+        max_storage_buffers_per_shader_stage,
+        max_compute_workgroup_storage_size,
+        max_compute_invocations_per_workgroup,
+        max_compute_workgroup_size_x
+    );
+    Ok(())
+}

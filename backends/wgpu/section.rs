@@ -1,0 +1,223 @@
+//! Cutting a launch into sections whose operands fit the device's bindings.
+//!
+//! Consecutive groups share a section for as long as one window of one buffer serves each operand.
+//! A group that is too large is cut along whichever axes spread its operands the most. The tiles
+//! keep their places and numbers, so a cut changes no arithmetic unless it is along K.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use super::bounds::{Bounds, VECTOR_BYTES};
+use super::narrow;
+use super::operand::{COLUMNS, DEPTH, MATRICES, Operand, Point, ROWS, Slot, Window, form_of};
+use crate::backend::{Group, Launch};
+use crate::error::{Error, Result, error};
+use crate::manifest::Kernel;
+use crate::problem::each_group;
+use crate::sizes::Sizes;
+
+/// The tiles and steps along K that start inside a box, with the memory that they touch.
+#[derive(Clone)]
+pub(super) struct Part<'a> {
+    pub starts: Range<Point>,
+    /// By [`Slot`]. `None` is an operand that is not used.
+    pub windows: [Option<Window<'a>>; Slot::COUNT],
+}
+
+impl Part<'_> {
+    const EVERYTHING: Range<Point> = [0; 4]..[u32::MAX; 4];
+
+    fn fits(&self, bounds: &Bounds) -> bool {
+        self.windows.iter().flatten().all(|window| window.len() <= bounds.reach)
+    }
+
+    /// One buffer cannot be bound both read-only and writable, so a C that is D is read through D.
+    pub fn c_is_d(&self) -> bool {
+        let [c, d] = [Slot::C, Slot::D].map(|slot| self.windows[slot as usize].as_ref());
+        c.zip(d).is_some_and(|(c, d)| c.buffer == d.buffer)
+    }
+
+    fn join(&self, other: &Self) -> Option<Self> {
+        let mut windows = self.windows.clone();
+        for (own, other) in windows.iter_mut().zip(&other.windows) {
+            *own = match (&*own, other) {
+                (Some(own), Some(other)) => Some(own.join(other)?),
+                (own, other) => own.clone().or(other.clone()),
+            };
+        }
+        Some(Self { starts: Self::EVERYTHING, windows })
+    }
+}
+
+/// Consecutive rows of the table, or a box of tiles out of one row.
+#[derive(Clone)]
+pub(super) struct Section<'a> {
+    pub rows: Range<usize>,
+    /// What takes the place of its one row, if that had to be [narrowed](narrow).
+    pub narrowed: Option<Group>,
+    /// The indices among which its tiles lie.
+    pub tiles: Range<u32>,
+    /// More than one if K is cut.
+    pub parts: Vec<Part<'a>>,
+}
+
+impl Section<'_> {
+    fn is_uncut(&self) -> bool {
+        self.parts[0].starts == Part::EVERYTHING && self.narrowed.is_none()
+    }
+
+    /// Takes in the next section, if one dispatch can serve both.
+    fn absorb(&mut self, next: &Self, bounds: &Bounds) -> Option<()> {
+        let may_share =
+            self.is_uncut() && next.is_uncut() && next.rows.end - self.rows.start <= bounds.table_rows();
+        self.parts[0] = self.parts[0].join(&next.parts[0]).filter(|both| may_share && both.fits(bounds))?;
+        (self.rows.end, self.tiles.end) = (next.rows.end, next.tiles.end);
+        Some(())
+    }
+}
+
+/// Cuts one launch.
+pub(super) struct Cutter<'l, 'a> {
+    pub launch: &'l Launch<'a>,
+    pub kernel: &'l Kernel,
+    pub bounds: &'l Bounds,
+    /// See [`Bounds::depth`].
+    pub depth: Option<u32>,
+}
+
+impl<'a> Cutter<'_, 'a> {
+    /// Sections that between them hold each tile once.
+    pub fn sections(&self) -> Result<Vec<Section<'a>>> {
+        let (schedule, mut sections) = (self.launch.schedule, Vec::<Section<'a>>::new());
+        each_group(&schedule.groups, |row, group| {
+            let end = schedule.groups.get(row + 1).map_or(schedule.order.tile_count, |next| next.first_tile);
+            let whole =
+                Section { rows: row..row + 1, narrowed: None, tiles: group.first_tile..end, parts: vec![] };
+            for next in self.cut(whole)? {
+                if sections.last_mut().and_then(|last| last.absorb(&next, self.bounds)).is_none() {
+                    sections.push(next);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(sections)
+    }
+
+    /// Cuts a section of one group, which has no parts yet.
+    fn cut(&self, whole: Section<'a>) -> Result<Vec<Section<'a>>> {
+        if whole.tiles.is_empty() {
+            return Ok(Vec::new());
+        }
+        let group = whole.narrowed.as_ref().unwrap_or(&self.launch.schedule.groups[whole.rows.start]);
+        let operands = Operand::all(self.launch, self.kernel, whole.rows.start, group)?;
+        let part = self.part(&operands, group, Part::EVERYTHING);
+        if part.fits(self.bounds) && self.depth.is_none_or(|depth| group.k <= depth) {
+            return Ok(vec![Section { parts: vec![part], ..whole }]);
+        }
+        let (culprit, refusal) = match self.part_sizes(&operands, group) {
+            Ok(sizes) => return Ok(self.boxes(&whole, group, &operands, sizes)),
+            Err(misfit) => misfit,
+        };
+        let mut sections = Vec::new();
+        for half in narrow::halves(self, group, &operands, culprit).ok_or(refusal)? {
+            let tiles = 0..half.batch * half.clusters_m * half.clusters_n;
+            sections.extend(self.cut(Section { narrowed: Some(half), tiles, ..whole.clone() })?);
+        }
+        Ok(sections)
+    }
+
+    fn boxes(
+        &self,
+        whole: &Section<'a>,
+        group: &Group,
+        operands: &[Operand<'a>],
+        sizes: Point,
+    ) -> Vec<Section<'a>> {
+        let (extents, tiles) = (extents_of(group), &whole.tiles);
+        let cuts = |axis: usize| (0..extents[axis].max(1)).step_by(sizes[axis].max(1) as usize);
+        let mut sections = Vec::new();
+        for matrix in cuts(MATRICES) {
+            // Only a host's table says which tiles a matrix has.
+            let first_tile =
+                |matrix: u32| tiles.start + tiles.len() as u32 / group.batch * matrix.min(group.batch);
+            let tiles = match self.launch.schedule.derivation {
+                None => first_tile(matrix)..first_tile(matrix + sizes[MATRICES]),
+                Some(_) => tiles.clone(),
+            };
+            for (top, left) in cuts(ROWS).flat_map(|top| cuts(COLUMNS).map(move |left| (top, left))) {
+                let part = |depth| {
+                    let corner = [matrix, top, left, depth];
+                    self.part(operands, group, corner..from_fn(|axis| corner[axis] + sizes[axis]))
+                };
+                let parts = cuts(DEPTH).map(part).collect();
+                sections.push(Section { tiles: tiles.clone(), parts, ..whole.clone() });
+            }
+        }
+        sections
+    }
+
+    fn part(&self, operands: &[Operand<'a>], group: &Group, starts: Range<Point>) -> Part<'a> {
+        let (corner, extents) = (starts.start, extents_of(group));
+        let room = from_fn(|axis| extents[axis] - corner[axis]);
+        let sizes = self.touched(from_fn(|axis| starts.end[axis] - corner[axis]), room);
+        let mut windows = [const { None }; Slot::COUNT];
+        for operand in operands {
+            windows[operand.slot as usize] = Some(operand.window(corner, sizes, self.bounds.alignment));
+        }
+        Part { starts, windows }
+    }
+
+    /// How far the work that starts in a box extends. Tiles of a derived table may start anywhere.
+    fn touched(&self, sizes: Point, room: Point) -> Point {
+        let (form, [tile_m, _, tile_k]) = (form_of(self.launch), self.kernel.tile);
+        let overhang =
+            [0, tile_m * u32::from(form != Sizes::Host), 0, tile_k * u32::from(form == Sizes::RaggedK)];
+        from_fn(|axis| sizes[axis].saturating_add(overhang[axis]).min(room[axis]))
+    }
+
+    /// Halves a box until every operand of it fits a binding, wherever the box lies, or says which cannot.
+    fn part_sizes<'o>(
+        &self,
+        operands: &'o [Operand<'a>],
+        group: &Group,
+    ) -> Result<Point, (&'o Operand<'a>, Error)> {
+        let (extents, [_, tile_n, tile_k]) = (extents_of(group), self.kernel.tile);
+        let units = [1, group.tile_rows, tile_n, self.depth.map_or(u32::MAX, |_| tile_k)];
+        let mut sizes = extents;
+        sizes[DEPTH] = group.k.min(self.depth.unwrap_or(u32::MAX));
+
+        let Bounds { reach, alignment, .. } = *self.bounds;
+        let slack = alignment + VECTOR_BYTES;
+        for operand @ Operand { name, .. } in operands {
+            let bytes = |sizes| operand.bytes(operand.span(self.touched(sizes, extents))) + slack;
+            while bytes(sizes) > reach {
+                let divisible = operand.strides().filter(|&(axis, _)| sizes[axis] > units[axis]);
+                let widest = divisible.max_by_key(|&(axis, stride)| u64::from(sizes[axis]) * stride);
+                let Some((axis, _)) = widest else {
+                    let limit = format!("this wgpu device's binding limit of {reach}");
+                    let bytes = bytes(sizes);
+                    return Err((
+                        operand,
+                        error!(Unsupported, "one tile of {name} spans {bytes} bytes, past {limit}"),
+                    ));
+                };
+                sizes[axis] = sizes[axis].div_ceil(2).next_multiple_of(units[axis]);
+            }
+            // Loaders stop at a matrix's last element, so its position must not wrap around.
+            let span = operand.span([sizes[MATRICES], group.m, group.n, group.k]);
+            if matches!(operand.slot, Slot::A | Slot::B) && span + 2 * slack > u32::MAX.into() {
+                let limit = "WGSL's 32-bit indices";
+                return Err((
+                    operand,
+                    error!(Unsupported, "a matrix of {name} spans {span} elements, past {limit}"),
+                ));
+            }
+        }
+        Ok(sizes)
+    }
+}
+
+/// Ragged rows zero D even when there is no group.
+fn extents_of(group: &Group) -> Point {
+    [group.batch.max(1), group.m, group.n, group.k]
+}

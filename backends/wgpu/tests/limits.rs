@@ -1,0 +1,169 @@
+//! Work that passes a limit is cut up, and gives the same result.
+
+use std::any::Any;
+
+use super::{lend, open, sum_of_ones, verify};
+use crate::backend::{Launch, Program};
+use crate::backends::wgpu::adapter::{self, Tier};
+use crate::backends::wgpu::gpu::Gpu;
+use crate::backends::wgpu::program::Passes;
+use crate::backends::wgpu::{Wgpu, command};
+use crate::manifest::Kernel;
+use crate::quant::{WeightFormat, Zeros};
+use crate::verify::{Distribution, Setup, Trial};
+use crate::{DataType, Device, ErrorKind, Layout, Operation, Options, Problem, Sizes, Timing};
+
+const ROW: Layout = Layout::RowMajor;
+const COLUMN: Layout = Layout::ColumnMajor;
+
+/// One tile's carry, which is the least that a device can do with.
+const SMALL_BINDING: u64 = 64 << 10;
+
+/// A device on which wgpu itself refuses any larger binding.
+fn with_small_bindings() -> Device {
+    let (device, queue) =
+        lend(wgpu::Limits { max_storage_buffer_binding_size: SMALL_BINDING, ..Default::default() });
+    let abilities = adapter::abilities_of(&device);
+    Device::from_backend(Wgpu::new(Gpu::borrow(device, queue), Tier::Auto, abilities).unwrap())
+}
+
+fn forced(device: &Device, pattern: &str) -> Device {
+    device.with_options(Options::new().kernels(pattern))
+}
+
+/// Exact data, and a C in place, which shows a tile that is written twice.
+fn in_place() -> Setup {
+    Setup::new().distribution(Distribution::SmallIntegers).beta(1.0).in_place()
+}
+
+fn gemm(groups: &[[usize; 4]]) -> Problem {
+    Problem::new(Operation::Gemm, DataType::F32, groups.to_vec())
+}
+
+#[test]
+fn products_are_cut_along_every_axis() {
+    let device = forced(&with_small_bindings(), "_64x64*align4");
+    let tall_wide_and_many = gemm(&[[1, 700, 50, 41], [1, 3, 3, 3], [1, 20, 600, 70], [9, 70, 70, 33]]);
+    verify(&device, &tall_wide_and_many, &in_place());
+    verify(
+        &device,
+        &tall_wide_and_many,
+        &Setup::new().beta(2.0).separate_buffers().d_layout(COLUMN).offset(3),
+    );
+    // Each group fits, and so does each row of the table, but not all of them.
+    verify(&device, &gemm(&[[1, 5, 6, 7]; 1000]), &in_place());
+    verify(&device, &gemm(&[[2, 150, 170, 333], [1, 9, 9, 9]]).layouts(COLUMN, ROW), &in_place());
+}
+
+#[test]
+fn sizes_on_the_device_are_cut_too() {
+    let device = forced(&with_small_bindings(), "_64x64*align4");
+    let tall = gemm(&[[5, 500, 100, 90]]);
+    verify(&device, &tall.clone().sizes(Sizes::RaggedRows), &in_place().sizes([0, 3, 201, 330, 470]));
+    verify(&device, &tall.clone().sizes(Sizes::MaskedRows), &in_place().sizes([0, 3, 201, 330, 500]));
+    verify(&device, &tall.sizes(Sizes::Shapes), &in_place());
+    let deep = gemm(&[[4, 70, 90, 900]]).layouts(COLUMN, ROW).sizes(Sizes::RaggedK);
+    verify(&device, &deep, &in_place().sizes([5, 5, 611, 890]));
+}
+
+#[test]
+fn a_softmax_is_cut_across_its_rows() {
+    let device = with_small_bindings();
+    let problem = |operation, extents: [usize; 4]| Problem::new(operation, DataType::F16, [extents]);
+    for strategy in ["finalize", "recompute"] {
+        let device = forced(&device, &format!("{strategy}*_64x64*align2"));
+        let deep = problem(Operation::Softmax, [2, 200, 210, 200]).layouts(ROW, ROW).causal();
+        verify(&device, &deep.clone().sizes(Sizes::MaskedRows), &Setup::new().alpha(0.1));
+        verify(&device, &deep.sizes(Sizes::Shapes), &Setup::new().alpha(0.1));
+        verify(&device, &problem(Operation::Softmax, [2, 70, 2000, 9]).layouts(ROW, ROW), &Setup::new());
+    }
+    // Here the workspace is larger than a binding too.
+    let (device, wide) =
+        (forced(&device, "_64x64*align2"), problem(Operation::LogSumExp, [2, 600, 1000, 40]));
+    verify(&device, &wide, &Setup::new().picking());
+    verify(&device, &wide.sizes(Sizes::MaskedRows), &Setup::new().picking().sizes([555, 70]));
+}
+
+#[test]
+fn four_bit_operands_are_cut() {
+    let device = with_small_bindings();
+    let int4 = Problem::new(Operation::Int4, DataType::S4, [[2, 300, 100, 600]]);
+    verify(&device, &int4.output(DataType::F16), &Setup::new().scales([true; 2]));
+    verify(&device, &Problem::new(Operation::Quantize, DataType::F16, [[2, 700, 1, 301]]), &Setup::new());
+    for (family, reordered) in [("stream", false), ("tiled*_64x64", true)] {
+        let format = WeightFormat { reordered, ..WeightFormat::grouped(32).with_zeros(Zeros::Points) };
+        let experts = Problem::new(Operation::W4A16, DataType::F16, [[3, 9, 700, 256]]).weights(format);
+        verify(&forced(&device, family), &experts.sizes(Sizes::RaggedRows), &in_place());
+    }
+}
+
+#[test]
+fn lines_too_far_apart_for_one_tile_are_narrowed_or_refused() {
+    let (device, far_apart) = (with_small_bindings(), in_place().padding(1 << 14));
+    verify(&forced(&device, "_64x64*align4"), &gemm(&[[2, 5, 3, 8]]), &far_apart);
+    verify(&forced(&device, "stream"), &gemm(&[[1, 5, 3, 8]]), &far_apart);
+
+    let mut trial = Trial::new(&device, &gemm(&[[1, 2, 1, 8]]).sizes(Sizes::MaskedRows), &far_apart).unwrap();
+    let error = device.run(trial.groups()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("one tile of A spans"), "{error}");
+}
+
+#[test]
+fn every_operation_takes_k_in_parts_under_a_loop_limit() {
+    let mut backend = open(Tier::Baseline);
+    // Enough for a few steps.
+    backend.bounds.abilities.loop_limit = Some(1050);
+    let device = forced(&Device::from_backend(backend), "tiled*_64x64");
+    let problem = |operation, input| Problem::new(operation, input, [[2, 70, 66, 1504], [1, 5, 5, 32]]);
+    verify(&device, &problem(Operation::Int4, DataType::S4), &Setup::new());
+    verify(&device, &problem(Operation::W4A16, DataType::BF16), &in_place());
+    verify(&device, &problem(Operation::LogSumExp, DataType::F32), &Setup::new().alpha(0.1).picking());
+}
+
+#[test]
+fn each_tile_is_right_on_both_sides_of_its_longest_loop() {
+    let backend = open(Tier::Auto);
+    let bounds = backend.bounds;
+    let device = Device::from_backend(backend);
+    let is_aligned_gemm =
+        |kernel: &&Kernel| kernel.matches("gemm_f16_f16_f32*tn_align") && kernel.alignment > 2;
+    for kernel in device.kernels().iter().filter(is_aligned_gemm) {
+        let k = bounds.depth(kernel).map_or(kernel.max_k, |depth| depth as usize + 8).min(1 << 18);
+        assert_eq!(sum_of_ones(&forced(&device, &kernel.to_string()), k), Ok(k as f32), "{kernel}");
+    }
+}
+
+#[test]
+fn tiles_past_one_grid_all_run() {
+    let mut backend = open(Tier::Auto);
+    backend.bounds.grid_side = 3;
+    let device = Device::from_backend(backend);
+    let problem = Problem::new(Operation::Softmax, DataType::F32, [[7, 2, 3, 4], [7, 1, 2, 4]]);
+    for setup in [Setup::new(), Setup::new().separate_buffers()] {
+        verify(&device, &problem, &setup.beta(1.0).in_place());
+    }
+}
+
+#[test]
+fn long_work_takes_many_submissions() {
+    let mut backend = open(Tier::Auto);
+    (backend.bounds.submission_ns, backend.bounds.compute_units) = (1.0, 2);
+    let (device, problem) =
+        (forced(&Device::from_backend(backend), "_64x64*align4"), gemm(&[[5, 100, 9, 9]]));
+    verify(&device, &problem, &in_place());
+
+    let mut trial = Trial::new(&device, &problem, &Setup::new()).unwrap();
+    let mut plan = device.plan(&problem).unwrap();
+    let count = |program: &mut dyn Program, launch: &Launch<'_>| {
+        let commands = (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().commands(launch)?;
+        let wave_ns = commands[0].estimated_ns;
+        let lengths =
+            |most_ns| Vec::from_iter(command::batches(&commands, most_ns).iter().map(|batch| batch.len()));
+        assert_eq!((lengths(1.0), lengths(2.5 * wave_ns)), (vec![1; 5], vec![2, 2, 1]));
+        Ok(())
+    };
+    plan.prepared.with_launch(&device, &trial.groups(), count).unwrap();
+    let times = plan.time(&mut [trial.groups()], &Timing::new(2, 1)).unwrap();
+    assert!(!times[0].is_zero());
+}
