@@ -74,6 +74,11 @@ impl Scaling {
         Self { lines: widened(self.lines, lines), length, ..self }
     }
 
+    /// As it displays, or `none`.
+    pub(crate) fn spelling(scaling: Option<Self>) -> String {
+        scaling.map_or("none".into(), |scaling| scaling.to_string())
+    }
+
     /// Checks what holds for every operand.
     pub(crate) fn validate(self) -> Result<()> {
         let data_type = self.data_type;

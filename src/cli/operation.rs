@@ -31,7 +31,7 @@ impl OperationName {
     /// The operations of the kernels that serve it, with the usual one first.
     pub fn operations(self) -> &'static [Operation] {
         match self {
-            Self::GroupedGemm | Self::Gemm => &[Operation::Gemm],
+            Self::GroupedGemm | Self::Gemm => &[Operation::Gemm, Operation::Narrow],
             Self::GemmSoftmax => &[Operation::Softmax, Operation::LogSoftmax, Operation::LogSumExp],
             Self::Int4Gemm => &[Operation::Int4, Operation::Quantize],
             Self::W4A16Gemm => &[Operation::W4A16],

@@ -23,12 +23,18 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 const METADATA_KEY: &str = "__metadata__";
 
 /// How each type is stored. A U8 holds two s4.
-const STORAGE: [(DataType, Dtype); 5] = [
+const STORAGE: [(DataType, Dtype); 11] = [
     (DataType::F16, Dtype::F16),
     (DataType::BF16, Dtype::BF16),
     (DataType::F32, Dtype::F32),
     (DataType::I32, Dtype::I32),
     (DataType::S4, Dtype::U8),
+    (DataType::E4M3, Dtype::F8_E4M3),
+    (DataType::E5M2, Dtype::F8_E5M2),
+    (DataType::E3M2, Dtype::F6_E3M2),
+    (DataType::E2M3, Dtype::F6_E2M3),
+    (DataType::E2M1, Dtype::F4),
+    (DataType::UE8M0, Dtype::F8_E8M0),
 ];
 
 /// A named row-major array on the host, as a file stores it.
@@ -76,6 +82,23 @@ impl Tensor {
         &self.bytes
     }
 
+    /// The tensor as `data_type`, which it must have already, or be the packed bytes of.
+    pub(super) fn holding(mut self, data_type: DataType) -> Result<Self> {
+        if self.data_type() == Some(data_type) {
+            return Ok(self);
+        }
+        ensure!(self.dtype == Dtype::U8 && data_type.bits() <= 8, Type, "{self} does not hold {data_type}");
+        let (bytes, unit) = (self.shape.last().copied().unwrap_or(1), data_type.line_bytes(1));
+        ensure!(
+            bytes.is_multiple_of(unit),
+            Shape,
+            "the rows of {self} must be multiples of {unit} bytes of {data_type}"
+        );
+        self.shape.pop();
+        self.shape.push((bytes / unit).saturating_mul(data_type.packing()));
+        Self::new(self.name, data_type, &self.shape, self.bytes)
+    }
+
     /// As the importers take it.
     pub(super) fn stored(&self) -> StoredTensor<'_> {
         StoredTensor::new(self.dtype, &self.shape, &self.bytes)
@@ -85,13 +108,27 @@ impl Tensor {
     pub(super) fn as_matrix(&self) -> Result<(DataType, Shape)> {
         let data_type = self.data_type().ok_or_else(|| error!(Type, "no operation takes {self}"))?;
         let (batch, rows, columns) = match self.shape[..] {
+            [] => (1, 1, 1),
             [columns] => (1, 1, columns),
             [rows, columns] => (1, rows, columns),
             [batch, rows, columns] => (batch, rows, columns),
             _ => return Err(error!(Shape, "{self} is not a matrix")),
         };
-        Ok((data_type, [batch, rows, columns.saturating_mul(data_type.packing())].into()))
+        let columns = if data_type == DataType::S4 { columns.saturating_mul(2) } else { columns };
+        expect_whole_rows(data_type, columns).map_err(|error| error.within(self))?;
+        Ok((data_type, [batch, rows, columns].into()))
     }
+}
+
+/// A file pads no row, so each must end on a whole byte.
+pub(super) fn expect_whole_rows(data_type: DataType, columns: usize) -> Result<()> {
+    let packing = data_type.packing();
+    ensure!(
+        columns.is_multiple_of(packing),
+        Shape,
+        "a row of {data_type} must be a multiple of {packing} values, not {columns}"
+    );
+    Ok(())
 }
 
 impl fmt::Display for Tensor {

@@ -89,14 +89,12 @@ impl Variant {
             ensure!(found == planned, Type, "its weights are {found:?}, in a launch of {planned:?}");
         }
         for ((name, found), planned) in ["A", "B", "D"].into_iter().zip(found.scalings).zip(self.scalings) {
-            let spell =
-                |scaling: Option<Scaling>| scaling.map_or("none".into(), |scaling| scaling.to_string());
             ensure!(
                 found == planned,
                 Shape,
                 "{name}'s scaling is {}, in a launch with {}",
-                spell(found),
-                spell(planned)
+                Scaling::spelling(found),
+                Scaling::spelling(planned)
             );
         }
         Ok(())

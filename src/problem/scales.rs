@@ -5,6 +5,18 @@ use crate::error::{Result, ensure};
 use crate::scaling::Scaling;
 use crate::sizes::Sizes;
 
+#[cfg(feature = "cli")]
+impl super::Variant {
+    /// The bytes of one group's block scales.
+    pub fn scale_bytes(self, Extents { batch, m, n, k }: Extents) -> u128 {
+        let operands = self.scalings.into_iter().zip([[batch, m, k], [batch, n, k], [batch, m, n]]);
+        let bytes = |scaling: Scaling, lines| {
+            scaling.shape(lines).elements() as u128 * scaling.data_type.bytes(1) as u128
+        };
+        operands.filter_map(|(scaling, lines)| Some(bytes(scaling?, lines))).sum()
+    }
+}
+
 impl Problem {
     /// Plans for [`Gemm::a_scales`](crate::Gemm::a_scales).
     pub fn a_scales(self, scaling: Scaling) -> Self {
@@ -30,16 +42,6 @@ impl Problem {
     pub(crate) fn scalings(&self) -> [Option<Scaling>; 3] {
         let ([a, b, d], [m, n, k]) = (self.variant.scalings, self.longest());
         [a.map(|a| a.covering([m, k])), b.map(|b| b.covering([n, k])), d]
-    }
-
-    /// The bytes of one group's block scales.
-    #[cfg(feature = "cli")]
-    pub(crate) fn scale_bytes(&self, Extents { batch, m, n, k }: Extents) -> u128 {
-        let operands = self.variant.scalings.into_iter().zip([[batch, m, k], [batch, n, k], [batch, m, n]]);
-        let bytes = |scaling: Scaling, lines| {
-            scaling.shape(lines).elements() as u128 * scaling.data_type.bytes(1) as u128
-        };
-        operands.filter_map(|(scaling, lines)| Some(bytes(scaling?, lines))).sum()
     }
 
     /// The largest M, N and K among the groups.

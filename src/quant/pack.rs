@@ -1,9 +1,12 @@
-//! The plain packed layout: two's complement, even k in the low nibble, rows on whole bytes.
+//! The plain packed layouts: the earlier element in the lower bits, and rows on whole bytes.
 
+use rayon::prelude::*;
+
+use super::codes::{code_at, decode, encode, set_code};
 use crate::element::DataType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, zeroed_vec};
 use crate::matrix::expect_bytes;
-use crate::region::{Region, Shape};
+use crate::region::{Geometry, Region, Shape};
 
 /// Packs row-major values from -8 to 7 for [`Device::upload_bytes`](crate::Device::upload_bytes).
 ///
@@ -19,8 +22,7 @@ use crate::region::{Region, Shape};
 /// ```
 pub fn pack_s4(values: &[i8], shape: impl Into<Shape>) -> Result<Vec<u8>> {
     let shape = shape.into();
-    let (needed, given) = (shape.elements(), values.len());
-    ensure!(needed == given, Shape, "{shape} takes {needed} values, not {given}");
+    expect_values(shape, values.len())?;
     for (index, value) in values.iter().enumerate() {
         ensure!((-8..8).contains(value), InvalidArgument, "value {index} is {value}, but s4 holds -8 to 7");
     }
@@ -40,4 +42,50 @@ pub fn unpack_s4(packed: &[u8], shape: impl Into<Shape>) -> Result<Vec<i8>> {
     let rows = packed.chunks(shape.columns.div_ceil(2).max(1));
     let nibbles = |&byte: &u8| [(byte << 4) as i8 >> 4, byte as i8 >> 4];
     Ok(rows.flat_map(|row| row.iter().flat_map(nibbles).take(shape.columns)).collect())
+}
+
+/// Rounds row-major values to a narrow type, and packs them for [`Device::upload_bytes`](crate::Device::upload_bytes).
+///
+/// It rounds to nearest, ties to even, and saturates at the largest finite value, which also stands
+/// for NaN in the types that have none. For ue8m0 it rounds each size up.
+///
+/// ```
+/// # use warpweft::{DataType, quant::{pack_narrow, unpack_narrow}};
+/// let packed = pack_narrow(DataType::E2M1, &[0.4, -2.5, 100.0], [1, 3])?;
+/// assert_eq!(packed, [0xC1, 0x07]);
+/// assert_eq!(unpack_narrow(DataType::E2M1, &packed, [1, 3])?, [0.5, -2.0, 6.0]);
+/// # Ok::<(), warpweft::Error>(())
+/// ```
+pub fn pack_narrow(data_type: DataType, values: &[f32], shape: impl Into<Shape>) -> Result<Vec<u8>> {
+    let shape = shape.into();
+    expect_values(shape, values.len())?;
+    let mut packed = zeroed_vec(narrow_geometry(data_type, shape)?.byte_span().len())?;
+    let lines = packed.par_chunks_mut(data_type.line_bytes(shape.columns).max(1));
+    lines.zip(values.par_chunks(shape.columns.max(1))).for_each(|(line, row)| {
+        for (column, &value) in row.iter().enumerate() {
+            set_code(line, data_type, column, encode(data_type, value));
+        }
+    });
+    Ok(packed)
+}
+
+/// The values that [`pack_narrow`] packed.
+pub fn unpack_narrow(data_type: DataType, packed: &[u8], shape: impl Into<Shape>) -> Result<Vec<f32>> {
+    let shape = shape.into();
+    expect_bytes(&narrow_geometry(data_type, shape)?, packed.len())?;
+    let row =
+        |line| (0..shape.columns).map(move |column| decode(data_type, code_at(line, data_type, column)));
+    Ok(packed.chunks(data_type.line_bytes(shape.columns).max(1)).flat_map(row).collect())
+}
+
+fn narrow_geometry(data_type: DataType, shape: Shape) -> Result<Geometry> {
+    let has_codes = data_type.is_narrow() || data_type == DataType::UE8M0;
+    ensure!(has_codes, Type, "{data_type} is neither a narrow float nor ue8m0");
+    Region::new(shape).resolve(data_type)
+}
+
+pub(super) fn expect_values(shape: Shape, given: usize) -> Result<()> {
+    let needed = shape.elements();
+    ensure!(needed == given, Shape, "{shape} takes {needed} values, not {given}");
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod configs;
 mod importers;
+mod narrow;
 mod rounding;
 
 use std::collections::BTreeMap;

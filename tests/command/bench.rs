@@ -126,10 +126,10 @@ fn the_comparison_outlasts_a_failing_peer_and_redraws_from_its_table() {
         "--backend=cpu --peer-module=fake_peers --output=out.csv --case=experts,mixed,layer --type=bf16,f16";
     assert_mentions(&compare(flags, 1).stderr, &["grouped mixed: the peers failed: out of order"]);
     let [bf16, f16] = ["warpweft-cpu", "warpweft-cpu-f16"];
-    assert_eq!(
-        column(&folder, "peer"),
-        ["cutlass-grouped-bf16", bf16, f16, bf16, f16, "cublaslt-int8", bf16]
-    );
+    let theirs = ["cutlass-grouped-bf16", "cutlass-grouped-fp8-rowwise"];
+    let mut peers = column(&folder, "peer");
+    peers[..2].sort();
+    assert_eq!(peers, [&theirs[..], &[bf16, f16, bf16, f16, "cublaslt-int8", bf16]].concat());
     assert!(folder.path("out.svg").exists());
 
     // Left alone, it runs each form that a target needs, and each peer once.
@@ -142,7 +142,6 @@ fn the_comparison_outlasts_a_failing_peer_and_redraws_from_its_table() {
     );
     let peers = column(&folder, "peer");
     let ragged = peers[..7].iter().map(|peer| peer.trim_start_matches(bf16)).collect::<BTreeSet<_>>();
-    let theirs = ["cutlass-grouped-bf16", "cutlass-grouped-fp8-rowwise"];
     assert_eq!(ragged, ["", "-f16", "-fp8", "-mxfp4", "-w4a16"].into_iter().chain(theirs).collect());
     assert_eq!(peers[10..], [bf16, "warpweft-cpu-logsumexp"]);
 

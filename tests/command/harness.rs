@@ -58,6 +58,7 @@ pub struct Tensor {
     pub bytes: Vec<u8>,
 }
 
+/// The values of a one-byte type are its codes.
 pub fn tensor(name: &str, dtype: Dtype, shape: &[usize], values: &[f32]) -> Tensor {
     let encode = |&value: &f32| match dtype {
         Dtype::F16 => f16::from_f32(value).to_le_bytes().to_vec(),
@@ -65,7 +66,7 @@ pub fn tensor(name: &str, dtype: Dtype, shape: &[usize], values: &[f32]) -> Tens
         Dtype::F32 => value.to_le_bytes().to_vec(),
         Dtype::F64 => f64::from(value).to_le_bytes().to_vec(),
         Dtype::I32 => (value as i32).to_le_bytes().to_vec(),
-        Dtype::U8 => vec![value as u8],
+        Dtype::U8 | Dtype::F8_E4M3 | Dtype::F8_E8M0 => vec![value as u8],
         other => panic!("the tests have no use for {other}"),
     };
     Tensor { name: name.into(), dtype, shape: shape.into(), bytes: values.iter().flat_map(encode).collect() }

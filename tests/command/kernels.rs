@@ -34,7 +34,7 @@ fn patterns_keep_and_drop_names() {
     assert_eq!(names("--kernels=bf16*cpu"), Names::new());
     for flag in ["ignore-kernels", "exclude_kernels"] {
         assert_eq!(
-            names(&format!("--{flag}=int4,softmax,logsumexp,w4a16,quantize")),
+            names(&format!("--{flag}=int4,softmax,logsumexp,w4a16,quantize,narrow")),
             those(|name| name.contains("_gemm_"))
         );
         assert_eq!(
@@ -46,7 +46,10 @@ fn patterns_keep_and_drop_names() {
 
 #[test]
 fn operations_are_named_in_any_case() {
-    assert_eq!(names("--operations=grouped_gemm"), those(|name| name.contains("_gemm_")));
+    assert_eq!(
+        names("--operations=grouped_gemm"),
+        those(|name| name.contains("_gemm_") || name.contains("_narrow_"))
+    );
     assert_eq!(
         names("--operations=GEMMSOFTMAX,Int4Gemm"),
         those(|name| ["softmax", "logsumexp", "int4", "quantize"].iter().any(|part| name.contains(part)))

@@ -5,6 +5,7 @@ mod bad_input;
 mod bench;
 mod harness;
 mod kernels;
+mod narrow;
 mod profile;
 mod run;
 mod w4a16;

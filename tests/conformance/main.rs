@@ -15,12 +15,15 @@ mod int4_scaled;
 mod interop;
 mod kernels;
 mod large;
+mod narrow;
+mod narrow_errors;
 mod outside_backend;
 mod plans;
 mod properties;
 mod softmax;
 mod support;
 mod verifier;
+mod verifier_narrow;
 mod verifier_operations;
 mod views;
 mod weights;
@@ -36,8 +39,14 @@ fn main() -> ExitCode {
     let arguments = Arguments::from_args();
     let [cpu, wgpu, cuda] = ["cpu", "wgpu", "cuda"].map(Device::open);
 
-    let host_tests =
-        [verifier::tests(), verifier_operations::tests(), outside_backend::tests(), int4::host_tests()];
+    let host_tests = [
+        verifier::tests(),
+        verifier_operations::tests(),
+        verifier_narrow::tests(),
+        narrow_errors::tests(),
+        outside_backend::tests(),
+        int4::host_tests(),
+    ];
     let mut trials = bind("host", &cpu, "", true, host_tests.into_iter().flatten());
     for (name, device, required) in
         [("cpu", &cpu, true), ("wgpu", &wgpu, cfg!(feature = "wgpu")), ("cuda", &cuda, false)]
@@ -59,6 +68,7 @@ fn suite() -> impl Iterator<Item = Test> {
         int4::tests,
         int4_scaled::tests,
         weights::tests,
+        narrow::tests,
         properties::tests,
         plans::tests,
         errors::tests,

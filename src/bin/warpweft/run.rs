@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use warpweft::cli::{
-    AtomicFile, Job, JobKind, LayerArgs, SoftmaxMode, TensorFile, Workload, finite, note, open_device,
+    AtomicFile, Job, JobKind, LayerArgs, NarrowArgs, SoftmaxMode, TensorFile, Workload, finite, note,
+    open_device,
 };
 use warpweft::{DataType, Error, ErrorKind};
 
@@ -30,7 +31,7 @@ pub struct Arguments {
     #[arg(long, value_name = "X", allow_hyphen_values = true, value_parser = finite)]
     beta: Option<f32>,
 
-    /// The output's type: f16, bf16 or f32 [default: A's, or s32 for w4a4]
+    /// The output's type: f16, bf16, f32, or narrow if A is [default: A's, bf16 for a narrow A, s32 for w4a4]
     #[arg(long = "D", value_name = "TYPE")]
     output_type: Option<DataType>,
 
@@ -44,6 +45,9 @@ pub struct Arguments {
 
     #[command(flatten)]
     layer: LayerArgs,
+
+    #[command(flatten)]
+    narrow: NarrowArgs,
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
@@ -62,10 +66,11 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
 }
 
 fn read_job(arguments: &Arguments) -> Result<Job> {
-    let Arguments { operation, input, alpha, beta, output_type, mode, causal, layer, .. } = arguments;
+    let Arguments { operation, input, alpha, beta, output_type, mode, causal, layer, narrow, .. } = arguments;
+    narrow.expect_for(*operation)?;
     let job = match operation {
         JobKind::W4a16 => layer.read(&mut TensorFile::open(input)?)?,
-        _ if *layer == LayerArgs::default() => Job::read(*operation, &mut TensorFile::open(input)?)
+        _ if *layer == LayerArgs::default() => Job::read(*operation, &mut TensorFile::open(input)?, narrow)
             .with_context(|| input.display().to_string())?,
         _ => {
             let misuse = "--weight-format, --group-size, --prefix, --config and --weights are for w4a16";

@@ -6,11 +6,11 @@ use std::str::FromStr;
 use clap::ValueEnum;
 
 use super::Suite;
+use crate::cli::InputScalings;
 use crate::element::DataType;
 use crate::error::{Error, Result, ensure, error};
 use crate::problem::{Operation, Problem};
 use crate::quant::WeightFormat;
-use crate::scaling::Scaling;
 
 /// The types of a case's operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -42,9 +42,10 @@ impl Precision {
     pub(super) fn product(self, groups: &[[usize; 4]]) -> Problem {
         let problem = |operation| Problem::new(operation, self.input(), groups.iter().copied());
         match self {
-            Self::Fp8 => problem(Operation::Narrow)
-                .a_scales(Scaling::blocks(1, 128))
-                .b_scales(Scaling::blocks(128, 128)),
+            Self::Fp8 => {
+                let [a, b] = InputScalings::BLOCKWISE;
+                problem(Operation::Narrow).a_scales(a).b_scales(b)
+            }
             Self::W4a16 => problem(Operation::W4A16),
             Self::Mxfp4 => problem(Operation::W4A16).weights(WeightFormat::mxfp4()),
             _ => problem(Operation::Gemm),

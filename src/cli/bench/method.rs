@@ -34,7 +34,7 @@ impl Work {
             let scales = problem.variant.weights.map_or(0, |format| format.side_bytes(group[3])) as f64;
             work.operations += 2.0 * batch * m * n * k;
             work.bytes += batch * (a * m * k + (b * k + scales) * n + d * m * columns);
-            work.bytes += problem.scale_bytes((*group).into()) as f64;
+            work.bytes += problem.variant.scale_bytes((*group).into()) as f64;
         }
         work
     }

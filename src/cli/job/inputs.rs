@@ -1,6 +1,7 @@
 //! The tensors of one group, and whether they fit each other.
 
 use super::JobKind;
+use super::narrow::Scales;
 use crate::cli::Tensor;
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
@@ -46,7 +47,7 @@ impl Inputs {
             }
             None => {}
         }
-        Ok(Group { a, b: Factor::Dense(b), c, shape })
+        Ok(Group { a, b: Factor::Dense(b), c, shape, scales: [None, None] })
     }
 }
 
@@ -80,6 +81,8 @@ pub(super) struct Group {
     pub a: Tensor,
     pub b: Factor,
     pub c: Option<Tensor>,
+    /// The block scales of A and B.
+    pub scales: [Scales; 2],
     /// The shape of the product.
     pub shape: Vec<usize>,
 }
@@ -93,6 +96,27 @@ pub(super) fn expect_repeatable(c: &Tensor, shape: &[usize]) -> Result<()> {
         "{c} must have the product's shape, {shape:?}, or 1 on the axes along which it repeats"
     );
     Ok(())
+}
+
+/// A's type, where some factor is narrow. Every A must have one type, and every B one narrow type.
+pub(super) fn narrow_input(groups: &[Inputs]) -> Result<Option<DataType>> {
+    for Inputs { a, b, .. } in groups {
+        let is_input = |found: DataType| found.is_narrow() || found.bits() == 16;
+        ensure!(
+            a.data_type().is_some_and(is_input),
+            Type,
+            "beside {b}, {a} must be F16, BF16 or narrow; --A says what a U8 holds"
+        );
+        ensure!(
+            b.data_type().is_some_and(DataType::is_narrow),
+            Type,
+            "beside narrow floats, {b} must be narrow; --B says what a U8 holds"
+        );
+        for (tensor, first) in [(a, &groups[0].a), (b, &groups[0].b)] {
+            ensure!(tensor.data_type() == first.data_type(), Type, "{tensor} must have the type of {first}");
+        }
+    }
+    Ok(groups.first().and_then(|inputs| inputs.a.data_type()))
 }
 
 /// The one type that all of `tensors` have, which must suit the operation.

@@ -85,7 +85,7 @@ impl LayerArgs {
         c.iter().try_for_each(|c| expect_repeatable(c, &shape))?;
         Ok(Job::checked(
             JobKind::W4a16,
-            vec![Group { a, b: Factor::Quantized(weights), c, shape }],
+            vec![Group { a, b: Factor::Quantized(weights), c, shape, scales: [None, None] }],
             activations,
         ))
     }

@@ -2,17 +2,21 @@
 
 mod inputs;
 mod layer;
+mod narrow;
 mod uploaded;
 
 use std::collections::HashSet;
+use std::fmt::Display;
 
 pub use self::inputs::Inputs;
-use self::inputs::{Factor, Group, check_ends, shared_type};
+use self::inputs::{Factor, Group, check_ends, narrow_input, shared_type};
 pub use self::layer::LayerArgs;
+pub use self::narrow::NarrowArgs;
 pub use self::uploaded::Uploaded;
 use super::{SoftmaxMode, Tensor, TensorFile};
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
+use crate::scaling::Scaling;
 
 const ENDS: &str = "ends";
 
@@ -32,11 +36,19 @@ pub enum JobKind {
 }
 
 impl JobKind {
-    fn tensor_name(self, operand: char, group: usize) -> String {
+    fn tensor_name(self, operand: impl Display, group: usize) -> String {
         match self {
             Self::Grouped => format!("{operand}.{group}"),
-            Self::Ragged | Self::Softmax | Self::W4a4 | Self::W4a16 => operand.into(),
+            Self::Ragged | Self::Softmax | Self::W4a4 | Self::W4a16 => operand.to_string(),
         }
+    }
+
+    fn scale_name(self, operand: char, group: usize) -> String {
+        self.tensor_name(format_args!("{operand}_scale"), group)
+    }
+
+    fn takes_narrow(self) -> bool {
+        matches!(self, Self::Grouped | Self::Ragged)
     }
 
     fn expected_tensors(self) -> &'static str {
@@ -62,10 +74,13 @@ pub struct Job {
     alpha: f32,
     beta: f32,
     output: DataType,
+    /// With its normalisation constant.
+    d_scaling: Option<(Scaling, f32)>,
 }
 
 impl Job {
-    /// Checks the inputs. Alpha and beta start as 1, so that a C counts, and D has A's type.
+    /// Checks the inputs. Alpha and beta start as 1, so that a C counts, and D has A's type,
+    /// or bf16 if that is narrow.
     pub fn new(kind: JobKind, groups: Vec<Inputs>) -> Result<Self> {
         Self::with_ends(kind, groups, None)
     }
@@ -78,24 +93,33 @@ impl Job {
             InvalidArgument,
             "tensor '{ENDS}' is missing: {expected}"
         );
-        let factors = groups.iter().flat_map(|Inputs { a, b, .. }| [a, b]);
-        let input = shared_type(factors, kind)?.ok_or_else(|| error!(Shape, "there are no groups"))?;
+        let factors = || groups.iter().flat_map(|Inputs { a, b, .. }| [a, b]);
+        let is_narrow = |tensor: &Tensor| tensor.data_type().is_some_and(DataType::is_narrow);
+        let input = match kind.takes_narrow() && factors().any(is_narrow) {
+            true => narrow_input(&groups)?,
+            false => shared_type(factors(), kind)?,
+        };
+        let input = input.ok_or_else(|| error!(Shape, "there are no groups"))?;
         shared_type(groups.iter().filter_map(|inputs| inputs.c.as_ref()), kind)?;
         let groups = groups.into_iter().map(|inputs| inputs.check(kind)).collect::<Result<Vec<_>>>()?;
         if let (Some(ends), Group { a, b: Factor::Dense(b), .. }) = (&ends, &groups[0]) {
             check_ends(a, b, ends)?;
         }
-        let output = if kind == JobKind::W4a4 { DataType::I32 } else { input };
+        let output = match input {
+            DataType::S4 => DataType::I32,
+            _ if input.is_narrow() => DataType::BF16,
+            _ => input,
+        };
         Ok(Self { ends, ..Self::checked(kind, groups, output) })
     }
 
     fn checked(kind: JobKind, groups: Vec<Group>, output: DataType) -> Self {
         let (mode, causal) = (SoftmaxMode::Softmax, false);
-        Self { kind, groups, ends: None, mode, causal, alpha: 1.0, beta: 1.0, output }
+        Self { kind, groups, ends: None, mode, causal, alpha: 1.0, beta: 1.0, output, d_scaling: None }
     }
 
     /// Reads the inputs from a file that holds nothing else.
-    pub fn read(kind: JobKind, file: &mut TensorFile) -> Result<Self> {
+    pub fn read(kind: JobKind, file: &mut TensorFile, narrow: &NarrowArgs) -> Result<Self> {
         let names = |group| ['a', 'b', 'c'].map(|operand| kind.tensor_name(operand, group));
         let is_present = |&group: &usize| names(group).iter().any(|name| file.contains(name));
         let count = if kind == JobKind::Grouped { 1 + (1..).take_while(is_present).count() } else { 1 };
@@ -103,21 +127,31 @@ impl Job {
         let expected = kind.expected_tensors();
         let mut taken = HashSet::new();
         let mut groups = Vec::new();
-        for [a, b, c] in (0..count).map(names) {
+        for group in 0..count {
+            let [a, b, c] = names(group);
             for name in [&a, &b] {
                 ensure!(file.contains(name), InvalidArgument, "tensor '{name}' is missing: {expected}");
             }
             let c = (matches!(kind, JobKind::Grouped | JobKind::Softmax) && file.contains(&c)).then_some(c);
             let addend = c.as_ref().map(|c| file.read(c)).transpose()?;
-            groups.push(Inputs { a: file.read(&a)?, b: file.read(&b)?, c: addend });
+            groups.push(Inputs {
+                a: narrow.read_factor(file, &a, 0)?,
+                b: narrow.read_factor(file, &b, 1)?,
+                c: addend,
+            });
             taken.extend([a, b].into_iter().chain(c));
+            if kind.takes_narrow() {
+                taken.extend(['a', 'b'].map(|operand| kind.scale_name(operand, group)));
+            }
         }
         let ends = (kind == JobKind::Ragged && file.contains(ENDS)).then(|| file.read(ENDS)).transpose()?;
         taken.extend(ends.iter().map(|ends| ends.name().into()));
-        match file.names().find(|&name| !taken.contains(name)) {
-            Some(name) => Err(error!(InvalidArgument, "tensor '{name}' is unexpected: {expected}")),
-            None => Self::with_ends(kind, groups, ends),
+        if let Some(name) = file.names().find(|&name| !taken.contains(name)) {
+            return Err(error!(InvalidArgument, "tensor '{name}' is unexpected: {expected}"));
         }
+        let mut job = Self::with_ends(kind, groups, ends)?;
+        narrow.read_scales(&mut job, file)?;
+        Ok(job)
     }
 
     /// Whether any group has a C.
@@ -158,8 +192,13 @@ impl Job {
             JobKind::W4a4 => {
                 ensure!(output == DataType::I32, Type, "w4a4 gives s32, not {output}");
             }
+            _ if output.is_narrow() && self.groups[0].a.data_type().is_some_and(DataType::is_narrow) => {}
             _ => {
-                ensure!(output.is_float(), Type, "D must be f16, bf16 or f32, not {output}");
+                ensure!(
+                    output.is_float(),
+                    Type,
+                    "D must be f16, bf16 or f32, or narrow if A is, not {output}"
+                );
             }
         }
         Ok(Self { output, ..self })

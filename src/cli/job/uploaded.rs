@@ -1,7 +1,9 @@
 //! A job's tensors on a device.
 
 use super::inputs::{Factor, Group};
+use super::narrow::Scales;
 use super::{Job, JobKind};
+use crate::cli::tensors::expect_whole_rows;
 use crate::cli::{SoftmaxMode, Tensor, Workload};
 use crate::device::Device;
 use crate::error::Result;
@@ -19,6 +21,8 @@ pub struct Uploaded {
     causal: bool,
     alpha: f32,
     beta: f32,
+    normalization: f32,
+    kind: JobKind,
 }
 
 #[derive(Debug)]
@@ -27,8 +31,9 @@ struct Operands {
     b: Factor<Matrix, Box<Weights>>,
     c: Option<Matrix>,
     d: Matrix,
-    /// D's name and shape in a file.
-    name: String,
+    /// Of A, B and D.
+    scales: [Scales<Matrix>; 3],
+    /// D's shape in a file.
     shape: Vec<usize>,
 }
 
@@ -40,7 +45,7 @@ impl Job {
             device.upload_bytes(data_type, tensor.bytes(), shape).map_err(|error| error.within(tensor))
         };
         let mut groups = Vec::new();
-        for (group, Group { a, b, c, shape }) in self.groups.iter().enumerate() {
+        for (group, Group { a, b, c, shape, scales }) in self.groups.iter().enumerate() {
             let (a, c) = (upload(a)?, c.as_ref().map(upload).transpose()?);
             let b = match b {
                 Factor::Dense(b) => Factor::Dense(upload(b)?),
@@ -54,50 +59,88 @@ impl Job {
                 shape.pop();
                 columns = 1;
             }
-            let d = device.zeros(self.output, [a.shape().batch, a.shape().rows, columns]);
+            let d_shape = [a.shape().batch, a.shape().rows, columns];
+            let d = expect_whole_rows(self.output, columns).and_then(|()| device.zeros(self.output, d_shape));
             let d = d.map_err(|error| error.within(format_args!("tensor '{name}'")))?;
-            groups.push(Operands { a, b, c, d, name, shape });
+            let [a_scales, b_scales] = scales.each_ref().map(|scales| {
+                scales
+                    .as_ref()
+                    .map(|(tensor, scaling)| upload(tensor).map(|matrix| (matrix, *scaling)))
+                    .transpose()
+            });
+            let d_scales = self.d_scaling.map(|(scaling, _)| {
+                device.zeros(scaling.data_type, scaling.shape(d_shape)).map(|matrix| (matrix, scaling))
+            });
+            groups.push(Operands {
+                a,
+                b,
+                c,
+                d,
+                scales: [a_scales?, b_scales?, d_scales.transpose()?],
+                shape,
+            });
         }
         let ends = self.ends.as_ref().map(upload).transpose()?;
         let softmax = (self.kind == JobKind::Softmax).then_some(self.mode);
-        Ok(Uploaded { groups, ends, softmax, causal: self.causal, alpha: self.alpha, beta: self.beta })
+        let Self { kind, causal, alpha, beta, .. } = *self;
+        let normalization = self.d_scaling.map_or(1.0, |(_, constant)| constant);
+        Ok(Uploaded { groups, ends, softmax, causal, alpha, beta, normalization, kind })
     }
 }
 
 impl Uploaded {
     /// Waits for the run, and reads the outputs.
     pub fn download(&self) -> Result<Vec<Tensor>> {
-        let download = |Operands { d, name, shape, .. }: &Operands| {
-            Tensor::new(name, d.data_type(), shape, d.view().read_bytes()?)
+        let download = |name, matrix: &Matrix, shape: &[usize]| {
+            Tensor::new(name, matrix.data_type(), shape, matrix.view().read_bytes()?)
         };
-        self.groups.iter().map(download).collect()
+        let mut outputs = Vec::new();
+        for (group, Operands { d, scales, shape, .. }) in self.groups.iter().enumerate() {
+            outputs.push(download(self.kind.tensor_name('d', group), d, shape)?);
+            if let Some((scales, _)) = &scales[2] {
+                let blocks = [scales.shape().rows, scales.shape().columns];
+                outputs.push(download(self.kind.scale_name('d', group), scales, &blocks)?);
+            }
+        }
+        Ok(outputs)
     }
 }
 
 impl Workload for Uploaded {
     fn groups(&mut self) -> Vec<Gemm<'_>> {
-        let groups = self.groups.iter_mut().map(|Operands { a, b, c, d, .. }| {
-            let mut gemm = match b {
-                Factor::Dense(b) => Gemm::new(&*a, b.t(), d),
-                Factor::Quantized(weights) => Gemm::with_weights(&*a, weights, d),
-            };
-            gemm = gemm.alpha(self.alpha);
-            if let Some(c) = c {
-                gemm = gemm.plus(self.beta, &*c);
-            }
-            if let Some(ends) = &self.ends {
-                gemm = gemm.ragged_rows(ends);
-            }
-            if self.causal {
-                gemm = gemm.causal();
-            }
-            match self.softmax {
-                None => gemm,
-                Some(SoftmaxMode::Softmax) => gemm.softmax(),
-                Some(SoftmaxMode::LogSoftmax) => gemm.log_softmax(),
-                Some(SoftmaxMode::Logsumexp) => gemm.logsumexp(),
-            }
-        });
+        let groups = self.groups.iter_mut().map(
+            |Operands { a, b, c, d, scales: [a_scales, b_scales, d_scales], .. }| {
+                let mut gemm = match b {
+                    Factor::Dense(b) => Gemm::new(&*a, b.t(), d),
+                    Factor::Quantized(weights) => Gemm::with_weights(&*a, weights, d),
+                };
+                gemm = gemm.alpha(self.alpha);
+                if let Some((scales, scaling)) = a_scales {
+                    gemm = gemm.a_scales(&*scales, *scaling);
+                }
+                if let Some((scales, scaling)) = b_scales {
+                    gemm = gemm.b_scales(scales.t(), *scaling);
+                }
+                if let Some((scales, scaling)) = d_scales {
+                    gemm = gemm.d_scales(scales, *scaling, self.normalization);
+                }
+                if let Some(c) = c {
+                    gemm = gemm.plus(self.beta, &*c);
+                }
+                if let Some(ends) = &self.ends {
+                    gemm = gemm.ragged_rows(ends);
+                }
+                if self.causal {
+                    gemm = gemm.causal();
+                }
+                match self.softmax {
+                    None => gemm,
+                    Some(SoftmaxMode::Softmax) => gemm.softmax(),
+                    Some(SoftmaxMode::LogSoftmax) => gemm.log_softmax(),
+                    Some(SoftmaxMode::Logsumexp) => gemm.logsumexp(),
+                }
+            },
+        );
         groups.collect()
     }
 

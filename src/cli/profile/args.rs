@@ -10,9 +10,9 @@ use super::sweep::Integers;
 use super::values::{self, Dist, Operand, Tag};
 use crate::cli::filter::FilterArgs;
 use crate::cli::flags::group_size;
-use crate::cli::{OperationName, SoftmaxMode, finite};
+use crate::cli::{InputScalings, OperationName, ScalingFlag, SoftmaxMode, finite};
 use crate::element::DataType;
-use crate::quant::Zeros;
+use crate::quant::{Codes, Zeros};
 use crate::schedule::Raster;
 
 /// The ways of giving a flag that clap's attributes would otherwise repeat.
@@ -133,6 +133,15 @@ pub(super) struct ProblemArgs {
     /// W4A16Gemm's zeros: symmetric, points or offsets [default: symmetric]
     #[arg(long, list = "KINDS", value_parser = values::zeros)]
     pub zeros: Vec<Zeros>,
+    /// W4A16Gemm's codes: integers, or e2m1 as in MXFP4 [default: integers]
+    #[arg(long, list = "KINDS", value_parser = values::codes)]
+    pub codes: Vec<Codes>,
+    /// The block scales of narrow A and B: none, blockwise, tensor, row, mx, nvfp4, LINESxLENGTH[:TYPE], or A's/B's
+    #[arg(long, list = "SCALINGS")]
+    pub scaling: Vec<InputScalings>,
+    /// The scales generated for a narrow D: none, mx, nvfp4, 1x16:TYPE or 1x32:TYPE
+    #[arg(long, list = "SCALINGS")]
+    pub scaling_d: Vec<ScalingFlag>,
     /// The type of the sums, which is f32 for floats and s32 for integers
     #[arg(long, alias = "accum", list = "TYPES", value_parser = values::data_type)]
     pub accumulator_type: Vec<DataType>,
@@ -148,6 +157,13 @@ pub(super) struct ProblemArgs {
     /// Seeds the operands and the random sweeps
     #[arg(long, default_value_t = 2019)]
     pub seed: u64,
+}
+
+impl ProblemArgs {
+    pub fn has_scalings(&self) -> bool {
+        self.scaling.iter().any(|flag| flag.0 != [None; 2])
+            || self.scaling_d.iter().any(|flag| flag.0.is_some())
+    }
 }
 
 #[derive(Clone, Debug, Args)]

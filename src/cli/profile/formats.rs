@@ -39,7 +39,16 @@ fn expand(args: &ProblemArgs, operation: Operation, open: bool) -> Result<Vec<Fo
     let valid: Vec<_> = Signature::all().collect();
     let mut all = Vec::new();
     for operands in wishes.0 {
-        let mut found = resolve(operands, operation, open)?;
+        let is_narrow = |operand: &Operand| operand.data_type.only().is_some_and(DataType::is_narrow);
+        let kinds: &[_] = match operation {
+            Operation::Gemm if args.has_scalings() || operands[..2].iter().any(is_narrow) => {
+                &[Operation::Narrow]
+            }
+            Operation::Gemm if open => &[Operation::Gemm, Operation::Narrow],
+            _ => &[operation],
+        };
+        let found = kinds.iter().map(|&kind| resolve(operands, kind, open));
+        let mut found = found.collect::<Result<Vec<_>>>()?.concat();
         // A wildcard stands for the valid cases. If there is none, one stays to be told why.
         match found.iter().any(|formats| valid.contains(&formats.signature)) {
             true => found.retain(|formats| valid.contains(&formats.signature)),
@@ -65,7 +74,11 @@ fn usually<T>(usual: T, open: bool) -> Wish<T> {
 }
 
 fn resolve([a, b, c, d]: [Operand; 4], operation: Operation, open: bool) -> Result<Vec<Formats>> {
-    let usual_input = if operation == Operation::Int4 { DataType::S4 } else { DataType::F16 };
+    let usual_input = match operation {
+        Operation::Int4 => DataType::S4,
+        Operation::Narrow => DataType::E4M3,
+        _ => DataType::F16,
+    };
     // The weights' type says nothing of the activations'.
     let like_a = if operation == Operation::W4A16 { Wish::Unsaid } else { b.data_type };
     let inputs = match a.data_type.only().or(like_a.only()) {
@@ -78,11 +91,15 @@ fn resolve([a, b, c, d]: [Operand; 4], operation: Operation, open: bool) -> Resu
     for input in inputs.among(&DataType::ALL) {
         let mut signature = Problem::new(operation, input, [[0; 3]]).signature();
         signature.b.data_type = b.data_type.only().unwrap_or(signature.b.data_type);
+        let b_types = match operation {
+            Operation::Narrow => b.data_type.or(usually(signature.b.data_type, open)).among(&DataType::ALL),
+            _ => Vec::new(),
+        };
         let output = signature.d;
         let first =
             Formats { signature, c: Format::new(output, Layout::RowMajor), d_layout: Layout::RowMajor };
         let outputs = d.data_type.or(c.data_type).or(usually(output, open)).among(&DataType::ALL);
-        // C follows D, unless both were spoken of.
+        // C follows D, unless both were spoken of or D is narrow.
         let own_c_types = match (c.data_type, d.data_type) {
             (Wish::Unsaid, _) | (_, Wish::Unsaid) => Vec::new(),
             (wish, _) => wish.among(&floats),
@@ -92,13 +109,17 @@ fn resolve([a, b, c, d]: [Operand; 4], operation: Operation, open: bool) -> Resu
             (wish, _) => wish.among(&Layout::ALL),
         };
         let sweep = Sweep::of(first)
+            .by(&b_types, |it, data_type| it.signature.b.data_type = data_type)?
             .by(&layouts(a.layout, usually(Layout::RowMajor, open)), |it, layout| {
                 it.signature.a.layout = layout
             })?
             .by(&layouts(b.layout, usually(Layout::ColumnMajor, open)), |it, layout| {
                 it.signature.b.layout = layout
             })?
-            .by(&outputs, |it, output| (it.signature.d, it.c.data_type) = (output, output))?
+            .by(&outputs, |it, output| {
+                (it.signature.d, it.c.data_type) =
+                    (output, if output.is_narrow() { DataType::F32 } else { output });
+            })?
             .by(&layouts(d.layout.or(c.layout), Wish::Only(Layout::RowMajor)), |it, layout| {
                 (it.d_layout, it.c.layout) = (layout, layout);
             })?

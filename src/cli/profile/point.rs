@@ -1,7 +1,7 @@
 //! One point of a sweep: a problem, and the choices that the flags made for it.
 
 use super::shapes::Groups;
-use crate::cli::OperationName;
+use crate::cli::{InputScalings, OperationName, ScalingFlag};
 use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::manifest::Options;
@@ -98,6 +98,18 @@ impl Point {
         Some(format!("{:?}", self.variant.weights?.zeros).to_lowercase())
     }
 
+    /// The weights' kind of codes, as its flag spells it.
+    pub fn codes(&self) -> Option<String> {
+        Some(format!("{:?}", self.variant.weights?.codes).to_lowercase())
+    }
+
+    /// The scalings of a narrow product's inputs and of its D, as their flags spell them.
+    pub fn scalings(&self) -> Option<[String; 2]> {
+        let [a, b, d] = self.variant.scalings;
+        let is_narrow = self.formats.signature.operation == Operation::Narrow;
+        is_narrow.then(|| [InputScalings([a, b]).to_string(), ScalingFlag(d).to_string()])
+    }
+
     /// Says why no kernel of any device could run it, if so.
     pub fn validate(&self) -> Result<()> {
         let Self { formats, accumulator, alpha, beta, .. } = *self;
@@ -105,7 +117,7 @@ impl Point {
         let (sums, c) = (formats.accumulator(), formats.c.data_type);
         ensure!(accumulator == sums, Unsupported, "{} accumulates in {sums}, not {accumulator}", self.name);
         ensure!(
-            formats.signature.d.is_float() || (alpha, beta) == (1.0, 0.0),
+            formats.signature.d.is_float() || formats.signature.d.is_narrow() || (alpha, beta) == (1.0, 0.0),
             Unsupported,
             "a D of {} is exact, so it takes no alpha or beta",
             formats.signature.d
@@ -138,11 +150,13 @@ impl Point {
     fn bytes_of(&self, [m, n, k]: [u128; 3]) -> u128 {
         let Formats { signature: Signature { operation, a, b, d }, c, .. } = self.formats;
         let addends = if self.beta == 0.0 { 0 } else { m * n };
-        let columns = operation.output_columns([m, n, k].map(|extent| extent as usize).into()) as u128;
+        let extents = [m, n, k].map(|extent| extent as usize).into();
+        let columns = operation.output_columns(extents) as u128;
         let (b_rows, scales) = match (operation, self.variant.weights) {
             (Operation::Quantize, _) => (0, 4 * m),
             (_, Some(format)) => (n, n * format.side_bytes(k as usize) as u128),
-            _ => (n, if self.formats.is_scaled() { 4 * (m + n) } else { 0 }),
+            _ if self.formats.is_scaled() => (n, 4 * (m + n)),
+            _ => (n, self.variant.scale_bytes(extents)),
         };
         let operands =
             [(a.data_type, m * k), (b.data_type, b_rows * k), (c.data_type, addends), (d, m * columns)];

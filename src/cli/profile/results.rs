@@ -15,10 +15,12 @@ use crate::error::{Error, ErrorKind, Result, ensure};
 type Column = (&'static str, fn(&Record) -> Option<String>);
 
 /// Shown only where they tell rows apart.
-const DETAILS: [Column; 9] = [
+const DETAILS: [Column; 11] = [
     ("Causal", |it| it.point.variant.causal.then(|| "yes".into())),
     ("Group", |it| it.point.group_size()),
     ("Zeros", |it| it.point.zeros()),
+    ("Codes", |it| it.point.codes()),
+    ("Scaling", |it| Some(it.point.scalings()?.join(" to "))),
     ("C", |it| Some(it.point.formats.c.spelling()).filter(|_| it.point.beta != 0.0)),
     ("D", |it| Some(it.point.formats.d().spelling())),
     ("Alpha", |it| Some(it.point.alpha.to_string())),

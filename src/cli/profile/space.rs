@@ -81,6 +81,8 @@ pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>
         // The quantiser is no product, so it runs only where it is asked for.
         let kinds = match name.operations() {
             _ if has_modes => &modes,
+            // The operands' types tell a narrow product from a plain one.
+            [plain @ Operation::Gemm, ..] => std::slice::from_ref(plain),
             all if open || !problem.operation.is_empty() => all,
             all => &all[..1],
         };
@@ -140,29 +142,35 @@ pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>
 
 fn operations(args: &ProblemArgs) -> Result<Vec<OperationName>> {
     use OperationName::{Gemm, GemmSoftmax, GroupedGemm, Int4Gemm, W4A16Gemm};
+    let is_plain =
+        args.problem_sizes.is_empty() && args.problem_sizes_file.is_empty() && args.num_groups.is_empty();
+    let gemm = if is_plain { Gemm } else { GroupedGemm };
     let own_flags = [
         (
             GemmSoftmax,
             "--softmax-mode and --causal",
             !args.softmax_mode.is_empty() || args.causal.contains(&true),
         ),
-        (W4A16Gemm, "--group-size and --zeros", !args.group_size.is_empty() || !args.zeros.is_empty()),
+        (
+            W4A16Gemm,
+            "--group-size, --zeros and --codes",
+            !args.group_size.is_empty() || !args.zeros.is_empty() || !args.codes.is_empty(),
+        ),
+        (gemm, "--scaling and --scaling-d", args.has_scalings()),
     ];
     let implied = own_flags.into_iter().filter(|&(.., are_given)| are_given);
     if !args.operation.is_empty() {
         for (name, flags, _) in implied {
-            ensure!(args.operation.contains(&name), InvalidArgument, "{flags} are for {name}");
+            let is_named = args.operation.iter().any(|named| named.operations() == name.operations());
+            ensure!(is_named, InvalidArgument, "{flags} are for {name}");
         }
         return Ok(OperationName::ALL.into_iter().filter(|name| args.operation.contains(name)).collect());
     }
     let implied: Vec<_> = implied.map(|(name, ..)| name).collect();
-    let is_plain =
-        args.problem_sizes.is_empty() && args.problem_sizes_file.is_empty() && args.num_groups.is_empty();
-    let gemm = if is_plain { Gemm } else { GroupedGemm };
     Ok(if implied.is_empty() { vec![gemm, GemmSoftmax, Int4Gemm, W4A16Gemm] } else { implied })
 }
 
-/// The masks or the weight formats that the flags ask of an operation.
+/// The masks, weight formats or scalings that the flags ask of an operation.
 fn variants(args: &ProblemArgs, name: OperationName) -> Result<Vec<Variant>> {
     let plain = Variant::default();
     Ok(match name {
@@ -170,10 +178,17 @@ fn variants(args: &ProblemArgs, name: OperationName) -> Result<Vec<Variant>> {
         OperationName::W4A16Gemm => {
             let formats = Sweep::of(WeightFormat::grouped(DEFAULT_GROUP_SIZE))
                 .by(&args.group_size, |format, size| *format = WeightFormat::grouped(size))?
-                .by(&args.zeros, |format, zeros| format.zeros = zeros)?;
+                .by(&args.zeros, |format, zeros| format.zeros = zeros)?
+                .by(&args.codes, |format, codes| format.codes = codes)?;
             formats.0.into_iter().map(|format| Variant { weights: Some(format), ..plain }).collect()
         }
-        _ => Vec::new(),
+        OperationName::Gemm | OperationName::GroupedGemm => {
+            let variants = Sweep::of(plain)
+                .by(&args.scaling, |variant, flag| variant.scalings[..2].copy_from_slice(&flag.0))?
+                .by(&args.scaling_d, |variant, flag| variant.scalings[2] = flag.0)?;
+            variants.0
+        }
+        OperationName::Int4Gemm => Vec::new(),
     })
 }
 

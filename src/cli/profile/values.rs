@@ -4,19 +4,22 @@ use std::str::FromStr;
 
 use crate::element::DataType;
 use crate::error::{Error, Result, ensure, error};
-use crate::quant::Zeros;
+use crate::quant::{Codes, Zeros};
 use crate::region::Layout;
 use crate::schedule::Raster;
 use crate::verify::Distribution;
 
 /// Types that CUTLASS knows and no kernel here takes.
-const OTHER_TYPES: [&str; 11] =
-    ["e4m3", "e5m2", "e3m2", "e2m3", "e2m1", "f8", "tf32", "f64", "s8", "u8", "u4"];
+const OTHER_TYPES: [&str; 6] = ["f8", "tf32", "f64", "s8", "u8", "u4"];
 
 pub(super) fn data_type(text: &str) -> Result<DataType> {
     let name = text.trim().to_ascii_lowercase();
     let is_other = OTHER_TYPES.contains(&name.as_str());
-    ensure!(!is_other, Unsupported, "there are no {name} kernels; the inputs are f16, bf16, f32 and s4");
+    ensure!(
+        !is_other,
+        Unsupported,
+        "there are no {name} kernels; the inputs are f16, bf16, f32, s4, e4m3, e5m2, e3m2, e2m3 and e2m1"
+    );
     name.parse()
 }
 
@@ -41,6 +44,14 @@ pub(super) fn zeros(text: &str) -> Result<Zeros> {
     let kinds = [Zeros::Symmetric, Zeros::Points, Zeros::Offsets];
     let found = kinds.into_iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(text.trim()));
     found.ok_or_else(|| error!(InvalidArgument, "the kinds are symmetric, points and offsets"))
+}
+
+pub(super) fn codes(text: &str) -> Result<Codes> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "integers" => Ok(Codes::Integers),
+        "e2m1" => Ok(Codes::E2M1),
+        _ => Err(error!(InvalidArgument, "the kinds are integers and e2m1")),
+    }
 }
 
 pub(super) fn not_negative(text: &str) -> Result<f64> {

@@ -18,8 +18,12 @@ pub(super) fn save(
     groups: &[Gemm<'_>],
 ) -> Result<Vec<String>> {
     let signature = point.formats.signature;
-    if matches!(signature.operation, Operation::W4A16 | Operation::Quantize) || point.formats.is_scaled() {
-        return Ok(vec!["not saved, since `run` takes no such operands; --seed makes them again".into()]);
+    if matches!(signature.operation, Operation::W4A16 | Operation::Quantize | Operation::Narrow)
+        || point.formats.is_scaled()
+    {
+        return Ok(vec![
+            "not saved: scaled or narrow operands are not written; --seed makes them again".into(),
+        ]);
     }
     let mut products = Vec::new();
     for gemm in groups {

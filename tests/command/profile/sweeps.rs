@@ -102,6 +102,33 @@ fn modes_masks_weight_formats_and_scales_are_swept_on_every_backend() {
 }
 
 #[test]
+fn narrow_types_and_scalings_are_swept() {
+    let run = |flags: &str, names| columns("gemm", &format!("--m=5 --n=40 --k=160 {flags}"), names);
+    let types = "--runtime_input_datatype_a=e4m3,bf16 --runtime_input_datatype_b=e2m1";
+    let unscaled = ["e4m3:row bf16:row none/none passed", "bf16:row bf16:row none/none passed"];
+    assert_eq!(run(types, "A D scaling Disposition"), unscaled);
+    assert_eq!(
+        run("--operation=Gemm --A=f16,e5m2", "B Disposition"),
+        ["f16:column passed", "e5m2:column passed"]
+    );
+    assert_eq!(run("--A=e3m2 --B=*", "B").len(), 5);
+    let bytes = |scales: usize| 5 * 160 + 40 * 160 + 2 * 5 * 40 + scales;
+    assert_eq!(
+        run("--scaling=blockwise,none/mx,tensor", "scaling Bytes Disposition"),
+        [
+            format!("1x128:f32/128x128:f32 {} passed", bytes(4 * (5 * 2 + 2))),
+            format!("none/1x32:ue8m0 {} passed", bytes(40 * 5)),
+            format!("allxall:f32/allxall:f32 {} passed", bytes(8)),
+        ]
+    );
+    let output = "--A=e2m1 --scaling=nvfp4 --D=e2m1 --scaling_d=nvfp4 --beta=1";
+    assert_eq!(run(output, "C scaling_d Disposition"), ["f32:row 1x16:e4m3 passed"]);
+    let weights =
+        columns("w4a16_gemm", "--m=5 --n=9 --k=64 --codes=e2m1 --group-size=32", "codes Disposition");
+    assert_eq!(weights, ["e2m1 passed"]);
+}
+
+#[test]
 fn dry_run_and_enumerate_run_nothing() {
     assert_eq!(
         columns("gemm", "--operation=gemm --mode=dry_run", "m Disposition Runtime"),
@@ -126,6 +153,8 @@ fn what_cannot_run_says_why() {
         ("--cluster_m=2", 1, "in clusters of 2x1"),
         ("--split_k_slices=2", 1, "K cut into 2 parts"),
         ("--group-size=32", 2, "are for W4A16Gemm"),
+        ("--A=f16 --B=f16 --scaling=mx", 2, "B must be e4m3"),
+        ("--A=e4m3:column", 2, "K must be contiguous"),
         ("--causal", 2, "are for GemmSoftmax"),
         ("--A=f16 --B=f32", 2, "A is f16 and B is f32"),
     ] {
@@ -146,7 +175,10 @@ fn bad_flags_are_refused_at_once() {
         ("--m=8:16:0", "step"),
         ("--swizzle_size=0", "swizzle"),
         ("--alpha=nan", "finite"),
-        ("--runtime_input_datatype_a=e4m3", "no e4m3 kernels"),
+        ("--runtime_input_datatype_a=tf32", "no tf32 kernels"),
+        ("--scaling=128", "unknown scaling"),
+        ("--scaling=1x24", "multiple of 16"),
+        ("--scaling=1x32:f16", "f32, ue8m0 or e4m3"),
         ("--A=f16:diagonal", "unknown layout"),
         ("--dist=uniform,min:3,max:0", "negative width"),
         ("--dist=gaussian,max:1", "mean:X and stddev:X"),
