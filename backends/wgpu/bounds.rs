@@ -82,7 +82,7 @@ impl Bounds {
         ensure!(
             !has_loop_limit || !kernel.signature.operation.is_softmax() || columns <= LOOP_LIMITED_COLUMNS,
             Unsupported,
-            "a softmax over {columns} columns passes this driver's loop limit, which allows {LOOP_LIMITED_COLUMNS}"
+            "a softmax over {columns} columns passes the {LOOP_LIMITED_COLUMNS} of this driver's loop limit"
         );
         Ok(())
     }

@@ -65,7 +65,7 @@ impl Device {
         ensure!(
             needed <= given,
             Shape,
-            "{} of {data_type} takes {needed} bytes, padded to a multiple of {VECTOR_BYTES}, but the range has {given}",
+            "{} of {data_type} takes {needed} bytes when padded to {VECTOR_BYTES}, but the range has {given}",
             geometry.shape
         );
         Ok(Matrix { buffer: Buffer::new(Memory { buffer, offset }), device: self.clone(), geometry })
@@ -73,12 +73,12 @@ impl Device {
 }
 
 impl Plan {
-    /// Records one [run](Self::run) in the caller's encoder, as one compute pass. It submits nothing and never waits.
+    /// Records one [run](Self::run) in the caller's encoder, with no submission and no wait.
     ///
     /// A plan may be recorded any number of times before a submission, with the same operands or
     /// others. Bad sizes on the device are reported by the first wait after that submission.
     ///
-    /// The run is not spread over several submissions, so one that takes seconds may meet the driver's watchdog.
+    /// The run is not spread over several submissions, so one of seconds may meet a watchdog.
     pub fn record_wgpu<'a>(
         &mut self,
         encoder: &mut wgpu::CommandEncoder,

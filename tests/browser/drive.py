@@ -9,14 +9,19 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+OFFLINE = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 SOFTWARE_WEBGPU = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
 PATIENCE_MS = 600_000
 
 # What the checks must reach, as it is spelt in their rows.
 KINDS = """
     _gemm_ _softmax_ _logsoftmax_ _logsumexp_ _int4_ _w4a16_ _quantize_ _onepass_ _recompute_ _finalize_
-    _tiled_ _dot4_ _stream_gemm_ _stream_w4a16_ RaggedRows MaskedRows RaggedK Shapes binding
+    _tiled_ _dot4_ _stream_gemm_ _stream_w4a16_ RaggedRows MaskedRows RaggedK Shapes binding masked
 """.split()
 
 WITHOUT_WEBGPU = {
@@ -66,10 +71,15 @@ def main() -> None:
     pictures = arguments.screenshots
 
     handler = functools.partial(QuietHandler, directory=str(arguments.site))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
+    with (
+        http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
+        sync_playwright() as playwright,
+    ):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/"
-        browser = playwright.chromium.launch(executable_path=arguments.chromium, args=OFFLINE + SOFTWARE_WEBGPU)
+        browser = playwright.chromium.launch(
+            executable_path=arguments.chromium, args=OFFLINE + SOFTWARE_WEBGPU
+        )
         for name, prelude in WITHOUT_WEBGPU.items():
             page = visit(browser, url, pictures / f"{name}.png", prelude)
             assert "offers no WebGPU" in page.inner_text("#status")

@@ -1,15 +1,15 @@
 //! What the page runs for `?checks`: a browser's WGSL compiler is stricter than naga.
 
 use std::collections::HashSet;
-use std::error::Error;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use warpweft::manifest::{Kernel, Strategy};
 use warpweft::quant::{WeightFormat, Zeros};
 use warpweft::verify::{Setup, Trial};
 use warpweft::{DataType, Device, Operation, Options, Problem, Signature, Sizes, Timing};
 
 use crate::showcase::verify;
+use crate::{Outcome, verdict};
 
 /// One kernel, forced on one form of sizes.
 pub struct Check {
@@ -67,11 +67,10 @@ fn features(kernel: &Kernel) -> Vec<String> {
 
 impl Check {
     pub async fn row(&self, device: &Device) -> Value {
-        let failure = self.run(device).await.err().map(|error| error.to_string());
-        json!({ "name": self.kernel.to_string(), "detail": format!("sizes: {:?}", self.sizes), "failure": failure })
+        verdict(&self.kernel.to_string(), &format!("sizes: {:?}", self.sizes), self.run(device).await)
     }
 
-    async fn run(&self, device: &Device) -> Result<(), Box<dyn Error>> {
+    async fn run(&self, device: &Device) -> Outcome {
         let (problem, setup) = self.pose();
         let mut plan = device.with_options(Options::new().kernel(&self.kernel)).plan(&problem)?;
         verify(&mut plan, &mut Trial::new(device, &problem, &setup)?).await.map(drop)
@@ -131,6 +130,10 @@ pub async fn errors(device: &Device) -> warpweft::Result<Vec<Value>> {
 
 fn refusal<T>(name: &str, outcome: warpweft::Result<T>, cause: &str) -> Value {
     let message = outcome.err().map(|error| error.to_string()).unwrap_or_default();
-    let failure = (!message.contains(cause)).then(|| format!("expected an error that names '{cause}'"));
-    json!({ "name": name, "detail": message, "failure": failure })
+    let names_cause = message.contains(cause).then_some(());
+    verdict(
+        name,
+        &message,
+        names_cause.ok_or_else(|| format!("expected an error that names '{cause}'").into()),
+    )
 }

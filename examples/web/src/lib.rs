@@ -3,10 +3,11 @@
 //! A page must never block, so it awaits the `_async` forms. Planning and running only queue work.
 
 mod checks;
+mod hard_cases;
 mod limits;
 mod showcase;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use warpweft::Device;
 use wasm_bindgen::prelude::*;
 
@@ -50,11 +51,12 @@ impl Gpu {
         Ok(())
     }
 
-    /// Verifies every kind of shader, and hands `show` a row for each.
+    /// Verifies every kind of shader and some hard cases, and hands `show` a row for each.
     pub async fn check_shaders(&self, show: &js_sys::Function) -> Result<(), JsValue> {
         for check in checks::shaders(&self.0) {
             deliver(show, &check.row(&self.0).await)?;
         }
+        hard_cases::rows(&self.0).await.iter().try_for_each(|row| deliver(show, row))?;
         deliver(show, &limits::row().await)
     }
 
@@ -63,6 +65,13 @@ impl Gpu {
         let rows = checks::errors(&self.0).await.map_err(JsError::from)?;
         rows.iter().try_for_each(|row| deliver(show, row))
     }
+}
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+/// A row of the table of checks.
+fn verdict(name: &str, detail: &str, outcome: Outcome) -> Value {
+    json!({ "name": name, "detail": detail, "failure": outcome.err().map(|error| error.to_string()) })
 }
 
 fn deliver(show: &js_sys::Function, row: &Value) -> Result<(), JsValue> {

@@ -1,9 +1,10 @@
 //! A check on a device that the page opens itself, with no more than WebGPU's default limits.
 
-use std::error::Error;
-
-use serde_json::{Value, json};
+use serde_json::Value;
 use warpweft::{DataType, Device, Gemm, Problem};
+
+use crate::hard_cases::expect;
+use crate::{Outcome, verdict};
 
 const N: usize = 4;
 const K: usize = 160;
@@ -11,11 +12,10 @@ const K: usize = 160;
 const ROW_STRIDE: usize = 1 << 18;
 
 pub async fn row() -> Value {
-    let failure = run().await.err().map(|error| error.to_string());
-    json!({ "name": "B larger than a binding", "detail": "recorded in the page's encoder", "failure": failure })
+    verdict("B larger than a binding", "recorded in the page's encoder", run().await)
 }
 
-async fn run() -> Result<(), Box<dyn Error>> {
+async fn run() -> Outcome {
     let adapter = wgpu::Instance::default().request_adapter(&Default::default()).await?;
     let (gpu, queue) = adapter.request_device(&Default::default()).await?;
     let row_bytes = (ROW_STRIDE * size_of::<f32>()) as u64;
@@ -37,6 +37,5 @@ async fn run() -> Result<(), Box<dyn Error>> {
     device.plan(&Problem::of(&gemm)?)?.record_wgpu(&mut encoder, &mut gemm)?;
     queue.submit([encoder.finish()]);
 
-    let (found, expected) = (sums.read_async::<f32>().await?, [(K * (K - 1) / 2) as f32; N]);
-    if found == expected { Ok(()) } else { Err(format!("the sums are {found:?}, not {expected:?}").into()) }
+    expect(sums.read_async().await?, &[(K * (K - 1) / 2) as f32; N])
 }
