@@ -64,6 +64,16 @@ ensure_software_vulkan() {
         "mesa-vulkan-drivers libvulkan1" "mesa-vulkan-drivers vulkan-loader" "vulkan-swrast vulkan-icd-loader"
 }
 
+# Sets COOPERATIVE_DRIVER to a lavapipe that is recent enough to have cooperative matrices.
+ensure_cooperative_vulkan() {
+    local home="$CACHE/lavapipe"
+    COOPERATIVE_DRIVER="$home/share/vulkan/icd.d/lvp_icd.$(uname -m).json"
+    if [ -e "$COOPERATIVE_DRIVER" ]; then return; fi
+    has micromamba || return
+    say "installing conda-forge's lavapipe in $home"
+    micromamba create --quiet --yes --prefix "$home" --override-channels --channel conda-forge "mesa-lavapipe>=26"
+}
+
 ensure_pip() {
     python3 -m pip --version >/dev/null 2>&1 || install_packages pip python3-pip python3-pip python-pip
 }

@@ -40,11 +40,12 @@ fn is_in_part(tile: Tile) -> bool {
 fn main(
     @builtin(workgroup_id) workgroup: vec3u,
     @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) thread: u32,
+    member: Member,
 ) {
     let rank = workgroup.y * grid.x + workgroup.x;
     let index = dispatch.first_tile + rank;
     rank_in_dispatch = rank;
+    let thread = enrol(member);
     // For a derived table, the host knows only an upper bound.
     let last = groups[dispatch.order.group_count - 1u];
     let end = min(dispatch.end_tile, last.first_tile + tiles_of(dispatch.order, last));

@@ -26,6 +26,11 @@ fn widen_pairs(words: vec2u, data_type: u32) -> vec4u {
     return (words.xxyy << vec4u(16u, 0u, 16u, 0u)) & vec4u(0xFFFF0000u);
 }
 
+// Sets four 16-bit values two to a word.
+fn pair_up(halves: vec4u) -> vec2u {
+    return halves.xz | (halves.yw << vec2u(16u));
+}
+
 fn elements_per_word(data_type: u32) -> u32 {
     return select(2u, 1u, data_type == F32);
 }
@@ -36,7 +41,7 @@ fn widen_scattered(words: vec4u, positions: vec4u, data_type: u32) -> vec4u {
         return words;
     }
     let halves = (words >> (positions % 2u * 16u)) & vec4u(0xFFFFu);
-    return widen_pairs(halves.xz | (halves.yw << vec2u(16u)), data_type);
+    return widen_pairs(pair_up(halves), data_type);
 }
 
 // Drops the low `count` bits, rounding to nearest and ties to even.

@@ -22,3 +22,10 @@ fn corner_of(tile: Tile, thread: u32, block: u32) -> vec2u {
     let square = vec2u(block % BLOCKS, block / BLOCKS);
     return vec2u(tile.column, tile.row) * TILE + (square * SIDE + seat_of(thread)) * 4u;
 }
+
+// Removes the first block. Moving the others up keeps them in registers, as indexing them would not.
+fn take(blocks: ptr<function, Blocks>) -> Block {
+    let old = *blocks;
+    *blocks = Blocks(old[1], old[2], old[3], old[3]);
+    return old[0];
+}

@@ -2,60 +2,51 @@
 
 use std::env;
 
-use wgpu::{Adapter, AdapterInfo, DeviceType, Features, Instance, Limits, PowerPreference};
+use wgpu::{Adapter, DeviceType, Features, Instance, Limits, PowerPreference};
 
-use super::NAME;
+use super::abilities::{Abilities, Matrices};
 use super::gpu::Gpu;
+use super::tier::Tier;
+use super::{NAME, probe};
 use crate::backend::DeviceInfo;
-use crate::error::{Result, ensure, error};
-
-const TIER_VARIABLE: &str = "WARPWEFT_WGPU_TIER";
+use crate::error::{Error, Result, ensure, error};
 
 const DRIVER_ADVICE: &str = "install the GPU's Vulkan, Metal or DirectX 12 driver, or a software one \
     (mesa-vulkan-drivers on Debian, Ubuntu and Fedora); a browser must have WebGPU turned on";
 
-/// How much of the adapter is used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Tier {
-    /// Its own limits, and whichever optional features help.
-    Auto,
-    /// What WebGPU promises everywhere: the default limits and no optional feature.
-    Baseline,
+/// A device, and what it proved able to do.
+pub(super) struct Opened {
+    pub gpu: Gpu,
+    pub abilities: Abilities,
+    /// Why it uses no f16, and why no cooperative matrices, where they were tried.
+    refusals: [Option<Error>; 2],
 }
 
-impl Tier {
-    const ALL: [Self; 2] = [Self::Auto, Self::Baseline];
-
-    pub fn from_env() -> Result<Self> {
-        Self::parse(&env::var_os(TIER_VARIABLE).unwrap_or_default().to_string_lossy())
-    }
-
-    pub fn parse(text: &str) -> Result<Self> {
-        let name = if text.trim().is_empty() { Self::Auto.name() } else { text.trim() };
-        Self::ALL.into_iter().find(|tier| tier.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let known = Self::ALL.map(Self::name).join(", ");
-            error!(InvalidArgument, "{TIER_VARIABLE}={text} names no tier; the tiers are {known}")
-        })
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Baseline => "baseline",
+impl Opened {
+    pub fn untried(gpu: Gpu, is_extended: bool, packed_dot: bool) -> Self {
+        Self {
+            abilities: Abilities::untried(&gpu.device, is_extended, packed_dot),
+            gpu,
+            refusals: [None, None],
         }
     }
+
+    async fn try_halves(&mut self) {
+        if self.gpu.device.features().contains(Features::SHADER_F16) {
+            self.refusals[0] = probe::halves(&self.gpu).await.err();
+            self.abilities.halves = self.refusals[0].is_none();
+        }
+    }
+
+    async fn try_matrices(&mut self, matrices: Matrices) -> Result<()> {
+        self.refusals[0].clone().map_or(Ok(()), Err)?;
+        probe::matrices(&self.gpu, matrices).await?;
+        (self.abilities.tier, self.abilities.matrices) = (Tier::Cooperative, Some(matrices));
+        Ok(())
+    }
 }
 
-/// What decides which kernels a device runs, beyond wgpu's own features and limits.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Abilities {
-    /// Whether shaders may call `dot4I8Packed`.
-    pub packed_dot: bool,
-    /// The number of loop turns after which the driver silently ends a thread's loops.
-    pub loop_limit: Option<u32>,
-}
-
-pub(super) async fn open(tier: Tier) -> Result<(Gpu, Abilities)> {
+pub(super) async fn open(tier: Tier) -> Result<Opened> {
     ensure!(
         !Instance::enabled_backend_features().is_empty(),
         Unavailable,
@@ -63,31 +54,85 @@ pub(super) async fn open(tier: Tier) -> Result<(Gpu, Abilities)> {
     );
     let instance = Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let adapter = choose(&instance).await?;
-    let info = adapter.get_info();
-    let loop_limit = loop_limit(&info);
-    let (required_features, required_limits) = match tier {
-        Tier::Auto => (adapter.features() & Features::TIMESTAMP_QUERY, adapter.limits()),
-        Tier::Baseline => (Features::empty(), Limits::default()),
+    let matrices = match (tier, adapter.get_info().device_type) {
+        (Tier::Baseline | Tier::Extended, _) => return request(&instance, &adapter, tier).await,
+        (Tier::Auto, DeviceType::Cpu) => Err(error!(Unavailable, "software would only emulate them")),
+        _ => Matrices::offered(&adapter),
     };
-    let descriptor = wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() };
-    let opened = adapter.request_device(&descriptor).await;
-    let (device, queue) =
-        opened.map_err(|cause| error!(Unavailable, "{} did not open: {cause}", info.name))?;
-
-    let packed_dot = wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct;
-    let abilities = Abilities {
-        packed_dot: tier != Tier::Baseline && instance.wgsl_language_features().contains(packed_dot),
-        loop_limit,
-    };
-    Ok((Gpu::new(device, queue), abilities))
+    open_cooperative(&instance, &adapter, matrices, tier == Tier::Auto).await
 }
 
-/// The abilities of a device that somebody else opened.
+/// Opens the cooperative tier, or else the extended one if it `may_fall_back`.
+pub(super) async fn open_cooperative(
+    instance: &Instance,
+    adapter: &Adapter,
+    matrices: Result<Matrices>,
+    may_fall_back: bool,
+) -> Result<Opened> {
+    let attempt = async {
+        let matrices = matrices?;
+        let mut opened = request(instance, adapter, Tier::Cooperative).await?;
+        opened.try_matrices(matrices).await.map(|()| opened)
+    };
+    let refusal = match attempt.await {
+        Ok(opened) => return Ok(opened),
+        Err(refusal) => refusal,
+    };
+    let name = adapter.get_info().name;
+    ensure!(may_fall_back, Unavailable, "{name} cannot run the cooperative tier: {refusal}");
+    // On a new device, since the failure may have cost the first.
+    let mut opened = request(instance, adapter, Tier::Extended).await?;
+    opened.refusals[1] = Some(refusal);
+    Ok(opened)
+}
+
+async fn request(instance: &Instance, adapter: &Adapter, tier: Tier) -> Result<Opened> {
+    let is_extended = tier != Tier::Baseline;
+    let mut descriptor = wgpu::DeviceDescriptor {
+        required_features: adapter.features() & tier.features(),
+        required_limits: if is_extended { adapter.limits() } else { Limits::default() },
+        ..Default::default()
+    };
+    if tier == Tier::Cooperative {
+        // SAFETY: wgpu checks neither the matrices' sizes nor their extents in memory. Shaders use only a
+        // size that the adapter lists, and move matrices only within workgroup arrays that are cut to fit.
+        descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+    }
+    let refused = |cause| error!(Unavailable, "{} did not open: {cause}", adapter.get_info().name);
+    let (device, queue) = adapter.request_device(&descriptor).await.map_err(refused)?;
+    let packed_dot = wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct;
+    let has_packed_dot = instance.wgsl_language_features().contains(packed_dot);
+    let mut opened = Opened::untried(Gpu::new(device, queue), is_extended, has_packed_dot);
+    opened.try_halves().await;
+    Ok(opened)
+}
+
+/// Takes on a device that somebody else opened.
 #[cfg(any(test, feature = "wgpu-31"))]
-pub(super) fn abilities_of(device: &wgpu::Device) -> Abilities {
-    let info = device.adapter_info();
-    // Only an instance knows what a browser's WGSL has. naga has it all.
-    Abilities { packed_dot: info.backend != wgpu::Backend::BrowserWebGpu, loop_limit: loop_limit(&info) }
+pub(super) fn adopt(gpu: Gpu) -> Opened {
+    let info = gpu.device.adapter_info();
+    // A browser cannot wait for a trial, and only an instance knows what its WGSL has. naga has it all.
+    if info.backend == wgpu::Backend::BrowserWebGpu {
+        return Opened::untried(gpu, true, false);
+    }
+    let mut opened = Opened::untried(gpu, true, true);
+    pollster::block_on(async {
+        opened.try_halves().await;
+        if opened.gpu.device.features().contains(Tier::MATRIX_FEATURES) {
+            let attempt = async { opened.try_matrices(matrices_of(&info).await?).await };
+            opened.refusals[1] = attempt.await.err();
+        }
+    });
+    opened
+}
+
+/// A device does not say what matrices it has, so its adapter must be found again.
+#[cfg(any(test, feature = "wgpu-31"))]
+async fn matrices_of(info: &wgpu::AdapterInfo) -> Result<Matrices> {
+    let instance = Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
+    let adapters = instance.enumerate_adapters(info.backend.into()).await;
+    let found = adapters.iter().find(|adapter| adapter.get_info() == *info);
+    Matrices::offered(found.ok_or_else(|| error!(Unavailable, "the device's adapter was not found"))?)
 }
 
 /// The adapter that `WGPU_ADAPTER_NAME` names, or else wgpu's choice, which puts software last.
@@ -106,14 +151,7 @@ async fn choose(instance: &Instance) -> Result<Adapter> {
     adapter.map_err(|cause| error!(Unavailable, "wgpu found no adapter; {DRIVER_ADVICE} ({cause})"))
 }
 
-/// Mesa 22's lavapipe has the limit and Mesa 26's has not. Those between are assumed to have it.
-fn loop_limit(info: &AdapterInfo) -> Option<u32> {
-    let version = info.driver_info.strip_prefix("Mesa ");
-    let major = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
-    (info.name.contains("llvmpipe") && major.is_none_or(|major| major < 26)).then_some(u16::MAX.into())
-}
-
-pub(super) fn describe(gpu: &Gpu, tier: Tier, abilities: Abilities) -> DeviceInfo {
+pub(super) fn describe(Opened { gpu, abilities, refusals }: &Opened) -> DeviceInfo {
     let (adapter, limits) = (gpu.device.adapter_info(), &gpu.limits);
     let name = if adapter.name.is_empty() { "an unnamed adapter" } else { &adapter.name };
     let mut info = DeviceInfo::new(NAME, name);
@@ -128,15 +166,21 @@ pub(super) fn describe(gpu: &Gpu, tier: Tier, abilities: Abilities) -> DeviceInf
         DeviceType::Cpu => ("software", cores, 50.0, 32 << 20),
     };
     let yes_or_no = |holds: bool| if holds { "yes" } else { "no" }.to_owned();
+    let found_or_why_not = |found: Option<String>, refusal: &Option<Error>| {
+        found.or(refusal.as_ref().map(|refusal| format!("no: {refusal}"))).unwrap_or(yes_or_no(false))
+    };
+    let matrices = abilities.matrices.map(|Matrices { side, .. }| format!("{side}x{side}x{side}"));
     info.abilities = vec![
         ("kind", kind.to_owned()),
         ("api", adapter.backend.to_string()),
         ("driver", format!("{} {}", adapter.driver, adapter.driver_info).trim().to_owned()),
-        ("tier", tier.name().to_owned()),
+        ("tier", abilities.tier.to_string()),
         ("largest buffer", format!("{} MiB", limits.max_buffer_size >> 20)),
         ("largest binding", format!("{} MiB", limits.max_storage_buffer_binding_size >> 20)),
         ("workgroup memory", format!("{} KiB", limits.max_compute_workgroup_storage_size >> 10)),
         ("packed dot product", yes_or_no(abilities.packed_dot)),
+        ("f16", found_or_why_not(abilities.halves.then(|| yes_or_no(true)), &refusals[0])),
+        ("cooperative matrices", found_or_why_not(matrices, &refusals[1])),
         ("timestamps", yes_or_no(gpu.has_timestamps())),
     ];
     info.abilities.extend(abilities.loop_limit.map(|turns| ("loop limit", format!("{turns} turns"))));

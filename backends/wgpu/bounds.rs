@@ -2,7 +2,7 @@
 
 use wgpu::Limits;
 
-use super::adapter::Abilities;
+use super::abilities::Abilities;
 use super::{carry, kernels};
 use crate::backend::{DeviceInfo, Group};
 use crate::error::{Result, ensure};

@@ -21,7 +21,7 @@ const MOST_BYTES: u64 = 64 << 20;
 
 /// Whether a kernel can take K in parts.
 pub(super) fn serves(kernel: &Kernel) -> bool {
-    shader::passes(kernel).iter().any(|pass| pass.source.contains(WHOLE))
+    shader::sources(kernel).iter().any(|source| source.contains(WHOLE))
 }
 
 /// The shaders that add and that finish, if `pass` multiplies.

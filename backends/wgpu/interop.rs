@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::atomic::Ordering;
 
-use super::adapter::{self, Tier};
+use super::adapter;
 use super::bounds::VECTOR_BYTES;
 use super::gpu::Gpu;
 use super::memory::Memory;
@@ -26,7 +26,7 @@ impl Device {
     pub fn from_wgpu(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Self> {
         check_limits(&device.limits())?;
         let gpu = Gpu::borrow(device.clone(), queue.clone());
-        Wgpu::new(gpu, Tier::Auto, adapter::abilities_of(device)).map(Self::from_backend)
+        Wgpu::new(adapter::adopt(gpu)).map(Self::from_backend)
     }
 
     /// Treats a range of the caller's buffer as a dense row-major matrix, with no copy.

@@ -1,7 +1,7 @@
 //! The backend's part of the manifest.
 
 use super::NAME;
-use super::adapter::Abilities;
+use super::abilities::Abilities;
 use crate::element::DataType;
 use crate::manifest::{Cost, Kernel, Scratch, Strategy};
 use crate::problem::{Operation, Signature};
@@ -10,6 +10,8 @@ use crate::problem::{Operation, Signature};
 const TILED: &str = "tiled";
 /// The same with `dot4I8Packed`, for int4.
 pub(super) const DOT4: &str = "dot4";
+/// Cooperative matrices, for f16 and for int4 widened to it.
+pub(super) const COOP: &str = "coop";
 /// A few rows of A by a K-major B that goes straight from memory to registers.
 pub(super) const STREAM: &str = "stream";
 /// A workgroup for each row, and no product.
@@ -35,14 +37,27 @@ const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.55)];
 
 /// Each streaming tile's rows and columns, and its share of the best speed. The narrow one spreads
 /// a small N over the device but reads A more often, and the tall one holds more registers.
-const STREAM_TILES: [([u32; 2], f64); 3] = [([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95)];
+const STREAM_TILES: [([u32; 2], f64); 4] = [([1, 32], 0.5), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95)];
+
+/// Each cooperative tile, and its share of the best speed. The shallower ones fit in 32 KiB, and
+/// those of 16 rows are strips.
+const COOP_TILES: [([u32; 3], f64); 5] = [
+    ([128, 128, 64], 1.0),
+    ([128, 128, 32], 0.7),
+    ([64, 64, 64], 0.5),
+    ([16, 128, 128], 0.25),
+    ([16, 128, 64], 0.18),
+];
+
+/// Products of int4 reach 64, so sums of this many stay far inside the whole numbers that f32 holds.
+const EXACT_DEPTH: usize = 1 << 17;
 
 /// Every wgpu kernel, whichever device may run it.
 pub(crate) fn manifest() -> Vec<Kernel> {
     let serve = |signature: Signature| match signature.operation {
         Operation::Quantize => vec![quantizer(signature)],
         Operation::Narrow => Vec::new(),
-        _ => [tiled_kernels(signature), stream_kernels(signature)].concat(),
+        _ => [tiled_kernels, cooperative_kernels, stream_kernels].map(|list| list(signature)).concat(),
     };
     Signature::all().flat_map(serve).collect()
 }
@@ -63,51 +78,72 @@ fn quantizer(signature: Signature) -> Kernel {
 }
 
 fn tiled_kernels(signature: Signature) -> Vec<Kernel> {
-    let input = signature.a.data_type;
-    let families: &[_] = if signature.operation == Operation::Int4 { &[TILED, DOT4] } else { &[TILED] };
-    let strategies: &[_] = match signature.operation {
+    let families: &[_] = match signature.operation {
+        Operation::Int4 => &[(TILED, 130.0), (DOT4, 750.0)],
+        _ => &[(TILED, 310.0)],
+    };
+    let mut kernels = Vec::new();
+    for &(family, ops_per_ns) in families {
+        for (side, speed) in TILES {
+            let tile_k = PANEL_CELLS / side * cell_elements(signature.a.data_type);
+            let mut kernel = base(family, signature, [side, side, tile_k]);
+            kernel.cost.ops_per_ns = ops_per_ns * speed;
+            kernels.extend(variants(&kernel));
+        }
+    }
+    kernels
+}
+
+fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
+    let (operation, input) = (signature.operation, signature.a.data_type);
+    if operation == Operation::W4A16 || !matches!(input, DataType::F16 | DataType::S4) {
+        return Vec::new();
+    }
+    let describe = |(tile @ [rows, columns, depth], speed): ([u32; 3], f64)| {
+        let mut kernel = base(COOP, signature, tile);
+        // The panels of f16 and one sheet of f32, with 16 bytes of padding for each line.
+        let [sheet_rows, sheet_columns] = sheet(&kernel);
+        let bytes = (rows + columns) * (2 * depth + 16) + sheet_rows * (4 * sheet_columns + 16);
+        kernel.shared_memory = bytes as usize;
+        kernel.cost.ops_per_ns = 2000.0 * speed;
+        // The sums' way through workgroup memory, with no second workgroup to hide it.
+        kernel.cost.tile_ns += f64::from(rows * columns) / 8.0;
+        if input == DataType::S4 {
+            kernel.max_k = EXACT_DEPTH;
+        }
+        kernel
+    };
+    let serves_strips = !operation.is_softmax() && signature.k_major() == [true, true];
+    let kernels = COOP_TILES.into_iter().map(describe).filter(|kernel| serves_strips || !is_strip(kernel));
+    kernels.flat_map(|kernel| variants(&kernel)).collect()
+}
+
+/// A tile that goes through workgroup memory, with each loader and each strategy for softmax.
+fn variants(plain: &Kernel) -> Vec<Kernel> {
+    let Signature { operation, a, .. } = plain.signature;
+    let strategies: &[_] = match operation {
         Operation::Softmax | Operation::LogSoftmax => {
             &[Strategy::OnePass, Strategy::Recompute, Strategy::Finalize].map(Some)
         }
         _ => &[None],
     };
     let mut kernels = Vec::new();
-    for family in families {
-        for tile in TILES {
-            for alignment in [quad_bytes(input), input.bytes(1)] {
-                let describe = |&strategy| tiled(family, signature, tile, alignment, strategy);
-                kernels.extend(strategies.iter().map(describe));
+    for (alignment, loader_speed) in [(CHUNK_BYTES, 1.0), (a.data_type.bytes(1), 0.7)] {
+        for &strategy in strategies {
+            let mut kernel = Kernel { alignment, strategy, ..plain.clone() };
+            kernel.cost.ops_per_ns *= loader_speed;
+            kernel.cost.bytes_per_ns *= loader_speed;
+            if operation.is_softmax() {
+                // About twenty instructions for a logit, since special values are told by their bits.
+                kernel.cost.exponentials_per_ns = 7.0;
+                if strategy != Some(Strategy::OnePass) {
+                    kernel.scratch = Scratch::RowPartials { span: plain.tile[1] };
+                }
             }
+            kernels.push(kernel);
         }
     }
     kernels
-}
-
-fn tiled(
-    family: &'static str,
-    signature: Signature,
-    (side, speed): (u32, f64),
-    alignment: usize,
-    strategy: Option<Strategy>,
-) -> Kernel {
-    let tile_k = PANEL_CELLS / side * cell_elements(signature.a.data_type);
-    let mut kernel = Kernel { alignment, strategy, ..base(family, signature, [side, side, tile_k]) };
-    let ops_per_ns = match (family, signature.operation) {
-        (DOT4, _) => 600.0,
-        (_, Operation::Int4) => 130.0,
-        _ => 230.0,
-    };
-    let loader_speed = if is_aligned(&kernel) { 1.0 } else { 0.8 };
-    kernel.cost.ops_per_ns = ops_per_ns * speed * loader_speed;
-    kernel.cost.bytes_per_ns *= loader_speed;
-    if signature.operation.is_softmax() {
-        // About thirty instructions for a logit, since special values are told by their bits.
-        kernel.cost.exponentials_per_ns = 5.0;
-        if strategy != Some(Strategy::OnePass) {
-            kernel.scratch = Scratch::RowPartials { span: side };
-        }
-    }
-    kernel
 }
 
 fn stream_kernels(signature: Signature) -> Vec<Kernel> {
@@ -120,13 +156,17 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
     };
     let mut kernels = Vec::new();
     for ([rows, columns], tile_speed) in STREAM_TILES {
+        // A lone row is fetched as four slices, which only a chunk of 4-bit weights has.
+        if rows == 1 && signature.operation != Operation::W4A16 {
+            continue;
+        }
         let team_size = THREADS * BLOCK / columns;
         let tile = [rows, columns, team_size * chunk_elements(signature.b.data_type)];
         for &(alignment, scale_span, loader_speed) in loaders {
             let mut kernel =
-                Kernel { alignment, scale_span, row_step: BLOCK, ..base(STREAM, signature, tile) };
+                Kernel { alignment, scale_span, row_step: rows.min(BLOCK), ..base(STREAM, signature, tile) };
             // Each element of A is widened for only four columns, where a square tile shares that work.
-            kernel.cost.ops_per_ns = 110.0 * tile_speed * loader_speed;
+            kernel.cost.ops_per_ns = 80.0 * tile_speed * loader_speed;
             if signature.operation == Operation::W4A16 {
                 kernel.cost.unpacks_per_ns = 50.0;
             }
@@ -141,9 +181,16 @@ pub(super) fn fit(mut kernel: Kernel, abilities: Abilities) -> Option<Kernel> {
     if let Some(limit) = abilities.loop_limit {
         // Finding the tile and the epilogue take a few hundred turns.
         const OTHER_TURNS: u32 = 1000;
-        kernel.max_k = ((limit - OTHER_TURNS) / turns_per_step(&kernel) * kernel.tile[2]) as usize;
+        let steps = (limit - OTHER_TURNS) / turns_per_step(&kernel);
+        kernel.max_k = kernel.max_k.min((steps * kernel.tile[2]) as usize);
     }
-    (abilities.packed_dot || kernel.family != DOT4).then_some(kernel)
+    let has_features = match kernel.family {
+        DOT4 => abilities.packed_dot,
+        // A driver with a loop limit would spend it on a few steps of these.
+        COOP => abilities.matrices.is_some() && abilities.loop_limit.is_none(),
+        _ => true,
+    };
+    (has_features && kernel.shared_memory <= abilities.workgroup_bytes).then_some(kernel)
 }
 
 /// The loop turns that a thread takes for one step along K.
@@ -151,14 +198,15 @@ fn turns_per_step(kernel: &Kernel) -> u32 {
     let Signature { a, b, .. } = kernel.signature;
     // An inner loop takes one more turn to leave, and one of the loop around it.
     match kernel.family {
-        STREAM => chunk_elements(b.data_type) / chunk_elements(a.data_type) + 2,
+        // Of its two loops over a chunk, the one that is not taken costs a turn too.
+        STREAM => chunk_elements(b.data_type) / chunk_elements(a.data_type) + 3,
         // Two for the magnitudes and one for the codes.
         ROWS => 3,
         _ => depth(kernel) / BLOCK + 2,
     }
 }
 
-fn chunk_elements(data_type: DataType) -> u32 {
+pub(super) fn chunk_elements(data_type: DataType) -> u32 {
     (8 * CHUNK_BYTES / data_type.bits()) as u32
 }
 
@@ -167,16 +215,21 @@ fn cell_elements(input: DataType) -> u32 {
     if input == DataType::S4 { 4 } else { 1 }
 }
 
-/// The stored size of four cells, which an aligned kernel reads with one load.
-pub(super) fn quad_bytes(input: DataType) -> usize {
-    input.bytes(4 * cell_elements(input) as usize)
-}
-
 /// The cells in one step along K.
 pub(super) fn depth(kernel: &Kernel) -> u32 {
     kernel.tile[2] / cell_elements(kernel.signature.a.data_type)
 }
 
 pub(super) fn is_aligned(kernel: &Kernel) -> bool {
-    kernel.alignment >= quad_bytes(kernel.signature.a.data_type)
+    kernel.alignment == CHUNK_BYTES
+}
+
+/// Whether a cooperative tile is a few rows high, and so has no square of threads.
+pub(super) fn is_strip(kernel: &Kernel) -> bool {
+    kernel.family == COOP && kernel.tile[0] < kernel.tile[1]
+}
+
+/// The rows and columns of a cooperative tile's sums that pass through workgroup memory at once.
+pub(super) fn sheet(kernel: &Kernel) -> [u32; 2] {
+    if is_strip(kernel) { [kernel.tile[0], kernel.tile[1]] } else { [32, 64] }
 }

@@ -1,5 +1,6 @@
-//! The wgpu backend: register-tiled WGSL on Vulkan, Metal, DirectX 12 and WebGPU.
+//! The wgpu backend: WGSL on Vulkan, Metal, DirectX 12 and WebGPU.
 
+mod abilities;
 mod adapter;
 mod bounds;
 mod carry;
@@ -14,16 +15,19 @@ mod kernels;
 mod memory;
 mod narrow;
 mod operand;
+mod probe;
 mod program;
 mod section;
 mod shader;
 #[cfg(test)]
 mod tests;
+mod tier;
 mod timing;
+mod unroll;
 
 use std::sync::Arc;
 
-use self::adapter::{Abilities, Tier};
+use self::adapter::Opened;
 use self::bounds::Bounds;
 use self::compiler::Compiler;
 use self::derive::Fault;
@@ -31,6 +35,7 @@ use self::gpu::Gpu;
 pub(crate) use self::kernels::manifest;
 use self::memory::Memory;
 use self::program::Passes;
+use self::tier::Tier;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
 use crate::error::Result;
 #[cfg(feature = "cli")]
@@ -66,12 +71,12 @@ impl Wgpu {
     }
 
     async fn open_tier(tier: Tier) -> Result<Self> {
-        let (gpu, abilities) = adapter::open(tier).await?;
-        Self::new(gpu, tier, abilities)
+        Self::new(adapter::open(tier).await?)
     }
 
-    fn new(gpu: Gpu, tier: Tier, abilities: Abilities) -> Result<Self> {
-        let info = adapter::describe(&gpu, tier, abilities);
+    fn new(opened: Opened) -> Result<Self> {
+        let info = adapter::describe(&opened);
+        let Opened { gpu, abilities, .. } = opened;
         let fitted = manifest().into_iter().filter_map(|kernel| kernels::fit(kernel, abilities));
         // A kernel that can take K in parts is not held to what one dispatch takes.
         let lift = |kernel: Kernel| match kernel.max_k < MAX_EXTENT && carry::serves(&kernel) {

@@ -7,7 +7,7 @@ use wgpu::{Buffer, BufferUsages, ComputePipeline};
 
 use super::bounds::Bounds;
 use super::command::{self, Command};
-use super::compiler::Compiler;
+use super::compiler::{self, Compiler};
 use super::derive::Deriver;
 use super::dispatch::{Dispatch, Role, Script};
 use super::gpu::Gpu;
@@ -73,7 +73,10 @@ impl Passes {
             kernel: kernel.clone(),
             depth: bounds.depth(kernel),
             tile_count: schedule.order.tile_count,
-            passes: shader::passes(kernel).into_iter().map(compile).collect::<Result<_>>()?,
+            passes: shader::passes(kernel, bounds.abilities)
+                .into_iter()
+                .map(compile)
+                .collect::<Result<_>>()?,
             deriver: deriver.transpose()?,
             carry: None,
             script: None,
@@ -95,7 +98,8 @@ impl Passes {
     }
 
     fn prepare_carry(&mut self) -> Result<()> {
-        for (pass, shader) in self.passes.iter_mut().zip(shader::passes(&self.kernel)) {
+        for (pass, shader) in self.passes.iter_mut().zip(shader::passes(&self.kernel, self.bounds.abilities))
+        {
             if let Some(sources) = carry::sources(&shader.source) {
                 let [add, finish] = sources.map(|source| self.compiler.pipeline(&self.gpu, source));
                 pass.in_parts = Some([add?, finish?]);
@@ -156,7 +160,7 @@ impl Passes {
             _ => {}
         }
         let table = self.deriver.as_ref().map_or(table, |deriver| Window::whole(&deriver.table));
-        self.compiler.bind(&self.gpu, [table, parameters].into_iter().chain(operands))
+        compiler::bind(&self.gpu, &self.passes[0].whole, [table, parameters].into_iter().chain(operands))
     }
 
     fn derive(
@@ -167,7 +171,7 @@ impl Passes {
     ) -> Option<Command> {
         let (deriver, [list, derivation]) = self.deriver.as_ref().zip(sizes.cloned())?;
         let windows = steering(script, dispatch).into_iter().chain(deriver.windows(list, derivation));
-        let bindings = self.compiler.bind(&self.gpu, windows);
+        let bindings = compiler::bind(&self.gpu, &deriver.pipeline, windows);
         Some(Command { pipeline: deriver.pipeline.clone(), bindings, grid: [1, 1], estimated_ns: 0.0 })
     }
 

@@ -4,6 +4,7 @@
 mod interop;
 mod limits;
 mod loaders;
+mod tiers;
 mod translation;
 
 use std::mem::offset_of;
@@ -160,10 +161,11 @@ fn wgsl_and_rust_lay_out_the_table_alike() {
 }
 
 #[test]
-fn every_shader_is_valid_with_no_optional_feature() {
+fn shaders_outside_the_cooperative_tier_need_no_optional_feature() {
     use naga::valid::{Capabilities, ValidationFlags, Validator};
+    let kernels = manifest().into_iter().filter(|kernel| kernel.family != kernels::COOP);
     let sources: std::collections::HashSet<_> =
-        manifest().iter().flat_map(sources).chain([shader::derive_source()]).collect();
+        kernels.flat_map(|kernel| sources(&kernel)).chain([shader::derive_source()]).collect();
     for source in sources {
         let module = naga::front::wgsl::parse_str(&source);
         let module = module.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
@@ -172,21 +174,6 @@ fn every_shader_is_valid_with_no_optional_feature() {
             panic!("{}", error.emit_to_string(&source));
         }
     }
-}
-
-#[test]
-fn a_bare_device_multiplies_f16() {
-    let backend = open(Tier::Baseline);
-    assert!(wgpu::Features::CORE_FEATURES_AND_LIMITS.contains(backend.gpu.device.features()));
-    assert_eq!(backend.gpu.limits.max_compute_workgroup_storage_size, 16 << 10);
-    assert!(backend.kernels.iter().all(|kernel| kernel.family != kernels::DOT4));
-    assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
-}
-
-#[test]
-fn tiers_are_read_by_name() {
-    assert_eq!([Tier::parse(""), Tier::parse(" Baseline")], [Ok(Tier::Auto), Ok(Tier::Baseline)]);
-    assert_eq!(Tier::parse("fast").unwrap_err().kind(), ErrorKind::InvalidArgument);
 }
 
 #[test]

@@ -1,16 +1,12 @@
-// Reads a quad with one vector load. Every line must start on a multiple of a quad's size.
+// Reads a chunk with one load. Every line must start on a multiple of 16 bytes.
 
-@group(0) @binding(2) var<storage, read> a_quads: array<StoredQuad>;
-@group(0) @binding(3) var<storage, read> b_quads: array<StoredQuad>;
+@group(0) @binding(2) var<storage, read> a_chunks: array<vec4u>;
+@group(0) @binding(3) var<storage, read> b_chunks: array<vec4u>;
 
-// The result's first QUAD_WORDS words are the quad.
-fn read_quad(is_b: bool, position: u32, last: u32) -> vec4u {
-    let index = min(position, last) / QUAD_ELEMENTS;
-    var quad: StoredQuad;
+fn read_chunk(is_b: bool, position: u32, last: u32) -> vec4u {
+    let index = min(position, last) / CHUNK_ELEMENTS;
     if is_b {
-        quad = b_quads[index];
-    } else {
-        quad = a_quads[index];
+        return b_chunks[index];
     }
-    return vec4u(quad.xy, quad[QUAD_WORDS - 2u], quad[QUAD_WORDS - 1u]);
+    return a_chunks[index];
 }

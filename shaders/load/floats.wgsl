@@ -1,8 +1,8 @@
-// A cell is one f32.
+// Widens the first four floats of a chunk to f32.
 
-fn widen(quad: vec4u) -> vec4u {
+fn widen(chunk: vec4u) -> vec4u {
     if INPUT_TYPE == F32 {
-        return quad;
+        return chunk;
     }
-    return widen_pairs(quad.xy, INPUT_TYPE);
+    return widen_pairs(chunk.xy, INPUT_TYPE);
 }

@@ -9,13 +9,11 @@ struct Source {
 }
 
 fn gather_row(source: Source, positions: vec4u) -> vec4u {
-    let at = positions / elements_per_word(source.data_type);
-    var words: vec4u;
     if source.is_d {
-        words = vec4u(read_d_word(at.x), read_d_word(at.y), read_d_word(at.z), read_d_word(at.w));
-    } else {
-        words = vec4u(c_words[at.x], c_words[at.y], c_words[at.z], c_words[at.w]);
+        return read_d(positions);
     }
+    let at = positions / elements_per_word(source.data_type);
+    let words = vec4u(c_words[at.x], c_words[at.y], c_words[at.z], c_words[at.w]);
     return widen_scattered(words, positions, source.data_type);
 }
 

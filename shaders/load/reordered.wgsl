@@ -19,5 +19,5 @@ fn gather_inputs(row_start: u32, inputs: vec4u) -> vec2u {
     let at = positions / 2u;
     let words = vec4u(a_words[at.x], a_words[at.y], a_words[at.z], a_words[at.w]);
     let halves = select((words >> (positions % 2u * 16u)) & vec4u(0xFFFFu), vec4u(), inputs == PADDING);
-    return halves.xz | (halves.yw << vec2u(16u));
+    return pair_up(halves);
 }

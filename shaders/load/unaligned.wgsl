@@ -1,23 +1,31 @@
-// Reads a quad that starts anywhere, word by word.
+// Reads a chunk that starts anywhere, word by word.
 
 @group(0) @binding(2) var<storage, read> a_words: array<u32>;
 @group(0) @binding(3) var<storage, read> b_words: array<u32>;
 
 const WORD_ELEMENTS = 32u / INPUT_BITS;
 
-// The result's first QUAD_WORDS words are the quad.
-fn read_quad(is_b: bool, position: u32, last: u32) -> vec4u {
-    let at = min(position / WORD_ELEMENTS + LANES, vec4u(last / WORD_ELEMENTS));
-    var words: vec4u;
+fn read_word(is_b: bool, index: u32, last: u32) -> u32 {
+    let at = min(index, last / WORD_ELEMENTS);
     if is_b {
-        words = vec4u(b_words[at.x], b_words[at.y], b_words[at.z], b_words[at.w]);
-    } else {
-        words = vec4u(a_words[at.x], a_words[at.y], a_words[at.z], a_words[at.w]);
+        return b_words[at];
     }
-    if QUAD_WORDS == 4u {
+    return a_words[at];
+}
+
+fn read_chunk(is_b: bool, position: u32, last: u32) -> vec4u {
+    let first = position / WORD_ELEMENTS;
+    let words = vec4u(
+        read_word(is_b, first, last),
+        read_word(is_b, first + 1u, last),
+        read_word(is_b, first + 2u, last),
+        read_word(is_b, first + 3u, last),
+    );
+    if WORD_ELEMENTS == 1u {
         return words;
     }
-    // Two words' worth, out of three. Shifts count modulo 32, so the one that may reach it is halved.
-    let shift = vec2u(position % WORD_ELEMENTS * INPUT_BITS);
-    return vec4u((words.xy >> shift) | ((words.yz << vec2u(1u)) << (31u - shift)), 0u, 0u);
+    // Four words' worth, out of five. Shifts count modulo 32, so the one that may reach it is halved.
+    let following = vec4u(words.yzw, read_word(is_b, first + 4u, last));
+    let shift = vec4u(position % WORD_ELEMENTS * INPUT_BITS);
+    return (words >> shift) | ((following << vec4u(1u)) << (31u - shift));
 }

@@ -16,7 +16,7 @@ struct FactorCursor {
 
 // A weight is (code - point) * scale + offset.
 struct Factors {
-    points: vec4f,
+    points: vec4u,
     scales: vec4f,
     offsets: vec4f,
 }
@@ -42,38 +42,40 @@ fn fetch_factors(cursor: FactorCursor, place: u32) -> vec4u {
     return stored;
 }
 
-fn widen_factors(stored: vec4u) -> Factors {
+fn widen_factors(stored: vec4u, has_offsets: bool) -> Factors {
     let scales = bitcast<vec4f>(widen_pairs(stored.xy, INPUT_TYPE));
-    if dispatch.zeros == OFFSETS {
-        return Factors(vec4f(), scales, bitcast<vec4f>(widen_pairs(stored.zw, INPUT_TYPE)));
+    if has_offsets {
+        return Factors(vec4u(), scales, bitcast<vec4f>(widen_pairs(stored.zw, INPUT_TYPE)));
     }
-    return Factors(vec4f((vec4u(stored.z) >> (LANES * 8u)) & vec4u(0xFFu)), scales, vec4f());
+    return Factors((vec4u(stored.z) >> (LANES * 8u)) & vec4u(0xFFu), scales, vec4f());
 }
 
-// Code minus point at four places, from nibbles 0 and 4 of two words of each column.
-//
 // A code set into a float in which it counts whole units is that float plus the code. So a mask and
 // an exact subtraction do the work of a conversion, which is several times slower.
-fn decode_codes(first: vec4u, second: vec4u, points: vec4f) -> mat4x4f {
-    const LOW = vec4u(0x0000000Fu);
-    const HIGH = vec4u(0x000F0000u);
-    const TWO_TO_THE_23 = vec4u(0x4B000000u);
-    const TWO_TO_THE_7 = vec4u(0x43000000u);
-    let low_base = bitcast<vec4f>(TWO_TO_THE_23) + points;
-    let high_base = bitcast<vec4f>(TWO_TO_THE_7) + points;
-    return mat4x4f(
-        bitcast<vec4f>((first & LOW) | TWO_TO_THE_23) - low_base,
-        bitcast<vec4f>((first & HIGH) | TWO_TO_THE_7) - high_base,
-        bitcast<vec4f>((second & LOW) | TWO_TO_THE_23) - low_base,
-        bitcast<vec4f>((second & HIGH) | TWO_TO_THE_7) - high_base,
-    );
+struct Decoder {
+    mask: vec4u,
+    // The float whose unit is the nibble's lowest bit.
+    magic: vec4u,
+    magic_and_points: vec4f,
 }
 
-fn apply_factors(codes: mat4x4f, by: Factors) -> mat4x4f {
-    return mat4x4f(
-        fma(codes[0], by.scales, by.offsets),
-        fma(codes[1], by.scales, by.offsets),
-        fma(codes[2], by.scales, by.offsets),
-        fma(codes[3], by.scales, by.offsets),
-    );
+// For the eight places from `place` on, which are one nibble in each half of a chunk's words.
+fn decoder_at(place: u32, points: vec4u) -> Decoder {
+    const TWO_TO_THE_23 = 0x4B000000u;
+    let shift = place % CHUNK_CODES / 8u * 4u;
+    let magic = vec4u(TWO_TO_THE_23 - (shift << 23u));
+    return Decoder(vec4u(0xFu << shift), magic, bitcast<vec4f>(magic + points * (1u << shift)));
+}
+
+// Code minus point, at the even one of each word's two places.
+fn decode_even(words: vec4u, decoder: Decoder) -> vec4f {
+    return bitcast<vec4f>((words & decoder.mask) | decoder.magic) - decoder.magic_and_points;
+}
+
+fn decode_odd(words: vec4u, decoder: Decoder) -> vec4f {
+    return decode_even(words >> vec4u(16u), decoder);
+}
+
+fn apply_factors(codes: vec4f, by: Factors) -> vec4f {
+    return fma(codes, by.scales, by.offsets);
 }

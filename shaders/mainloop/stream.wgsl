@@ -30,6 +30,11 @@ struct Rows {
     count: u32,
 }
 
+struct Sums {
+    top: Block,
+    bottom: Block,
+}
+
 // Four rows of THREADS slots.
 var<workgroup> handed_over: array<vec4u, 4u * THREADS>;
 
@@ -38,16 +43,20 @@ fn add_products(sums: vec4f, b: mat4x4f, a_bits: vec4u) -> vec4f {
     return fma(b[3], a.wwww, fma(b[2], a.zzzz, fma(b[1], a.yyyy, fma(b[0], a.xxxx, sums))));
 }
 
-fn add_row(sums: vec4u, slice: Slice, rows: Rows, row: u32, inputs: Inputs) -> vec4u {
-    if row >= rows.count {
-        return sums;
-    }
-    let words = read_inputs(rows.start + row * rows.stride, inputs);
+fn add_slice(sums: vec4u, slice: Slice, words: vec4u) -> vec4u {
     var products = add_products(vec4f(), slice.low, widen(words));
     if INPUT_TYPE != F32 {
         products = add_products(products, slice.high, widen(words.zwzw));
     }
     return bitcast<vec4u>(fma(products, slice.scales, bitcast<vec4f>(sums)));
+}
+
+fn add_row(sums: vec4u, slice: Slice, rows: Rows, row: u32, inputs: Inputs) -> vec4u {
+    // A tile always has its first row.
+    if row >= TILE_M || (row > 0u && row >= rows.count) {
+        return sums;
+    }
+    return add_slice(sums, slice, read_inputs(rows.start + row * rows.stride, inputs));
 }
 
 fn add_rows(sums: Block, slice: Slice, rows: Rows, first: u32, inputs: Inputs) -> Block {
@@ -57,6 +66,42 @@ fn add_rows(sums: Block, slice: Slice, rows: Rows, first: u32, inputs: Inputs) -
         add_row(sums[2], slice, rows, first + 2u, inputs),
         add_row(sums[3], slice, rows, first + 3u, inputs),
     );
+}
+
+// The usual chunk lies before K, and its slices need only `scales`. That gets a loop of its own.
+fn add_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, chunks: Chunks, start: u32, end: u32, is_usual: bool) {
+    for (var place = start; place < end; place += SLICE_ELEMENTS) {
+        let mask = select(mask_at_k(place, end), ~vec4u(), is_usual);
+        let slice = slice_of(chunks, place, mask, is_usual);
+        let inputs = locate_inputs(tile, place, mask);
+        (*sums).top = add_rows((*sums).top, slice, rows, 0u, inputs);
+        if TILE_M > 4u && rows.count > 4u {
+            (*sums).bottom = add_rows((*sums).bottom, slice, rows, 4u, inputs);
+        }
+    }
+}
+
+// Loads return in order, so one of A that follows the next chunks of B waits for them. A tile of
+// one row has the registers to fetch the four slices of its A ahead as well.
+fn fetch_lone_row(tile: Tile, rows: Rows, start: u32, k: u32) -> Block {
+    if TILE_M > 1u || start + CHUNK_ELEMENTS > k {
+        return Block();
+    }
+    let places = start + LANES * SLICE_ELEMENTS;
+    return Block(
+        read_inputs(rows.start, locate_inputs(tile, places.x, ~vec4u())),
+        read_inputs(rows.start, locate_inputs(tile, places.y, ~vec4u())),
+        read_inputs(rows.start, locate_inputs(tile, places.z, ~vec4u())),
+        read_inputs(rows.start, locate_inputs(tile, places.w, ~vec4u())),
+    );
+}
+
+fn add_lone_row(sums: vec4u, chunks: Chunks, start: u32, row: Block) -> vec4u {
+    let places = start + LANES * SLICE_ELEMENTS;
+    var total = add_slice(sums, slice_of(chunks, places.x, ~vec4u(), true), row[0]);
+    total = add_slice(total, slice_of(chunks, places.y, ~vec4u(), true), row[1]);
+    total = add_slice(total, slice_of(chunks, places.z, ~vec4u(), true), row[2]);
+    return add_slice(total, slice_of(chunks, places.w, ~vec4u(), true), row[3]);
 }
 
 // Leaves the total in the team's first member. Each round has its own slots, so one barrier serves.
@@ -90,33 +135,34 @@ fn run_tile(tile: Tile, thread: u32) {
     let rows = Rows(position_of(group.a, tile.batch, first_row, 0u), group.a.row_stride, count);
     let columns = locate_columns(tile, first_column);
 
-    var top = Block();
-    var bottom = Block();
+    var sums = Sums();
     var upcoming = Chunks();
+    var upcoming_row = fetch_lone_row(tile, rows, member * CHUNK_ELEMENTS, group.k);
     if member * CHUNK_ELEMENTS < group.k {
         upcoming = fetch_chunks(columns, member * CHUNK_ELEMENTS, group.k);
     }
     for (var start = member * CHUNK_ELEMENTS; start < group.k; start += TILE_K) {
         let chunks = upcoming;
+        let lone_row = upcoming_row;
+        upcoming_row = fetch_lone_row(tile, rows, start + TILE_K, group.k);
         if start + TILE_K < group.k {
             upcoming = fetch_chunks(columns, start + TILE_K, group.k);
         }
-        for (var place = start; place < min(start + CHUNK_ELEMENTS, group.k); place += SLICE_ELEMENTS) {
-            let slice = slice_of(chunks, place, group.k);
-            let inputs = locate_inputs(tile, place, group.k);
-            top = add_rows(top, slice, rows, 0u, inputs);
-            if TILE_M > 4u && count > 4u {
-                bottom = add_rows(bottom, slice, rows, 4u, inputs);
-            }
+        if start + CHUNK_ELEMENTS > group.k || !is_plain() {
+            add_chunks(&sums, tile, rows, chunks, start, min(start + CHUNK_ELEMENTS, group.k), false);
+        } else if TILE_M == 1u {
+            sums.top[0] = add_lone_row(sums.top[0], chunks, start, lone_row);
+        } else {
+            add_chunks(&sums, tile, rows, chunks, start, start + CHUNK_ELEMENTS, true);
         }
     }
 
     for (var row = 0u; row < count; row += 4u) {
-        let sums = sum_across_team(top, team, member);
+        let totals = sum_across_team(sums.top, team, member);
         if member == 0u {
             let corner = vec2u(first_column, first_row + row);
-            store_block(tile, corner, finish_block(tile, corner, sums));
+            store_rows(tile, corner, finish_block(tile, corner, totals), first_row + count);
         }
-        top = bottom;
+        sums.top = sums.bottom;
     }
 }

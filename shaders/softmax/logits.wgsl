@@ -1,7 +1,7 @@
 // What every softmax epilogue does: complete the logits, and reduce their rows over the tile.
 //
 // The work goes by bands, each of which a strategy's `finish_band` takes on. The SIDE threads that
-// share a band's rows meet in `panels`: peaks in the first, sums in the second, each slot used once.
+// share a band's rows meet in `panels`: first for peaks and then for sums, each slot used once.
 
 // A thread's part of four rows. Its blocks are turned, so that a vector holds one column.
 struct Band {
@@ -21,6 +21,9 @@ struct Spans {
 
 // The columns from one of a band's blocks to the next.
 const BLOCK_SPACING = 4u * SIDE;
+
+// Where the slots for sums start.
+const SUM_SLOTS = BLOCKS * THREADS;
 
 // How many columns each of four rows sees.
 fn visible_columns(group: Group, first_row: u32) -> vec4u {
@@ -69,10 +72,10 @@ fn reduce_rows(band: ptr<function, Band>) -> Spans {
         ranks = max(max(ranks, rank_of(logits[0])), rank_of(logits[1]));
         ranks = max(max(ranks, rank_of(logits[2])), rank_of(logits[3]));
     }
-    panels[own] = ranks;
+    write_slot(own, ranks);
     workgroupBarrier();
     for (var other = 0u; other < SIDE; other++) {
-        ranks = max(ranks, panels[meeting + other * SIDE]);
+        ranks = max(ranks, read_slot(meeting + other * SIDE));
     }
     let peaks = peak_of(ranks);
 
@@ -82,11 +85,11 @@ fn reduce_rows(band: ptr<function, Band>) -> Spans {
         let values = (*band).blocks[block];
         sums += (weight_of(values[0]) + weight_of(values[1])) + (weight_of(values[2]) + weight_of(values[3]));
     }
-    panels[PANEL_SLOTS + own] = bitcast<vec4u>(sums);
+    write_slot(SUM_SLOTS + own, bitcast<vec4u>(sums));
     workgroupBarrier();
     sums = vec4f();
     for (var other = 0u; other < SIDE; other++) {
-        sums += bitcast<vec4f>(panels[PANEL_SLOTS + meeting + other * SIDE]);
+        sums += bitcast<vec4f>(read_slot(SUM_SLOTS + meeting + other * SIDE));
     }
     return Spans(peaks, sums);
 }
@@ -102,20 +105,23 @@ fn store_partials(tile: Tile, band: Band, spans: Spans) {
 
 // Adjusts and stores logits that are relative to their peaks.
 fn store_band(tile: Tile, band: Band, adjustments: vec4u) {
+    var columns = band.blocks[0];
     for (var block = 0u; block < BLOCKS; block++) {
-        let columns = adjusted_columns(band.blocks[block], adjustments);
-        store_block(tile, band.corner + vec2u(block * BLOCK_SPACING, 0u), transposed(columns));
+        let corner = band.corner + vec2u(block * BLOCK_SPACING, 0u);
+        store_block(tile, corner, transposed(adjusted_columns(columns, adjustments)));
+        columns = band.blocks[BLOCKS - 1u];
     }
 }
 
 fn epilogue(tile: Tile, thread: u32, products: Blocks) {
     let seat = seat_of(thread);
+    var rest = products;
     for (var index = 0u; index < BLOCKS; index++) {
         let corner = corner_of(tile, thread, index * BLOCKS);
         var band = Band(array<Block, BLOCKS>(), corner, index * THREADS + seat.y, seat.x);
         for (var block = 0u; block < BLOCKS; block++) {
-            let product = products[index * BLOCKS + block];
-            band.blocks[block] = complete_logits(tile, corner + vec2u(block * BLOCK_SPACING, 0u), product);
+            band.blocks[0] = band.blocks[BLOCKS - 1u];
+            band.blocks[BLOCKS - 1u] = complete_logits(tile, corner + vec2u(block * BLOCK_SPACING, 0u), take(&rest));
         }
         finish_band(tile, &band);
     }

@@ -1,9 +1,34 @@
 // Writes a block to D, in runs along whichever axis is contiguous.
 
+// Whether a block's rows are whole runs: inside D, contiguous, and each at a multiple of four elements.
+fn has_whole_runs(tile: Tile, corner: vec2u) -> bool {
+    let group = groups[tile.group];
+    let starts = position_of(group.d, tile.batch, corner.y, corner.x) | group.d.row_stride;
+    return all(corner + 4u <= vec2u(group.n, group.m)) && group.d.column_stride == 1u && starts % 4u == 0u;
+}
+
+fn rows_of_block(tile: Tile, corner: vec2u) -> vec4u {
+    let d = groups[tile.group].d;
+    return position_of(d, tile.batch, corner.y, corner.x) + LANES * d.row_stride;
+}
+
 // Only the part inside D is written. `corner` is a column and a row.
 fn store_block(tile: Tile, corner: vec2u, block: Block) {
+    if has_whole_runs(tile, corner) {
+        let at = rows_of_block(tile, corner);
+        store_whole_run(at.x, block[0]);
+        store_whole_run(at.y, block[1]);
+        store_whole_run(at.z, block[2]);
+        store_whole_run(at.w, block[3]);
+    } else {
+        store_rows(tile, corner, block, groups[tile.group].m);
+    }
+}
+
+// The same for any block, and only its rows before `end_row`.
+fn store_rows(tile: Tile, corner: vec2u, block: Block, end_row: u32) {
     let group = groups[tile.group];
-    let extents = vec2u(group.n, group.m);
+    let extents = vec2u(group.n, end_row);
     if any(corner >= extents) {
         return;
     }

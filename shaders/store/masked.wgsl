@@ -5,10 +5,6 @@
 
 @group(0) @binding(5) var<storage, read_write> d_words: array<atomic<u32>>;
 
-fn read_d_word(index: u32) -> u32 {
-    return atomicLoad(&d_words[index]);
-}
-
 fn store_masked(index: u32, bits: u32, mask: u32) {
     if mask == 0xFFFFFFFFu {
         atomicStore(&d_words[index], bits);

@@ -7,8 +7,8 @@ struct Inputs {
     mask: vec4u,
 }
 
-fn locate_inputs(tile: Tile, place: u32, k: u32) -> Inputs {
-    return Inputs(place, mask_at_k(place, k));
+fn locate_inputs(tile: Tile, place: u32, mask: vec4u) -> Inputs {
+    return Inputs(place, mask);
 }
 
 fn read_inputs(row_start: u32, inputs: Inputs) -> vec4u {

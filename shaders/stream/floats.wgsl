@@ -15,8 +15,11 @@ fn widen_columns(quads: Block) -> mat4x4f {
     return to_floats(transposed(Block(widen(quads[0]), widen(quads[1]), widen(quads[2]), widen(quads[3]))));
 }
 
-fn slice_of(chunks: Chunks, place: u32, k: u32) -> Slice {
-    let mask = mask_at_k(place, k);
+fn is_plain() -> bool {
+    return true;
+}
+
+fn slice_of(chunks: Chunks, place: u32, mask: vec4u, is_usual: bool) -> Slice {
     let low = Block(chunks[0] & mask, chunks[1] & mask, chunks[2] & mask, chunks[3] & mask);
     let high = Block(low[0].zwzw, low[1].zwzw, low[2].zwzw, low[3].zwzw);
     return Slice(widen_columns(low), widen_columns(high), vec4f(1.0));

@@ -4,7 +4,7 @@
 
 alias Inputs = array<vec4u, 2>;
 
-fn locate_inputs(tile: Tile, place: u32, k: u32) -> Inputs {
+fn locate_inputs(tile: Tile, place: u32, mask: vec4u) -> Inputs {
     return Inputs(inputs_at(tile, place), inputs_at(tile, place + 4u));
 }
 

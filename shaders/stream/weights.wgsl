@@ -1,6 +1,6 @@
 // Streams 4-bit weights. A chunk is four slices, each in two nibbles of every word.
 //
-// Scales multiply sums and not weights, so a weight costs a mask, a subtraction and half a shift.
+// Scales multiply sums and not weights, so a weight costs a mask and a subtraction.
 
 struct Columns {
     lines: vec4u,
@@ -28,15 +28,38 @@ fn fetch_chunks(columns: Columns, place: u32, k: u32) -> Chunks {
     return Chunks(words, early, fetch_factors(columns.factors, min(place + SCALE_SPAN, k - 1u)));
 }
 
-fn slice_of(chunks: Chunks, place: u32, k: u32) -> Slice {
+fn is_plain() -> bool {
+    return dispatch.zeros != OFFSETS;
+}
+
+fn decode_words(first: vec4u, second: vec4u, decoder: Decoder) -> mat4x4f {
+    return mat4x4f(
+        decode_even(first, decoder),
+        decode_odd(first, decoder),
+        decode_even(second, decoder),
+        decode_odd(second, decoder),
+    );
+}
+
+fn to_weights(codes: mat4x4f, by: Factors) -> mat4x4f {
+    return mat4x4f(
+        apply_factors(codes[0], by),
+        apply_factors(codes[1], by),
+        apply_factors(codes[2], by),
+        apply_factors(codes[3], by),
+    );
+}
+
+fn slice_of(chunks: Chunks, place: u32, mask: vec4u, is_usual: bool) -> Slice {
     let is_late = SCALE_SPAN < CHUNK_CODES && place % CHUNK_CODES >= SCALE_SPAN;
-    let factors = widen_factors(select(chunks.early_factors, chunks.late_factors, is_late));
-    let shift = vec4u(place % CHUNK_CODES / SLICE_ELEMENTS * 4u);
-    let low = decode_codes(chunks.words[0] >> shift, chunks.words[1] >> shift, factors.points);
-    let high = decode_codes(chunks.words[2] >> shift, chunks.words[3] >> shift, factors.points);
-    // An offset may nearly cancel its scaled code, so they must meet before they are summed.
-    if dispatch.zeros == OFFSETS {
-        return Slice(apply_factors(low, factors), apply_factors(high, factors), vec4f(1.0));
+    let stored = select(chunks.early_factors, chunks.late_factors, is_late);
+    let factors = widen_factors(stored, !is_usual && !is_plain());
+    let decoder = decoder_at(place, factors.points);
+    let low = decode_words(chunks.words[0], chunks.words[1], decoder);
+    let high = decode_words(chunks.words[2], chunks.words[3], decoder);
+    if is_usual {
+        return Slice(low, high, factors.scales);
     }
-    return Slice(low, high, factors.scales);
+    // An offset may nearly cancel its scaled code, so they must meet before they are summed.
+    return Slice(to_weights(low, factors), to_weights(high, factors), vec4f(1.0));
 }

@@ -4,9 +4,10 @@ use std::any::Any;
 
 use super::{lend, open, sum_of_ones, verify};
 use crate::backend::{Launch, Program};
-use crate::backends::wgpu::adapter::{self, Tier};
+use crate::backends::wgpu::adapter;
 use crate::backends::wgpu::gpu::Gpu;
 use crate::backends::wgpu::program::Passes;
+use crate::backends::wgpu::tier::Tier;
 use crate::backends::wgpu::{Wgpu, command};
 use crate::manifest::Kernel;
 use crate::quant::{WeightFormat, Zeros};
@@ -23,8 +24,7 @@ const SMALL_BINDING: u64 = 64 << 10;
 fn with_small_bindings() -> Device {
     let (device, queue) =
         lend(wgpu::Limits { max_storage_buffer_binding_size: SMALL_BINDING, ..Default::default() });
-    let abilities = adapter::abilities_of(&device);
-    Device::from_backend(Wgpu::new(Gpu::borrow(device, queue), Tier::Auto, abilities).unwrap())
+    Device::from_backend(Wgpu::new(adapter::adopt(Gpu::borrow(device, queue))).unwrap())
 }
 
 fn forced(device: &Device, pattern: &str) -> Device {

@@ -1,7 +1,7 @@
 //! Each loader of 4-bit weights and each streaming tile, on whatever steers it at run time.
 
 use super::{open, verify};
-use crate::backends::wgpu::adapter::Tier;
+use crate::backends::wgpu::tier::Tier;
 use crate::manifest::Kernel;
 use crate::quant::{QuantizedWeights, WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup};

@@ -8,6 +8,7 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use rayon::prelude::*;
 
+use crate::backends::wgpu::abilities::{Abilities, Matrices};
 use crate::backends::wgpu::{carry, manifest, shader};
 
 #[test]
@@ -24,6 +25,28 @@ fn every_shader_translates_to_msl_hlsl_and_spirv() {
     let outcome = shaders.par_iter().try_for_each(|(source, name)| translate(source).context(name.clone()));
     outcome.unwrap();
     println!("translated {} shaders", shaders.len());
+}
+
+#[test]
+fn the_forms_for_apple_and_amd_translate_and_take_the_memory_that_they_declare() {
+    let [apple, amd] = [Matrices { side: 8, subgroups: [8, 64] }, Matrices { side: 16, subgroups: [4, 8] }];
+    let kernels =
+        manifest().into_iter().filter(|kernel| kernel.signature.is_common() && kernel.alignment == 16);
+    let kernels: Vec<_> = kernels.collect();
+    kernels.par_iter().enumerate().for_each(|(index, kernel)| {
+        let matrices = Some(if index % 2 == 0 { apple } else { amd });
+        let source =
+            &shader::passes(kernel, Abilities { halves: true, matrices, ..Abilities::BASELINE })[0].source;
+        translate(source).with_context(|| kernel.to_string()).unwrap();
+        assert_eq!(workgroup_bytes(source), kernel.shared_memory, "{kernel}");
+    });
+}
+
+fn workgroup_bytes(source: &str) -> usize {
+    let module = naga::front::wgsl::parse_str(source).unwrap();
+    let shared =
+        module.global_variables.iter().filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
+    shared.map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()) as usize).sum()
 }
 
 fn translate(source: &str) -> Result<()> {

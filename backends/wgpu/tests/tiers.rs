@@ -1,0 +1,111 @@
+//! Choosing a tier, and the forms that shaders take on adapters other than this one.
+
+use wgpu::{Features, Instance, InstanceDescriptor};
+
+use super::{open, sum_of_ones, verify};
+use crate::backends::wgpu::Wgpu;
+use crate::backends::wgpu::abilities::{Abilities, Matrices};
+use crate::backends::wgpu::adapter::{self, Opened};
+use crate::backends::wgpu::gpu::Gpu;
+use crate::backends::wgpu::kernels::{COOP, DOT4};
+use crate::backends::wgpu::tier::Tier;
+use crate::error::Result;
+use crate::verify::{Distribution, Setup};
+use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem};
+
+/// Opens the cooperative tier as if the adapter offered `matrices`.
+fn open_with(matrices: Matrices, may_fall_back: bool) -> Result<Wgpu> {
+    let instance = Instance::new(InstanceDescriptor::new_without_display_handle_from_env());
+    let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+    Wgpu::new(pollster::block_on(adapter::open_cooperative(
+        &instance,
+        &adapter,
+        Ok(matrices),
+        may_fall_back,
+    ))?)
+}
+
+/// Checks the kernel named like `pattern` on a device whose abilities have been changed.
+fn verify_changed(tier: Tier, change: impl FnOnce(&mut Abilities), pattern: &str) {
+    let mut opened: Opened = pollster::block_on(adapter::open(tier)).unwrap();
+    change(&mut opened.abilities);
+    let device =
+        Device::from_backend(Wgpu::new(opened).unwrap()).with_options(Options::new().kernels(pattern));
+    let problem = Problem::new(Operation::Gemm, DataType::F16, [[130, 140, 168]]);
+    verify(&device, &problem, &Setup::new().distribution(Distribution::SmallIntegers));
+}
+
+#[test]
+fn tiers_are_read_by_name() {
+    let names = ["", " Baseline", "extended", "COOPERATIVE"];
+    assert_eq!(
+        names.map(Tier::parse),
+        [Tier::Auto, Tier::Baseline, Tier::Extended, Tier::Cooperative].map(Ok)
+    );
+    assert_eq!(Tier::parse("fast").unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
+#[test]
+fn a_bare_device_multiplies_f16() {
+    let backend = open(Tier::Baseline);
+    assert!(Features::CORE_FEATURES_AND_LIMITS.contains(backend.gpu.device.features()));
+    assert_eq!(backend.gpu.limits.max_compute_workgroup_storage_size, 16 << 10);
+    assert!(backend.kernels.iter().all(|kernel| ![DOT4, COOP].contains(&kernel.family)));
+    assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
+}
+
+#[test]
+fn matrices_that_do_not_compile_leave_the_extended_tier() {
+    let impossible = Matrices { side: 4, subgroups: [8, 8] };
+    let refusal = open_with(impossible, false).err().unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+    assert!(refusal.to_string().contains("cannot run the cooperative tier"), "{refusal}");
+
+    let backend = open_with(impossible, true).unwrap();
+    assert_eq!(backend.bounds.abilities.tier, Tier::Extended);
+    assert!(backend.kernels.iter().all(|kernel| kernel.family != COOP));
+    assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
+}
+
+#[test]
+fn register_tiles_are_right_as_a_gpu_unrolls_them() {
+    verify_changed(Tier::Baseline, |abilities| abilities.unrolls = true, "tiled*_64x64*align16");
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn cooperative_matrices_that_give_a_wrong_product_are_not_used() {
+    let offered = open(Tier::Cooperative).bounds.abilities.matrices.unwrap();
+    // No workgroup has so many subgroups, so none multiplies.
+    let backend = open_with(Matrices { subgroups: [999; 2], ..offered }, true).unwrap();
+    let (_, reason) =
+        backend.info.abilities.iter().find(|(name, _)| *name == "cooperative matrices").unwrap();
+    assert_eq!(reason, "no: its cooperative matrices gave a wrong product");
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn cooperative_tiles_are_right_with_the_crews_of_wider_subgroups() {
+    for (fewest, tile) in [(4, "coop*_64x64"), (8, "coop*_16x128")] {
+        let narrow = |abilities: &mut Abilities| {
+            let subgroups = &mut abilities.matrices.as_mut().unwrap().subgroups;
+            subgroups[0] = subgroups[0].min(fewest);
+        };
+        verify_changed(Tier::Cooperative, narrow, tile);
+    }
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn cooperative_int4_is_exact_past_the_whole_numbers_of_f32() {
+    // The callers' own devices get the tier too.
+    let gpu = open(Tier::Cooperative).gpu;
+    let backend = Wgpu::new(adapter::adopt(Gpu::borrow(gpu.device.clone(), gpu.queue.clone()))).unwrap();
+    let device = Device::from_backend(backend).with_options(Options::new().kernels("coop*_64x64"));
+    // Every code is -7, so every other sum of pairs is no multiple of 4.
+    let k = (1 << 20) + 2;
+    let row = device.upload_bytes(DataType::S4, &vec![0x99; k / 2], [1, k]).unwrap();
+    let mut sum = device.zeros(DataType::I32, [1, 1]).unwrap();
+    device.run(Gemm::new(&row, row.t(), &mut sum)).unwrap();
+    assert_eq!(sum.read::<i32>().unwrap(), [49 * k as i32]);
+}

@@ -1,0 +1,61 @@
+// One step of A and B in workgroup memory, as f16 for cooperative matrices.
+//
+// A panel keeps its operand's layout, since a matrix loads from either. A slot is 16 bytes, and one
+// slot of padding after each line puts the lines that are read together in different banks.
+
+const SLOT_HALVES = 8u;
+// A K-major panel has the more lines, so there is room for either layout.
+const A_SLOTS = TILE_M * (TILE_K / SLOT_HALVES + 1u);
+const B_SLOTS = TILE_N * (TILE_K / SLOT_HALVES + 1u);
+
+// Scalars, since Metal moves a matrix only through a pointer to its own type.
+var<workgroup> panels: array<f16, (A_SLOTS + B_SLOTS) * SLOT_HALVES>;
+
+fn write_halves(at: u32, halves: vec4h) {
+    panels[at] = halves.x;
+    panels[at + 1u] = halves.y;
+    panels[at + 2u] = halves.z;
+    panels[at + 3u] = halves.w;
+}
+
+fn read_halves(at: u32) -> vec2u {
+    return bitcast<vec2u>(vec4h(panels[at], panels[at + 1u], panels[at + 2u], panels[at + 3u]));
+}
+
+fn write_slot(slot: u32, bits: vec4u) {
+    write_halves(slot * SLOT_HALVES, bitcast<vec4h>(bits.xy));
+    write_halves(slot * SLOT_HALVES + 4u, bitcast<vec4h>(bits.zw));
+}
+
+fn read_slot(slot: u32) -> vec4u {
+    return vec4u(read_halves(slot * SLOT_HALVES), read_halves(slot * SLOT_HALVES + 4u));
+}
+
+// The slots from one line to the next.
+fn pitch_of(operand: Operand) -> u32 {
+    return along_lines(operand, vec2u(operand.extent, TILE_K)).x / SLOT_HALVES + 1u;
+}
+
+fn slot_of(operand: Operand, place: vec2u) -> u32 {
+    let at = along_lines(operand, place);
+    return u32(operand.is_b) * A_SLOTS + at.y * pitch_of(operand) + at.x / SLOT_HALVES;
+}
+
+// Eight s4 as f16, in an order of K that A and B share. A nibble with its sign bit flipped, set into
+// the mantissa of 1024, is 1032 plus its value.
+fn widen_nibbles(word: u32) -> vec4u {
+    let pairs = ((vec4u(word) >> (LANES * 4u)) & vec4u(0x000F000Fu)) ^ vec4u(0x64086408u);
+    return vec4u(bitcast<vec2u>(bitcast<vec4h>(pairs.xy) - 1032.0), bitcast<vec2u>(bitcast<vec4h>(pairs.zw) - 1032.0));
+}
+
+fn stash_chunk(operand: Operand, place: vec2u, chunk: vec4u) {
+    let slot = slot_of(operand, place);
+    if INPUT_TYPE == S4 {
+        write_slot(slot, widen_nibbles(chunk.x));
+        write_slot(slot + 1u, widen_nibbles(chunk.y));
+        write_slot(slot + 2u, widen_nibbles(chunk.z));
+        write_slot(slot + 3u, widen_nibbles(chunk.w));
+    } else {
+        write_slot(slot, chunk);
+    }
+}
