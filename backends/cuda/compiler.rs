@@ -61,11 +61,16 @@ impl Compiler {
 
     /// The cubin of `source`, from the disk cache if it is there.
     pub fn cubin(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
+        self.cubin_with(source, architecture, &[])
+    }
+
+    /// [`Self::cubin`] with further options.
+    pub fn cubin_with(&self, source: &str, architecture: u32, more: &[&str]) -> Result<Vec<u8>> {
         let target = target_name(architecture);
-        let (version, hash) = (self.version.to_string(), source_hash(source));
+        let (version, hash) = (self.version.to_string(), source_hash(source) + &more.concat());
         let inputs = [&*hash, &version, &target];
         let target_option = format!("--gpu-architecture={target}");
-        let compile = || Program::new(source)?.compile(&[&[&*target_option], &OPTIONS[..]].concat());
+        let compile = || Program::new(source)?.compile(&[&[&*target_option], &OPTIONS[..], more].concat());
         let cubin = self.cache.get_or_make(inputs, compile);
         cubin.map_err(|error| error.within(format_args!("NVRTC {version} failed to compile for {target}")))
     }

@@ -24,10 +24,10 @@ fn compiler() -> Compiler {
     Compiler::open().expect("scripts/test installs NVRTC")
 }
 
-fn compile_all(jobs: Vec<(u32, Kernel)>) {
+fn compile_all(jobs: Vec<(u32, Kernel)>, options: &[&str]) {
     let compiler = compiler();
     jobs.par_iter().for_each(|(architecture, kernel)| {
-        let cubin = compiler.cubin(&source::stub(kernel).unwrap(), *architecture);
+        let cubin = compiler.cubin_with(&source::stub(kernel).unwrap(), *architecture, options);
         assert!(cubin.unwrap_or_else(|error| panic!("{kernel}: {error}")).starts_with(b"\x7fELF"));
     });
 }
@@ -39,7 +39,9 @@ fn the_default_kernels_compile_for_every_architecture() {
         let kernels = manifest::kernels_for(architecture, shared_memory).into_iter();
         kernels.filter(|kernel| kernel.level <= Level::Default).map(move |kernel| (architecture, kernel))
     });
-    compile_all(jobs.collect());
+    // Less optimisation still goes all the way to machine code, in a quarter of the time.
+    let hurry = (compiler().version >= Version(13, 0)).then_some("--Ofast-compile=mid");
+    compile_all(jobs.collect(), hurry.as_slice());
 }
 
 #[test]
@@ -47,7 +49,7 @@ fn the_default_kernels_compile_for_every_architecture() {
 fn a_sample_of_the_other_kernels_compiles() {
     let others = manifest::manifest().into_iter().filter(|kernel| kernel.level > Level::Default);
     let sample = fastrand::Rng::with_seed(1).choose_multiple(others, 16);
-    compile_all(sample.into_iter().map(|kernel| (90, kernel)).collect());
+    compile_all(sample.into_iter().map(|kernel| (90, kernel)).collect(), &[]);
 }
 
 #[test]
