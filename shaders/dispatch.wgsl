@@ -1,5 +1,13 @@
 // The entry point of every pass: each workgroup finds its tile and hands it to `run_tile`.
 
+// An operand's type and `Scaling`, for the shaders that are not compiled for them.
+struct Format {
+    data_type: u32,
+    scale_type: u32,
+    lines: u32,
+    length: u32,
+}
+
 // A run of consecutive tiles whose groups share their buffers.
 struct Dispatch {
     // First, since derive.wgsl reads it alone. A uniform pads a struct to a multiple of 16 bytes.
@@ -20,6 +28,11 @@ struct Dispatch {
     part_end: vec4u,
     matrix_count: u32,
     has_ragged_k: u32,
+    has_d_side: u32,
+    @align(16) a: Format,
+    // Of 4-bit weights, the type says whether their codes are e2m1.
+    b: Format,
+    d: Format,
 }
 
 @group(0) @binding(1) var<uniform> dispatch: Dispatch;

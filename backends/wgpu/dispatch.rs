@@ -5,12 +5,12 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::carry;
+use super::format::{Format, formats};
 use super::operand::{DEPTH, Operand, Point, Slot, Window, form_of};
 use super::section::{Cutter, Part, Section};
 use crate::backend::{Derivation, Group, Order};
 use crate::error::{Result, ensure};
 use crate::problem::Operation;
-use crate::quant::Codes;
 use crate::sizes::Sizes;
 
 /// `Dispatch` in `shaders/dispatch.wgsl`.
@@ -31,7 +31,11 @@ pub(super) struct Parameters {
     pub part_end: Point,
     pub matrix_count: u32,
     pub has_ragged_k: u32,
-    end_padding: [u32; 2],
+    pub has_d_side: u32,
+    format_padding: u32,
+    pub a: Format,
+    pub b: Format,
+    pub d: Format,
 }
 
 /// What a dispatch is for.
@@ -70,8 +74,6 @@ pub(super) struct Script<'a> {
 impl<'a> Script<'a> {
     pub fn new(cutter: &Cutter<'_, 'a>) -> Result<Self> {
         let (Cutter { launch, bounds, .. }, mut script) = (cutter, Self::default());
-        let has_e2m1 = launch.weights.is_some_and(|format| format.codes == Codes::E2M1);
-        ensure!(!has_e2m1, Unsupported, "the wgpu backend has no kernel for e2m1 weights");
         for section in cutter.sections()? {
             script.add_section(cutter, &section)?;
         }
@@ -144,7 +146,7 @@ fn table(cutter: &Cutter<'_, '_>, section: &Section<'_>, part: &Part<'_>) -> Res
         for operand in Operand::all(cutter.launch, cutter.kernel, row, &group)? {
             let through = if operand.slot == Slot::C && part.c_is_d() { Slot::D } else { operand.slot };
             let window = part.windows[through as usize].as_ref();
-            *operand.slot.offset(&mut group) = window.map_or(0, |window| operand.offset_in(window));
+            *operand.offset(&mut group) = window.map_or(0, |window| operand.offset_in(window));
         }
         Ok(group)
     };
@@ -174,6 +176,7 @@ fn parameters(
         order.group_count = section.rows.len() as u32;
     }
     let has = |slot: Slot| part.windows[slot as usize].is_some().into();
+    let [a, b, d] = formats(launch, cutter.kernel.signature);
     Parameters {
         order,
         first_tile: tiles.start,
@@ -188,6 +191,10 @@ fn parameters(
         part_end: part.starts.end,
         matrix_count: launch.schedule.groups[section.rows.start].batch.max(1),
         has_ragged_k: (form_of(launch) == Sizes::RaggedK).into(),
+        has_d_side: launch.scalings[2].is_some().into(),
+        a,
+        b,
+        d,
         ..Parameters::zeroed()
     }
 }

@@ -56,7 +56,7 @@ const EXACT_DEPTH: usize = 1 << 17;
 pub(crate) fn manifest() -> Vec<Kernel> {
     let serve = |signature: Signature| match signature.operation {
         Operation::Quantize => vec![quantizer(signature)],
-        Operation::Narrow => Vec::new(),
+        Operation::Narrow => narrow_kernels(signature),
         _ => [tiled_kernels, cooperative_kernels, stream_kernels].map(|list| list(signature)).concat(),
     };
     Signature::all().flat_map(serve).collect()
@@ -92,6 +92,13 @@ fn tiled_kernels(signature: Signature) -> Vec<Kernel> {
         }
     }
     kernels
+}
+
+/// One loader serves every type and alignment.
+fn narrow_kernels(signature: Signature) -> Vec<Kernel> {
+    let mut kernels = tiled_kernels(signature);
+    kernels.retain(|kernel| !is_aligned(kernel));
+    kernels.into_iter().map(|kernel| Kernel { alignment: signature.least_alignment(), ..kernel }).collect()
 }
 
 fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {

@@ -8,6 +8,7 @@ mod command;
 mod compiler;
 mod derive;
 mod dispatch;
+mod format;
 mod gpu;
 #[cfg(feature = "wgpu-31")]
 mod interop;

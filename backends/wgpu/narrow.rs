@@ -6,6 +6,7 @@ use super::operand::{COLUMNS, Operand, ROWS};
 use super::section::Cutter;
 use crate::backend::Group;
 use crate::problem::Operation;
+use crate::scaling::Scaling;
 
 /// Two groups that do the work of `group`, parted along the axis that spreads `culprit` the most.
 pub(super) fn halves(
@@ -25,7 +26,7 @@ pub(super) fn halves(
     }
     for operand in operands {
         let stride = operand.strides().find(|&(along, _)| along == axis).map_or(0, |(_, stride)| stride);
-        *operand.slot.offset(&mut second) += u64::from(middle) * stride;
+        *operand.offset(&mut second) += u64::from(middle) * stride;
     }
     second.scratch = first.scratch + cutter.kernel.scratch.bytes(first.extents()) as u64;
     Some([first, second].map(|half| {
@@ -40,6 +41,10 @@ fn middle(Cutter { launch, kernel, .. }: &Cutter<'_, '_>, group: &Group, axis: u
     let [a_is_k_major, b_is_k_major] = signature.k_major();
     let (extent, is_k_major) = match axis {
         _ if schedule.derivation.is_some() => return None,
+        // Blocks of several rows count from the first.
+        ROWS if launch.scalings[0].is_some_and(|scaling| (2..Scaling::WHOLE).contains(&scaling.lines)) => {
+            return None;
+        }
         // A causal mask depends on the number of rows.
         ROWS if schedule.order.causal == 0 => (group.m, a_is_k_major),
         // A softmax joins the columns, and the weights' scales are laid out for their number.

@@ -10,6 +10,7 @@ use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Scratch};
 use crate::problem::{Extents, Operation};
+use crate::scaling::Scaling;
 use crate::sizes::Sizes;
 
 /// One number for each axis of a group's work: its matrices, rows, columns and depth along K.
@@ -35,7 +36,7 @@ impl Slot {
     pub const COUNT: usize = 7;
 
     /// Where a group says that this operand starts.
-    pub fn offset(self, group: &mut Group) -> &mut u64 {
+    fn offset(self, group: &mut Group) -> &mut u64 {
         match self {
             Self::A => &mut group.a.offset,
             Self::B => &mut group.b.offset,
@@ -59,6 +60,13 @@ enum Extent {
     Along(usize),
     /// Every tile may touch all of this length.
     Whole(u32),
+}
+
+impl Extent {
+    /// Of the scales of blocks of `size`, along an axis of this length.
+    fn of_blocks(axis: usize, length: u32, size: usize) -> Self {
+        if size == 1 { Self::Along(axis) } else { Self::Whole(length.div_ceil(size as u32)) }
+    }
 }
 
 /// A range of a buffer's bytes.
@@ -88,6 +96,8 @@ impl<'a> Window<'a> {
 pub(super) struct Operand<'a> {
     pub name: &'static str,
     pub slot: Slot,
+    /// Whether it is D's scales, which take the workspace's slot.
+    is_d_side: bool,
     memory: &'a Memory,
     placement: Placement,
     bits: u64,
@@ -120,13 +130,27 @@ impl<'a> Operand<'a> {
             }
             None => ([rows, Whole(1)], [Whole(1), columns], DataType::F32),
         };
+        let scales = |operand: usize, [lines, length]: [usize; 2]| {
+            let Scaling { data_type, lines: height, length: width } = launch.scalings[operand]?;
+            let blocks = |axis: usize, size| {
+                Extent::of_blocks(axis, [group.batch, group.m, group.n, group.k][axis], size)
+            };
+            Some((data_type, [blocks(lines, height), blocks(length, width)]))
+        };
+        let (a_side_type, a_side_axes) = scales(0, [ROWS, DEPTH]).unwrap_or((DataType::I32, a_side_axes));
+        let b_scales =
+            scales(1, [COLUMNS, DEPTH]).map(|(data_type, [across, down])| (data_type, [down, across]));
+        let (b_side_type, b_side_axes) = b_scales.unwrap_or((b_side_type, b_side_axes));
+        let (d_side_type, d_side_axes) = scales(2, [ROWS, COLUMNS]).unwrap_or((DataType::F32, d_axes));
+        let d_side = launch.d_side_buffer(index);
         let listed = [
             ("A", Slot::A, a, group.a, signature.a.data_type, a_axes),
             ("B", Slot::B, b.filter(|_| !is_quantizer), group.b, signature.b.data_type, [depth, columns]),
             ("C", Slot::C, c.filter(|_| group.beta != 0.0), group.c, launch.c_type, [rows, columns]),
             ("D", Slot::D, d, group.d, signature.d, d_axes),
-            ("what goes with A", Slot::ASide, a_side, group.a_side, DataType::I32, a_side_axes),
+            ("what goes with A", Slot::ASide, a_side, group.a_side, a_side_type, a_side_axes),
             ("what goes with B", Slot::BSide, b_side, group.b_side, b_side_type, b_side_axes),
+            ("the matrix of D's scales", Slot::Workspace, d_side, group.d_side, d_side_type, d_side_axes),
         ];
         let mut operands = Vec::with_capacity(Slot::COUNT);
         for (name, slot, buffer, placement, data_type, [down, across]) in listed {
@@ -135,13 +159,14 @@ impl<'a> Operand<'a> {
             operands.push(Self {
                 name,
                 slot,
+                is_d_side: slot == Slot::Workspace,
                 memory,
                 placement,
                 bits,
                 extents: [Along(MATRICES), down, across],
             });
         }
-        if !is_quantizer {
+        if !is_quantizer && d_side.is_none() {
             operands.push(Self::scratch(launch, kernel.scratch, group)?);
         }
         refuse_aliases(&operands)?;
@@ -157,6 +182,7 @@ impl<'a> Operand<'a> {
         Ok(Self {
             name: "the workspace",
             slot: Slot::Workspace,
+            is_d_side: false,
             memory: launch.workspace.get()?,
             placement: Placement {
                 offset: group.scratch,
@@ -178,11 +204,17 @@ impl<'a> Operand<'a> {
         Ok(Some(Self {
             name: "the list of sizes",
             slot: Slot::A,
+            is_d_side: false,
             memory: buffer.get()?,
             placement: derivation.sizes,
             bits: i32::BITS.into(),
             extents: extents.map(Extent::Whole),
         }))
+    }
+
+    /// Where a group says that it starts.
+    pub fn offset<'g>(&self, group: &'g mut Group) -> &'g mut u64 {
+        if self.is_d_side { &mut group.d_side.offset } else { self.slot.offset(group) }
     }
 
     /// Each of its axes that follows the work, with its stride.
@@ -227,6 +259,12 @@ impl<'a> Operand<'a> {
 
     /// The first element's position as seen through `window`. One before the window wraps around.
     pub fn offset_in(&self, window: &Window<'_>) -> u64 {
+        if self.bits == 6 {
+            // See `byte_of` in `shaders/narrow/codes.wgsl`.
+            let byte =
+                (self.memory.offset + self.bytes(self.placement.offset)) as i64 - window.bytes.start as i64;
+            return ((4 * byte.div_euclid(3) + byte.rem_euclid(3)) as u32).into();
+        }
         let elements = |bytes: u64| bytes * 8 / self.bits;
         let in_buffer = elements(self.memory.offset) + self.placement.offset;
         (in_buffer.wrapping_sub(elements(window.bytes.start)) as u32).into()

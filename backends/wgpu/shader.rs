@@ -7,11 +7,11 @@
 //! | `enrol` | `dispatch.wgsl` | `member/` |
 //! | `run_tile` | `dispatch.wgsl` | `gemm.wgsl`, `mainloop/stream.wgsl`, `mainloop/strip.wgsl`, or another pass |
 //! | `mainloop`, `multiply_panels`, `multiply_add` | `gemm.wgsl`, `mainloop/` | `mainloop/` |
-//! | `start_loader`, `fetch`, `cut_step`, `stash` | `mainloop/steps.wgsl` | `load/plain.wgsl`, `load/decoded.wgsl` |
+//! | `start_loader`, `fetch`, `cut_step`, `stash` | `mainloop/steps.wgsl` | `load/plain.wgsl`, `load/decoded.wgsl`, `narrow/load.wgsl` |
 //! | `read_chunk`, `widen`, `fetch_activations` | the loaders | `load/` |
 //! | `stash_chunk`, `read_slot`, `write_slot` | the loaders, `softmax/logits.wgsl` | `panels/` |
 //! | `fetch_chunks`, `slice_of`, `read_inputs` | `mainloop/stream.wgsl` | `stream/` |
-//! | `epilogue` | `gemm.wgsl` | `epilogue/store.wgsl`, `softmax/logits.wgsl` |
+//! | `epilogue` | `gemm.wgsl` | `epilogue/store.wgsl`, `softmax/logits.wgsl`, `narrow/store.wgsl` |
 //! | `finish_block` | `epilogue/store.wgsl`, `mainloop/` | `epilogue/` |
 //! | `finish_band`, `finish_row` | `softmax/logits.wgsl`, `softmax/combine.wgsl` | `softmax/` |
 //! | `store_run`, `store_whole_run`, `read_d` | `store/block.wgsl`, `load/gather.wgsl` | `store/` |
@@ -48,6 +48,10 @@ pub(super) fn passes(kernel: &Kernel, abilities: Abilities) -> Vec<Pass> {
         ROWS => input(kernel) + files!("store/masked", "quantize"),
         STREAM => writer.output() + &stream(kernel) + finish(kernel),
         _ if is_strip(kernel) => writer.output() + &writer.product() + finish(kernel),
+        _ if kernel.signature.d.is_narrow() => {
+            let access = files!("load/sides", "load/gather", "store/masked", "fragment", "narrow/store");
+            number("TILE", kernel.tile[0]) + access + &writer.product() + finish(kernel)
+        }
         _ if kernel.signature.operation.is_softmax() => return writer.softmax_passes(),
         _ => writer.square_tile() + &writer.product() + files!("epilogue/store") + finish(kernel),
     };
@@ -174,9 +178,17 @@ fn alias(name: &str, meaning: impl Display) -> String {
     format!("alias {name} = {meaning};\n")
 }
 
-/// A's type.
+/// A's type. Narrow floats learn theirs at run time, and take eight places to a chunk as bf16 does.
+fn input_type(kernel: &Kernel) -> DataType {
+    if kernel.signature.operation == Operation::Narrow {
+        DataType::BF16
+    } else {
+        kernel.signature.a.data_type
+    }
+}
+
 fn input(kernel: &Kernel) -> String {
-    let input = kernel.signature.a.data_type;
+    let input = input_type(kernel);
     constant("INPUT_TYPE", format_args!("{input:?}")) + &number("INPUT_BITS", input.bits() as u32)
 }
 
@@ -198,13 +210,14 @@ fn loader(kernel: &Kernel) -> String {
     let [a_is_k_major, b_is_k_major] = kernel.signature.k_major();
     let layouts = constant("A_IS_K_MAJOR", a_is_k_major) + &constant("B_IS_K_MAJOR", b_is_k_major);
     let read = if is_aligned(kernel) { files!("load/aligned") } else { files!("load/unaligned") };
-    let weights = files!("load/lines", "load/weights", "load/decoded");
+    let weights = files!("load/lines", "narrow/codes", "load/weights", "load/decoded");
     let fill: &[_] = match (kernel.signature.operation, is_aligned(kernel)) {
         (Operation::W4A16, true) => &[weights, files!("load/aligned_activations")],
         (Operation::W4A16, false) => &[weights, files!("load/reordered", "load/reordered_activations")],
+        (Operation::Narrow, _) => &[files!("narrow/codes", "narrow/load")],
         _ => &[files!("load/plain")],
     };
-    let round_elements = THREADS * chunk_elements(kernel.signature.a.data_type);
+    let round_elements = THREADS * chunk_elements(input_type(kernel));
     let [rows, columns, depth] = kernel.tile;
     let [a_rounds, b_rounds] = [rows, columns].map(|extent| (extent * depth).div_ceil(round_elements));
     let fill = with_counts(&fill.concat(), [("A_ROUNDS", a_rounds), ("B_ROUNDS", b_rounds)]);
@@ -246,7 +259,7 @@ fn stream(kernel: &Kernel) -> String {
     };
     let b = match kernel.signature.operation {
         Operation::W4A16 => {
-            number("SCALE_SPAN", kernel.scale_span) + files!("load/weights", "stream/weights")
+            number("SCALE_SPAN", kernel.scale_span) + files!("narrow/codes", "load/weights", "stream/weights")
         }
         _ => files!("stream/floats").to_owned(),
     };

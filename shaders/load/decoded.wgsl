@@ -48,7 +48,7 @@ fn stash(fetched: Fetched, step: u32, thread: u32) {
     let four = widen_factors(fetched.factors, dispatch.zeros == OFFSETS);
     let own = place.x % 4u;
     let factors = Factors(vec4u(four.points[own]), vec4f(four.scales[own]), vec4f(four.offsets[own]));
-    let decoder = decoder_at(step * TILE_K + place.y, factors.points);
+    let decoder = decoder_at(step * TILE_K + place.y, factors.points, has_e2m1());
     let even = bitcast<vec4u>(apply_factors(decode_even(fetched.codes, decoder), factors));
     let odd = bitcast<vec4u>(apply_factors(decode_odd(fetched.codes, decoder), factors));
     stash_cells(OPERAND_B, place, 0u, vec4u(even.x, odd.x, even.y, odd.y));

@@ -21,6 +21,10 @@ struct Factors {
     offsets: vec4f,
 }
 
+fn has_e2m1() -> bool {
+    return dispatch.b.data_type == E2M1;
+}
+
 fn locate_factors(tile: Tile, first_column: u32) -> FactorCursor {
     let group = groups[tile.group];
     let quad = min(first_column, group.n - 1u) / 4u;
@@ -57,18 +61,23 @@ struct Decoder {
     // The float whose unit is the nibble's lowest bit.
     magic: vec4u,
     magic_and_points: vec4f,
+    shift: u32,
+    is_e2m1: bool,
 }
 
 // For the eight places from `place` on, which are one nibble in each half of a chunk's words.
-fn decoder_at(place: u32, points: vec4u) -> Decoder {
+fn decoder_at(place: u32, points: vec4u, is_e2m1: bool) -> Decoder {
     const TWO_TO_THE_23 = 0x4B000000u;
     let shift = place % CHUNK_CODES / 8u * 4u;
     let magic = vec4u(TWO_TO_THE_23 - (shift << 23u));
-    return Decoder(vec4u(0xFu << shift), magic, bitcast<vec4f>(magic + points * (1u << shift)));
+    return Decoder(vec4u(0xFu << shift), magic, bitcast<vec4f>(magic + points * (1u << shift)), shift, is_e2m1);
 }
 
-// Code minus point, at the even one of each word's two places.
+// Code minus point, or the e2m1 value, at the even one of each word's two places.
 fn decode_even(words: vec4u, decoder: Decoder) -> vec4f {
+    if decoder.is_e2m1 {
+        return bitcast<vec4f>(widen_codes(words >> vec4u(decoder.shift), encoding_of(E2M1)));
+    }
     return bitcast<vec4f>((words & decoder.mask) | decoder.magic) - decoder.magic_and_points;
 }
 

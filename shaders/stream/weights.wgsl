@@ -29,7 +29,7 @@ fn fetch_chunks(columns: Columns, place: u32, k: u32) -> Chunks {
 }
 
 fn is_plain() -> bool {
-    return dispatch.zeros != OFFSETS;
+    return dispatch.zeros != OFFSETS && !has_e2m1();
 }
 
 fn decode_words(first: vec4u, second: vec4u, decoder: Decoder) -> mat4x4f {
@@ -53,8 +53,8 @@ fn to_weights(codes: mat4x4f, by: Factors) -> mat4x4f {
 fn slice_of(chunks: Chunks, place: u32, mask: vec4u, is_usual: bool) -> Slice {
     let is_late = SCALE_SPAN < CHUNK_CODES && place % CHUNK_CODES >= SCALE_SPAN;
     let stored = select(chunks.early_factors, chunks.late_factors, is_late);
-    let factors = widen_factors(stored, !is_usual && !is_plain());
-    let decoder = decoder_at(place, factors.points);
+    let factors = widen_factors(stored, !is_usual && dispatch.zeros == OFFSETS);
+    let decoder = decoder_at(place, factors.points, !is_usual && has_e2m1());
     let low = decode_words(chunks.words[0], chunks.words[1], decoder);
     let high = decode_words(chunks.words[2], chunks.words[3], decoder);
     if is_usual {

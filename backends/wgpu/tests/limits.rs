@@ -12,7 +12,7 @@ use crate::backends::wgpu::{Wgpu, command};
 use crate::manifest::Kernel;
 use crate::quant::{WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup, Trial};
-use crate::{DataType, Device, ErrorKind, Layout, Operation, Options, Problem, Sizes, Timing};
+use crate::{DataType, Device, ErrorKind, Layout, Operation, Options, Problem, Scaling, Sizes, Timing};
 
 const ROW: Layout = Layout::RowMajor;
 const COLUMN: Layout = Layout::ColumnMajor;
@@ -95,6 +95,30 @@ fn four_bit_operands_are_cut() {
         let experts = Problem::new(Operation::W4A16, DataType::F16, [[3, 9, 700, 256]]).weights(format);
         verify(&forced(&device, family), &experts.sizes(Sizes::RaggedRows), &in_place());
     }
+}
+
+#[test]
+fn narrow_operands_and_their_scales_are_cut() {
+    let device = forced(&with_small_bindings(), "_64x64");
+    let fp6 = |groups: &[[usize; 4]]| {
+        Problem::new(Operation::Narrow, DataType::E3M2, groups.to_vec())
+            .b_type(DataType::E2M3)
+            .output(DataType::E2M3)
+    };
+    let scaled = |problem: Problem, of_a| {
+        problem.a_scales(of_a).b_scales(Scaling::blocks(7, 32)).d_scales(Scaling::blocks(1, 16))
+    };
+    let setup = Setup::new().beta(1.0).offset(4);
+    verify(
+        &device,
+        &scaled(fp6(&[[1, 3, 3, 3], [2, 700, 170, 301], [1, 20, 600, 500]]), Scaling::blocks(3, 16)),
+        &setup,
+    );
+    let ragged = scaled(fp6(&[[3, 900, 100, 600]]), Scaling::blocks(1, 16)).sizes(Sizes::RaggedRows);
+    verify(&device, &ragged, &setup.clone().sizes([3, 401, 830]));
+    // A K that is taken in parts, and rows that are halved.
+    verify(&device, &scaled(fp6(&[[1, 1, 1, 100_000]]), Scaling::MX), &setup);
+    verify(&device, &fp6(&[[1, 5, 1, 40]]).a_scales(Scaling::MX), &setup.padding(1 << 15));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::{open, verify};
 use crate::backends::wgpu::tier::Tier;
 use crate::manifest::Kernel;
-use crate::quant::{QuantizedWeights, WeightFormat, Zeros};
+use crate::quant::{Codes, QuantizedWeights, WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup};
 use crate::{DataType, Device, Gemm, Operation, Options, Problem, Sizes, f16};
 
@@ -33,10 +33,12 @@ fn every_loader_decodes_every_format_of_weights() {
             formats.extend([WeightFormat::grouped(20), WeightFormat { reordered: true, ..formats[0] }]);
         }
         for format in formats {
-            for zeros in [Zeros::Symmetric, Zeros::Points, Zeros::Offsets] {
+            let integers =
+                [Zeros::Symmetric, Zeros::Points, Zeros::Offsets].map(|zeros| format.with_zeros(zeros));
+            for format in integers.into_iter().chain([format.with_codes(Codes::E2M1)]) {
                 let problem = |extents: [usize; 4]| {
                     let problem = Problem::new(Operation::W4A16, DataType::BF16, [extents]);
-                    problem.output(DataType::F32).weights(WeightFormat { zeros, ..format })
+                    problem.output(DataType::F32).weights(format)
                 };
                 verify(device, &problem([1, 1, 5, kernel.tile[2] as usize + 83]), &Setup::new().padding(5));
                 verify_experts(device, problem([6, 33, 37, 104]));

@@ -1,0 +1,34 @@
+//! The types and block scales that shaders for narrow floats learn at run time.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::backend::Launch;
+use crate::element::DataType;
+use crate::problem::Signature;
+use crate::quant::Codes;
+use crate::scaling::Scaling;
+
+/// `Format` in `shaders/dispatch.wgsl`.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Format {
+    data_type: u32,
+    scale_type: u32,
+    lines: u32,
+    length: u32,
+}
+
+/// Those of A, B and D.
+pub(super) fn formats(launch: &Launch<'_>, Signature { a, b, d, .. }: Signature) -> [Format; 3] {
+    let has_e2m1 = launch.weights.is_some_and(|format| format.codes == Codes::E2M1);
+    let types = [a.data_type, if has_e2m1 { DataType::E2M1 } else { b.data_type }, d];
+    std::array::from_fn(|operand| {
+        let Scaling { data_type, lines, length } = launch.scalings[operand].unwrap_or(Scaling::PER_TENSOR);
+        Format {
+            data_type: types[operand] as u32,
+            scale_type: data_type as u32,
+            lines: lines as u32,
+            length: length as u32,
+        }
+    })
+}
