@@ -116,7 +116,7 @@ impl Reference {
                 scales.push(HostMatrix::download(&written)?);
             }
             if is_narrow {
-                gemm.extents()?;
+                Problem::of(gemm)?.validate()?;
             }
             download_scaled(&gemm.d, gemm.block_scales[2].filter(|_| is_narrow)).map(|d| results.push(d))
         })?;

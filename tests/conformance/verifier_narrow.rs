@@ -5,7 +5,7 @@ use fastrand::Rng;
 use warpweft::DataType::{E2M1, E4M3, F32};
 use warpweft::quant::{pack_narrow, unpack_narrow};
 use warpweft::verify::{Method, Reference, Report};
-use warpweft::{Gemm, Scaling};
+use warpweft::{ErrorKind, Gemm, Scaling};
 
 use crate::narrow::{BLOCKWISE, narrow};
 use crate::support::*;
@@ -131,6 +131,7 @@ fn small_integers_allow_no_error(device: &Target) -> Result<()> {
 fn a_wrong_code_or_scale_of_d_fails(device: &Target) -> Result<()> {
     let inputs = Inputs::new(centred, near_one)?;
     let (a, b) = (narrow(device, E2M1, &inputs.a, [M, K])?, narrow(device, E4M3, &inputs.b, [N, K])?);
+    let mut whole = device.zeros(F32, [1, 1])?;
     for (scaling, spoil_scale) in [(Scaling::MX, false), (Scaling::MX, true), (Scaling::blocks(1, 16), true)]
     {
         let (mut d, mut scales) =
@@ -139,6 +140,9 @@ fn a_wrong_code_or_scale_of_d_fails(device: &Target) -> Result<()> {
         let reference = Reference::capture(&gemm)?;
         device.run(&mut gemm)?;
         ensure!(reference.check(&gemm)?.passed());
+
+        let misfit = Gemm::new(&a, b.t(), &mut d).d_scales(&mut whole, Scaling::blocks(M, N), 1.0);
+        expect_error(reference.check(misfit), ErrorKind::Unsupported, "16 or 32")?;
 
         let spoilt = if spoil_scale { &mut scales } else { &mut d };
         let mut bytes = spoilt.view().read_bytes()?;
