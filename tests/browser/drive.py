@@ -21,7 +21,7 @@ PATIENCE_MS = 600_000
 # What the checks must reach, as it is spelt in their rows.
 KINDS = """
     _gemm_ _softmax_ _logsoftmax_ _logsumexp_ _int4_ _w4a16_ _quantize_ _onepass_ _recompute_ _finalize_
-    _tiled_ _dot4_ _stream_gemm_ _stream_w4a16_ RaggedRows MaskedRows RaggedK Shapes binding masked
+    _narrow_ _tiled_ _dot4_ _stream_gemm_ _stream_w4a16_ RaggedRows MaskedRows RaggedK Shapes binding masked
 """.split()
 
 WITHOUT_WEBGPU = {

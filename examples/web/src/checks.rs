@@ -6,7 +6,7 @@ use serde_json::Value;
 use warpweft::manifest::{Kernel, Strategy};
 use warpweft::quant::{WeightFormat, Zeros};
 use warpweft::verify::{Setup, Trial};
-use warpweft::{DataType, Device, Operation, Options, Problem, Signature, Sizes, Timing};
+use warpweft::{DataType, Device, Operation, Options, Problem, Scaling, Signature, Sizes, Timing};
 
 use crate::showcase::verify;
 use crate::{Outcome, verdict};
@@ -47,17 +47,20 @@ fn features(kernel: &Kernel) -> Vec<String> {
     let loader = match operation {
         Operation::W4A16 => format!("weights by {scale_span}"),
         Operation::Int4 => "s4".to_owned(),
+        Operation::Narrow => "narrow floats".to_owned(),
         _ => "floats".to_owned(),
     };
+    // One shader serves all the narrow types.
+    let [input, output] = [a.data_type, d].map(|it| if it.is_narrow() { DataType::E4M3 } else { it });
     let mut features = vec![
         format!("{family} runs {operation}"),
         format!("{family} finishes by {strategy:?}"),
         format!("{family} loads {loader}, aligned: {is_aligned}"),
         format!("{family} has tiles of {rows}x{columns}"),
-        format!("A is {}, aligned: {is_aligned}", a.data_type),
+        format!("A is {input}, aligned: {is_aligned}"),
         format!("A is {}", a.layout),
         format!("B is {}", b.layout),
-        format!("D is {d}"),
+        format!("D is {output}"),
     ];
     if operation == Operation::Int4 {
         features.push(format!("int4 is scaled: {}", d.is_float()));
@@ -80,7 +83,7 @@ impl Check {
     fn pose(&self) -> (Problem, Setup) {
         let Self { kernel, sizes } = self;
         let Signature { operation, a, b, d, .. } = kernel.signature;
-        let unit = kernel.alignment * 8 / a.data_type.bits();
+        let unit = (kernel.alignment * 8 / a.data_type.bits()).max(1);
         let [m, n, k] = kernel.tile.map(|extent| (extent as usize + 3).next_multiple_of(unit));
         let n = match operation {
             Operation::Quantize => 1,
@@ -88,7 +91,7 @@ impl Check {
             _ => n,
         };
         let problem = Problem::new(operation, a.data_type, [[2, m, n, k]]);
-        let problem = problem.layouts(a.layout, b.layout).output(d).sizes(*sizes);
+        let problem = problem.b_type(b.data_type).layouts(a.layout, b.layout).output(d).sizes(*sizes);
         let setup = Setup::new().offset(unit);
         let setup = if d.is_float() { setup.alpha(0.25).beta(2.0) } else { setup };
         match operation {
@@ -98,6 +101,10 @@ impl Check {
                 (problem.weights(format), setup)
             }
             Operation::Int4 => (problem, setup.scales([d.is_float(); 2])),
+            Operation::Narrow => {
+                let problem = problem.a_scales(Scaling::MX).b_scales(Scaling::blocks(16, 16));
+                (if d.is_narrow() { problem.d_scales(Scaling::NVFP4) } else { problem }, setup)
+            }
             Operation::Softmax | Operation::LogSoftmax => (problem.causal(), setup),
             Operation::LogSumExp => (problem, setup.picking()),
             _ => (problem, setup),
