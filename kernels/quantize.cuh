@@ -13,7 +13,7 @@ template <class Visit> INLINE void for_each_chunk(const char* row, u32 length, V
   for (u32 index = threadIdx.x; index < divide_up(length, CHUNK_VALUES); index += PASS_THREADS) {
     const char* source = row + u64(index) * CHUNK;
     const int wanted_bits = bits_in_chunk<INPUT>(length - index * CHUNK_VALUES);
-    const uint4 chunk = LooseChunk::fetch(source, wanted_bits).realigned(source, wanted_bits);
+    const uint4 chunk = LooseChunk::fetch(source, wanted_bits).realigned();
     const u32 words[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
     float values[CHUNK_VALUES];
 #pragma unroll
@@ -31,7 +31,7 @@ INLINE float scale_of_row(const char* row, u32 length) {
   for_each_chunk(row, length, [&](u32, const float (&values)[CHUNK_VALUES]) {
     for (float value : values) largest = max(largest, bits_of(value) & 0x7FFFFFFF);
   });
-  warp_largest[threadIdx.x / WARP] = maximum_across<WARP>(largest);
+  warp_largest[threadIdx.x / WARP] = maximum_across(WARP, largest);
   __syncthreads();
   for (u32 other : warp_largest) largest = max(largest, other);
   __syncthreads();

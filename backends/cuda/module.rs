@@ -9,6 +9,9 @@ use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttri
 use super::driver::{Context, check, output};
 use crate::error::Result;
 
+/// Larger clusters must be asked for, and may not fit.
+const PORTABLE_CLUSTER: u32 = 8;
+
 /// A cubin in a context.
 pub struct Module {
     handle: sys::CUmodule,
@@ -59,6 +62,10 @@ impl Module {
             let handle = output(null_mut(), "to find a kernel", find)?;
             let shared = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             check(sys::cuFuncSetAttribute(handle, shared, shared_bytes as i32), "to reserve shared memory")?;
+            if cluster > PORTABLE_CLUSTER {
+                let larger = Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+                check(sys::cuFuncSetAttribute(handle, larger, 1), "to allow large clusters")?;
+            }
             let bound = Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
             let threads =
                 output(0, "to describe a kernel", |value| sys::cuFuncGetAttribute(value, bound, handle))?;
@@ -83,10 +90,6 @@ impl Drop for Module {
 }
 
 impl Function {
-    pub fn threads(&self) -> u32 {
-        self.threads
-    }
-
     /// How many blocks a device of `units` multiprocessors holds at once.
     pub fn resident_blocks(&self, units: u32) -> Result<u32> {
         const DOING: &str = "to compute a kernel's occupancy";

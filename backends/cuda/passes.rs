@@ -35,9 +35,9 @@ pub fn compile(cuda: &Cuda, selection: &Selection) -> Result<Vec<Pass>> {
     let mut passes = Vec::new();
     if recipe.family.is_hopper() && order.group_count > 1 || selection.schedule.derivation.is_some() {
         let function = module.function(c"prepare", 0, 1)?;
-        // One block counts tiles, and the others have a thread for each group's A, B and D.
+        // One block counts tiles, and the others have a warp's thread for each group's A, B and D.
         let operands = u64::from(order.group_count) * 3;
-        passes.push(Pass { blocks: 1 + operands.div_ceil(function.threads().into()) as u32, function });
+        passes.push(Pass { blocks: 1 + operands.div_ceil(32) as u32, function });
     }
     for &name in entry_points(recipe) {
         let function = match name == PRODUCT {

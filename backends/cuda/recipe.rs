@@ -13,6 +13,8 @@ pub enum Family {
     Wgmma,
     /// The same on the transposed product, which lets a tile's rows flex.
     WgmmaTransposed,
+    /// [`Self::Wgmma`] with two warpgroups that take alternate tiles, which hides the epilogue.
+    WgmmaPingPong,
     /// `cp.async` and `mma.sync`, for sm_80 and later. f32 runs on the ordinary cores.
     Mma,
     /// [`Self::Mma`] with the 4-bit instruction that Ampere and Ada have.
@@ -20,19 +22,20 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Self; 4] = [Self::Wgmma, Self::WgmmaTransposed, Self::Mma, Self::MmaS4];
+    pub const ALL: [Self; 5] = [Self::Wgmma, Self::WgmmaTransposed, Self::WgmmaPingPong, Self::Mma, Self::MmaS4];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Wgmma => "wgmma",
             Self::WgmmaTransposed => "wgmmat",
+            Self::WgmmaPingPong => "wgmmapp",
             Self::Mma => "mma",
             Self::MmaS4 => "mmas4",
         }
     }
 
     pub fn is_hopper(self) -> bool {
-        matches!(self, Self::Wgmma | Self::WgmmaTransposed)
+        !matches!(self, Self::Mma | Self::MmaS4)
     }
 }
 
@@ -64,12 +67,13 @@ impl<'a> Recipe<'a> {
         self.family == Family::WgmmaTransposed || self.operation() == Operation::W4A16
     }
 
-    /// The multiplying warps along x and y.
+    /// The warps that multiply a tile, along x and y.
     pub fn warps(self) -> [u32; 2] {
         let [m, n, _] = self.kernel.tile;
         let x = if self.is_transposed() { n } else { m };
         match self.family {
             Family::Wgmma | Family::WgmmaTransposed => [x.min(128) / 16, 1],
+            Family::WgmmaPingPong => [4, 1],
             // A row of logits stays in one warp, and a weight is decoded by one.
             _ if self.operation().is_softmax() || self.is_transposed() => [4, 1],
             _ => [2, (n / 64).max(2)],
@@ -78,6 +82,18 @@ impl<'a> Recipe<'a> {
 
     pub fn warp_count(self) -> u32 {
         self.warps().iter().product()
+    }
+
+    /// The tiles that a block works on at once.
+    pub fn teams(self) -> u32 {
+        if self.family == Family::WgmmaPingPong { 2 } else { 1 }
+    }
+
+    /// The blocks that share a multiprocessor: two, if each needs under half of it.
+    pub fn blocks_per_unit(self) -> u32 {
+        let sums = self.teams() * self.kernel.tile[0] * self.kernel.tile[1];
+        let has_few_registers = !self.family.is_hopper() || sums <= 64 * 128 && !self.has_loader_team();
+        if self.kernel.shared_memory <= 113 << 10 && has_few_registers { 2 } else { 1 }
     }
 
     pub fn sums_per_thread(self) -> u32 {

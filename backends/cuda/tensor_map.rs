@@ -4,7 +4,7 @@
 //! swizzles but no operand, which `kernels/load/describe.cuh` completes for each group.
 
 use bytemuck::Zeroable;
-use cudarc::driver::sys::{self, CUtensorMapDataType as MapType, CUtensorMapSwizzle as Swizzle};
+use cudarc::driver::sys::{self, CUtensorMapDataType as MapType, CUtensorMapL2promotion as Fetch, CUtensorMapSwizzle as Swizzle};
 
 use super::driver::check;
 use super::params::{Form, Params};
@@ -13,7 +13,7 @@ use crate::element::DataType;
 use crate::error::Result;
 use crate::manifest::Kernel;
 use crate::region::MAX_ALIGNMENT;
-use crate::schedule::Placement;
+use crate::schedule::{Group, Placement};
 
 /// The width of a panel in `kernels/load/operand.cuh`.
 const PANEL_BYTES: u32 = 128;
@@ -31,6 +31,9 @@ struct BoxShape {
     line_bytes: u32,
     lines: u32,
 }
+
+/// The most that the L2 cache can be asked to fetch at once.
+const WIDE_FETCH_BYTES: usize = 256;
 
 /// An operand in global memory. Lengths and strides are in bytes, and a stride of 0 is unused.
 #[derive(Clone, Copy)]
@@ -82,7 +85,7 @@ fn boxes(recipe: Recipe<'_>, tile_rows: u32) -> [BoxShape; 3] {
 }
 
 /// The maps for a launch whose other parameters are filled in. The context must be current.
-pub fn encode_all(recipe: Recipe<'_>, params: &Params) -> Result<[TensorMap; 3]> {
+pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result<[TensorMap; 3]> {
     let (group, signature) = (&params.lone_group, recipe.kernel.signature);
     let [a_base, b_base, _, d_base, ..] = params.bases;
     let [a_is_k_major, b_is_k_major] = signature.k_major();
@@ -110,14 +113,22 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params) -> Result<[TensorMap; 3]>
     let nothing =
         Lines { start: params.workspace, length: MAX_ALIGNMENT as u64, count: 1, batch: 1, strides: [0; 2] };
     let [a_box, b_box, d_box] = boxes(recipe, group.tile_rows);
+    // Wide fetches save trips to memory, unless lines straddle them.
+    let lines_are_wide = |place: &Placement, data_type: DataType| {
+        data_type.bytes(place.row_stride.max(place.column_stride) as usize).is_multiple_of(WIDE_FETCH_BYTES)
+    };
+    let wide = rows.iter().all(|row| {
+        lines_are_wide(&row.a, signature.a.data_type) && lines_are_wide(&row.b, signature.b.data_type)
+    });
+    let fetch = if wide { Fetch::CU_TENSOR_MAP_L2_PROMOTION_L2_256B } else { Fetch::CU_TENSOR_MAP_L2_PROMOTION_L2_128B };
     Ok([
-        encode(if loads { a() } else { nothing }, a_box)?,
-        encode(if loads { b() } else { nothing }, b_box)?,
-        encode(if stores { d() } else { nothing }, d_box)?,
+        encode(if loads { a() } else { nothing }, a_box, fetch)?,
+        encode(if loads { b() } else { nothing }, b_box, fetch)?,
+        encode(if stores { d() } else { nothing }, d_box, fetch)?,
     ])
 }
 
-fn encode(lines: Lines, shape: BoxShape) -> Result<TensorMap> {
+fn encode(lines: Lines, shape: BoxShape, fetch: Fetch) -> Result<TensorMap> {
     let map_type = match shape.element_bytes {
         1 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
         2 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
@@ -148,7 +159,7 @@ fn encode(lines: Lines, shape: BoxShape) -> Result<TensorMap> {
             [1; 3].as_ptr(),
             sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle,
-            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            fetch,
             sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     };

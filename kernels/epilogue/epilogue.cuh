@@ -6,11 +6,14 @@
 #pragma once
 #include "fragment.cuh"
 
-// The base of an epilogue that keeps nothing in shared memory.
-struct StatelessEpilogue {
+struct PlainEpilogue {
+  // What it keeps in shared memory.
   struct Shared {
     INLINE void init() {}
   };
 
   INLINE void attach(Shared&) {}
+
+  // Starts the loads that `apply` will need, if it can before the mainloop.
+  INLINE void prefetch(const Params&, const Work&, int) {}
 };

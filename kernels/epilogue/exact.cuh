@@ -2,6 +2,6 @@
 #pragma once
 #include "epilogue/epilogue.cuh"
 
-struct Epilogue : StatelessEpilogue {
+struct Epilogue : PlainEpilogue {
   INLINE bool apply(Values&, const Params&, const Work&, const Patch&) { return true; }
 };

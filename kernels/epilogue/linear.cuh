@@ -3,7 +3,7 @@
 #include "epilogue/add_c.cuh"
 #include "epilogue/epilogue.cuh"
 
-struct Epilogue : StatelessEpilogue {
+struct Epilogue : PlainEpilogue {
   INLINE bool apply(Values& values, const Params& params, const Work& work, const Patch& patch) {
     add_c(values, params, work.group, patch);
     return true;

@@ -3,7 +3,7 @@
 #include "epilogue/add_c.cuh"
 #include "epilogue/epilogue.cuh"
 
-struct Epilogue : StatelessEpilogue {
+struct Epilogue : PlainEpilogue {
   INLINE bool apply(Values& values, const Params& params, const Work& work, const Patch& patch) {
     const Group& group = work.group;
     // An empty sum is 0 whatever the scales hold, as in the rows after the last ragged end.

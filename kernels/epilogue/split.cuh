@@ -2,6 +2,7 @@
 // arrive adds all the parts in their own order, so the result does not depend on who was last.
 #pragma once
 #include "fragment.cuh"
+#include "ptx/atomic.cuh"
 
 INLINE void add_bits(float& sum, u32 bits) { sum += __uint_as_float(bits); }
 INLINE void add_bits(int& sum, u32 bits) { sum += int(bits); }
@@ -29,16 +30,17 @@ INLINE bool add_up_splits(Fragment& fragment, const Params& params, const Work& 
   for_each_quad(work.tile.split, [](Sum* sums, uint4* place, bool held) {
     if (held) __stcg(place, {bits_of(sums[0]), bits_of(sums[1]), bits_of(sums[2]), bits_of(sums[3])});
   });
-  __threadfence();
   __syncwarp();
   u32 earlier = 0;
   // The last arrival wraps the count to 0, ready for the next launch.
-  if (lane_index() == 0) earlier = atomicInc(params.arrivals + first_index * WARPS + patch.warp, splits - 1);
+  if (lane_index() == 0) earlier = count_in(params.arrivals + first_index * WARPS + patch.warp, splits - 1);
   if (__shfl_sync(WHOLE_WARP, earlier, 0) != splits - 1) return false;
-  __threadfence();
+  __syncwarp();
 
+  // Small parts are all requested at once.
+  constexpr int AT_ONCE = X_BLOCKS * QUADS <= 4 ? 4 : X_BLOCKS * QUADS <= 8 ? 2 : 1;
   fragment.clear();
-#pragma unroll 1
+#pragma unroll AT_ONCE
   for (u32 split = 0; split < splits; split++) {
     for_each_quad(split, [](Sum* sums, const uint4* place, bool held) {
       const uint4 part = held ? __ldcg(place) : uint4{};

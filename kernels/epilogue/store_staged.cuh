@@ -110,7 +110,7 @@ struct StagedStore {
         // Rows past a flexible tile's height belong to the next tile.
         if (!by_tma) {
           send_by_lanes(buffer + box * BOX_BYTES, params, work.group, corner, rows - row);
-        } else if (lane_index() == 0 && row < rows) {
+        } else if (row < rows && elect_one()) {
           tma_store(map, corner, buffer + box * BOX_BYTES);
         }
         commit_tma_stores();

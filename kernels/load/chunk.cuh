@@ -5,20 +5,21 @@
 // Fetching and realigning are apart, so that many fetches can be in flight before the first use.
 struct LooseChunk {
   uint4 low, high;
+  u32 skew;
+  int wanted_bits;
 
   // Touches only blocks that hold one of the first `wanted_bits`.
-  static INLINE LooseChunk fetch(const char* source, int wanted_bits) {
-    const u32 skew = u64(source) % CHUNK;
+  template <bool IS_ALIGNED = false> static INLINE LooseChunk fetch(const char* source, int wanted_bits) {
+    const u32 skew = IS_ALIGNED ? 0 : u64(source) % CHUNK;
     const uint4* block = reinterpret_cast<const uint4*>(source - skew);
-    LooseChunk chunk = {};
+    LooseChunk chunk = {{}, {}, skew, wanted_bits};
     if (wanted_bits > 0) chunk.low = block[0];
-    if (wanted_bits > int(CHUNK - skew) * 8) chunk.high = block[1];
+    if (!IS_ALIGNED && wanted_bits > int(CHUNK - skew) * 8) chunk.high = block[1];
     return chunk;
   }
 
-  // The bytes that were at `source`, with zeros after `wanted_bits`.
-  INLINE uint4 realigned(const char* source, int wanted_bits) const {
-    const u32 skew = u64(source) % CHUNK;
+  // The bytes that were at the source, with zeros after `wanted_bits`.
+  INLINE uint4 realigned() const {
     u32 words[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
     for (int at = 0; at < 6; at++) words[at] = skew & 8 ? words[at + 2] : words[at];

@@ -52,10 +52,7 @@ template <class Operand, int TEAM> struct Cursor {
 
   template <int COUNT> INLINE void deposit(u32 tile, const LooseChunk (&chunks)[COUNT], int first_turn = 0) const {
 #pragma unroll
-    for (int at = 0; at < COUNT; at++) {
-      const int turn = first_turn + at;
-      store_shared(tile + target_of(turn), chunks[at].realigned(source_of(turn), bits_of(turn)));
-    }
+    for (int at = 0; at < COUNT; at++) store_shared(tile + target_of(first_turn + at), chunks[at].realigned());
   }
 
   // For any alignment. Few chunks at a time, since the caller's registers also hold its sums.

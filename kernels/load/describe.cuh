@@ -3,9 +3,8 @@
 #include "load/operand.cuh"
 #include "ptx/tma.cuh"
 
-template <int THREADS>
 INLINE void describe_operand(const Params& params, const Group& group, u32 operand, TensorMap* target) {
-  __shared__ __align__(128) TensorMap drafts[THREADS];
+  __shared__ __align__(128) TensorMap drafts[WARP];
   TensorMap& draft = drafts[threadIdx.x] = params.maps[operand];
   const Lines lines = operand == MAP_A   ? lines_of_a(params, group)
                       : operand == MAP_B ? lines_of_b(params, group)

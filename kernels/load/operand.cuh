@@ -41,8 +41,17 @@ template <Type TYPE_, int EXTENT_, bool K_MAJOR_> struct OperandTile {
 using TileA = OperandTile<COPIES_A && INPUT == Type::S4 ? Type::S8 : INPUT, TILE_M, A_IS_K_MAJOR>;
 using TileB = OperandTile<B_INPUT, TILE_N, B_IS_K_MAJOR>;
 
-// A stage holds A's tile, then B's.
-constexpr int STAGE_BYTES = TileA::BYTES + TileB::BYTES;
+// For each span of K that 4-bit weights give one scale, a row of scales and one of zeros.
+struct ScaleTile {
+  static constexpr int SPANS = B_INPUT == INPUT ? 0 : TILE_K / SCALE_SPAN;
+  static constexpr int ROW_BYTES = 2 * TILE_N, SPAN_BYTES = 2 * ROW_BYTES;
+  static constexpr int OFFSET = TileA::BYTES + TileB::BYTES;
+};
+
+// A stage holds A's tile, then B's, then the scales, and ends where the swizzle repeats.
+constexpr int SWIZZLE_PERIOD = 1024;
+constexpr int STAGE_BYTES =
+    ScaleTile::OFFSET + divide_up(ScaleTile::SPANS * ScaleTile::SPAN_BYTES, SWIZZLE_PERIOD) * SWIZZLE_PERIOD;
 
 // A group's operand in global memory. Strides are in bytes, and 0 along an axis of extent 1.
 struct Lines {

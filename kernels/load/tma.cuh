@@ -3,16 +3,21 @@
 // Blocks of a cluster that need the same tile each fetch an equal share of its lines and multicast
 // it to the others. TMA fills whatever lies outside the operand with zeros.
 #pragma once
-#include "load/operand.cuh"
+#include "load/scales.cuh"
 #include "mainloop/ring.cuh"
+#include "ptx/launch.cuh"
 #include "ptx/tma.cuh"
 
 constexpr int LOADER_WARPS = 1;
+// No kernel writes packed weights, and int4 follows our own copy of A. So the kernel before this
+// one leaves B alone, and the first stages of B can load while it ends.
+constexpr u32 EARLY_STAGES = B_INPUT == Type::S4 ? STAGES : 0;
 
 // `SHARERS` blocks, `RANK_STEP` ranks apart, use the same tile.
 template <class Operand, int SHARERS, int RANK_STEP> struct TmaSource {
   const TensorMap* map;
   u32 first, batch, lines;
+  u64 policy;
 
   INLINE u32 stage_bytes() const { return lines * Operand::LINE_BYTES; }
 
@@ -32,7 +37,8 @@ template <class Operand, int SHARERS, int RANK_STEP> struct TmaSource {
     for (int panel = 0; panel < Operand::PANELS; panel++) {
       const u32 target = tile + panel * Operand::PANEL_BYTES + own_line * Operand::PANEL_WIDTH;
       const BoxCorner corner = {(first_element + panel * PANEL_ELEMENTS) / PACKING, first_line + own_line, batch};
-      if constexpr (SHARERS == 1) tma_load(target, map, corner, full); else tma_multicast(target, map, corner, full, blocks);
+      if constexpr (SHARERS == 1) tma_load(target, map, corner, full, policy);
+      else tma_multicast(target, map, corner, full, policy, blocks);
     }
   }
 };
@@ -47,17 +53,36 @@ template <class Producer> INLINE void load_tile(const Params& params, const Work
   // An operand that the batch shares has a map of one matrix.
   const u32 a_batch = lines_of_a(params, group).batch_stride ? tile.batch : 0;
   const u32 b_batch = group.b.batch_stride ? tile.batch : 0;
-  const TmaSource<TileA, CLUSTER_N, CLUSTER_M> a = {maps + MAP_A, work.first_row(), a_batch, lines_in_tile_of_a(group)};
-  const TmaSource<TileB, CLUSTER_M, 1> b = {maps + MAP_B, work.first_column(), b_batch, TileB::LINES};
-  for (u32 step = tile.k_begin; step < tile.k_end; step++, ring.advance()) {
+  const bool b_is_read_once = group.clusters_m == 1 && (group.batch == 1 || group.b.batch_stride);
+  const TmaSource<TileA, CLUSTER_N, CLUSTER_M> a = {maps + MAP_A, work.first_row(), a_batch, lines_in_tile_of_a(group), cache_policy(false)};
+  const TmaSource<TileB, CLUSTER_M, 1> b = {maps + MAP_B, work.first_column(), b_batch, TileB::LINES, cache_policy(b_is_read_once)};
+  const ScaleSource scales(params, work);
+  auto load_b = [&](u32 step, u32 slot) {
+    const u32 stage = stages + slot * STAGE_BYTES;
+    Barrier& full = ring.barriers.full[slot];
+    full.arrive_expecting(a.stage_bytes() + b.stage_bytes() + scales.stage_bytes());
+    b.load(stage + TileA::BYTES, step, full);
+    scales.load(stage, step, [&](u32 target, const char* source, u32 bytes) { bulk_load(target, source, bytes, full); });
+  };
+  auto load_a = [&](u32 step, u32 slot) { a.load(stages + slot * STAGE_BYTES, step, ring.barriers.full[slot]); };
+
+  u32 step = tile.k_begin;
+  if (work.index == blockIdx.x) {
+    const u32 early = min(tile.k_end - step, EARLY_STAGES);
+    for (u32 slot = 0; slot < early; slot++) {
+      if (elect_one()) load_b(step + slot, slot);
+    }
+    wait_for_earlier_kernels();
+    for (u32 slot = 0; slot < early; slot++, step++, ring.advance()) {
+      if (elect_one()) load_a(step, slot);
+    }
+  }
+  for (; step < tile.k_end; step++, ring.advance()) {
     ring.wait_until_empty();
     if (elect_one()) {
       // 4-bit stages are read by ldmatrix, which the barrier alone does not order before TMA's writes.
       if constexpr (B_INPUT == Type::S4) fence_shared_for_async_units();
-      const u32 stage = stages + ring.slot * STAGE_BYTES;
-      ring.full().arrive_expecting(a.stage_bytes() + b.stage_bytes());
-      b.load(stage + TileA::BYTES, step, ring.full());
-      a.load(stage, step, ring.full());
+      load_b(step, ring.slot), load_a(step, ring.slot);
     }
   }
 }

@@ -6,17 +6,23 @@
 #include "epilogue/finish.cuh"
 #include "epilogue/store.cuh"
 #include "load/cursor.cuh"
+#include "load/scales.cuh"
 #include "ptx/launch.cuh"
 
 constexpr int THREADS = WARPS * WARP;
 static_assert(STAGES * STAGE_BYTES == SHARED_BYTES, "the manifest must size shared memory as the kernel does");
 
 // This family uses no tensor maps.
-template <int> INLINE void describe_operand(const Params&, const Group&, u32, TensorMap*) {}
+INLINE void describe_operand(const Params&, const Group&, u32, TensorMap*) {}
 
 INLINE void accumulate(Fragment& fragment, const Params& params, const Work& work, char* stages, int warp) {
   const int steps = work.tile.k_end - work.tile.k_begin;
   Cursors<THREADS> from(params, work, threadIdx.x);
+  const ScaleSource scales(params, work);
+  auto copy_scales = [](u32 target, const char* source, u32 bytes) {
+    const u32 own = threadIdx.x * CHUNK;
+    if (own < bytes) copy_async(target + own, source + own);
+  };
   // An empty commit past the last step keeps the count of pending copies the same throughout.
   auto load = [&](int step, int slot) {
     const u32 stage = shared_address(stages) + slot * STAGE_BYTES;
@@ -26,19 +32,22 @@ INLINE void accumulate(Fragment& fragment, const Params& params, const Work& wor
       } else {
         from.a.copy_through_registers(stage), from.b.copy_through_registers(stage + TileA::BYTES);
       }
+      scales.load(stage, work.tile.k_begin + step, copy_scales);
       from.advance();
     }
     commit_copies();
   };
 
   for (int step = 0; step < STAGES - 1; step++) load(step, step);
-  Multiplier multiplier(params, work, warp);
+  Multiplier multiplier(params, warp);
   fragment.clear();
   for (int step = 0, slot = 0, free_slot = STAGES - 1; step < steps; step++) {
     wait_for_copies<STAGES - 2>();
     __syncthreads();
     auto refill = [&] { load(step + STAGES - 1, free_slot); };
-    multiplier.multiply<WARP_Y>(fragment, shared_address(stages) + slot * STAGE_BYTES, true, refill);
+    const u32 stage = shared_address(stages) + slot * STAGE_BYTES;
+    multiplier.fetch(stage);
+    multiplier.multiply<WARP_Y>(fragment, stage, true, refill);
     free_slot = slot;
     slot = slot + 1 == STAGES ? 0 : slot + 1;
   }
@@ -56,6 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const __grid_constant
     asm volatile("" : "+r"(index));
     const Work work = locate_work(params, index);
     Epilogue epilogue;
+    epilogue.prefetch(params, work, warp);
     finish_tile(fragment, epilogue, params, work, warp, [&](Values& values, const Patch& patch) { store_directly(values, params, work, patch); });
   }
 }

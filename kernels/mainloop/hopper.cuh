@@ -1,37 +1,39 @@
 // The Hopper mainloop: persistent blocks whose warps each have one job.
 //
-//   scheduler  one warp      finds the block's next tiles            -> ring of Work
-//   loader     LOADER_WARPS  fills stages with A and B               -> ring of stages
-//   consumers  WARPS         run wgmma, then the epilogue and store
+//   scheduler  one warp        finds the block's next tiles            -> ring of Work
+//   loader     LOADER_WARPS    fills stages with A and B               -> ring of stages
+//   consumers  TEAMS of WARPS  run wgmma, then the epilogue and store
 //
 // The loader runs ahead into the next tile while the consumers finish this one. A stage is free
 // once every consumer of the whole cluster has read it, since any block may multicast into it.
+// Two teams take alternate tiles.
 #pragma once
 #include "epilogue/finish.cuh"
 #include "epilogue/store_staged.cuh"
 #include "load/describe.cuh"
 #include "mainloop/ring.cuh"
+#include "mainloop/turns.cuh"
 #include "ptx/launch.cuh"
 #include "ptx/wgmma.cuh"
 
 // A team of loaders has its first warp schedule too.
 constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS == 1;
-// Two blocks fit a multiprocessor when each takes under half its shared memory.
-constexpr int BLOCKS_PER_UNIT = SHARED_BYTES <= 113 << 10 ? 2 : 1;
+constexpr int CONSUMER_WARPS = TEAMS * WARPS;
 // Three warpgroups start with 168 registers each, and two consumers need the producers' share.
-constexpr bool MOVES_REGISTERS = SCHEDULER_HAS_A_WARP && WARPS == 8 && BLOCKS_PER_UNIT == 1;
-constexpr int THREADS = WARP * (WARPS + (MOVES_REGISTERS ? 4 : LOADER_WARPS + SCHEDULER_HAS_A_WARP));
+constexpr bool MOVES_REGISTERS = SCHEDULER_HAS_A_WARP && CONSUMER_WARPS == 8 && BLOCKS_PER_UNIT == 1;
+constexpr int THREADS = WARP * (CONSUMER_WARPS + (MOVES_REGISTERS ? 4 : LOADER_WARPS + SCHEDULER_HAS_A_WARP));
 // With a short K, the loader is as many tiles ahead as there are stages.
 constexpr int WORK_SLOTS = 8;
 constexpr u32 NO_MORE_WORK = ~0u;
 
 struct SharedMemory {
   // The stages, then each warpgroup's staging.
-  char tiles[STAGES * STAGE_BYTES + STAGES_OUTPUT * WARPS / 4 * StagedStore::BYTES];
+  char tiles[STAGES * STAGE_BYTES + STAGES_OUTPUT * CONSUMER_WARPS / 4 * StagedStore::BYTES];
   RingBarriers<STAGES> stage_barriers;
   RingBarriers<WORK_SLOTS> work_barriers;
   Work work[WORK_SLOTS];
-  Epilogue::Shared epilogue;
+  Turns::Shared turns;
+  Epilogue::Shared epilogues[TEAMS];
 };
 static_assert(sizeof(SharedMemory) <= SHARED_BYTES, "the manifest must size shared memory as the kernel does");
 
@@ -83,6 +85,8 @@ template <class Before, class Process> INLINE void for_each_work(SharedMemory& s
 }
 
 INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
+  // An earlier pass writes the table.
+  if (params.table) wait_for_earlier_kernels();
   Scheduler scheduler = {{shared.work_barriers}, params.tile_count()};
   if (SCHEDULER_HAS_A_WARP && warp == LOADER_WARPS) {
     while (scheduler.publish(params, shared)) {}
@@ -106,17 +110,28 @@ INLINE void release_stage(Barrier& empty) {
 }
 
 // A stage is released once its wgmma have finished, which may be during the next stage's.
-template <int WIDTH>
-INLINE void accumulate(Fragment& fragment, Multiplier& multiplier, u32 stages, Ring<STAGES>& ring, int steps) {
+// `issued()` is called while the last ones run.
+template <int WIDTH, class Issued>
+INLINE void accumulate(Fragment& fragment, Multiplier& multiplier, u32 stages, Ring<STAGES>& ring, int steps, Issued issued) {
   constexpr int LAG = Multiplier::STAGES_IN_FLIGHT;
+  auto fetch = [&] {
+    ring.wait_until_full();
+    multiplier.fetch(stages + ring.slot * STAGE_BYTES);
+  };
+  if constexpr (Multiplier::FETCHES_AHEAD) fetch();
   u32 previous = 0;
 #pragma unroll 1
-  for (int step = 0; step < steps; step++, ring.advance()) {
-    ring.wait_until_full();
-    multiplier.template multiply<WIDTH>(fragment, stages + ring.slot * STAGE_BYTES, step > 0, [] {});
-    if (step >= LAG) release_stage(ring.barriers.empty[LAG ? previous : ring.slot]);
-    previous = ring.slot;
+  for (int step = 0; step < steps; step++) {
+    if constexpr (!Multiplier::FETCHES_AHEAD) fetch();
+    const u32 slot = ring.slot;
+    ring.advance();
+    multiplier.template multiply<WIDTH>(fragment, stages + slot * STAGE_BYTES, step > 0, [&] {
+      if (Multiplier::FETCHES_AHEAD && step + 1 < steps) fetch();
+    });
+    if (step >= LAG) release_stage(ring.barriers.empty[LAG ? previous : slot]);
+    previous = slot;
   }
+  issued();
   if constexpr (LAG) {
     wgmma_wait<0>();
     release_stage(ring.barriers.empty[previous]);
@@ -138,20 +153,36 @@ template <int LOW, int HIGH, class... Arguments> INLINE void accumulate_narrowes
   }
 }
 
-INLINE void consume(const Params& params, SharedMemory& shared, int warp) {
+// The two warpgroups of one team can take turns too, when the ring holds the whole of K.
+INLINE bool takes_turns(int steps) {
+  return TEAMS == 2 || WARPS == 8 && Multiplier::STAGES_IN_FLIGHT > 0 && steps <= STAGES;
+}
+
+INLINE void consume(const Params& params, SharedMemory& shared, int consumer) {
+  const int team = consumer / WARPS, warp = consumer % WARPS;
   Ring<STAGES> ring = {shared.stage_barriers};
-  StagedStore staged = {shared_address(shared.tiles) + STAGES * STAGE_BYTES + warp / 4 * StagedStore::BYTES};
+  Turns turns = {shared.turns, consumer / 4};
+  StagedStore staged = {shared_address(shared.tiles) + STAGES * STAGE_BYTES + consumer / 4 * StagedStore::BYTES};
   Epilogue epilogue;
-  epilogue.attach(shared.epilogue);
+  epilogue.attach(shared.epilogues[team]);
+  u32 tiles = 0;
   for_each_work(shared, [] {}, [&](const Work& work) {
     // The shuffles let the compiler see that the branches around wgmma are uniform.
     const int steps = __shfl_sync(WHOLE_WARP, work.tile.k_end - work.tile.k_begin, 0);
+    if (TEAMS > 1 && tiles++ % TEAMS != team) return ring.skip(steps);
     const int ys = __shfl_sync(WHOLE_WARP, TRANSPOSED ? work.rows() : work.columns(), 0);
+    auto pass_turn = [&] {
+      if (takes_turns(steps)) turns.pass();
+    };
+    epilogue.prefetch(params, work, warp);
+    if (takes_turns(steps)) turns.take();
     Fragment fragment;
     if (steps == 0 || !Multiplier::OVERWRITES) fragment.clear();
     if (steps > 0) {
-      Multiplier multiplier(params, work, warp);
-      accumulate_narrowest<1, TILE_Y / Y_STEP>(ys, fragment, multiplier, shared_address(shared.tiles), ring, steps);
+      Multiplier multiplier(params, warp);
+      accumulate_narrowest<1, TILE_Y / Y_STEP>(ys, fragment, multiplier, shared_address(shared.tiles), ring, steps, pass_turn);
+    } else {
+      pass_turn();
     }
     Multiplier::finish(fragment);
     finish_tile(fragment, epilogue, params, work, warp, [&](Values& values, const Patch& patch) {
@@ -172,18 +203,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT) gemm(cons
   const int warp = warp_index();
   if (threadIdx.x == 0) {
     shared.stage_barriers.init(LOADER_WARPS, WARPS * CLUSTER_SIZE);
-    shared.work_barriers.init(1, LOADER_WARPS + WARPS);
-    shared.epilogue.init();
+    shared.work_barriers.init(1, LOADER_WARPS + CONSUMER_WARPS);
+    shared.turns.init();
+    for (Epilogue::Shared& epilogue : shared.epilogues) epilogue.init();
   }
   if (warp == 1 && lane_index() < MAPS_PER_GROUP && !params.table) prefetch_map(params.maps + lane_index());
   publish_barriers<CLUSTER_SIZE>();
-  follow_earlier_kernels();
 
-  if (warp >= WARPS) {
+  if (warp >= CONSUMER_WARPS) {
     if constexpr (MOVES_REGISTERS) give_up_registers<56>();
-    produce(params, shared, warp - WARPS);
+    produce(params, shared, warp - CONSUMER_WARPS);
   } else {
     if constexpr (MOVES_REGISTERS) claim_registers<224>();
+    follow_earlier_kernels();
     consume(params, shared, warp);
   }
 }

@@ -25,4 +25,9 @@ template <int SLOTS> struct Ring {
   INLINE void advance() {
     if (++slot == SLOTS) slot = 0, lap ^= 1;
   }
+
+  INLINE void skip(u32 slots) {
+    lap ^= (slot + slots) / SLOTS % 2;
+    slot = (slot + slots) % SLOTS;
+  }
 };

@@ -8,19 +8,17 @@
 struct Multiplier : PlainMultiplier {
   WeightDecoder decoder;
 
-  INLINE Multiplier(const Params& params, const Work& work, int warp)
-      : PlainMultiplier(params, work, warp), decoder(params, work, warp) {}
+  INLINE Multiplier(const Params& params, int warp) : PlainMultiplier(params, warp), decoder(params, warp) {}
+
+  INLINE void fetch(u32 stage) { decoder.fetch(stage); }
 
   template <int WIDTH, class Meanwhile> INLINE void multiply(Fragment& fragment, u32 stage, bool, Meanwhile meanwhile) {
-    const PackedLines packed(stage, warp);
     meanwhile();
-    decoder.begin_stage();
     const u32 first_rows = stage + TileA::offset(lane_index() % 8, lane_index() / 8);
 #pragma unroll
     for (int slice = 0; slice < WEIGHT_SLICES; slice += 2) {
       u32 weights[2][X_BLOCKS][4];
-#pragma unroll
-      for (int at = 0; at < 2 * X_BLOCKS; at++) decoder.decode(weights[at % 2][at / 2], packed, at / 2, slice + at % 2);
+      decoder.decode(weights[0], slice), decoder.decode(weights[1], slice + 1);
 #pragma unroll
       for (int y = 0; y < WIDTH; y += 8) {
         // Eight rows of A by both slices.

@@ -1,9 +1,11 @@
 // What a multiplier is. Each defines `struct Multiplier`, made once for each tile, with
 //
+//   void fetch(u32 stage)
 //   template <int WIDTH> void multiply(Fragment&, u32 stage, bool add, Meanwhile meanwhile)
 //
-// which multiplies the stage at that shared address for the first WIDTH y. With `add` false it may
-// overwrite the sums. It calls `meanwhile()` once, where a wait would otherwise go unused.
+// The first reads what it needs of the stage at that shared address into registers. The second
+// multiplies the stage for the first WIDTH y. With `add` false it may overwrite the sums. It calls
+// `meanwhile()` once, where a wait would otherwise go unused.
 #pragma once
 #include "fragment.cuh"
 #include "load/operand.cuh"
@@ -13,10 +15,13 @@ struct PlainMultiplier {
   static constexpr int STAGES_IN_FLIGHT = 0;
   // Whether `add` is obeyed, so that the sums need no clearing.
   static constexpr bool OVERWRITES = false;
+  // Whether `meanwhile` should fetch the next stage.
+  static constexpr bool FETCHES_AHEAD = false;
 
   const int warp;
 
-  INLINE PlainMultiplier(const Params&, const Work&, int warp) : warp(warp) {}
+  INLINE PlainMultiplier(const Params&, int warp) : warp(warp) {}
 
+  INLINE void fetch(u32) {}
   static INLINE void finish(Fragment&) {}
 };

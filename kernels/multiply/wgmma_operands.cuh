@@ -24,27 +24,32 @@ template <class Operand> INLINE u64 describe_slice(u32 tile, int first, int slic
   return describe_matrix(tile + first_offset, Operand::PANEL_BYTES) + (slice_offset >> 4);
 }
 
-// Multiplies a stage whose X passes through registers: `unpack(operand, block, slice)` makes each.
-//
-// It waits for the whole stage, and the other warpgroup keeps the tensor cores busy meanwhile.
-// With several widths in one kernel, ptxas serialises wgmma whose registers outlive an iteration.
-template <int WIDTH, class Unpack> INLINE void multiply_from_registers(Fragment& fragment, u32 stage, bool add, Unpack unpack) {
+// Multiplies stages whose X passes through registers.
+struct RegisterMultiplier : PlainMultiplier {
+  using PlainMultiplier::PlainMultiplier;
+  static constexpr bool OVERWRITES = true, FETCHES_AHEAD = true;
+
+  // `unpack(operands, slice)` makes a slice's X.
+  //
+  // It waits for the whole stage, and the other warpgroup keeps the tensor cores busy meanwhile.
+  // With several widths in one kernel, ptxas serialises wgmma whose registers outlive an iteration.
+  template <int WIDTH, class Meanwhile, class Unpack>
+  static INLINE void multiply_unpacked(Fragment& fragment, u32 stage, bool add, Meanwhile meanwhile, Unpack unpack) {
 #pragma unroll
-  for (int slice = 0; slice < WGMMA_SLICES; slice++) {
-    u32 x[X_BLOCKS][4];
+    for (int slice = 0; slice < WGMMA_SLICES; slice++) {
+      u32 x[X_BLOCKS][4];
+      unpack(x, slice);
 #pragma unroll
-    for (int block = 0; block < X_BLOCKS; block++) {
-      unpack(x[block], block, slice);
+      for (int at = 0; at < 4 * X_BLOCKS; at++) pin(x[at / 4][at % 4]);
+      wgmma_fence();
+      const u64 y = describe_slice<TileY>(stage + Y_OFFSET, 0, slice);
 #pragma unroll
-      for (u32& word : x[block]) pin(word);
+      for (int block = 0; block < X_BLOCKS; block++) {
+        Wgmma<WIDTH>::template from_registers<TileY::TYPE>(fragment.sums[block], x[block], y, add || slice > 0);
+      }
     }
-    wgmma_fence();
-    const u64 y = describe_slice<TileY>(stage + Y_OFFSET, 0, slice);
-#pragma unroll
-    for (int block = 0; block < X_BLOCKS; block++) {
-      Wgmma<WIDTH>::template from_registers<TileY::TYPE>(fragment.sums[block], x[block], y, add || slice > 0);
-    }
+    wgmma_commit();
+    meanwhile();
+    wgmma_wait<0>();
   }
-  wgmma_commit();
-  wgmma_wait<0>();
-}
+};

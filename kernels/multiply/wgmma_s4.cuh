@@ -7,16 +7,20 @@
 #include "load/packed.cuh"
 #include "multiply/wgmma_operands.cuh"
 
-struct Multiplier : PlainMultiplier {
-  using PlainMultiplier::PlainMultiplier;
-  static constexpr bool OVERWRITES = true;
+struct Multiplier : RegisterMultiplier {
+  using RegisterMultiplier::RegisterMultiplier;
+
+  PackedLines packed;
+
+  INLINE void fetch(u32 stage) { packed.fetch(stage, warp); }
 
   template <int WIDTH, class Meanwhile> INLINE void multiply(Fragment& fragment, u32 stage, bool add, Meanwhile meanwhile) {
-    const PackedLines packed(stage, warp);
-    meanwhile();
-    multiply_from_registers<WIDTH>(fragment, stage, add, [&](u32 (&operand)[4], int block, int slice) {
+    multiply_unpacked<WIDTH>(fragment, stage, add, meanwhile, [&](u32 (&operands)[X_BLOCKS][4], int slice) {
 #pragma unroll
-      for (int at = 0; at < 4; at++) operand[at] = packed.word(2 * block + at % 2, slice) << (at < 2 ? 4 : 0) & 0xF0F0F0F0;
+      for (int at = 0; at < 4 * X_BLOCKS; at++) {
+        const int block = at / 4, part = at % 4;
+        operands[block][part] = packed.word(2 * block + part % 2, slice) << (part < 2 ? 4 : 0) & 0xF0F0F0F0;
+      }
     });
   }
 

@@ -3,19 +3,15 @@
 #include "load/weights.cuh"
 #include "multiply/wgmma_operands.cuh"
 
-struct Multiplier : PlainMultiplier {
-  static constexpr bool OVERWRITES = true;
-
+struct Multiplier : RegisterMultiplier {
   WeightDecoder decoder;
 
-  INLINE Multiplier(const Params& params, const Work& work, int warp)
-      : PlainMultiplier(params, work, warp), decoder(params, work, warp) {}
+  INLINE Multiplier(const Params& params, int warp) : RegisterMultiplier(params, warp), decoder(params, warp) {}
+
+  INLINE void fetch(u32 stage) { decoder.fetch(stage); }
 
   template <int WIDTH, class Meanwhile> INLINE void multiply(Fragment& fragment, u32 stage, bool add, Meanwhile meanwhile) {
-    const PackedLines packed(stage, warp);
-    meanwhile();
-    decoder.begin_stage();
-    auto decode = [&](u32 (&operand)[4], int block, int slice) { decoder.decode(operand, packed, block, slice); };
-    multiply_from_registers<WIDTH>(fragment, stage, add, decode);
+    auto decode = [&](u32 (&operands)[X_BLOCKS][4], int slice) { decoder.decode(operands, slice); };
+    multiply_unpacked<WIDTH>(fragment, stage, add, meanwhile, decode);
   }
 };

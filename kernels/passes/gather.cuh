@@ -5,7 +5,7 @@
 
 extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy_a(const __grid_constant__ Params params) {
   constexpr int ELEMENTS = CHUNK / sizeof(u16);
-  for_each_piece_of_a<CHUNK>(params, [&](const Work& work, const char* row, u32 piece, uint4* target) {
+  auto gather = [&](const Work& work, const char* row, u32 piece) {
     const int* order = reinterpret_cast<const int*>(params.a_side) + work.group.a_side.index(work.tile.batch, 0, 0);
     u32 words[ELEMENTS / 2] = {};
 #pragma unroll
@@ -14,6 +14,7 @@ extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy_a(const __grid_c
       const int column = place >= work.group.k ? -1 : params.a_side ? order[place] : int(place);
       if (column >= 0) words[at / 2] |= u32(reinterpret_cast<const u16*>(row)[column]) << at % 2 * 16;
     }
-    *target = {words[0], words[1], words[2], words[3]};
-  });
+    return uint4{words[0], words[1], words[2], words[3]};
+  };
+  copy_a_in_pieces<CHUNK, 1>(params, gather, [](uint4 chunk, uint4* target) { __stcg(target, chunk); });
 }

@@ -1,8 +1,8 @@
 // Runs ahead of a launch of several groups, to make on the device what the host does not know.
 //
-// Each thread of the later blocks serves one operand of one group: it derives the group's row of
-// the table if the sizes lie on the device, and builds the operand's tensor map if the kernel uses
-// them. Meanwhile block 0 counts the tiles of a derived table.
+// In each later block, one warp serves 32 operands: a thread derives its group's row of the table if
+// the sizes lie on the device, and builds the operand's tensor map if the kernel uses them. More
+// warps would only queue for the same banks of shared memory. Block 0 counts a derived table's tiles.
 #pragma once
 #include "params.cuh"
 #include "ptx/launch.cuh"
@@ -70,9 +70,9 @@ extern "C" __global__ void __launch_bounds__(PREPARE_THREADS) prepare(const __gr
     if (params.sizes) count_tiles(params);
     return;
   }
-  const u64 thread = u64(blockIdx.x - 1) * PREPARE_THREADS + threadIdx.x;
+  const u64 thread = u64(blockIdx.x - 1) * WARP + threadIdx.x;
   const u32 index = thread / MAPS_PER_GROUP, operand = thread % MAPS_PER_GROUP;
-  if (index >= params.order.group_count) return;
+  if (threadIdx.x >= WARP || index >= params.order.group_count) return;
   Group group;
   if (params.sizes) {
     if (!derive_group(group, params, index)) return;
@@ -80,5 +80,5 @@ extern "C" __global__ void __launch_bounds__(PREPARE_THREADS) prepare(const __gr
   } else {
     group = params.table[index];
   }
-  describe_operand<PREPARE_THREADS>(params, group, operand, params.group_maps + thread);
+  describe_operand(params, group, operand, params.group_maps + thread);
 }

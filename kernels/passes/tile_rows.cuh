@@ -5,11 +5,12 @@
 
 constexpr int PASS_THREADS = 256;
 
-// Calls `process(work)` on each of the block's tiles, the last first: a pass after the product then
-// starts with what is still in the cache, and one before it ends with what is needed first.
-template <class Process> INLINE void for_each_tile(const Params& params, Process process) {
+// Calls `process(work)` in each `TEAM` threads on their tiles, the last first: a pass after the product
+// then starts with what is still in the cache, and one before it ends with what is needed first.
+template <int TEAM = PASS_THREADS, class Process> INLINE void for_each_tile(const Params& params, Process process) {
   follow_earlier_kernels();
-  for (u32 done = blockIdx.x, end = params.tile_count(); done < end; done += gridDim.x) process(locate_work(params, end - 1 - done));
+  const u32 team = threadIdx.x / TEAM * gridDim.x + blockIdx.x, teams = PASS_THREADS / TEAM * gridDim.x;
+  for (u32 done = team, end = params.tile_count(); done < end; done += teams) process(locate_work(params, end - 1 - done));
 }
 
 // The tiles that lie side by side share their rows: this one takes `first`, then every `step`-th.

@@ -10,11 +10,13 @@ INLINE uint4 widen_chunk(uint4 packed, int shift) {
 }
 
 extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy_a(const __grid_constant__ Params params) {
-  for_each_piece_of_a<2 * CHUNK>(params, [](const Work& work, const char* row, u32 piece, uint4* target) {
-    const char* source = row + u64(piece) * CHUNK;
+  auto fetch = [](const Work& work, const char* row, u32 piece) {
     const int wanted_bits = bits_in_chunk<Type::S4>(work.group.k - piece * 2 * CHUNK);
-    const uint4 nibbles = LooseChunk::fetch(source, wanted_bits).realigned(source, wanted_bits);
-    target[0] = widen_chunk(nibbles, 0);
-    target[1] = widen_chunk(nibbles, 4);
+    return LooseChunk::fetch<ALIGNED>(row + u64(piece) * CHUNK, wanted_bits);
+  };
+  copy_a_in_pieces<2 * CHUNK, ALIGNED ? 8 : 4>(params, fetch, [](const LooseChunk& fetched, uint4* target) {
+    const uint4 nibbles = fetched.realigned();
+    __stcg(target, widen_chunk(nibbles, 0));
+    __stcg(target + 1, widen_chunk(nibbles, 4));
   });
 }

@@ -24,5 +24,3 @@ INLINE u32 mask_then_or(u32 word, u32 mask, u32 bits) {
   asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
   return result;
 }
-
-INLINE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }

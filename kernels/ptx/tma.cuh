@@ -7,20 +7,39 @@ struct BoxCorner {
   u32 along, line, batch;
 };
 
-INLINE void tma_load(u32 target, const TensorMap* map, BoxCorner corner, Barrier& full) {
+// What is read once should leave the L2 cache before what is read again.
+INLINE u64 cache_policy(bool is_read_once) {
+  u64 first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+#ifdef X_NOHINT
+  return normal;
+#endif
+  return is_read_once ? first : normal;
+}
+
+INLINE void tma_load(u32 target, const TensorMap* map, BoxCorner corner, Barrier& full, u64 policy) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(target),
-      "l"(map), "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(shared_address(&full))
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
+      "l"(map), "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(shared_address(&full)), "l"(policy)
       : "memory");
 }
 
 // Delivers the box, and the count of its bytes, to the same addresses in each of `blocks`.
-INLINE void tma_multicast(u32 target, const TensorMap* map, BoxCorner corner, Barrier& full, u16 blocks) {
+INLINE void tma_multicast(u32 target, const TensorMap* map, BoxCorner corner, Barrier& full, u64 policy, u16 blocks) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
-      "l"(map), "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(shared_address(&full)), "h"(blocks)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(target),
+      "l"(map), "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(shared_address(&full)), "h"(blocks), "l"(policy)
       : "memory");
+}
+
+// Whole chunks, with no map.
+INLINE void bulk_load(u32 target, const void* source, u32 bytes, Barrier& full) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
+               "l"(source), "r"(bytes), "r"(shared_address(&full))
+               : "memory");
 }
 
 INLINE void tma_store(const TensorMap* map, BoxCorner corner, u32 source) {

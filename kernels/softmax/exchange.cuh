@@ -8,7 +8,7 @@
 #include "ptx/barrier.cuh"
 #include "softmax/partial.cuh"
 
-struct RowExchange {
+struct RowExchange : PlainEpilogue {
   static constexpr int QUADS = WARP / 4, PAIRS = Values::XS / 2;
 
   struct Shared {
@@ -27,7 +27,7 @@ struct RowExchange {
   INLINE void attach(Shared& memory) { shared = &memory; }
 };
 
-INLINE void combine_across_cluster(StatelessEpilogue&, RowPartial (&)[Values::XS], int) {}
+INLINE void combine_across_cluster(PlainEpilogue&, RowPartial (&)[Values::XS], int) {}
 
 template <int XS> INLINE void combine_across_cluster(RowExchange& exchange, RowPartial (&rows)[XS], int warp) {
   auto& mail = exchange.shared->mail[exchange.tiles % 2][warp];
@@ -45,10 +45,6 @@ template <int XS> INLINE void combine_across_cluster(RowExchange& exchange, RowP
 #pragma unroll
   for (int i = 0; i < XS; i++) {
     auto span = [&](int column) { return reinterpret_cast<const RowPartial*>(&mail[column][i / 2][quad])[i % 2]; };
-    rows[i].sum = 0.0f;
-#pragma unroll
-    for (int column = 0; column < CLUSTER_N; column++) rows[i].maximum = fmaxf(rows[i].maximum, span(column).maximum);
-#pragma unroll
-    for (int column = 0; column < CLUSTER_N; column++) rows[i].sum += share_of(span(column), rows[i].maximum);
+    rows[i] = combine_spans(CLUSTER_N, min(CLUSTER_N, 4), span);
   }
 }

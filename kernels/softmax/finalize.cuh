@@ -5,7 +5,7 @@
 #include "softmax/combine.cuh"
 #include "softmax/logits.cuh"
 
-struct Epilogue : StatelessEpilogue {
+struct Epilogue : PlainEpilogue {
   INLINE bool apply(Values& logits, const Params& params, const Work& work, const Patch& patch) {
     complete_logits(logits, params, work, patch);
     reduce_rows_to_workspace(logits, params, work, patch);
@@ -28,42 +28,50 @@ INLINE void adjust_in_place(uint4& words, float by) {
   adjust_in_place(words.x, by), adjust_in_place(words.y, by), adjust_in_place(words.z, by), adjust_in_place(words.w, by);
 }
 
-// Adjusts a tile's columns from `begin` to `end`, a `Piece` at a time.
-template <class Piece> INLINE void rescale_columns(const Params& params, const Work& work, int begin, int end) {
-  constexpr int SIZE = bits(OUTPUT) / 8, WIDTH = sizeof(Piece) / SIZE, ROW_STEP = PASS_THREADS / (TILE_N / WIDTH);
+constexpr int OUTPUT_BYTES = bits(OUTPUT) / 8, VECTOR = sizeof(uint4) / OUTPUT_BYTES;
+
+INLINE char* element_of(const Params& params, const Work& work, int row, int column) {
+  return params.d + work.group.d.index(work.tile.batch, work.first_row() + row, work.first_column() + column) * OUTPUT_BYTES;
+}
+
+// Adjusts up to `SLOTS` pieces of each row of a tile, at `column_of(row, slot)` if that lies within it.
+template <class Piece, int SLOTS, class ColumnOf>
+INLINE void rescale_pieces(const Params& params, const Work& work, ColumnOf column_of) {
   // Loading several rows before storing any keeps that many loads in flight.
-  constexpr int AT_ONCE = 4;
-  const int column = begin + threadIdx.x % (TILE_N / WIDTH) * WIDTH, rows = work.rows();
-  if (column >= end) return;
-  auto place = [&](int row) {
-    const i64 index = work.group.d.index(work.tile.batch, work.first_row() + row, work.first_column() + column);
-    return reinterpret_cast<Piece*>(params.d + index * SIZE);
-  };
-  for (int first = threadIdx.x / (TILE_N / WIDTH); first < rows; first += AT_ONCE * ROW_STEP) {
-    Piece pieces[AT_ONCE];
+  constexpr int AT_ONCE = 4, ROW_STEP = PASS_THREADS / SLOTS;
+  const int rows = work.rows(), last_column = work.columns() - int(sizeof(Piece)) / OUTPUT_BYTES;
+  for (int first = threadIdx.x / SLOTS; first < rows; first += AT_ONCE * ROW_STEP) {
+    Piece pieces[AT_ONCE], *places[AT_ONCE];
     float adjustments[AT_ONCE];
 #pragma unroll
     for (int at = 0, row = first; at < AT_ONCE; at++, row += ROW_STEP) {
-      if (row >= rows) continue;
-      pieces[at] = *place(row);
+      const int column = column_of(row, threadIdx.x % SLOTS);
+      places[at] = row < rows && column <= last_column ? reinterpret_cast<Piece*>(element_of(params, work, row, column)) : nullptr;
+      if (!places[at]) continue;
+      pieces[at] = __ldcg(places[at]);
       adjustments[at] = partials_of(params, work.group, work.tile.batch, work.first_row() + row)[work.tile.column].sum;
     }
 #pragma unroll
-    for (int at = 0, row = first; at < AT_ONCE; at++, row += ROW_STEP) {
-      if (row >= rows) continue;
+    for (int at = 0; at < AT_ONCE; at++) {
+      if (!places[at]) continue;
       adjust_in_place(pieces[at], adjustments[at]);
-      *place(row) = pieces[at];
+      __stcg(places[at], pieces[at]);
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(PASS_THREADS) rescale(const __grid_constant__ Params params) {
-  constexpr int VECTOR = sizeof(uint4) * 8 / bits(OUTPUT);
+  using Element = Choose<OUTPUT_BYTES == 2, u16, u32>;
   for_each_tile(params, [&](const Work& work) {
     const int columns = work.columns();
     if (work.tile.split > 0 || columns <= 0) return;
-    const int in_vectors = params.d_form == Form::AlignedRows ? columns / VECTOR * VECTOR : 0;
-    rescale_columns<uint4>(params, work, 0, in_vectors);
-    rescale_columns<Choose<bits(OUTPUT) == 16, u16, u32>>(params, work, in_vectors, columns);
+    if (params.d_form == Form::Strided) return rescale_pieces<Element, TILE_N>(params, work, [](int, int slot) { return slot; });
+    // A contiguous row is a head up to the next 16 bytes, whole vectors, and a tail.
+    auto head = [&](int row) { return min(int(-u64(element_of(params, work, row, 0)) % sizeof(uint4)) / OUTPUT_BYTES, columns); };
+    rescale_pieces<uint4, TILE_N / VECTOR>(params, work, [&](int row, int slot) { return head(row) + slot * VECTOR; });
+    if (params.d_form == Form::AlignedRows && columns % VECTOR == 0) return;
+    rescale_pieces<Element, 2 * VECTOR>(params, work, [&](int row, int slot) {
+      return slot < head(row) ? slot : slot + (columns - head(row)) / VECTOR * VECTOR;
+    });
   });
 }

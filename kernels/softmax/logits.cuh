@@ -27,14 +27,14 @@ INLINE RowPartial reduce_row(Values& logits, int i) {
   float maxima[CHAINS], sums[CHAINS];
 #pragma unroll
   for (int j = 0; j < Values::YS; j++) maxima[j % CHAINS] = j < CHAINS ? logits.at(i, j) : fmaxf(maxima[j % CHAINS], logits.at(i, j));
-  const float maximum = maximum_across<4>(fmaxf(fmaxf(maxima[0], maxima[1]), fmaxf(maxima[2], maxima[3])));
+  const float maximum = maximum_across(4, fmaxf(fmaxf(maxima[0], maxima[1]), fmaxf(maxima[2], maxima[3])));
 #pragma unroll
   for (int j = 0; j < Values::YS; j++) {
     const float value = logits.at(i, j) = relative(logits.at(i, j), maximum);
     const float power = LOGARITHM ? fast_exp(value) : value;
     sums[j % CHAINS] = j < CHAINS ? power : sums[j % CHAINS] + power;
   }
-  return {maximum, sum_across<4>((sums[0] + sums[1]) + (sums[2] + sums[3]))};
+  return {maximum, sum_across(4, (sums[0] + sums[1]) + (sums[2] + sums[3]))};
 }
 
 // The workspace's entry for this tile and the thread's i-th row, or null outside D.

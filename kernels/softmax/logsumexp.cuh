@@ -22,7 +22,7 @@ INLINE void store_picked_logits(Values& logits, const Params& params, const Grou
   }
 }
 
-struct Epilogue : StatelessEpilogue {
+struct Epilogue : PlainEpilogue {
   INLINE bool apply(Values& logits, const Params& params, const Work& work, const Patch& patch) {
     complete_logits(logits, params, work, patch);
     if (params.a_side) store_picked_logits(logits, params, work.group, patch);
@@ -33,7 +33,7 @@ struct Epilogue : StatelessEpilogue {
 
 extern "C" __global__ void __launch_bounds__(PASS_THREADS) combine_rows(const __grid_constant__ Params params) {
   for_each_combined_row(params, [&](const Work& work, u32 row, RowPartial*, RowPartial whole) {
-    if (threadIdx.x % LANES_PER_ROW != 0) return;
+    if (lane_index() % lanes_per_row(work.group) != 0) return;
     const Group& group = work.group;
     store_element<OUTPUT>(params.d, group.d.index(work.tile.batch, row, 0), whole.maximum + logf(whole.sum));
     if (params.a_side && picked_column(params, group, work.tile.batch, row) >= group.n) {

@@ -3,7 +3,7 @@
 #include "softmax/exchange.cuh"
 #include "softmax/logits.cuh"
 
-struct Epilogue : Choose<(CLUSTER_N > 1), RowExchange, StatelessEpilogue> {
+struct Epilogue : Choose<(CLUSTER_N > 1), RowExchange, PlainEpilogue> {
   INLINE bool apply(Values& logits, const Params& params, const Work& work, const Patch& patch) {
     complete_logits(logits, params, work, patch);
     RowPartial spans[Values::XS], rows[Values::XS];

@@ -3,6 +3,7 @@
 //
 // With LOGARITHM the same steps give log-softmax: a difference, then an addition.
 #pragma once
+#include "lanes.cuh"
 #include "params.cuh"
 
 struct alignas(8) RowPartial {
@@ -26,6 +27,21 @@ INLINE float relative(float logit, float maximum) { return LOGARITHM ? below(log
 
 // A span's share of the sum of a row whose maximum is `maximum`.
 INLINE float share_of(RowPartial span, float maximum) { return span.sum * fast_exp(below(span.maximum, maximum)); }
+
+// The partial of a whole row, from `span(0)` to `span(count - 1)`. `lanes` neighbours share the work.
+template <class Span> INLINE RowPartial combine_spans(u32 count, int lanes, Span span) {
+  const u32 own = lane_index() & lanes - 1;
+  float maximum = negative_infinity(), sum = 0.0f;
+#pragma unroll 4
+  for (u32 first = 0; first < count; first += lanes) maximum = fmaxf(maximum, span(min(first + own, count - 1)).maximum);
+  maximum = maximum_across(lanes, maximum);
+#pragma unroll 4
+  for (u32 first = 0; first < count; first += lanes) {
+    const float share = share_of(span(min(first + own, count - 1)), maximum);
+    sum += first + own < count ? share : 0.0f;
+  }
+  return {maximum, sum_across(lanes, sum)};
+}
 
 INLINE float adjustment(float span_maximum, RowPartial row) {
   if (row.sum == 0.0f) return 0.0f;

@@ -4,18 +4,23 @@
 #include "softmax/combine.cuh"
 #include "softmax/logits.cuh"
 
-struct Epilogue : StatelessEpilogue {
+struct Epilogue : PlainEpilogue {
+  RowPartial spans[Values::XS];
+
+  INLINE void prefetch(const Params& params, const Work& work, int warp) {
+    const Patch patch(work, warp);
+#pragma unroll
+    for (int i = 0; i < Values::XS; i++) {
+      const RowPartial* partial = own_partial(params, work, patch, i);
+      spans[i] = partial && params.is_last_pass ? *partial : RowPartial{};
+    }
+  }
+
   INLINE bool apply(Values& logits, const Params& params, const Work& work, const Patch& patch) {
     complete_logits(logits, params, work, patch);
     if (!params.is_last_pass) {
       reduce_rows_to_workspace(logits, params, work, patch);
       return false;
-    }
-    RowPartial spans[Values::XS];
-#pragma unroll
-    for (int i = 0; i < Values::XS; i++) {
-      const RowPartial* partial = own_partial(params, work, patch, i);
-      spans[i] = partial ? *partial : RowPartial{};
     }
 #pragma unroll
     for (int at = 0; at < Values::XS * Values::YS; at++) {

@@ -2,7 +2,8 @@
 
 use super::{Kernel, Scratch, Strategy};
 use crate::backend::DeviceInfo;
-use crate::problem::Extents;
+use crate::problem::{Extents, Operation};
+use crate::region::MAX_ALIGNMENT;
 
 /// A kernel's speed on one of its device's [compute units](DeviceInfo::compute_units).
 ///
@@ -14,6 +15,8 @@ pub struct Cost {
     pub ops_per_ns: f64,
     /// Bytes of A and B per nanosecond that the loader can bring from the cache.
     pub bytes_per_ns: f64,
+    /// Nanoseconds of each step along K in which a tile only waits.
+    pub step_ns: f64,
     /// Nanoseconds per tile before and after the mainloop, whatever the tile's size.
     pub tile_ns: f64,
     /// Bytes of D per nanosecond that the epilogue stores.
@@ -24,6 +27,12 @@ pub struct Cost {
     pub exponentials_per_ns: f64,
     /// Nanoseconds per launch.
     pub launch_ns: f64,
+    /// The gap before each light pass, and its least duration.
+    pub pass_ns: f64,
+    /// The tiles that a unit holds at once. One's waits and epilogue hide behind another's mainloop.
+    pub tiles_at_once: u32,
+    /// The fraction of the units that it can occupy.
+    pub share_of_units: f64,
 }
 
 impl Default for Cost {
@@ -31,11 +40,15 @@ impl Default for Cost {
         Self {
             ops_per_ns: 100.0,
             bytes_per_ns: 30.0,
+            step_ns: 0.0,
             tile_ns: 500.0,
             store_bytes_per_ns: 30.0,
             unpacks_per_ns: f64::INFINITY,
             exponentials_per_ns: f64::INFINITY,
             launch_ns: 0.0,
+            pass_ns: 2500.0,
+            tiles_at_once: 1,
+            share_of_units: 1.0,
         }
     }
 }
@@ -43,8 +56,12 @@ impl Default for Cost {
 /// Handing a partial tile to another block costs a fence, an atomic and a wait for memory.
 const SPLIT_LATENCY_NS: f64 = 1500.0;
 
-/// The gap before each light pass, and its least duration.
-const PASS_LATENCY_NS: f64 = 2500.0;
+/// The parts are stored and read back more slowly than operands stream in.
+const SPLIT_SLOWDOWN: f64 = 1.7;
+
+/// Lines that start anywhere in a cache line cost this much more to move.
+const STRADDLING_SLOWDOWN: f64 = 1.5;
+const CACHE_LINE_BYTES: f64 = 128.0;
 
 /// How much faster than memory a pass runs on data that is still in the cache.
 const CACHE_SPEEDUP: f64 = 2.0;
@@ -67,65 +84,80 @@ fn element_sizes(kernel: &Kernel) -> [f64; 3] {
     [signature.a.data_type, signature.b.data_type, signature.d].map(|data_type| data_type.bits() as f64 / 8.0)
 }
 
-/// The time of one part of one tile that is `rows` high.
-fn tile_time(kernel: &Kernel, rows: f64, k: usize, splits: f64) -> f64 {
+/// Two activities that overlap, but not perfectly, which also breaks ties in favour of the lighter.
+fn overlapped(first: f64, second: f64) -> f64 {
+    first.max(second) + 0.1 * first.min(second)
+}
+
+/// The time for which one part of one tile keeps its unit busy, and the time for which it lasts.
+fn tile_time(kernel: &Kernel, rows: f64, k: usize, splits: f64, stores: bool) -> (f64, f64) {
     let cost = kernel.cost;
     let [_, columns, depth] = kernel.tile.map(f64::from);
     let [cluster_m, cluster_n] = kernel.cluster.map(f64::from);
     let [a_size, b_size, d_size] = element_sizes(kernel);
+    let slowdown = if k as f64 * a_size % CACHE_LINE_BYTES == 0.0 { 1.0 } else { STRADDLING_SLOWDOWN };
     let a_size = if let Scratch::WidenedA { .. } = kernel.scratch { 1.0 } else { a_size };
-    let multiply = 2.0 * rows * columns / cost.ops_per_ns;
-    let load = (rows * a_size / cluster_n + columns * b_size / cluster_m) / cost.bytes_per_ns;
-    let unpack = columns / cost.unpacks_per_ns;
+    let multiply = 2.0 * rows * columns / cost.ops_per_ns + columns / cost.unpacks_per_ns;
+    let load = slowdown * (rows * a_size / cluster_n + columns * b_size / cluster_m) / cost.bytes_per_ns;
     let steps = ((k as f64 / depth).ceil() / splits).ceil();
+    let busy = steps * depth * overlapped(multiply, load);
+
     let elements = rows * columns;
-    let split = if splits > 1.0 {
-        SPLIT_LATENCY_NS + (splits + 1.0) * elements * 4.0 / cost.bytes_per_ns
-    } else {
-        0.0
-    };
-    let product = steps * depth * multiply.max(load).max(unpack)
-        + split
-        + cost.tile_ns
-        + elements / cost.exponentials_per_ns;
-    let products = if kernel.strategy == Some(Strategy::Recompute) { 2.0 } else { 1.0 };
-    products * product + elements * d_size / cost.store_bytes_per_ns
+    let mut rest = steps * cost.step_ns + cost.tile_ns + elements / cost.exponentials_per_ns;
+    if splits > 1.0 {
+        rest += SPLIT_LATENCY_NS + SPLIT_SLOWDOWN * (splits + 1.0) * elements * 4.0 / cost.bytes_per_ns;
+    }
+    if stores {
+        rest += elements * d_size / cost.store_bytes_per_ns;
+    }
+    (busy, busy + rest)
+}
+
+/// The time that the units take over every tile, if memory keeps up.
+fn compute_time(kernel: &Kernel, groups: &[Extents], splits: f64, stores: bool, units: u32) -> f64 {
+    let (mut tiles, mut all_busy, mut all_lasting, mut longest) = (0.0, 0.0, 0.0, 0.0f64);
+    for &extents in groups {
+        let (rows, count) = tiles_of(kernel, extents);
+        if count > 0.0 {
+            let (busy, lasting) = tile_time(kernel, rows, extents.k, splits, stores);
+            tiles += count * splits;
+            all_busy += count * splits * busy;
+            all_lasting += count * splits * lasting;
+            longest = longest.max(lasting);
+        }
+    }
+    let (busy, lasting) = (all_busy / tiles.max(1.0), all_lasting / tiles.max(1.0));
+    let waves = (tiles / (f64::from(units) * kernel.cost.share_of_units).round()).ceil();
+    let in_turn = (waves / f64::from(kernel.cost.tiles_at_once)).ceil() * lasting;
+    longest.max((waves - 1.0) * busy + lasting).max(in_turn)
 }
 
 /// The estimated time in nanoseconds, with each tile's K cut into `splits` parts.
 pub(super) fn estimate(kernel: &Kernel, groups: &[Extents], splits: u32, device: &DeviceInfo) -> f64 {
+    let (cost, operation) = (kernel.cost, kernel.signature.operation);
     let [a_size, b_size, d_size] = element_sizes(kernel);
-    let splits = f64::from(splits);
-    let (mut tiles, mut work, mut longest, mut input_bytes, mut output_bytes) = (0.0, 0.0, 0.0f64, 0.0, 0.0);
-    for &extents in groups {
-        let (rows, count) = tiles_of(kernel, extents);
-        if count == 0.0 {
-            continue;
-        }
-        let time = tile_time(kernel, rows, extents.k, splits);
-        tiles += count * splits;
-        work += count * splits * time;
-        longest = longest.max(time);
+    let (mut input_bytes, mut output_bytes, mut rows_are_whole_vectors) = (0.0, 0.0, true);
+    for &extents in groups.iter().filter(|extents| extents.m > 0 && extents.n > 0) {
         let [batch, m, n, k] = [extents.batch, extents.m, extents.n, extents.k].map(|extent| extent as f64);
+        let row_bytes = operation.output_columns(extents) as f64 * d_size;
         input_bytes += batch * (m * a_size + n * b_size) * k;
-        output_bytes += batch * m * kernel.signature.operation.output_columns(extents) as f64 * d_size;
+        output_bytes += batch * m * row_bytes;
+        rows_are_whole_vectors &= row_bytes % MAX_ALIGNMENT as f64 == 0.0;
     }
-    if tiles == 0.0 {
-        return kernel.cost.launch_ns;
-    }
-    let waves = (tiles / f64::from(device.compute_units)).ceil();
-    let compute = longest.max(waves * work / tiles);
-    let second_read = |bytes: f64| {
-        bytes
-            / device.memory_bytes_per_ns
-            / if bytes < device.cache_bytes as f64 / 2.0 { CACHE_SPEEDUP } else { 1.0 }
+    let product = |stores: bool| {
+        let bytes = input_bytes + if stores { output_bytes } else { 0.0 };
+        let compute = compute_time(kernel, groups, splits.into(), stores, device.compute_units);
+        overlapped(compute, bytes / device.memory_bytes_per_ns)
     };
-    let (reread, later_passes) = match kernel.strategy {
-        Some(Strategy::Recompute) => (second_read(input_bytes), 2.0 * PASS_LATENCY_NS),
-        Some(Strategy::Finalize) => (0.0, 2.0 * (PASS_LATENCY_NS + second_read(output_bytes))),
-        _ => (0.0, 0.0),
+    let other_passes = match kernel.strategy {
+        Some(Strategy::Recompute) => 2.0 * cost.pass_ns + product(false),
+        Some(Strategy::Finalize) => {
+            let speedup = if output_bytes < device.cache_bytes as f64 / 2.0 { CACHE_SPEEDUP } else { 1.0 };
+            let slowdown = if rows_are_whole_vectors { 1.0 } else { STRADDLING_SLOWDOWN };
+            2.0 * (cost.pass_ns + slowdown * output_bytes / device.memory_bytes_per_ns / speedup)
+        }
+        _ => 0.0,
     };
-    let memory = (input_bytes + output_bytes) / device.memory_bytes_per_ns + reread;
-    // The two overlap, but not perfectly, which also breaks ties between memory-bound kernels.
-    kernel.cost.launch_ns + compute.max(memory) + 0.1 * compute.min(memory) + later_passes
+    let descriptors = if kernel.descriptor_bytes > 0 && groups.len() > 1 { cost.pass_ns / 2.0 } else { 0.0 };
+    cost.launch_ns + descriptors + product(operation != Operation::LogSumExp) + other_passes
 }

@@ -9,11 +9,11 @@ use crate::backend::Backend;
 use crate::element::DataType;
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::problem::{Extents, Problem};
-use crate::schedule::Schedule;
+use crate::schedule::{Raster, Schedule};
 use crate::sizes::Sizes;
 
 /// Bands of eight keep a wave of tiles near a square, whose operands fit the L2 cache.
-const DEFAULT_SWIZZLE: u32 = 8;
+const BAND_WIDTH: u32 = 8;
 
 /// How a device would run a problem.
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +85,12 @@ fn split_choices(options: &Options, kernel: &Kernel, groups: &[Extents], units: 
     }
 }
 
+/// Where the raster's own axis is no longer than a band is wide, a wave is square without bands.
+fn default_swizzle(kernel: &Kernel, groups: &[Extents], raster: Raster) -> u32 {
+    let is_short = |&extents: &Extents| kernel.cover(extents).1.iter().any(|&clusters| clusters <= BAND_WIDTH);
+    if raster == Raster::Heuristic && groups.iter().all(is_short) { 1 } else { BAND_WIDTH }
+}
+
 /// Picks the kernel with the least estimated time, or says why none serves.
 fn cheapest(
     backend: &dyn Backend,
@@ -92,7 +98,7 @@ fn cheapest(
     alignment: usize,
     options: &Options,
 ) -> Result<Selection> {
-    let (swizzle, splits) = (options.swizzle.unwrap_or(DEFAULT_SWIZZLE), options.splits.unwrap_or(1));
+    let splits = options.splits.unwrap_or(1);
     let (device, signature) = (backend.info(), problem.signature);
     let longest_k = problem.groups.iter().map(|extents| extents.k).max().unwrap_or(0);
     let mut kernels: Vec<_> = backend.kernels().iter().collect();
@@ -161,7 +167,9 @@ fn cheapest(
         .min_by(|left, right| left.0.total_cmp(&right.0))
         .ok_or_else(|| error!(Unsupported, "no kernel serves {signature}"))?;
 
-    let schedule = Schedule::of(problem, kernel, options.raster.unwrap_or_default(), swizzle, splits)?;
+    let raster = options.raster.unwrap_or_default();
+    let swizzle = options.swizzle.unwrap_or_else(|| default_swizzle(kernel, groups, raster));
+    let schedule = Schedule::of(problem, kernel, raster, swizzle, splits)?;
     let descriptors_offset = schedule.scratch_bytes;
     let descriptors = (kernel.descriptor_bytes * schedule.order.group_count as usize)
         .next_multiple_of(Schedule::SCRATCH_ALIGNMENT);

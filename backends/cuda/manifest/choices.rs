@@ -4,13 +4,15 @@ use super::super::recipe::{DECODE_ROWS, Family};
 use crate::manifest::Strategy;
 use crate::problem::Operation;
 
-use Family::{Mma, MmaS4, Wgmma, WgmmaTransposed};
+use Family::{Mma, MmaS4, Wgmma, WgmmaPingPong, WgmmaTransposed};
 
 /// One point in the space of kernels for a signature.
 #[derive(Clone, Copy)]
 pub struct Choice {
     pub family: Family,
     pub tile: [u32; 2],
+    /// The K of one step, if not the usual.
+    pub depth: Option<u32>,
     pub cluster: [u32; 2],
     /// As many as fit, if `None`.
     pub stages: Option<u32>,
@@ -25,6 +27,7 @@ fn choice(family: Family, tile: [u32; 2]) -> Choice {
     Choice {
         family,
         tile,
+        depth: (tile[0] == DECODE_ROWS).then_some(256),
         cluster: [1, 1],
         stages,
         aligned: true,
@@ -36,6 +39,10 @@ fn choice(family: Family, tile: [u32; 2]) -> Choice {
 impl Choice {
     fn cluster(self, cluster: [u32; 2]) -> Self {
         Self { cluster, ..self }
+    }
+
+    fn depth(self, depth: u32) -> Self {
+        Self { depth: Some(depth), ..self }
     }
 
     fn stages(self, stages: u32) -> Self {
@@ -63,6 +70,7 @@ pub fn planned(operation: Operation) -> Vec<Choice> {
     let transposed = |tile| choice(WgmmaTransposed, tile);
     let wide = choice(Wgmma, [128, 256]);
     let square = choice(Wgmma, [128, 128]);
+    let ping_pong = choice(WgmmaPingPong, [128, 128]);
     let rows_in_tiles = [
         vec![wide.cluster([2, 1]), wide, square, choice(Wgmma, [64, 128]), square.unaligned()],
         portable(Mma),
@@ -83,27 +91,34 @@ pub fn planned(operation: Operation) -> Vec<Choice> {
         }
         Operation::Softmax | Operation::LogSoftmax => {
             let portable = choice(Mma, [128, 128]);
-            let one_pass =
-                [square, wide, wide.cluster([1, 2]), wide.cluster([1, 4]), wide.cluster([1, 8]), portable];
-            let recompute = [wide.cluster([2, 1]), wide, portable];
+            let whole_rows = [1, 2, 4, 8, 16].map(|blocks| wide.cluster([1, blocks]));
+            let one_pass = whole_rows.into_iter().chain([square, ping_pong.cluster([1, 8]), portable]);
             let one_pass = one_pass.map(|choice| choice.strategy(Strategy::OnePass));
-            [&rows_in_tiles[..], &one_pass, &recompute.map(|choice| choice.strategy(Strategy::Recompute))]
-                .concat()
+            let recompute = [wide, ping_pong.cluster([2, 1]), portable];
+            let recompute = recompute.map(|choice| choice.strategy(Strategy::Recompute));
+            rows_in_tiles.into_iter().chain(one_pass).chain(recompute).collect()
         }
         Operation::LogSumExp => rows_in_tiles,
         Operation::Int4 => {
-            let hopper = [[128, 256], [128, 128], [64, 128], [DECODE_ROWS, 128]].map(transposed);
-            let others = [transposed([256, 128]).cluster([1, 2]), transposed([128, 128]).unaligned()];
-            [hopper.into(), others.into(), portable(Mma), portable(MmaS4)].concat()
+            let deep = transposed([128, 128]).depth(256);
+            let hopper = [
+                transposed([128, 256]),
+                deep,
+                deep.cluster([1, 2]),
+                transposed([128, 64]).depth(256),
+                transposed([DECODE_ROWS, 128]),
+                transposed([128, 128]).unaligned(),
+            ];
+            [hopper.into(), portable(Mma), portable(MmaS4)].concat()
         }
         Operation::W4A16 => {
             let hopper = [
                 transposed([DECODE_ROWS, 128]).stages(4),
-                transposed([64, 128]),
-                transposed([128, 128]),
+                transposed([64, 128]).depth(128),
+                transposed([128, 128]).depth(128),
                 transposed([256, 128]),
             ];
-            let tiles = hopper.into_iter().chain([choice(Mma, [DECODE_ROWS, 128]), choice(Mma, [64, 128])]);
+            let tiles = hopper.into_iter().chain([choice(Mma, [DECODE_ROWS, 128]), choice(Mma, [64, 128]).depth(128)]);
             tiles
                 .flat_map(|tile| {
                     [tile, tile.scale_span(32), tile.unaligned(), tile.unaligned().scale_span(16)]
@@ -118,8 +133,9 @@ pub fn planned(operation: Operation) -> Vec<Choice> {
 pub fn every(operation: Operation) -> Vec<Choice> {
     let tiles = [DECODE_ROWS, 64, 128, 256].into_iter().flat_map(|m| [64, 128, 256].map(|n| [m, n]));
     let shapes = tiles.flat_map(|tile| Family::ALL.map(|family| choice(family, tile)));
+    let shapes = shapes.flat_map(|plain| [plain, plain.depth(128), plain.depth(256)]);
     let all = shapes.flat_map(|plain| {
-        let clusters = [[2, 1], [1, 2], [2, 2]].map(|cluster| plain.cluster(cluster));
+        let clusters = [[2, 1], [1, 2], [2, 2], [1, 4], [2, 4], [1, 8], [1, 16]].map(|cluster| plain.cluster(cluster));
         [plain, plain.unaligned(), plain.stages(3), plain.stages(4)].into_iter().chain(clusters)
     });
     let strategies: &[_] = match operation {

@@ -22,6 +22,7 @@ const STAGING_BYTES_PER_WARP: usize = 4 << 10;
 const EXCHANGE_BYTES_PER_SPAN: usize = 16;
 /// Kernels for smaller groups of 4-bit weights are left out of the default level.
 const USUAL_GROUP_SIZE: u32 = 128;
+const SWIZZLE_PERIOD: usize = 1024;
 const MAX_STAGES: usize = 8;
 /// Three tensor maps.
 const DESCRIPTOR_BYTES: usize = 3 * 128;
@@ -64,7 +65,7 @@ pub fn kernels_for(architecture: u32, shared_memory: usize) -> Vec<Kernel> {
 
 fn architectures(family: Family) -> std::ops::RangeInclusive<u32> {
     match family {
-        Family::Wgmma | Family::WgmmaTransposed => HOPPER..=HOPPER,
+        Family::Wgmma | Family::WgmmaTransposed | Family::WgmmaPingPong => HOPPER..=HOPPER,
         Family::Mma => 80..=u32::MAX,
         Family::MmaS4 => 80..=HOPPER,
     }
@@ -81,23 +82,26 @@ fn quantizer(signature: Signature) -> Kernel {
 fn serves(Signature { operation, a, b, .. }: Signature, choice: &Choice) -> bool {
     let has_multiplier = match choice.family {
         Family::Wgmma => b.data_type.bits() == 16,
+        Family::WgmmaPingPong => b.data_type.bits() == 16 && choice.aligned,
         Family::WgmmaTransposed => a.data_type != DataType::F32 && !operation.is_softmax(),
         Family::Mma => true,
         Family::MmaS4 => a.data_type == DataType::S4,
     };
     let decodes = operation == Operation::W4A16 || operation == Operation::Int4 && choice.family.is_hopper();
-    has_multiplier && (choice.tile[0] > DECODE_ROWS || decodes)
+    // Only the 4-bit kernels have so little in a step that a deeper one pays.
+    let suits_tile = decodes || choice.tile[0] > DECODE_ROWS && choice.depth.is_none();
+    // Wide clusters are for whole rows, and each block loads at least eight lines of A.
+    let suits_cluster = choice.cluster[1] <= 2
+        || choice.strategy == Strategy::OnePass && choice.tile[0] >= 8 * choice.cluster[1];
+    has_multiplier && suits_tile && suits_cluster
 }
 
-/// The K of one step. A line of A fills the 128-byte swizzle, except beside 4-bit weights, where
-/// a short tile needs a deeper step to keep enough of them in flight.
-fn step_depth(recipe: Recipe<'_>) -> u32 {
-    let [m, n, _] = recipe.kernel.tile;
-    match recipe.kernel.signature.b.data_type {
-        DataType::S4 if m == DECODE_ROWS => 256,
-        _ if recipe.operation() == Operation::W4A16 && m.max(n) <= 128 => 128,
-        _ => (128 * 8 / recipe.a_bits()) as u32,
-    }
+/// The bytes of one step's A, B and scales, as `kernels/load/operand.cuh` lays them out.
+fn stage_bytes(recipe: Recipe<'_>) -> usize {
+    let [m, n, k] = recipe.kernel.tile.map(|extent| extent as usize);
+    let spans = if recipe.operation() == Operation::W4A16 { k / recipe.kernel.scale_span as usize } else { 0 };
+    let operands = (m * recipe.a_bits() + n * recipe.kernel.signature.b.data_type.bits()) * k / 8;
+    operands + (spans * n * 4).next_multiple_of(SWIZZLE_PERIOD)
 }
 
 /// The kernel, if its sources can be put together and its registers and shared memory fit.
@@ -122,7 +126,8 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     };
     // The depth depends on the kind of scratch, and the scratch is padded to the depth.
     kernel.scratch = scratch(0);
-    let k = step_depth(Recipe { kernel: &kernel, family });
+    // By default a line of A fills the 128-byte swizzle.
+    let k = choice.depth.unwrap_or((128 * 8 / Recipe { kernel: &kernel, family }.a_bits()) as u32);
     (kernel.tile[2], kernel.scratch, kernel.scale_span) = (k, scratch(k), choice.scale_span.min(k));
 
     let recipe = Recipe { kernel: &kernel, family };
@@ -133,11 +138,10 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         return None;
     }
     let exchanges = kernel.strategy == Some(Strategy::OnePass) && cluster[1] > 1;
-    let stage_bytes =
-        (m as usize * recipe.a_bits() + n as usize * signature.b.data_type.bits()) * k as usize / 8;
-    let fixed_bytes = usize::from(family.is_hopper()) * HOPPER_CONTROL_BYTES
-        + usize::from(recipe.stages_output()) * recipe.warp_count() as usize * STAGING_BYTES_PER_WARP
+    let stage_bytes = stage_bytes(recipe);
+    let team_bytes = usize::from(recipe.stages_output()) * recipe.warp_count() as usize * STAGING_BYTES_PER_WARP
         + usize::from(exchanges) * (m * cluster[1]) as usize * EXCHANGE_BYTES_PER_SPAN;
+    let fixed_bytes = usize::from(family.is_hopper()) * HOPPER_CONTROL_BYTES + recipe.teams() as usize * team_bytes;
     let stages =
         choice.stages.unwrap_or(((HOPPER_SHARED_BYTES - fixed_bytes) / stage_bytes).min(MAX_STAGES) as u32);
     let flexes = family == Family::WgmmaTransposed && recipe.loads_aligned() && signature.k_major()[0];
@@ -150,8 +154,8 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         descriptor_bytes: if family.is_hopper() { DESCRIPTOR_BYTES } else { 0 },
         // A widened product is at most 64, times the 16 that masking B leaves in it.
         max_k: if recipe.a_bits() == 8 { i32::MAX as usize / (64 * 16) } else { kernel.max_k },
-        cost: rates::cost(recipe),
         ..kernel.clone()
     };
-    (kernel.shared_memory <= HOPPER_SHARED_BYTES).then_some(kernel)
+    let kernel = Kernel { cost: rates::cost(Recipe { kernel: &kernel, family }), ..kernel };
+    (stages >= 2 && kernel.shared_memory <= HOPPER_SHARED_BYTES).then_some(kernel)
 }

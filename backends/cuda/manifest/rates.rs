@@ -1,44 +1,76 @@
-//! Each kernel's speed on one H100 multiprocessor. Other chips differ by about one factor, which
-//! keeps the ranking.
+//! Each kernel's speed on one H100 multiprocessor, fitted to timings of many shapes. Other chips
+//! differ by about one factor, which keeps the ranking.
 
-use super::super::recipe::{Family, Recipe};
+use super::super::recipe::{DECODE_ROWS, Family, Recipe};
 use crate::element::DataType;
-use crate::manifest::Cost;
+use crate::manifest::{Cost, Strategy};
 use crate::problem::Operation;
 
 /// Hopper only emulates the 4-bit instruction.
 pub const EMULATED_S4_OPS_PER_NS: f64 = 300.0;
 
+/// Reading a scale costs about as much as decoding this many weights.
+const WEIGHTS_PER_SCALE: f64 = 8.0;
+
 pub fn cost(recipe: Recipe<'_>) -> Cost {
-    let (family, kernel) = (recipe.family, recipe.kernel);
-    let ops_per_ns = match (family, kernel.signature.a.data_type) {
-        (_, DataType::F32) => 300.0,
-        (Family::Mma, DataType::S4) => 3000.0,
-        (Family::MmaS4, _) => 9000.0,
-        (Family::Mma, _) => 2800.0,
-        (_, DataType::S4) => 11_400.0,
-        _ => 5700.0,
-    };
-    let (bytes_per_ns, tile_ns, store_bytes_per_ns) = match (family.is_hopper(), recipe.loads_aligned()) {
-        (true, true) => (60.0, 300.0, 60.0),
-        (true, false) => (30.0, 300.0, 60.0),
-        (false, true) => (45.0, 1000.0, 30.0),
-        (false, false) => (15.0, 1000.0, 30.0),
-    };
-    let mut cost =
-        Cost { ops_per_ns, bytes_per_ns, tile_ns, store_bytes_per_ns, launch_ns: 2000.0, ..Cost::default() };
-    if recipe.operation().is_softmax() {
-        cost.exponentials_per_ns = 20.0;
-    }
+    let kernel = recipe.kernel;
+    let mut cost = if recipe.family.is_hopper() { hopper(recipe) } else { ampere(recipe) };
+    cost.pass_ns = 6000.0;
+    cost.launch_ns += if recipe.copies_a() { 4700.0 } else { 3300.0 };
     if recipe.operation() == Operation::W4A16 {
-        // Fetching a scale costs about as much as decoding this many weights.
-        const WEIGHTS_PER_SCALE: f64 = 24.0;
-        let share_decoding =
-            f64::from(kernel.scale_span) / (f64::from(kernel.scale_span) + WEIGHTS_PER_SCALE);
-        cost.unpacks_per_ns = share_decoding * if family.is_hopper() { 80.0 } else { 60.0 };
+        cost.unpacks_per_ns /= 1.0 + WEIGHTS_PER_SCALE / f64::from(kernel.scale_span);
     }
-    if recipe.copies_a() {
-        cost.launch_ns += 2000.0;
+    if !recipe.operation().is_softmax() {
+        cost.exponentials_per_ns = f64::INFINITY;
     }
     cost
+}
+
+fn hopper(recipe: Recipe<'_>) -> Cost {
+    let kernel = recipe.kernel;
+    let (ops_per_ns, unpacks_per_ns, step_ns) = match recipe.operation() {
+        Operation::Int4 => (14_000.0, 250.0, 0.0),
+        Operation::W4A16 if kernel.tile[0] == DECODE_ROWS => (7100.0, 185.0, 200.0),
+        Operation::W4A16 => (9200.0, 95.0, 0.0),
+        _ if recipe.teams() > 1 => (5400.0, f64::INFINITY, 0.0),
+        _ => (6000.0, f64::INFINITY, 0.0),
+    };
+    let blocks = kernel.cluster[0] * kernel.cluster[1];
+    let exchanges = kernel.strategy == Some(Strategy::OnePass) && kernel.cluster[1] > 1;
+    let warpgroups = f64::from(recipe.warp_count() / 4);
+    Cost {
+        ops_per_ns,
+        unpacks_per_ns,
+        step_ns,
+        bytes_per_ns: if recipe.loads_aligned() { 86.0 } else { 30.0 },
+        tile_ns: 370.0 + f64::from(kernel.tile[0] * kernel.tile[1]) / 186.0 + if exchanges { 650.0 } else { 0.0 },
+        store_bytes_per_ns: 89.0 * warpgroups,
+        exponentials_per_ns: 8.25 * warpgroups,
+        tiles_at_once: recipe.teams() * recipe.blocks_per_unit(),
+        // A cluster lies within one processing cluster of the chip, whose remainder stays idle.
+        share_of_units: match blocks {
+            1 | 2 => 1.0,
+            3..=8 => 0.91,
+            _ => 0.85,
+        },
+        launch_ns: if blocks > 1 { 500.0 } else { 0.0 },
+        ..Cost::default()
+    }
+}
+
+fn ampere(recipe: Recipe<'_>) -> Cost {
+    Cost {
+        ops_per_ns: match (recipe.family, recipe.kernel.signature.a.data_type) {
+            (_, DataType::F32) => 300.0,
+            (Family::MmaS4, _) => 9000.0,
+            _ => 3900.0,
+        },
+        unpacks_per_ns: if recipe.operation() == Operation::W4A16 { 60.0 } else { f64::INFINITY },
+        bytes_per_ns: if recipe.loads_aligned() { 45.0 } else { 15.0 },
+        tile_ns: 675.0,
+        store_bytes_per_ns: 33.0,
+        exponentials_per_ns: 8.0,
+        tiles_at_once: recipe.blocks_per_unit(),
+        ..Cost::default()
+    }
 }
