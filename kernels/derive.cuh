@@ -13,8 +13,8 @@ struct Derivation {
 
 // Cuts group `index` out of the capacity, all but its `first_tile`. Returns whether its sizes are
 // in range. They are read as unsigned, so a negative one is simply too large.
-INLINE bool derive_group(Group& group, const Group& capacity, const Derivation& derivation, const Order& order,
-                         const u32* sizes, u32 index) {
+INLINE bool derive_group(Group& group, const Group& capacity, const Derivation& derivation,
+                         const Order& order, const u32* sizes, u32 index) {
   auto size = [&](u32 row, u32 which) { return sizes[derivation.sizes.index(0, row, which)]; };
   const Sizes form = derivation.form;
   // Ragged rows have one more group, with no K, which zeroes the rows after the last end.
@@ -26,7 +26,10 @@ INLINE bool derive_group(Group& group, const Group& capacity, const Derivation& 
   group = capacity;
   group.batch = 1;
   const bool cuts_k = form == Sizes::RaggedK;
-  if (cuts_k) group.k = own - begin; else group.m = own - begin;
+  if (cuts_k)
+    group.k = own - begin;
+  else
+    group.m = own - begin;
   if (form == Sizes::Shapes) group.n = size(index, 1), group.k = size(index, 2);
   if (is_tail) group.k = 0, group.alpha = 1.0f, group.beta = 0.0f;
 
@@ -35,7 +38,8 @@ INLINE bool derive_group(Group& group, const Group& capacity, const Derivation& 
     place.offset = place.index(matrix, row, column);
     place.batch_stride = 0;
   };
-  move(group.a, first_row, first_k), move(group.b, first_k, 0), move(group.c, first_row, 0), move(group.d, first_row, 0);
+  move(group.a, first_row, first_k), move(group.b, first_k, 0), move(group.c, first_row, 0),
+      move(group.d, first_row, 0);
   move(group.a_side, first_row, 0), move(group.b_side, 0, 0), move(group.d_side, first_row, 0);
   group.scratch += (form == Sizes::RaggedRows ? begin : u64(index) * capacity.m) * derivation.scratch_per_row;
 
@@ -43,7 +47,8 @@ INLINE bool derive_group(Group& group, const Group& capacity, const Derivation& 
   group.clusters_n = divide_up(group.n, derivation.tile_n * order.cluster_n);
   const u32 even_share = max(divide_up(group.m, max(group.clusters_m * order.cluster_m, 1)), 1);
   group.tile_rows = divide_up(even_share, derivation.row_step) * derivation.row_step;
-  return begin <= own && own <= (cuts_k ? capacity.k : capacity.m) && group.n <= capacity.n && group.k <= capacity.k;
+  return begin <= own && own <= (cuts_k ? capacity.k : capacity.m) && group.n <= capacity.n &&
+         group.k <= capacity.k;
 }
 
 INLINE u32 tiles_of(const Group& group, const Order& order) {

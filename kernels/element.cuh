@@ -13,14 +13,22 @@ constexpr int WARP = 32;
 constexpr u32 WHOLE_WARP = 0xFFFFFFFF;
 
 // The host numbers `DataType` the same way. S8 is what the widening pass makes of S4.
-enum class Type : u32 { F16, BF16, F32, S32, S4, S8 };
+enum class Type : u32 { F16, BF16, F32, S32, S4, E4M3, E5M2, E3M2, E2M3, E2M1, UE8M0, S8 };
 
-__host__ __device__ constexpr int bits(Type type) {
-  return type == Type::S4 ? 4 : type == Type::S8 ? 8 : type == Type::F16 || type == Type::BF16 ? 16 : 32;
+constexpr int bits(Type type) {
+  constexpr int BITS[] = {16, 16, 32, 32, 4, 8, 8, 6, 6, 4, 8, 8};
+  return BITS[u32(type)];
 }
 
-template <bool CONDITION, class Then, class Else> struct Choice { using type = Then; };
-template <class Then, class Else> struct Choice<false, Then, Else> { using type = Else; };
+// Rounds down: the host gives an offset into another buffer as the first element at or after it.
+template <Type TYPE> INLINE i64 bytes_of(i64 elements) { return elements * bits(TYPE) >> 3; }
+
+template <bool CONDITION, class Then, class Else> struct Choice {
+  using type = Then;
+};
+template <class Then, class Else> struct Choice<false, Then, Else> {
+  using type = Else;
+};
 template <bool CONDITION, class Then, class Else> using Choose = typename Choice<CONDITION, Then, Else>::type;
 
 __host__ __device__ constexpr u32 divide_up(u32 value, u32 by) { return (value + by - 1) / by; }

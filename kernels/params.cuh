@@ -15,6 +15,12 @@ enum class Form : u32 { Strided, Rows, AlignedRows };
 
 enum class Zeros : u32 { Symmetric, Points, Offsets };
 
+// The blocks of a narrow operand that share a scale.
+struct Scaling {
+  Type type;
+  u32 lines, length;
+};
+
 struct Params {
   // A lone group travels here whole. For several, these maps are the patterns for `group_maps`.
   TensorMap maps[MAPS_PER_GROUP];
@@ -30,6 +36,7 @@ struct Params {
   char* d;
   // Null when the operation has none.
   const char *a_side, *b_side;
+  char* d_side;
   char* workspace;
   uint4* partials;
   u32* arrivals;
@@ -38,11 +45,14 @@ struct Params {
   // Of 4-bit weights.
   u32 group_size;
   Zeros zeros;
+  Scaling a_scaling, b_scaling, d_scaling;
   u32 is_last_pass;
 
   INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }
   INLINE const Group* groups() const { return table ? table : &lone_group; }
-  INLINE const TensorMap* maps_of(u32 group) const { return table ? group_maps + group * MAPS_PER_GROUP : maps; }
+  INLINE const TensorMap* maps_of(u32 group) const {
+    return table ? group_maps + group * MAPS_PER_GROUP : maps;
+  }
 };
 
 // A tile with its group.
@@ -65,7 +75,9 @@ INLINE Order constant_order(const Params& params) {
   return order;
 }
 
-INLINE Tile locate_tile(const Params& params, u32 index) { return locate_tile(constant_order(params), params.groups(), index); }
+INLINE Tile locate_tile(const Params& params, u32 index) {
+  return locate_tile(constant_order(params), params.groups(), index);
+}
 
 INLINE Work locate_work(const Params& params, u32 index) {
   const Tile tile = locate_tile(params, index);

@@ -18,7 +18,8 @@ template <class Visit> INLINE void for_each_chunk(const char* row, u32 length, V
     float values[CHUNK_VALUES];
 #pragma unroll
     for (int at = 0; at < CHUNK_VALUES; at++) {
-      values[at] = INPUT == Type::F32 ? __uint_as_float(words[at % 4]) : widen_half(INPUT, words[at / 2] >> at % 2 * 16);
+      values[at] = INPUT == Type::F32 ? __uint_as_float(words[at % 4])
+                                      : widen_half(INPUT, words[at / 2] >> at % 2 * 16);
     }
     visit(index, values);
   }
@@ -44,9 +45,13 @@ extern "C" __global__ void __launch_bounds__(PASS_THREADS) quantize(const __grid
     const u32 batch = work.tile.batch, row = work.tile.row;
     const char* source = params.a + group.a.index(batch, row, 0) * (bits(INPUT) / 8);
     const float scale = scale_of_row(source, group.k);
-    if (threadIdx.x == 0) store_element<Type::F32>(const_cast<char*>(params.a_side), group.a_side.index(batch, row, 0), scale);
+    if (threadIdx.x == 0)
+      store_element<Type::F32>(const_cast<char*>(params.a_side), group.a_side.index(batch, row, 0), scale);
     char* target = params.d + group.d.index(batch, row, 0) / 2;
-    auto code = [scale](float value) { return scale > 0.0f ? __float2int_rn(fminf(fmaxf(value / scale, -LARGEST_CODE), LARGEST_CODE)) & 0xF : 0; };
+    auto code = [scale](float value) {
+      return scale > 0.0f ? __float2int_rn(fminf(fmaxf(value / scale, -LARGEST_CODE), LARGEST_CODE)) & 0xF
+                          : 0;
+    };
     for_each_chunk(source, group.k, [&](u32 index, const float (&values)[CHUNK_VALUES]) {
 #pragma unroll
       for (int at = 0; at < CHUNK_VALUES; at += 2) {

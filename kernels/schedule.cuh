@@ -63,7 +63,8 @@ INLINE Tile locate_tile(const Order& order, const Group* groups, u32 index) {
   const u32 split = take(order.splits);
   const u32 cluster = take(clusters_m * clusters_n);
 
-  const bool along_m = order.raster == Raster::Heuristic ? clusters_m <= clusters_n : order.raster == Raster::AlongM;
+  const bool along_m =
+      order.raster == Raster::Heuristic ? clusters_m <= clusters_n : order.raster == Raster::AlongM;
   const u32 length = along_m ? clusters_m : clusters_n;
   const u32 breadth = along_m ? clusters_n : clusters_m;
   const u32 full_width = min(order.swizzle, breadth);
@@ -75,7 +76,8 @@ INLINE Tile locate_tile(const Order& order, const Group* groups, u32 index) {
 
   // The blocks of a cluster load together, so they skip their K only when all are hidden.
   const u32 rows_end = min(group.m, (cluster_row + 1) * order.cluster_m * group.tile_rows);
-  const bool is_hidden = order.causal && cluster_column * order.cluster_n * order.tile_n + group.m >= rows_end + group.n;
+  const bool is_hidden =
+      order.causal && cluster_column * order.cluster_n * order.tile_n + group.m >= rows_end + group.n;
   const u32 all_steps = is_hidden ? 0 : divide_up(group.k, order.tile_k);
   const u32 steps = all_steps / order.splits, longer_splits = all_steps % order.splits;
   const u32 k_begin = split * steps + min(split, longer_splits);

@@ -61,18 +61,21 @@ impl Compiler {
 
     /// The cubin of `source`, from the disk cache if it is there.
     pub fn cubin(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
-        self.cubin_with(source, architecture, &[])
-    }
-
-    /// [`Self::cubin`] with further options.
-    pub fn cubin_with(&self, source: &str, architecture: u32, more: &[&str]) -> Result<Vec<u8>> {
         let target = target_name(architecture);
-        let (version, hash) = (self.version.to_string(), source_hash(source) + &more.concat());
+        let (version, hash) = (self.version.to_string(), source_hash(source));
         let inputs = [&*hash, &version, &target];
-        let target_option = format!("--gpu-architecture={target}");
-        let compile = || Program::new(source)?.compile(&[&[&*target_option], &OPTIONS[..], more].concat());
-        let cubin = self.cache.get_or_make(inputs, compile);
+        let cubin = self.cache.get_or_make(inputs, || Program::compile(source, &target, &[])?.cubin());
         cubin.map_err(|error| error.within(format_args!("NVRTC {version} failed to compile for {target}")))
+    }
+}
+
+#[cfg(test)]
+impl Compiler {
+    /// Compiles to machine code with one more option, and returns the assembler's warnings.
+    pub fn warnings(&self, source: &str, architecture: u32, option: Option<&str>) -> Result<Vec<String>> {
+        let program = Program::compile(source, &target_name(architecture), option.as_slice())?;
+        ensure!(program.cubin()?.starts_with(b"\x7fELF"), Compile, "the cubin is no ELF file");
+        Ok(program.log()?.lines().filter(|line| line.starts_with("ptxas")).map(Into::into).collect())
     }
 }
 
@@ -123,17 +126,23 @@ impl Program {
         Ok(Self(program))
     }
 
-    fn compile(self, options: &[&str]) -> Result<Vec<u8>> {
-        let options = c_strings(options.iter().copied())?;
+    fn compile(source: &str, target: &str, more_options: &[&str]) -> Result<Self> {
+        let (program, target) = (Self::new(source)?, format!("--gpu-architecture={target}"));
+        let options = c_strings([&[&*target], &OPTIONS[..], more_options].concat())?;
         // SAFETY: the program is valid, and the options outlive the call.
         let status =
-            unsafe { sys::nvrtcCompileProgram(self.0, options.len() as i32, pointers(&options).as_ptr()) };
-        if status != nvrtcResult::NVRTC_SUCCESS {
-            let log = self.fetch(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
-            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            return Err(error!(Compile, "{status:?}\n{}", log.trim_end()));
-        }
+            unsafe { sys::nvrtcCompileProgram(program.0, options.len() as i32, pointers(&options).as_ptr()) };
+        ensure!(status == nvrtcResult::NVRTC_SUCCESS, Compile, "{status:?}\n{}", program.log()?.trim_end());
+        Ok(program)
+    }
+
+    fn cubin(&self) -> Result<Vec<u8>> {
         self.fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+    }
+
+    fn log(&self) -> Result<String> {
+        let log = self.fetch(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+        Ok(CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into())
     }
 
     fn fetch(

@@ -18,8 +18,8 @@ pub struct Params {
     pub fault: u64,
     pub table: u64,
     pub group_maps: u64,
-    /// The first group's buffers of A, B, C, D and the two sides, which every offset in the table counts from.
-    pub bases: [u64; 6],
+    /// The first group's buffers of A, B, C, D and the three sides, which every offset in the table counts from.
+    pub bases: [u64; 7],
     pub workspace: u64,
     pub partials: u64,
     pub arrivals: u64,
@@ -28,6 +28,8 @@ pub struct Params {
     pub d_form: u32,
     pub group_size: u32,
     pub zeros: u32,
+    /// The type, lines and length of the block scales of A, B and D.
+    pub scalings: [[u32; 3]; 3],
     pub is_last_pass: u32,
 }
 

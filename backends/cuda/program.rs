@@ -15,11 +15,10 @@ use super::recipe::Recipe;
 use super::table::Table;
 use super::{Cuda, source, tensor_map, timing};
 use crate::backend::{Buffer, Launch, Program};
-use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
-use crate::quant::Codes;
+use crate::scaling::Scaling;
 use crate::schedule::{Group, Schedule};
 
 pub struct CudaProgram {
@@ -69,27 +68,38 @@ impl CudaProgram {
     }
 
     /// Fills `self.rows`, and returns the addresses that their offsets count from.
-    fn place_rows(&mut self, launch: &Launch<'_>) -> Result<[u64; 6]> {
-        let addresses = |group| -> Result<[u64; 6]> {
-            let mut addresses = [0; 6];
+    fn place_rows(&mut self, launch: &Launch<'_>) -> Result<[u64; 7]> {
+        let addresses = |group| -> Result<[u64; 7]> {
+            let mut addresses = [0; 7];
             let buffers = launch.buffers(group).map(Some).into_iter().chain(launch.side_buffers(group));
+            let buffers = buffers.chain([launch.d_side_buffer(group)]);
             for (address, buffer) in addresses.iter_mut().zip(buffers) {
                 *address = buffer.map(Buffer::get::<Memory>).transpose()?.map_or(0, |memory| memory.address);
             }
             Ok(addresses)
         };
         let signature = self.kernel.signature;
-        let b_side = if launch.weights.is_some() { signature.a.data_type } else { DataType::F32 };
-        let types =
-            [signature.a.data_type, signature.b.data_type, launch.c_type, signature.d, DataType::F32, b_side];
+        let [a_side, b_side, d_side] = scalings(launch).map(|scaling| scaling.data_type);
+        let b_side = if launch.weights.is_some() { signature.a.data_type } else { b_side };
+        let types = [
+            signature.a.data_type,
+            signature.b.data_type,
+            launch.c_type,
+            signature.d,
+            a_side,
+            b_side,
+            d_side,
+        ];
         let bases = addresses(0)?;
         self.rows.clone_from(&launch.schedule.groups);
         for (index, row) in self.rows.iter_mut().enumerate().skip(1) {
-            let places = [&mut row.a, &mut row.b, &mut row.c, &mut row.d, &mut row.a_side, &mut row.b_side];
+            let Group { a, b, c, d, a_side, b_side, d_side, .. } = row;
+            let places = [a, b, c, d, a_side, b_side, d_side];
             for (operand, (place, address)) in places.into_iter().zip(addresses(index)?).enumerate() {
-                let bytes_past_base = address.wrapping_sub(bases[operand]) as i64;
-                place.offset =
-                    place.offset.wrapping_add_signed(bytes_past_base * 8 / types[operand].bits() as i64);
+                // Rounded up, since 6-bit elements need not reach another buffer exactly.
+                let bits_before_base = bases[operand].wrapping_sub(address) as i64 * 8;
+                let elements_past_base = -bits_before_base.div_euclid(types[operand].bits() as i64);
+                place.offset = place.offset.wrapping_add_signed(elements_past_base);
             }
         }
         Ok(bases)
@@ -101,8 +111,6 @@ impl CudaProgram {
     ///
     /// As for [`Program::launch`], and the context must be current.
     unsafe fn enqueue(&mut self, launch: &Launch<'_>, stream: cudarc::driver::sys::CUstream) -> Result<()> {
-        let has_e2m1 = launch.weights.is_some_and(|format| format.codes == Codes::E2M1);
-        ensure!(!has_e2m1, Unsupported, "the cuda backend has no kernel for e2m1 weights");
         let queue = Queue { stream, overlap: self.overlap };
         let bases = self.place_rows(launch)?;
         let workspace = launch.workspace.get::<Memory>()?.address;
@@ -119,6 +127,9 @@ impl CudaProgram {
             d_form: d_form.unwrap_or(Form::Strided) as u32,
             group_size: launch.weights.map_or(0, |format| format.stored_group_size() as u32),
             zeros: launch.weights.map_or(0, |format| format.zeros as u32),
+            scalings: scalings(launch).map(|Scaling { data_type, lines, length, .. }| {
+                [data_type as u32, lines as u32, length as u32]
+            }),
             ..Params::zeroed()
         };
         params.table = self.table.as_ref().map_or(0, Table::address);
@@ -149,6 +160,11 @@ impl CudaProgram {
             unsafe { pass.function.launch(queue, pass.blocks, &params) }
         })
     }
+}
+
+/// An operand with no scales reads as one whose only scale is 1.
+fn scalings(launch: &Launch<'_>) -> [Scaling; 3] {
+    launch.scalings.map(|scaling| scaling.unwrap_or(Scaling::PER_TENSOR))
 }
 
 impl Program for CudaProgram {

@@ -22,7 +22,8 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Self; 5] = [Self::Wgmma, Self::WgmmaTransposed, Self::WgmmaPingPong, Self::Mma, Self::MmaS4];
+    pub const ALL: [Self; 5] =
+        [Self::Wgmma, Self::WgmmaTransposed, Self::WgmmaPingPong, Self::Mma, Self::MmaS4];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -41,6 +42,9 @@ impl Family {
 
 /// The tallest tile that counts as decoding: one `mma.sync` block.
 pub const DECODE_ROWS: u32 = 16;
+
+/// The shared memory at which two blocks still fit a Hopper multiprocessor.
+pub const HALF_UNIT_BYTES: usize = 113 << 10;
 
 /// A kernel with its family.
 #[derive(Clone, Copy)]
@@ -92,8 +96,9 @@ impl<'a> Recipe<'a> {
     /// The blocks that share a multiprocessor: two, if each needs under half of it.
     pub fn blocks_per_unit(self) -> u32 {
         let sums = self.teams() * self.kernel.tile[0] * self.kernel.tile[1];
-        let has_few_registers = !self.family.is_hopper() || sums <= 64 * 128 && !self.has_loader_team();
-        if self.kernel.shared_memory <= 113 << 10 && has_few_registers { 2 } else { 1 }
+        let has_few_registers = !self.family.is_hopper()
+            || sums <= 64 * 128 && !self.has_loader_team() && self.operation() != Operation::Narrow;
+        if self.kernel.shared_memory <= HALF_UNIT_BYTES && has_few_registers { 2 } else { 1 }
     }
 
     pub fn sums_per_thread(self) -> u32 {
@@ -105,10 +110,19 @@ impl<'a> Recipe<'a> {
         matches!(self.kernel.scratch, Scratch::WidenedA { .. } | Scratch::GatheredA { .. })
     }
 
-    /// The bits of an element of A as the mainloop reads it.
-    pub fn a_bits(self) -> usize {
-        let given = self.kernel.signature.a.data_type;
-        if given == DataType::S4 && self.copies_a() { 8 } else { given.bits() }
+    /// Whether its loader turns narrow floats into 16-bit ones.
+    pub fn decodes_narrow(self) -> bool {
+        self.operation() == Operation::Narrow && !self.family.is_hopper()
+    }
+
+    /// The bits of an element of A and of B as the multiplier reads them.
+    pub fn staged_bits(self) -> [usize; 2] {
+        let [a, b] = [self.kernel.signature.a, self.kernel.signature.b].map(|format| format.data_type);
+        match a {
+            _ if self.decodes_narrow() => [16, 16],
+            DataType::S4 if self.copies_a() => [8, b.bits()],
+            _ => [a.bits(), b.bits()],
+        }
     }
 
     /// Whether the mainloop's operands lie on 16 bytes. Packed weights and copies always do.
@@ -121,10 +135,14 @@ impl<'a> Recipe<'a> {
         self.family.is_hopper() && !self.loads_aligned()
     }
 
-    /// Whether D passes through shared memory. Too little of it is not worth the room.
-    pub fn stages_output(self) -> bool {
-        self.family.is_hopper()
-            && self.kernel.tile[0] > DECODE_ROWS
-            && self.operation() != Operation::LogSumExp
+    /// The buffers through which each warp passes D. Too little of D is not worth the room, and the
+    /// largest stages with block scales leave room for one.
+    pub fn staging_buffers(self) -> u32 {
+        let ([m, n, _], operation) = (self.kernel.tile, self.operation());
+        let stores_itself = operation == Operation::LogSumExp || self.kernel.signature.d.is_narrow();
+        if !self.family.is_hopper() || m == DECODE_ROWS || stores_itself {
+            return 0;
+        }
+        if operation == Operation::Narrow && m + n >= 384 { 1 } else { 2 }
     }
 }

@@ -4,7 +4,9 @@
 //! swizzles but no operand, which `kernels/load/describe.cuh` completes for each group.
 
 use bytemuck::Zeroable;
-use cudarc::driver::sys::{self, CUtensorMapDataType as MapType, CUtensorMapL2promotion as Fetch, CUtensorMapSwizzle as Swizzle};
+use cudarc::driver::sys::{
+    self, CUtensorMapDataType as MapType, CUtensorMapL2promotion as Fetch, CUtensorMapSwizzle as Swizzle,
+};
 
 use super::driver::check;
 use super::params::{Form, Params};
@@ -12,6 +14,7 @@ use super::recipe::Recipe;
 use crate::element::DataType;
 use crate::error::Result;
 use crate::manifest::Kernel;
+use crate::problem::Operation;
 use crate::region::MAX_ALIGNMENT;
 use crate::schedule::{Group, Placement};
 
@@ -74,7 +77,7 @@ fn boxes(recipe: Recipe<'_>, tile_rows: u32) -> [BoxShape; 3] {
         BoxShape { element_bytes: bits.div_ceil(8) as u32, line_bytes, lines: lines / sharers }
     };
     [
-        load(recipe.a_bits(), a_is_k_major, if a_is_k_major { tile_rows } else { tile_m }, cluster_n),
+        load(recipe.staged_bits()[0], a_is_k_major, if a_is_k_major { tile_rows } else { tile_m }, cluster_n),
         load(signature.b.data_type.bits(), b_is_k_major, tile_n, cluster_m),
         BoxShape {
             element_bytes: signature.d.bytes(1) as u32,
@@ -91,11 +94,12 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result
     let [a_is_k_major, b_is_k_major] = signature.k_major();
     let (batch, m, n, k) = (group.batch, group.m, group.n, group.k);
     let lone = params.table == 0;
-    let stores = lone && recipe.stages_output() && params.d_form == Form::AlignedRows as u32;
+    let stores = lone && recipe.staging_buffers() > 0 && params.d_form == Form::AlignedRows as u32;
     let loads = lone && recipe.loads_aligned() && k > 0;
     let a = || match recipe.copies_a() {
         true => {
-            let length = u64::from(k.next_multiple_of(recipe.kernel.tile[2])) * recipe.a_bits() as u64 / 8;
+            let length =
+                u64::from(k.next_multiple_of(recipe.kernel.tile[2])) * recipe.staged_bits()[0] as u64 / 8;
             Lines {
                 start: params.workspace,
                 length,
@@ -107,7 +111,7 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result
         false => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [batch, m, k]),
     };
     // Packed weights spread a partial chunk's codes over the whole chunk.
-    let b_depth = if signature.a.data_type == signature.b.data_type { k } else { k.next_multiple_of(32) };
+    let b_depth = if signature.operation == Operation::W4A16 { k.next_multiple_of(32) } else { k };
     let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [batch, b_depth, n]);
     let d = || Lines::of(d_base, signature.d, &group.d, true, [batch, m, n]);
     let nothing =
@@ -120,7 +124,11 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result
     let wide = rows.iter().all(|row| {
         lines_are_wide(&row.a, signature.a.data_type) && lines_are_wide(&row.b, signature.b.data_type)
     });
-    let fetch = if wide { Fetch::CU_TENSOR_MAP_L2_PROMOTION_L2_256B } else { Fetch::CU_TENSOR_MAP_L2_PROMOTION_L2_128B };
+    let fetch = if wide {
+        Fetch::CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+    } else {
+        Fetch::CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+    };
     Ok([
         encode(if loads { a() } else { nothing }, a_box, fetch)?,
         encode(if loads { b() } else { nothing }, b_box, fetch)?,

@@ -24,12 +24,37 @@ fn compiler() -> Compiler {
     Compiler::open().expect("scripts/test installs NVRTC")
 }
 
-fn compile_all(jobs: Vec<(u32, Kernel)>, options: &[&str]) {
-    let compiler = compiler();
-    jobs.par_iter().for_each(|(architecture, kernel)| {
-        let cubin = compiler.cubin_with(&source::stub(kernel).unwrap(), *architecture, options);
-        assert!(cubin.unwrap_or_else(|error| panic!("{kernel}: {error}")).starts_with(b"\x7fELF"));
+fn warnings(kernel: &Kernel, architecture: u32, option: Option<&str>) -> Vec<String> {
+    let warnings = compiler().warnings(&source::stub(kernel).unwrap(), architecture, option);
+    let warnings = warnings.unwrap_or_else(|error| panic!("{kernel}: {error}"));
+    warnings.iter().map(|warning| format!("{kernel}: {warning}")).collect()
+}
+
+fn compile_all(jobs: Vec<(u32, Kernel)>) {
+    // Less optimisation still goes all the way to machine code, in a quarter of the time.
+    let hurry = (compiler().version >= Version(13, 0)).then_some("--Ofast-compile=mid");
+    jobs.par_iter().for_each(|(architecture, kernel)| drop(warnings(kernel, *architecture, hurry)));
+}
+
+/// Whether the sums stay in registers hangs on details of the source, and losing them halves the speed.
+#[test]
+#[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
+fn the_largest_tiles_neither_spill_nor_serialise() {
+    let patterns = [
+        "wgmmat_gemm_bf16*_256x128x64_1x2",
+        "wgmmat_gemm_bf16*_128x128x64",
+        "wgmma_softmax_onepass_bf16*_1x8",
+        "wgmmapp_softmax_recompute_bf16",
+        "wgmmat_int4*_128x256x128",
+        "wgmmat_w4a16_span128_bf16*_128x128x128*align16",
+        "wgmma_narrow*_128x192x128_1x2",
+    ];
+    let kernels = manifest::manifest();
+    let faults = patterns.par_iter().flat_map_iter(|pattern| {
+        let kernel = kernels.iter().find(|kernel| kernel.level == Level::Default && kernel.matches(pattern));
+        warnings(kernel.expect(pattern), 90, Some("--ptxas-options=--warn-on-spills"))
     });
+    assert_eq!(faults.collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]
@@ -39,9 +64,7 @@ fn the_default_kernels_compile_for_every_architecture() {
         let kernels = manifest::kernels_for(architecture, shared_memory).into_iter();
         kernels.filter(|kernel| kernel.level <= Level::Default).map(move |kernel| (architecture, kernel))
     });
-    // Less optimisation still goes all the way to machine code, in a quarter of the time.
-    let hurry = (compiler().version >= Version(13, 0)).then_some("--Ofast-compile=mid");
-    compile_all(jobs.collect(), hurry.as_slice());
+    compile_all(jobs.collect());
 }
 
 #[test]
@@ -49,7 +72,7 @@ fn the_default_kernels_compile_for_every_architecture() {
 fn a_sample_of_the_other_kernels_compiles() {
     let others = manifest::manifest().into_iter().filter(|kernel| kernel.level > Level::Default);
     let sample = fastrand::Rng::with_seed(1).choose_multiple(others, 16);
-    compile_all(sample.into_iter().map(|kernel| (90, kernel)).collect(), &[]);
+    compile_all(sample.into_iter().map(|kernel| (90, kernel)).collect());
 }
 
 #[test]
@@ -76,7 +99,7 @@ fn every_architecture_serves_every_signature_at_any_alignment() {
         let kernels = manifest::kernels_for(architecture, shared_memory);
         let general = kernels.iter().filter(|kernel| kernel.alignment < 16 && kernel.level <= Level::Planned);
         let served: HashSet<_> = general.map(|kernel| kernel.signature).collect();
-        assert_eq!(served, Signature::all().filter(|it| it.operation != crate::Operation::Narrow).collect());
+        assert_eq!(served, Signature::all().collect());
     }
 }
 

@@ -3,7 +3,8 @@
 #include "epilogue/split.cuh"
 
 template <class Store>
-INLINE void finish_tile(Fragment& sums, Epilogue& epilogue, const Params& params, const Work& work, int warp, Store store) {
+INLINE void finish_tile(Fragment& sums, Epilogue& epilogue, const Params& params, const Work& work, int warp,
+                        Store store) {
   const Patch patch(work, warp);
   if (is_split(params) && !add_up_splits(sums, params, work, patch)) return;
   const Value alpha = work.group.alpha;

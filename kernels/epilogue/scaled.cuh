@@ -20,7 +20,8 @@ struct Epilogue : PlainEpilogue {
 #pragma unroll
     for (int j = 0; j < Values::YS; j++) {
       const int y = Values::y_offset(j);
-      const float y_scale = y_scales && patch.holds(0, y) ? load_float(Type::F32, y_scales, y_index(0, y)) : 1.0f;
+      const float y_scale =
+          y_scales && patch.holds(0, y) ? load_float(Type::F32, y_scales, y_index(0, y)) : 1.0f;
 #pragma unroll
       for (int i = 0; i < Values::XS; i++) values.at(i, j) *= x_scale[i] * y_scale;
     }

@@ -44,7 +44,8 @@ INLINE bool add_up_splits(Fragment& fragment, const Params& params, const Work& 
   for (u32 split = 0; split < splits; split++) {
     for_each_quad(split, [](Sum* sums, const uint4* place, bool held) {
       const uint4 part = held ? __ldcg(place) : uint4{};
-      add_bits(sums[0], part.x), add_bits(sums[1], part.y), add_bits(sums[2], part.z), add_bits(sums[3], part.w);
+      add_bits(sums[0], part.x), add_bits(sums[1], part.y), add_bits(sums[2], part.z),
+          add_bits(sums[3], part.w);
     });
   }
   return true;

@@ -2,7 +2,7 @@
 // tile is multiplied and clips them at D's edges.
 //
 // A box is 16 rows of D by 128 bytes. Each round fills four boxes, one for each warp to send, and
-// rounds alternate between two buffers. Where TMA cannot address D's rows, the warp sends its box
+// rounds take turns in STAGING_BUFFERS buffers. Where TMA cannot address D's rows, the warp sends its box
 // itself, still a whole row at a time.
 #pragma once
 #include "epilogue/store.cuh"
@@ -11,7 +11,7 @@
 
 struct StagedStore {
   static constexpr int BOX_ROWS = 16, BOX_BYTES = BOX_ROWS * 128, ROUND_BYTES = 4 * BOX_BYTES;
-  static constexpr int BYTES = 2 * ROUND_BYTES;
+  static constexpr int BYTES = STAGING_BUFFERS * ROUND_BYTES;
   static constexpr int BOX_COLUMNS = 128 * 8 / bits(OUTPUT);
   // A round covers the warpgroup's 64 x by this many y, whichever of them is the rows.
   static constexpr int ROUND_YS = BOX_COLUMNS;
@@ -41,7 +41,8 @@ struct StagedStore {
 #pragma unroll
       for (int at = 0; at < 4; at++) matrices[at] = pack_pair<OUTPUT>(sums[2 * at], sums[2 * at + 1]);
       const u32 matrix_x = warp_x + lane / 8 % 2 * 8, matrix_y = y + lane / 16 * 8;
-      const u32 place = TRANSPOSED ? offset(matrix_x, matrix_y + lane % 8) : offset(matrix_x + lane % 8, matrix_y);
+      const u32 place =
+          TRANSPOSED ? offset(matrix_x, matrix_y + lane % 8) : offset(matrix_x + lane % 8, matrix_y);
       store_matrices<TRANSPOSED>(buffer + place, matrices);
     } else {
 #pragma unroll
@@ -49,7 +50,8 @@ struct StagedStore {
         const u32 own_x = warp_x + at % 2 * 8 + lane / 4, own_y = y + at / 2 * 8 + lane % 4 * 2;
         const u32 first = bits_of(sums[2 * at]), second = bits_of(sums[2 * at + 1]);
         if constexpr (TRANSPOSED) {
-          store_shared(buffer + offset(own_x, own_y), first), store_shared(buffer + offset(own_x, own_y + 1), second);
+          store_shared(buffer + offset(own_x, own_y), first),
+              store_shared(buffer + offset(own_x, own_y + 1), second);
         } else {
           store_shared(buffer + offset(own_x, own_y), first, second);
         }
@@ -59,13 +61,18 @@ struct StagedStore {
 
   // Untransposed, a warp fills its own box and need not wait for the others.
   static INLINE void sync_writers(int warp) {
-    if constexpr (TRANSPOSED) sync_warpgroup(warp / 4); else __syncwarp();
+    if constexpr (TRANSPOSED)
+      sync_warpgroup(warp / 4);
+    else
+      __syncwarp();
   }
 
-  static INLINE void send_by_lanes(u32 box, const Params& params, const Group& group, BoxCorner corner, int rows) {
+  static INLINE void send_by_lanes(u32 box, const Params& params, const Group& group, BoxCorner corner,
+                                   int rows) {
     using Element = Choose<bits(OUTPUT) == 16, u16, u32>;
     const char* source = static_cast<const char*>(__cvta_shared_to_generic(box));
-    Element* target = reinterpret_cast<Element*>(params.d) + group.d.index(corner.batch, corner.line, corner.along);
+    Element* target =
+        reinterpret_cast<Element*>(params.d) + group.d.index(corner.batch, corner.line, corner.along);
     const u32 row_stride = group.d.row_stride;
     const int columns = group.n - corner.along;
 #pragma unroll 1
@@ -74,7 +81,8 @@ struct StagedStore {
       Element elements[BOX_ROWS];
 #pragma unroll
       for (int row = 0; row < BOX_ROWS; row++) {
-        elements[row] = *reinterpret_cast<const Element*>(source + swizzled<128>(row, byte / CHUNK) + byte % CHUNK);
+        elements[row] =
+            *reinterpret_cast<const Element*>(source + swizzled<128>(row, byte / CHUNK) + byte % CHUNK);
       }
 #pragma unroll
       for (int row = 0; row < BOX_ROWS; row++) {
@@ -94,8 +102,8 @@ struct StagedStore {
       for (int round_y = 0; round_y < WARP_Y; round_y += ROUND_YS) {
         if (round_y >= ys) break;
         const u32 buffer = buffers + next_buffer;
-        next_buffer ^= ROUND_BYTES;
-        wait_for_tma_stores<1>();
+        if constexpr (STAGING_BUFFERS == 2) next_buffer ^= ROUND_BYTES;
+        wait_for_tma_stores<STAGING_BUFFERS == 2>();
         sync_writers(warp);
 #pragma unroll
         for (int y = 0; y < ROUND_YS && round_y + y < WARP_Y; y += 16) {

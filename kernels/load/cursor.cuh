@@ -1,15 +1,19 @@
-// Walks an operand along K for a team of threads that copy it themselves, one chunk at a time.
-// A thread keeps to one column of chunks. Whatever lies outside the operand arrives as zeros.
+// Walks an operand along K for a team of threads that copy it themselves, one piece at a time.
+// A piece is a chunk, or 16 narrow floats that decode to two. A thread keeps to one column of them.
+// Whatever lies outside the operand arrives as zeros.
 #pragma once
 #include "load/chunk.cuh"
+#include "narrow.cuh"
 #include "ptx/shared.cuh"
 
 template <class Operand, int TEAM> struct Cursor {
-  static constexpr int COLUMNS = Operand::LINE_BYTES / CHUNK;
+  static constexpr Type GIVEN = Operand::GIVEN;
+  static constexpr int CHUNKS = GIVEN == Operand::TYPE ? 1 : 2;
+  static constexpr int COLUMNS = Operand::LINE_BYTES / (CHUNKS * CHUNK);
   static constexpr int LINES_PER_TURN = TEAM / COLUMNS;
   static constexpr int TURNS = Operand::LINES / LINES_PER_TURN;
-  static constexpr int CHUNK_ELEMENTS = CHUNK * 8 / bits(Operand::TYPE);
-  static_assert(TURNS * TEAM * CHUNK == Operand::BYTES, "the team must cover the tile evenly");
+  static constexpr int PIECE_ELEMENTS = CHUNKS * CHUNK * 8 / bits(Operand::TYPE);
+  static_assert(TURNS * TEAM * CHUNKS * CHUNK == Operand::BYTES, "the team must cover the tile evenly");
 
   const char* source;
   i64 line_stride;
@@ -20,16 +24,16 @@ template <class Operand, int TEAM> struct Cursor {
   INLINE Cursor(const Lines& lines, const Tile& tile, u32 first, u32 thread)
       : line_stride(lines.line_stride), line(thread / COLUMNS), column(thread % COLUMNS) {
     const u32 first_k = tile.k_begin * TILE_K;
-    const u32 at_element = (Operand::K_MAJOR ? first_k : first) + column * CHUNK_ELEMENTS;
+    const u32 at_element = (Operand::K_MAJOR ? first_k : first) + column * PIECE_ELEMENTS;
     const u32 at_line = (Operand::K_MAJOR ? first : first_k) + line;
-    source = lines.start + tile.batch * lines.batch_stride + at_line * line_stride +
-             i64(at_element) * bits(Operand::TYPE) / 8;
+    source =
+        lines.start + tile.batch * lines.batch_stride + at_line * line_stride + bytes_of<GIVEN>(at_element);
     elements_left = lines.length - at_element;
     lines_left = lines.count - at_line;
   }
 
   INLINE void advance() {
-    source += Operand::K_MAJOR ? Operand::LINE_BYTES : TILE_K * line_stride;
+    source += Operand::K_MAJOR ? bytes_of<GIVEN>(TILE_K) : TILE_K * line_stride;
     (Operand::K_MAJOR ? elements_left : lines_left) -= TILE_K;
   }
 
@@ -37,22 +41,38 @@ template <class Operand, int TEAM> struct Cursor {
 
   INLINE u32 target_of(int turn) const {
     // The swizzle repeats every eight lines, which usually leaves a constant offset.
-    if constexpr (LINES_PER_TURN % 8 != 0) return Operand::offset(line + turn * LINES_PER_TURN, column);
-    return Operand::offset(line, column) + turn * LINES_PER_TURN * Operand::PANEL_WIDTH;
+    if constexpr (LINES_PER_TURN % 8 != 0)
+      return Operand::offset(line + turn * LINES_PER_TURN, CHUNKS * column);
+    return Operand::offset(line, CHUNKS * column) + turn * LINES_PER_TURN * Operand::PANEL_WIDTH;
   }
 
   INLINE int bits_of(int turn) const {
-    return turn * LINES_PER_TURN < lines_left ? bits_in_chunk<Operand::TYPE>(elements_left) : 0;
+    return turn * LINES_PER_TURN < lines_left ? min(max(elements_left, 0), PIECE_ELEMENTS) * bits(GIVEN) : 0;
   }
 
   template <int COUNT> INLINE void fetch(LooseChunk (&chunks)[COUNT], int first_turn = 0) const {
 #pragma unroll
-    for (int at = 0; at < COUNT; at++) chunks[at] = LooseChunk::fetch(source_of(first_turn + at), bits_of(first_turn + at));
+    for (int at = 0; at < COUNT; at++)
+      chunks[at] = LooseChunk::fetch(source_of(first_turn + at), bits_of(first_turn + at));
   }
 
-  template <int COUNT> INLINE void deposit(u32 tile, const LooseChunk (&chunks)[COUNT], int first_turn = 0) const {
+  static INLINE void store_piece(u32 target, uint4 piece) {
+    if constexpr (CHUNKS == 1) {
+      store_shared(target, piece);
+    } else {
+      const u32 words[4] = {piece.x, piece.y, piece.z, piece.w};
+      auto pair = [&](int number) {
+        return Narrow<GIVEN>::template decode_packed<Operand::TYPE>(words, number);
+      };
+      store_shared(target, {pair(0), pair(1), pair(2), pair(3)});
+      store_shared(Operand::past(target, 0, 1), {pair(4), pair(5), pair(6), pair(7)});
+    }
+  }
+
+  template <int COUNT>
+  INLINE void deposit(u32 tile, const LooseChunk (&chunks)[COUNT], int first_turn = 0) const {
 #pragma unroll
-    for (int at = 0; at < COUNT; at++) store_shared(tile + target_of(first_turn + at), chunks[at].realigned());
+    for (int at = 0; at < COUNT; at++) store_piece(tile + target_of(first_turn + at), chunks[at].realigned());
   }
 
   // For any alignment. Few chunks at a time, since the caller's registers also hold its sums.
@@ -69,12 +89,13 @@ template <class Operand, int TEAM> struct Cursor {
   // For lines on 16 bytes.
   INLINE void copy_asynchronously(u32 tile) const {
     // Copies that fill with zeros take several instructions each, so only the edges use them.
-    if (elements_left >= CHUNK_ELEMENTS && lines_left > (TURNS - 1) * LINES_PER_TURN) {
+    if (elements_left >= PIECE_ELEMENTS && lines_left > (TURNS - 1) * LINES_PER_TURN) {
 #pragma unroll
       for (int turn = 0; turn < TURNS; turn++) copy_async(tile + target_of(turn), source_of(turn));
     } else if (bits_in_chunk<Operand::TYPE>(elements_left) % 8 == 0) {
 #pragma unroll
-      for (int turn = 0; turn < TURNS; turn++) copy_async(tile + target_of(turn), source_of(turn), bits_of(turn) / 8);
+      for (int turn = 0; turn < TURNS; turn++)
+        copy_async(tile + target_of(turn), source_of(turn), bits_of(turn) / 8);
     } else {
       // They count whole bytes, and would bring the nibble after an odd K along.
       copy_through_registers(tile);

@@ -13,9 +13,12 @@ template <int WIDTH> INLINE u32 swizzled(u32 line, u32 chunk) {
   return line * WIDTH + (chunk ^ (line * WIDTH / 128 % (WIDTH / CHUNK))) * CHUNK;
 }
 
-// One step of K for `EXTENT_` rows of A or columns of B.
-template <Type TYPE_, int EXTENT_, bool K_MAJOR_> struct OperandTile {
-  static constexpr Type TYPE = TYPE_;
+// The type to which a loader that DECODES turns narrow floats.
+constexpr Type DECODED = INPUT == Type::F16 ? Type::F16 : Type::BF16;
+
+// One step of K for `EXTENT_` rows of A or columns of B, which are `GIVEN_` in global memory.
+template <Type GIVEN_, int EXTENT_, bool K_MAJOR_> struct OperandTile {
+  static constexpr Type GIVEN = GIVEN_, TYPE = DECODES ? DECODED : GIVEN;
   static constexpr int EXTENT = EXTENT_;
   static constexpr bool K_MAJOR = K_MAJOR_;
   static constexpr int LINES = K_MAJOR ? EXTENT : TILE_K;
@@ -41,10 +44,14 @@ template <Type TYPE_, int EXTENT_, bool K_MAJOR_> struct OperandTile {
 using TileA = OperandTile<COPIES_A && INPUT == Type::S4 ? Type::S8 : INPUT, TILE_M, A_IS_K_MAJOR>;
 using TileB = OperandTile<B_INPUT, TILE_N, B_IS_K_MAJOR>;
 
-// For each span of K that 4-bit weights give one scale, a row of scales and one of zeros.
+constexpr bool HAS_WEIGHTS = B_INPUT == Type::S4 && INPUT != Type::S4;
+
+// Two rows for each span of K within which no scale changes: the 16-bit scales of 4-bit weights and
+// their zeros, or the f32 block scales of A and those of B.
 struct ScaleTile {
-  static constexpr int SPANS = B_INPUT == INPUT ? 0 : TILE_K / SCALE_SPAN;
-  static constexpr int ROW_BYTES = 2 * TILE_N, SPAN_BYTES = 2 * ROW_BYTES;
+  static constexpr int SPANS = HAS_WEIGHTS || BLOCK_SCALED ? TILE_K / SCALE_SPAN : 0;
+  static constexpr int ROW_BYTES = BLOCK_SCALED ? 4 * TILE_M : 2 * TILE_N;
+  static constexpr int SPAN_BYTES = ROW_BYTES + (BLOCK_SCALED ? 4 : E2M1_CODES ? 0 : 2) * TILE_N;
   static constexpr int OFFSET = TileA::BYTES + TileB::BYTES;
 };
 
@@ -62,9 +69,9 @@ struct Lines {
 
 template <Type TYPE>
 INLINE Lines lines_of(const char* base, const Placement& placement, bool row_major, u32 rows, u32 columns) {
-  auto bytes = [](i64 elements) { return elements * bits(TYPE) / 8; };
-  return {base + bytes(placement.offset), row_major ? columns : rows, row_major ? rows : columns,
-          bytes(row_major ? placement.row_stride : placement.column_stride), bytes(placement.batch_stride)};
+  return {base + bytes_of<TYPE>(placement.offset), row_major ? columns : rows, row_major ? rows : columns,
+          bytes_of<TYPE>(row_major ? placement.row_stride : placement.column_stride),
+          bytes_of<TYPE>(placement.batch_stride)};
 }
 
 INLINE Lines given_lines_of_a(const Params& params, const Group& group) {
@@ -81,6 +88,6 @@ INLINE Lines lines_of_a(const Params& params, const Group& group) {
 
 INLINE Lines lines_of_b(const Params& params, const Group& group) {
   // Packed weights spread a partial chunk's codes over the whole chunk.
-  const u32 k = B_INPUT == INPUT ? group.k : divide_up(group.k, 2 * CHUNK) * 2 * CHUNK;
+  const u32 k = HAS_WEIGHTS ? divide_up(group.k, 2 * CHUNK) * 2 * CHUNK : group.k;
   return lines_of<B_INPUT>(params.b, group.b, !B_IS_K_MAJOR, k, group.n);
 }

@@ -12,7 +12,8 @@ struct PackedLines {
   u32 words[CHUNKS / 2][X_BLOCKS][4];
 
   INLINE void fetch(u32 stage, int warp) {
-    const u32 first = stage + TileA::BYTES + TileB::offset(Patch::first_x(warp) + lane_index() % 16, lane_index() / 16);
+    const u32 first =
+        stage + TileA::BYTES + TileB::offset(Patch::first_x(warp) + lane_index() % 16, lane_index() / 16);
 #pragma unroll
     for (int at = 0; at < CHUNKS / 2 * X_BLOCKS; at++) {
       const int pair = at / X_BLOCKS, block = at % X_BLOCKS;

@@ -7,10 +7,11 @@
 
 constexpr int LOADER_WARPS = 8;
 
-template <class Producer> INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring) {
+template <class Producer>
+INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring, int warp) {
   constexpr int TEAM = LOADER_WARPS * WARP;
   wait_for_earlier_kernels();
-  Cursors<TEAM> from(params, work, threadIdx.x % TEAM);
+  Cursors<TEAM> from(params, work, warp * WARP + lane_index());
   for (u32 steps = work.tile.k_end - work.tile.k_begin; steps > 0; steps--, from.advance(), ring.advance()) {
     LooseChunk a[from.a.TURNS], b[from.b.TURNS];
     from.a.fetch(a);

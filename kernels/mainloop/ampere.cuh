@@ -5,49 +5,39 @@
 #pragma once
 #include "epilogue/finish.cuh"
 #include "epilogue/store.cuh"
-#include "load/cursor.cuh"
-#include "load/scales.cuh"
+#include "load/refill.cuh"
 #include "ptx/launch.cuh"
 
 constexpr int THREADS = WARPS * WARP;
-static_assert(STAGES * STAGE_BYTES == SHARED_BYTES, "the manifest must size shared memory as the kernel does");
+static_assert(STAGES * STAGE_BYTES == SHARED_BYTES,
+              "the manifest must size shared memory as the kernel does");
 
 // This family uses no tensor maps.
 INLINE void describe_operand(const Params&, const Group&, u32, TensorMap*) {}
 
 INLINE void accumulate(Fragment& fragment, const Params& params, const Work& work, char* stages, int warp) {
   const int steps = work.tile.k_end - work.tile.k_begin;
-  Cursors<THREADS> from(params, work, threadIdx.x);
-  const ScaleSource scales(params, work);
-  auto copy_scales = [](u32 target, const char* source, u32 bytes) {
-    const u32 own = threadIdx.x * CHUNK;
-    if (own < bytes) copy_async(target + own, source + own);
-  };
+  auto stage_at = [stages](int slot) { return shared_address(stages) + slot * STAGE_BYTES; };
+  Choose<DECODES, DecodingRefill<THREADS>, CopyingRefill<THREADS>> refill(params, work);
   // An empty commit past the last step keeps the count of pending copies the same throughout.
-  auto load = [&](int step, int slot) {
-    const u32 stage = shared_address(stages) + slot * STAGE_BYTES;
-    if (step < steps) {
-      if constexpr (ALIGNED) {
-        from.a.copy_asynchronously(stage), from.b.copy_asynchronously(stage + TileA::BYTES);
-      } else {
-        from.a.copy_through_registers(stage), from.b.copy_through_registers(stage + TileA::BYTES);
-      }
-      scales.load(stage, work.tile.k_begin + step, copy_scales);
-      from.advance();
-    }
+  auto begin_load = [&](int step, int slot) {
+    if (step < steps) refill.begin(stage_at(slot), work.tile.k_begin + step);
     commit_copies();
   };
+  auto end_load = [&](int step, int slot) {
+    if (step < steps) refill.end(stage_at(slot));
+  };
 
-  for (int step = 0; step < STAGES - 1; step++) load(step, step);
+  for (int step = 0; step < STAGES - 1; step++) begin_load(step, step), end_load(step, step);
   Multiplier multiplier(params, warp);
   fragment.clear();
   for (int step = 0, slot = 0, free_slot = STAGES - 1; step < steps; step++) {
     wait_for_copies<STAGES - 2>();
     __syncthreads();
-    auto refill = [&] { load(step + STAGES - 1, free_slot); };
-    const u32 stage = shared_address(stages) + slot * STAGE_BYTES;
-    multiplier.fetch(stage);
-    multiplier.multiply<WARP_Y>(fragment, stage, true, refill);
+    multiplier.fetch(stage_at(slot));
+    multiplier.multiply<WARP_Y>(fragment, stage_at(slot), true,
+                                [&] { begin_load(step + STAGES - 1, free_slot); });
+    end_load(step + STAGES - 1, free_slot);
     free_slot = slot;
     slot = slot + 1 == STAGES ? 0 : slot + 1;
   }
@@ -66,6 +56,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const __grid_constant
     const Work work = locate_work(params, index);
     Epilogue epilogue;
     epilogue.prefetch(params, work, warp);
-    finish_tile(fragment, epilogue, params, work, warp, [&](Values& values, const Patch& patch) { store_directly(values, params, work, patch); });
+    finish_tile(fragment, epilogue, params, work, warp,
+                [&](Values& values, const Patch& patch) { store_directly(values, params, work, patch); });
   }
 }

@@ -11,13 +11,13 @@
 #include "epilogue/finish.cuh"
 #include "epilogue/store_staged.cuh"
 #include "load/describe.cuh"
-#include "mainloop/ring.cuh"
+#include "mainloop/accumulate.cuh"
 #include "mainloop/turns.cuh"
 #include "ptx/launch.cuh"
 #include "ptx/wgmma.cuh"
 
-// A team of loaders has its first warp schedule too.
-constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS == 1;
+// A whole warpgroup of loaders has its first warp schedule too.
+constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS < 4;
 constexpr int CONSUMER_WARPS = TEAMS * WARPS;
 // Three warpgroups start with 168 registers each, and two consumers need the producers' share.
 constexpr bool MOVES_REGISTERS = SCHEDULER_HAS_A_WARP && CONSUMER_WARPS == 8 && BLOCKS_PER_UNIT == 1;
@@ -28,14 +28,15 @@ constexpr u32 NO_MORE_WORK = ~0u;
 
 struct SharedMemory {
   // The stages, then each warpgroup's staging.
-  char tiles[STAGES * STAGE_BYTES + STAGES_OUTPUT * CONSUMER_WARPS / 4 * StagedStore::BYTES];
+  char tiles[STAGES * STAGE_BYTES + CONSUMER_WARPS / 4 * StagedStore::BYTES];
   RingBarriers<STAGES> stage_barriers;
   RingBarriers<WORK_SLOTS> work_barriers;
   Work work[WORK_SLOTS];
   Turns::Shared turns;
   Epilogue::Shared epilogues[TEAMS];
 };
-static_assert(sizeof(SharedMemory) <= SHARED_BYTES, "the manifest must size shared memory as the kernel does");
+static_assert(sizeof(SharedMemory) <= SHARED_BYTES,
+              "the manifest must size shared memory as the kernel does");
 
 struct Scheduler {
   Ring<WORK_SLOTS> ring;
@@ -52,7 +53,8 @@ struct Scheduler {
       const Tile tile = locate_tile(params, index);
       const int lane = lane_index();
       if (lane < sizeof(Group) / sizeof(u64)) {
-        reinterpret_cast<u64*>(&work.group)[lane] = reinterpret_cast<const u64*>(params.groups() + tile.group)[lane];
+        reinterpret_cast<u64*>(&work.group)[lane] =
+            reinterpret_cast<const u64*>(params.groups() + tile.group)[lane];
       }
       if (lane == 0) work.tile = tile;
       if (params.table && tile.group != described_group && lane < MAPS_PER_GROUP) {
@@ -72,7 +74,8 @@ struct Scheduler {
 };
 
 // Calls `process` on each of the block's tiles, and `before` ahead of each wait for one.
-template <class Before, class Process> INLINE void for_each_work(SharedMemory& shared, Before before, Process process) {
+template <class Before, class Process>
+INLINE void for_each_work(SharedMemory& shared, Before before, Process process) {
   for (Ring<WORK_SLOTS> ring = {shared.work_barriers};; ring.advance()) {
     before();
     ring.wait_until_full();
@@ -95,61 +98,13 @@ INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
     auto schedule = [&] {
       if (!SCHEDULER_HAS_A_WARP && warp == 0) scheduler.publish(params, shared);
     };
-    for_each_work(shared, schedule, [&](const Work& work) { load_tile(params, work, shared_address(shared.tiles), ring); });
+    for_each_work(shared, schedule, [&](const Work& work) {
+      load_tile(params, work, shared_address(shared.tiles), ring, warp);
+    });
     // The block must outlive the other blocks' last arrivals at its barriers.
     if constexpr (CLUSTER_SIZE > 1) {
       for (int stage = 0; stage < STAGES; stage++, ring.advance()) ring.wait_until_empty();
     }
-  }
-}
-
-INLINE void release_stage(Barrier& empty) {
-  __syncwarp();
-  if (lane_index() >= CLUSTER_SIZE) return;
-  if constexpr (CLUSTER_SIZE == 1) empty.arrive(); else empty.arrive_in_block(lane_index());
-}
-
-// A stage is released once its wgmma have finished, which may be during the next stage's.
-// `issued()` is called while the last ones run.
-template <int WIDTH, class Issued>
-INLINE void accumulate(Fragment& fragment, Multiplier& multiplier, u32 stages, Ring<STAGES>& ring, int steps, Issued issued) {
-  constexpr int LAG = Multiplier::STAGES_IN_FLIGHT;
-  auto fetch = [&] {
-    ring.wait_until_full();
-    multiplier.fetch(stages + ring.slot * STAGE_BYTES);
-  };
-  if constexpr (Multiplier::FETCHES_AHEAD) fetch();
-  u32 previous = 0;
-#pragma unroll 1
-  for (int step = 0; step < steps; step++) {
-    if constexpr (!Multiplier::FETCHES_AHEAD) fetch();
-    const u32 slot = ring.slot;
-    ring.advance();
-    multiplier.template multiply<WIDTH>(fragment, stages + slot * STAGE_BYTES, step > 0, [&] {
-      if (Multiplier::FETCHES_AHEAD && step + 1 < steps) fetch();
-    });
-    if (step >= LAG) release_stage(ring.barriers.empty[LAG ? previous : slot]);
-    previous = slot;
-  }
-  issued();
-  if constexpr (LAG) {
-    wgmma_wait<0>();
-    release_stage(ring.barriers.empty[previous]);
-  }
-  fragment.for_each([](Sum& sum, int, int y) {
-    if (y < WIDTH) pin(sum);
-  });
-}
-
-// Picks the narrowest wgmma that covers `ys`, among widths from LOW to HIGH times Y_STEP.
-template <int LOW, int HIGH, class... Arguments> INLINE void accumulate_narrowest(int ys, Arguments&&... arguments) {
-  constexpr int MIDDLE = (LOW + HIGH) / 2;
-  if constexpr (LOW == HIGH) {
-    accumulate<LOW * Y_STEP>(arguments...);
-  } else if (ys <= MIDDLE * Y_STEP) {
-    accumulate_narrowest<LOW, MIDDLE>(ys, arguments...);
-  } else {
-    accumulate_narrowest<MIDDLE + 1, HIGH>(ys, arguments...);
   }
 }
 
@@ -158,19 +113,25 @@ INLINE bool takes_turns(int steps) {
   return TEAMS == 2 || WARPS == 8 && Multiplier::STAGES_IN_FLIGHT > 0 && steps <= STAGES;
 }
 
+// A warpgroup past the last row leaves the tensor cores to the other. In the kernels that overwrite
+// their sums, that branch would cost registers.
+constexpr bool SKIPS_ROWS = !TRANSPOSED && !Multiplier::OVERWRITES;
+
 INLINE void consume(const Params& params, SharedMemory& shared, int consumer) {
   const int team = consumer / WARPS, warp = consumer % WARPS;
   Ring<STAGES> ring = {shared.stage_barriers};
   Turns turns = {shared.turns, consumer / 4};
-  StagedStore staged = {shared_address(shared.tiles) + STAGES * STAGE_BYTES + consumer / 4 * StagedStore::BYTES};
+  StagedStore staged = {shared_address(shared.tiles) + STAGES * STAGE_BYTES +
+                        consumer / 4 * StagedStore::BYTES};
   Epilogue epilogue;
   epilogue.attach(shared.epilogues[team]);
   u32 tiles = 0;
-  for_each_work(shared, [] {}, [&](const Work& work) {
+  auto process = [&](const Work& work) {
     // The shuffles let the compiler see that the branches around wgmma are uniform.
     const int steps = __shfl_sync(WHOLE_WARP, work.tile.k_end - work.tile.k_begin, 0);
     if (TEAMS > 1 && tiles++ % TEAMS != team) return ring.skip(steps);
-    const int ys = __shfl_sync(WHOLE_WARP, TRANSPOSED ? work.rows() : work.columns(), 0);
+    const int rows = __shfl_sync(WHOLE_WARP, work.rows(), 0);
+    const int ys = TRANSPOSED ? rows : __shfl_sync(WHOLE_WARP, work.columns(), 0);
     auto pass_turn = [&] {
       if (takes_turns(steps)) turns.pass();
     };
@@ -178,26 +139,34 @@ INLINE void consume(const Params& params, SharedMemory& shared, int consumer) {
     if (takes_turns(steps)) turns.take();
     Fragment fragment;
     if (steps == 0 || !Multiplier::OVERWRITES) fragment.clear();
-    if (steps > 0) {
+    if (SKIPS_ROWS && warp / 4 * WGMMA_ROWS >= rows) {
+      for (int step = 0; step < steps; step++, ring.advance()) {
+        ring.wait_until_full();
+        release_stage(ring.empty());
+      }
+    } else if (steps > 0) {
       Multiplier multiplier(params, warp);
-      accumulate_narrowest<1, TILE_Y / Y_STEP>(ys, fragment, multiplier, shared_address(shared.tiles), ring, steps, pass_turn);
+      accumulate_narrowest<1, TILE_Y / Y_STEP>(ys, fragment, multiplier, shared_address(shared.tiles), ring,
+                                               steps, pass_turn);
     } else {
       pass_turn();
     }
     Multiplier::finish(fragment);
     finish_tile(fragment, epilogue, params, work, warp, [&](Values& values, const Patch& patch) {
       // Staging needs the whole warpgroup, but with a split K each warp may finish in another block.
-      if (STAGES_OUTPUT && params.d_form != Form::Strided && !is_split(params)) {
+      if (STAGING_BUFFERS > 0 && params.d_form != Form::Strided && !is_split(params)) {
         staged.store(values, params, work, warp, ys);
       } else {
         store_directly(values, params, work, patch);
       }
     });
-  });
+  };
+  for_each_work(shared, [] {}, process);
   wait_for_tma_stores<0>();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT) gemm(const __grid_constant__ Params params) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
+    gemm(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) SharedMemory memory[];
   SharedMemory& shared = memory[0];
   const int warp = warp_index();

@@ -12,7 +12,8 @@ struct Multiplier : PlainMultiplier {
 
   INLINE void fetch(u32 stage) { decoder.fetch(stage); }
 
-  template <int WIDTH, class Meanwhile> INLINE void multiply(Fragment& fragment, u32 stage, bool, Meanwhile meanwhile) {
+  template <int WIDTH, class Meanwhile>
+  INLINE void multiply(Fragment& fragment, u32 stage, bool, Meanwhile meanwhile) {
     meanwhile();
     const u32 first_rows = stage + TileA::offset(lane_index() % 8, lane_index() / 8);
 #pragma unroll

@@ -11,17 +11,16 @@ constexpr int Y_OFFSET = TRANSPOSED ? 0 : TileA::BYTES;
 constexpr int SLICE_DEPTH = WGMMA_DEPTH_BYTES * 8 / bits(TileY::TYPE);
 constexpr int WGMMA_SLICES = TILE_K / SLICE_DEPTH;
 
-// The slice of a tile that starts at x or y = `first`, a multiple of 64.
+// The slice of a tile that starts at x or y = `first`: a multiple of 8, or of 64 if lines run across K.
 template <class Operand> INLINE u64 describe_slice(u32 tile, int first, int slice) {
   static_assert(Operand::PANEL_WIDTH == 128, "wgmma reads 128-byte swizzled lines");
   constexpr int PANEL_ELEMENTS = 128 * 8 / bits(Operand::TYPE);
   const int k = slice * SLICE_DEPTH;
   const int first_offset = Operand::K_MAJOR ? first * 128 : first / PANEL_ELEMENTS * Operand::PANEL_BYTES;
-  const int slice_offset = Operand::K_MAJOR
-                               ? k / PANEL_ELEMENTS * Operand::PANEL_BYTES + k % PANEL_ELEMENTS * bits(Operand::TYPE) / 8
-                               : k * 128;
-  // Adding to the finished descriptor costs one instruction per slice.
-  return describe_matrix(tile + first_offset, Operand::PANEL_BYTES) + (slice_offset >> 4);
+  const int slice_offset = Operand::K_MAJOR ? k / PANEL_ELEMENTS * Operand::PANEL_BYTES +
+                                                  k % PANEL_ELEMENTS * bits(Operand::TYPE) / 8
+                                            : k * 128;
+  return advance_matrix(describe_matrix(tile + first_offset, Operand::PANEL_BYTES), slice_offset);
 }
 
 // Multiplies stages whose X passes through registers.
@@ -34,7 +33,8 @@ struct RegisterMultiplier : PlainMultiplier {
   // It waits for the whole stage, and the other warpgroup keeps the tensor cores busy meanwhile.
   // With several widths in one kernel, ptxas serialises wgmma whose registers outlive an iteration.
   template <int WIDTH, class Meanwhile, class Unpack>
-  static INLINE void multiply_unpacked(Fragment& fragment, u32 stage, bool add, Meanwhile meanwhile, Unpack unpack) {
+  static INLINE void multiply_unpacked(Fragment& fragment, u32 stage, bool add, Meanwhile meanwhile,
+                                       Unpack unpack) {
 #pragma unroll
     for (int slice = 0; slice < WGMMA_SLICES; slice++) {
       u32 x[X_BLOCKS][4];
@@ -45,7 +45,8 @@ struct RegisterMultiplier : PlainMultiplier {
       const u64 y = describe_slice<TileY>(stage + Y_OFFSET, 0, slice);
 #pragma unroll
       for (int block = 0; block < X_BLOCKS; block++) {
-        Wgmma<WIDTH>::template from_registers<TileY::TYPE>(fragment.sums[block], x[block], y, add || slice > 0);
+        Wgmma<WIDTH>::template from_registers<TileY::TYPE>(fragment.sums[block], x[block], y,
+                                                           add || slice > 0);
       }
     }
     wgmma_commit();

@@ -14,8 +14,9 @@ struct Multiplier : RegisterMultiplier {
 
   INLINE void fetch(u32 stage) { packed.fetch(stage, warp); }
 
-  template <int WIDTH, class Meanwhile> INLINE void multiply(Fragment& fragment, u32 stage, bool add, Meanwhile meanwhile) {
-    multiply_unpacked<WIDTH>(fragment, stage, add, meanwhile, [&](u32 (&operands)[X_BLOCKS][4], int slice) {
+  template <int WIDTH, class Meanwhile>
+  INLINE void multiply(Fragment& fragment, u32 stage, bool add, Meanwhile meanwhile) {
+    multiply_unpacked<WIDTH>(fragment, stage, add, meanwhile, [&](u32(&operands)[X_BLOCKS][4], int slice) {
 #pragma unroll
       for (int at = 0; at < 4 * X_BLOCKS; at++) {
         const int block = at / 4, part = at % 4;

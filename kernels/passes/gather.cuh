@@ -6,7 +6,8 @@
 extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy_a(const __grid_constant__ Params params) {
   constexpr int ELEMENTS = CHUNK / sizeof(u16);
   auto gather = [&](const Work& work, const char* row, u32 piece) {
-    const int* order = reinterpret_cast<const int*>(params.a_side) + work.group.a_side.index(work.tile.batch, 0, 0);
+    const int* order =
+        reinterpret_cast<const int*>(params.a_side) + work.group.a_side.index(work.tile.batch, 0, 0);
     u32 words[ELEMENTS / 2] = {};
 #pragma unroll
     for (int at = 0; at < ELEMENTS; at++) {

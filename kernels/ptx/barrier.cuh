@@ -8,7 +8,8 @@ struct Barrier {
   u64 state;
 
   INLINE void init(u32 arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
+                 : "memory");
   }
 
   INLINE void arrive() {
@@ -27,7 +28,8 @@ struct Barrier {
 
   // Arrives, and holds the phase open until TMA has delivered `bytes`.
   INLINE void arrive_expecting(u32 bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
                  : "memory");
   }
 
@@ -37,7 +39,8 @@ struct Barrier {
         "{ .reg .b32 target, twin;\n"
         "mapa.shared::cluster.u32 target, %0, %2;\n"
         "mapa.shared::cluster.u32 twin, %1, %2;\n"
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [target], {%3, %4, %5, %6}, [twin]; }" ::"r"(shared_address(target)),
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [target], {%3, %4, %5, %6}, [twin]; }" ::
+            "r"(shared_address(target)),
         "r"(shared_address(this)), "r"(rank), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
         : "memory");
   }

@@ -2,6 +2,8 @@
 #pragma once
 #include "element.cuh"
 
+constexpr u32 BOTH_HALVES = 0x10001;
+
 template <Type TYPE> INLINE u32 fma_pairs(u32 a, u32 b, u32 c) {
   u32 result;
   if constexpr (TYPE == Type::F16) {

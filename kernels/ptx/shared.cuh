@@ -25,28 +25,34 @@ INLINE void store_shared(u32 address, u32 first, u32 second) {
 }
 
 INLINE void store_shared(u32 address, uint4 words) {
-  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words.x), "r"(words.y), "r"(words.z),
-               "r"(words.w)
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(words.x), "r"(words.y),
+               "r"(words.z), "r"(words.w)
                : "memory");
 }
 
 // Four 8x8 matrices of 16-bit cells. Lane l gives the address of row l % 8 of matrix l / 8.
 template <bool TRANSPOSE> INLINE void load_matrices(u32 (&matrices)[4], u32 address) {
-#define LDMATRIX(mode)                                                                        \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 {%0, %1, %2, %3}, [%4];"     \
-               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])   \
-               : "r"(address)                                                                 \
+#define LDMATRIX(mode)                                                                      \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 {%0, %1, %2, %3}, [%4];"   \
+               : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3]) \
+               : "r"(address)                                                               \
                : "memory")
-  if constexpr (TRANSPOSE) LDMATRIX(".trans"); else LDMATRIX("");
+  if constexpr (TRANSPOSE)
+    LDMATRIX(".trans");
+  else
+    LDMATRIX("");
 #undef LDMATRIX
 }
 
 template <bool TRANSPOSE> INLINE void store_matrices(u32 address, const u32 (&matrices)[4]) {
-#define STMATRIX(mode)                                                                                   \
+#define STMATRIX(mode)                                                                                    \
   asm volatile("stmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), \
-               "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3])                    \
+               "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3])                     \
                : "memory")
-  if constexpr (TRANSPOSE) STMATRIX(".trans"); else STMATRIX("");
+  if constexpr (TRANSPOSE)
+    STMATRIX(".trans");
+  else
+    STMATRIX("");
 #undef STMATRIX
 }
 
@@ -56,7 +62,8 @@ INLINE void copy_async(u32 address, const void* source) {
 
 // Fills 16 bytes with the first `bytes` of `source`, then zeros.
 INLINE void copy_async(u32 address, const void* source, u32 bytes) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(bytes)
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+               "r"(bytes)
                : "memory");
 }
 

@@ -13,6 +13,9 @@ INLINE u64 describe_matrix(u32 address, u32 panel_bytes) {
   return u64((address & 0x3FFFF) >> 4 | panel_bytes >> 4 << 16) | EIGHT_LINES >> 4 << 32 | SWIZZLE_128 << 62;
 }
 
+// One instruction, where describing the later address anew would take several.
+INLINE u64 advance_matrix(u64 matrix, u32 bytes) { return matrix >> 32 << 32 | (u32(matrix) + (bytes >> 4)); }
+
 // Comes before the first wgmma that reads a register which ordinary code has written.
 INLINE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
@@ -30,12 +33,13 @@ INLINE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 // With `add` false, the sums are overwritten.
 template <int WIDTH> struct Wgmma;
 
+// clang-format off
 #define WGMMA(width, shape_and_types, add, operands)                                            \
   "{ .reg .pred add;\nsetp.ne.b32 add, " add ", 0;\n"                                           \
   "wgmma.mma_async.sync.aligned.m64n" #width shape_and_types " {" NAMES_##width "}, " operands "; }"
 
-#define WGMMA_FROM_SHARED(width, types, p0, p1, p2, p3, p4)                                     \
-  asm volatile(WGMMA(width, types, p2, p0 ", " p1 ", add, 1, 1, " p3 ", " p4)                   \
+#define WGMMA_FROM_SHARED(width, types, tail, p0, p1, p2)                                       \
+  asm volatile(WGMMA(width, types, p2, p0 ", " p1 ", add, 1, 1" tail)                           \
                : SUMS_##width("+f")                                                             \
                : "l"(x), "l"(y), "r"(int(add)), "n"(int(X_ACROSS_K)), "n"(int(Y_ACROSS_K)))
 
@@ -46,12 +50,20 @@ template <int WIDTH> struct Wgmma;
 
 #define DEFINE_WGMMA(width, p0, p1, p2, p3, p4, p5)                                             \
   template <> struct Wgmma<width> {                                                             \
-    template <Type TYPE, bool X_ACROSS_K, bool Y_ACROSS_K>                                      \
+    template <Type X, Type Y, bool X_ACROSS_K = false, bool Y_ACROSS_K = false>                 \
     static INLINE void from_shared(float* sums, u64 x, u64 y, bool add) {                       \
-      if constexpr (TYPE == Type::F16) {                                                        \
-        WGMMA_FROM_SHARED(width, "k16.f32.f16.f16", p0, p1, p2, p3, p4);                        \
+      if constexpr (X == Type::F16) {                                                           \
+        WGMMA_FROM_SHARED(width, "k16.f32.f16.f16", ", " p3 ", " p4, p0, p1, p2);               \
+      } else if constexpr (X == Type::BF16) {                                                   \
+        WGMMA_FROM_SHARED(width, "k16.f32.bf16.bf16", ", " p3 ", " p4, p0, p1, p2);             \
+      } else if constexpr (X == Type::E4M3 && Y == Type::E4M3) {                                \
+        WGMMA_FROM_SHARED(width, "k32.f32.e4m3.e4m3", "", p0, p1, p2);                          \
+      } else if constexpr (X == Type::E4M3) {                                                   \
+        WGMMA_FROM_SHARED(width, "k32.f32.e4m3.e5m2", "", p0, p1, p2);                          \
+      } else if constexpr (Y == Type::E4M3) {                                                   \
+        WGMMA_FROM_SHARED(width, "k32.f32.e5m2.e4m3", "", p0, p1, p2);                          \
       } else {                                                                                  \
-        WGMMA_FROM_SHARED(width, "k16.f32.bf16.bf16", p0, p1, p2, p3, p4);                      \
+        WGMMA_FROM_SHARED(width, "k32.f32.e5m2.e5m2", "", p0, p1, p2);                          \
       }                                                                                         \
     }                                                                                           \
     template <Type TYPE, class Sum>                                                             \

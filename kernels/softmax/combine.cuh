@@ -4,7 +4,9 @@
 #include "softmax/partial.cuh"
 
 // A power of two that leaves each lane a few spans.
-INLINE int lanes_per_row(const Group& group) { return min(1 << 31 - __clz(spans_per_row(group) / 2 | 1), WARP); }
+INLINE int lanes_per_row(const Group& group) {
+  return min(1 << (31 - __clz(spans_per_row(group) / 2 | 1)), WARP);
+}
 
 // Calls `use(work, row, its partials, the whole row's partial)` in each of a row's lanes.
 template <class Use> INLINE void for_each_combined_row(const Params& params, Use use) {

@@ -29,7 +29,8 @@ struct RowExchange : PlainEpilogue {
 
 INLINE void combine_across_cluster(PlainEpilogue&, RowPartial (&)[Values::XS], int) {}
 
-template <int XS> INLINE void combine_across_cluster(RowExchange& exchange, RowPartial (&rows)[XS], int warp) {
+template <int XS>
+INLINE void combine_across_cluster(RowExchange& exchange, RowPartial (&rows)[XS], int warp) {
   auto& mail = exchange.shared->mail[exchange.tiles % 2][warp];
   Barrier& delivered = exchange.shared->delivered[exchange.tiles % 2][warp];
   const u32 rank = blockIdx.x % CLUSTER_SIZE, quad = lane_index() / 4;
@@ -38,13 +39,16 @@ template <int XS> INLINE void combine_across_cluster(RowExchange& exchange, RowP
 #pragma unroll
     for (int i = 0; i < XS; i += 2) {
       const float4 pair = {rows[i].maximum, rows[i].sum, rows[i + 1].maximum, rows[i + 1].sum};
-      delivered.send_to_block(rank % CLUSTER_M + column * CLUSTER_M, &mail[rank / CLUSTER_M][i / 2][quad], pair);
+      delivered.send_to_block(rank % CLUSTER_M + column * CLUSTER_M, &mail[rank / CLUSTER_M][i / 2][quad],
+                              pair);
     }
   }
   delivered.wait(exchange.tiles++ / 2 % 2);
 #pragma unroll
   for (int i = 0; i < XS; i++) {
-    auto span = [&](int column) { return reinterpret_cast<const RowPartial*>(&mail[column][i / 2][quad])[i % 2]; };
+    auto span = [&](int column) {
+      return reinterpret_cast<const RowPartial*>(&mail[column][i / 2][quad])[i % 2];
+    };
     rows[i] = combine_spans(CLUSTER_N, min(CLUSTER_N, 4), span);
   }
 }

@@ -12,7 +12,8 @@ INLINE void complete_logits(Values& logits, const Params& params, const Work& wo
   const Group& group = work.group;
   add_c(logits, params, group, patch);
   auto visible_from = [&](u32 row, u32 column) { return i64(row) + group.n - group.m + 1 - column; };
-  const bool meets_diagonal = params.order.causal && visible_from(work.first_row(), work.first_column()) < TILE_N;
+  const bool meets_diagonal =
+      params.order.causal && visible_from(work.first_row(), work.first_column()) < TILE_N;
   if (work.columns() == TILE_N && !meets_diagonal) return;
   const int visible = meets_diagonal ? max(visible_from(patch.row, patch.column), i64(-TILE_M)) : TILE_N;
   logits.for_each([&](float& logit, int x, int y) {
@@ -26,7 +27,8 @@ INLINE RowPartial reduce_row(Values& logits, int i) {
   constexpr int CHAINS = 4;
   float maxima[CHAINS], sums[CHAINS];
 #pragma unroll
-  for (int j = 0; j < Values::YS; j++) maxima[j % CHAINS] = j < CHAINS ? logits.at(i, j) : fmaxf(maxima[j % CHAINS], logits.at(i, j));
+  for (int j = 0; j < Values::YS; j++)
+    maxima[j % CHAINS] = j < CHAINS ? logits.at(i, j) : fmaxf(maxima[j % CHAINS], logits.at(i, j));
   const float maximum = maximum_across(4, fmaxf(fmaxf(maxima[0], maxima[1]), fmaxf(maxima[2], maxima[3])));
 #pragma unroll
   for (int j = 0; j < Values::YS; j++) {
@@ -44,7 +46,8 @@ INLINE RowPartial* own_partial(const Params& params, const Work& work, const Pat
   return partials_of(params, work.group, patch.batch, patch.row + x) + work.tile.column;
 }
 
-INLINE void reduce_rows_to_workspace(Values& logits, const Params& params, const Work& work, const Patch& patch) {
+INLINE void reduce_rows_to_workspace(Values& logits, const Params& params, const Work& work,
+                                     const Patch& patch) {
 #pragma unroll
   for (int i = 0; i < Values::XS; i++) {
     const RowPartial span = reduce_row(logits, i);

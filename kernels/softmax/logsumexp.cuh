@@ -8,11 +8,13 @@ INLINE u32 picked_column(const Params& params, const Group& group, u32 batch, u3
   return reinterpret_cast<const u32*>(params.a_side)[group.a_side.index(batch, row, 0)];
 }
 
-INLINE void store_picked_logits(Values& logits, const Params& params, const Group& group, const Patch& patch) {
+INLINE void store_picked_logits(Values& logits, const Params& params, const Group& group,
+                                const Patch& patch) {
 #pragma unroll
   for (int i = 0; i < Values::XS; i++) {
     if (!patch.holds(Values::x_offset(i), 0)) continue;
-    const u32 row = patch.row + Values::x_offset(i), y = picked_column(params, group, patch.batch, row) - patch.column;
+    const u32 row = patch.row + Values::x_offset(i),
+              y = picked_column(params, group, patch.batch, row) - patch.column;
     // A thread holds the first two of every eight columns from its own.
     if (y >= u32(patch.ys_left) || y % 8 >= 2) continue;
     float picked = 0.0f;
@@ -31,7 +33,8 @@ struct Epilogue : PlainEpilogue {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(PASS_THREADS) combine_rows(const __grid_constant__ Params params) {
+extern "C" __global__ void __launch_bounds__(PASS_THREADS)
+    combine_rows(const __grid_constant__ Params params) {
   for_each_combined_row(params, [&](const Work& work, u32 row, RowPartial*, RowPartial whole) {
     if (lane_index() % lanes_per_row(work.group) != 0) return;
     const Group& group = work.group;

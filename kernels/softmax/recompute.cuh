@@ -31,6 +31,7 @@ struct Epilogue : PlainEpilogue {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(PASS_THREADS) combine_rows(const __grid_constant__ Params params) {
+extern "C" __global__ void __launch_bounds__(PASS_THREADS)
+    combine_rows(const __grid_constant__ Params params) {
   combine_into_adjustments(params);
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::Cost;
 use crate::problem::{Extents, Operation, Signature};
+use crate::quant::Codes;
 use crate::region::{Layout, MAX_EXTENT};
 
 /// Device memory that a kernel needs for each group, between its passes.
@@ -112,6 +113,8 @@ pub struct Kernel {
     /// The stretch of K that it gives one scale. The group size of 4-bit weights must be a multiple,
     /// as must the [lengths](crate::Scaling::length) of the blocks of a narrow A and B.
     pub scale_span: u32,
+    /// For 4-bit weights, the only kind of code that it decodes, if it cannot decode every kind.
+    pub codes: Option<Codes>,
     /// Whether the block scales of A and B, if there are any, must be f32.
     pub f32_scales_only: bool,
     /// Whether it can cut K among blocks, and add the parts in a fixed order.
@@ -146,6 +149,7 @@ impl Kernel {
             strategy: matches!(signature.operation, Operation::Softmax | Operation::LogSoftmax)
                 .then_some(Strategy::Finalize),
             scale_span: 16,
+            codes: None,
             f32_scales_only: false,
             splits_k: false,
             derives_table: false,
@@ -201,6 +205,7 @@ impl fmt::Display for Kernel {
             [a, b].map(|format| if format.layout == Layout::RowMajor { 't' } else { 'n' });
         let detail = match self.strategy {
             Some(strategy) => format!("_{strategy}"),
+            None if self.codes == Some(Codes::E2M1) => format!("_e2m1_span{}", self.scale_span),
             None if matches!(operation, Operation::W4A16 | Operation::Narrow) => {
                 format!("_span{}", self.scale_span)
             }

@@ -85,10 +85,12 @@ fn split_choices(options: &Options, kernel: &Kernel, groups: &[Extents], units: 
     }
 }
 
-/// Where the raster's own axis is no longer than a band is wide, a wave is square without bands.
+/// Where the raster's own axis is no longer than a band is wide, a wave is square anyway, and narrow
+/// bands bring the tiles that share an operand closer in time.
 fn default_swizzle(kernel: &Kernel, groups: &[Extents], raster: Raster) -> u32 {
-    let is_short = |&extents: &Extents| kernel.cover(extents).1.iter().any(|&clusters| clusters <= BAND_WIDTH);
-    if raster == Raster::Heuristic && groups.iter().all(is_short) { 1 } else { BAND_WIDTH }
+    let is_short =
+        |&extents: &Extents| kernel.cover(extents).1.iter().any(|&clusters| clusters <= BAND_WIDTH);
+    if raster == Raster::Heuristic && groups.iter().all(is_short) { 2 } else { BAND_WIDTH }
 }
 
 /// Picks the kernel with the least estimated time, or says why none serves.
@@ -138,7 +140,12 @@ fn cheapest(
     narrow(&|kernel| kernel.max_k >= longest_k, format!(", at K = {longest_k}"))?;
     let longest_n = problem.groups.iter().map(|extents| extents.n).max().unwrap_or(0);
     narrow(&|kernel| kernel.max_n() >= longest_n, format!(", at N = {longest_n}"))?;
-    if let Some(size) = problem.variant.weights.map(|format| format.stored_group_size()) {
+    if let Some(format) = problem.variant.weights {
+        let (size, codes) = (format.stored_group_size(), format.codes);
+        narrow(
+            &|kernel| kernel.codes.is_none_or(|only| only == codes),
+            format!(", with {codes:?} for codes"),
+        )?;
         narrow(&|kernel| size.is_multiple_of(kernel.scale_span as usize), format!(", in groups of {size}"))?;
     }
     for scaling in problem.scalings().into_iter().take(2).flatten() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use fastrand::Rng;
 use warpweft::manifest::{Kernel, Level, Strategy};
-use warpweft::quant::Zeros;
+use warpweft::quant::{Codes, Zeros};
 use warpweft::verify::{Distribution, Setup};
 use warpweft::{DataType, Device, Layout, Operation, Scaling};
 
@@ -29,7 +29,8 @@ pub fn tests(device: &Device) -> Vec<Test> {
         let kind = kernel.strategy.map_or(signature.operation.to_string(), |strategy| strategy.to_string());
         // The depth of a step, the stages and the size of an aligned load all follow from the types.
         let is_aligned = alignment > signature.a.data_type.bits().div_ceil(8);
-        let key = (kind, family, [tile[0], tile[1]], cluster, is_aligned, scale_span);
+        let key =
+            (kind, family, [tile[0], tile[1]], cluster, is_aligned, scale_span, has_float_codes(kernel));
         configurations.entry(key).or_default().push(kernel);
     }
     let compiles_slowly = device.info().backend == "cuda";
@@ -49,6 +50,10 @@ pub fn tests(device: &Device) -> Vec<Test> {
     Rng::with_seed(0).shuffle(&mut others);
     let sample = others.into_iter().take(SAMPLED).map(|kernel| test("large::kernels", kernel));
     configurations.into_values().enumerate().map(choose).chain(sample).collect()
+}
+
+fn has_float_codes(kernel: &Kernel) -> bool {
+    kernel.codes == Some(Codes::E2M1)
 }
 
 fn test(module: &str, kernel: &Kernel) -> Test {
@@ -85,7 +90,9 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
     let with_zeros = |zeros| {
         // Reordered weights gather single elements of A, which only the least aligned kernels do.
         let reordered = zeros == Zeros::Offsets && unit == 1;
-        problem.clone().weights(weights::format(kernel.scale_span as usize, zeros, reordered))
+        let format = weights::format(kernel.scale_span as usize, zeros, reordered);
+        let floats = format.with_zeros(Zeros::Symmetric).with_codes(Codes::E2M1);
+        problem.clone().weights(if has_float_codes(kernel) { floats } else { format })
     };
     let (first, second, elaborate) = match signature.operation {
         Operation::W4A16 => (with_zeros(Zeros::Points), with_zeros(Zeros::Offsets), exact),

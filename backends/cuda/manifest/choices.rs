@@ -3,6 +3,7 @@
 use super::super::recipe::{DECODE_ROWS, Family};
 use crate::manifest::Strategy;
 use crate::problem::Operation;
+use crate::quant::Codes;
 
 use Family::{Mma, MmaS4, Wgmma, WgmmaPingPong, WgmmaTransposed};
 
@@ -20,6 +21,7 @@ pub struct Choice {
     pub strategy: Strategy,
     /// At most this; a step of K may be shorter.
     pub scale_span: u32,
+    pub codes: Codes,
 }
 
 fn choice(family: Family, tile: [u32; 2]) -> Choice {
@@ -33,6 +35,7 @@ fn choice(family: Family, tile: [u32; 2]) -> Choice {
         aligned: true,
         strategy: Strategy::Finalize,
         scale_span: 128,
+        codes: Codes::Integers,
     }
 }
 
@@ -113,19 +116,31 @@ pub fn planned(operation: Operation) -> Vec<Choice> {
         }
         Operation::W4A16 => {
             let hopper = [
-                transposed([DECODE_ROWS, 128]).stages(4),
+                transposed([DECODE_ROWS, 128]),
                 transposed([64, 128]).depth(128),
                 transposed([128, 128]).depth(128),
                 transposed([256, 128]),
             ];
-            let tiles = hopper.into_iter().chain([choice(Mma, [DECODE_ROWS, 128]), choice(Mma, [64, 128]).depth(128)]);
+            let tiles = hopper
+                .into_iter()
+                .chain([choice(Mma, [DECODE_ROWS, 128]), choice(Mma, [64, 128]).depth(128)]);
             tiles
                 .flat_map(|tile| {
-                    [tile, tile.scale_span(32), tile.unaligned(), tile.unaligned().scale_span(16)]
+                    let small_groups = [tile.scale_span(32), tile.unaligned().scale_span(16)];
+                    let floats = small_groups.map(|choice| Choice { codes: Codes::E2M1, ..choice });
+                    [[tile, tile.unaligned()], small_groups, floats].concat()
                 })
                 .collect()
         }
-        Operation::Quantize | Operation::Narrow => Vec::new(),
+        Operation::Narrow => vec![
+            wide.cluster([1, 2]),
+            choice(Wgmma, [128, 192]).cluster([1, 2]),
+            choice(Wgmma, [128, 192]),
+            transposed([128, 128]),
+            transposed([64, 64]),
+            choice(Mma, [64, 128]).unaligned().stages(2),
+        ],
+        Operation::Quantize => Vec::new(),
     }
 }
 
@@ -135,14 +150,15 @@ pub fn every(operation: Operation) -> Vec<Choice> {
     let shapes = tiles.flat_map(|tile| Family::ALL.map(|family| choice(family, tile)));
     let shapes = shapes.flat_map(|plain| [plain, plain.depth(128), plain.depth(256)]);
     let all = shapes.flat_map(|plain| {
-        let clusters = [[2, 1], [1, 2], [2, 2], [1, 4], [2, 4], [1, 8], [1, 16]].map(|cluster| plain.cluster(cluster));
+        let clusters =
+            [[2, 1], [1, 2], [2, 2], [1, 4], [2, 4], [1, 8], [1, 16]].map(|cluster| plain.cluster(cluster));
         [plain, plain.unaligned(), plain.stages(3), plain.stages(4)].into_iter().chain(clusters)
     });
     let strategies: &[_] = match operation {
         Operation::Softmax | Operation::LogSoftmax => {
             &[Strategy::Finalize, Strategy::Recompute, Strategy::OnePass]
         }
-        Operation::Quantize | Operation::Narrow => &[],
+        Operation::Quantize => &[],
         _ => &[Strategy::Finalize],
     };
     all.flat_map(|plain| strategies.iter().map(move |&strategy| plain.strategy(strategy))).collect()

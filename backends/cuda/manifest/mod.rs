@@ -6,18 +6,19 @@ mod rates;
 use std::collections::HashSet;
 
 use self::choices::Choice;
-use super::recipe::{DECODE_ROWS, Family, Recipe};
+use super::recipe::{DECODE_ROWS, Family, HALF_UNIT_BYTES, Recipe};
 use crate::element::DataType;
 use crate::manifest::{Kernel, Level, Scratch, Strategy};
 use crate::problem::{Operation, Signature};
+use crate::quant::Codes;
 use crate::region::MAX_ALIGNMENT;
 
 const HOPPER: u32 = 90;
 const HOPPER_SHARED_BYTES: usize = 227 << 10;
 /// The barriers and the ring of tiles in `kernels/mainloop/hopper.cuh`.
 const HOPPER_CONTROL_BYTES: usize = 2560;
-/// Each consumer warp's two boxes in `kernels/epilogue/store_staged.cuh`.
-const STAGING_BYTES_PER_WARP: usize = 4 << 10;
+/// A consumer warp's box in `kernels/epilogue/store_staged.cuh`.
+const STAGING_BYTES: usize = 2 << 10;
 /// Two mailboxes of a maximum and a sum in `kernels/softmax/exchange.cuh`.
 const EXCHANGE_BYTES_PER_SPAN: usize = 16;
 /// Kernels for smaller groups of 4-bit weights are left out of the default level.
@@ -43,8 +44,9 @@ pub(crate) fn manifest() -> Vec<Kernel> {
         for (choice, least_level) in planned.chain(others).filter(|(choice, _)| serves(signature, choice)) {
             let Some(mut kernel) = describe(signature, choice) else { continue };
             kernel.level = kernel.level.max(least_level);
-            let Kernel { tile, cluster, stages, alignment, strategy, scale_span, .. } = kernel;
-            if seen.insert((choice.family as u8, tile, cluster, stages, alignment, strategy, scale_span)) {
+            let Kernel { tile, cluster, stages, alignment, strategy, scale_span, codes, .. } = kernel;
+            let variant = (strategy, scale_span, codes);
+            if seen.insert((choice.family as u8, tile, cluster, stages, alignment, variant)) {
                 kernels.push(kernel);
             }
         }
@@ -79,8 +81,18 @@ fn quantizer(signature: Signature) -> Kernel {
 }
 
 /// Whether the family has a multiplier and an epilogue for the signature, at this height of tile.
-fn serves(Signature { operation, a, b, .. }: Signature, choice: &Choice) -> bool {
+fn serves(Signature { operation, a, b, d }: Signature, choice: &Choice) -> bool {
+    let are_bytes = [a, b].iter().all(|format| format.data_type.bits() == 8);
     let has_multiplier = match choice.family {
+        Family::Mma if operation == Operation::Narrow => {
+            !choice.aligned && choice.tile[0] * choice.tile[1] <= 64 * 128
+        }
+        // A narrow D needs its rows within a warp, and the products need registers beside the sums.
+        Family::Wgmma | Family::WgmmaTransposed if operation == Operation::Narrow => {
+            let is_transposed = choice.family == Family::WgmmaTransposed;
+            let x = choice.tile[usize::from(is_transposed)];
+            are_bytes && choice.aligned && !(is_transposed && d.is_narrow()) && x <= 128
+        }
         Family::Wgmma => b.data_type.bits() == 16,
         Family::WgmmaPingPong => b.data_type.bits() == 16 && choice.aligned,
         Family::WgmmaTransposed => a.data_type != DataType::F32 && !operation.is_softmax(),
@@ -99,9 +111,15 @@ fn serves(Signature { operation, a, b, .. }: Signature, choice: &Choice) -> bool
 /// The bytes of one step's A, B and scales, as `kernels/load/operand.cuh` lays them out.
 fn stage_bytes(recipe: Recipe<'_>) -> usize {
     let [m, n, k] = recipe.kernel.tile.map(|extent| extent as usize);
-    let spans = if recipe.operation() == Operation::W4A16 { k / recipe.kernel.scale_span as usize } else { 0 };
-    let operands = (m * recipe.a_bits() + n * recipe.kernel.signature.b.data_type.bits()) * k / 8;
-    operands + (spans * n * 4).next_multiple_of(SWIZZLE_PERIOD)
+    let spans = k / recipe.kernel.scale_span as usize;
+    let scales = match recipe.operation() {
+        Operation::W4A16 if recipe.kernel.codes == Some(Codes::E2M1) => spans * n * 2,
+        Operation::W4A16 => spans * n * 4,
+        Operation::Narrow => spans * (m + n) * 4,
+        _ => 0,
+    };
+    let [a_bits, b_bits] = recipe.staged_bits();
+    (m * a_bits + n * b_bits) * k / 8 + scales.next_multiple_of(SWIZZLE_PERIOD)
 }
 
 /// The kernel, if its sources can be put together and its registers and shared memory fit.
@@ -127,8 +145,13 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     // The depth depends on the kind of scratch, and the scratch is padded to the depth.
     kernel.scratch = scratch(0);
     // By default a line of A fills the 128-byte swizzle.
-    let k = choice.depth.unwrap_or((128 * 8 / Recipe { kernel: &kernel, family }.a_bits()) as u32);
+    let k = choice.depth.unwrap_or((128 * 8 / Recipe { kernel: &kernel, family }.staged_bits()[0]) as u32);
     (kernel.tile[2], kernel.scratch, kernel.scale_span) = (k, scratch(k), choice.scale_span.min(k));
+    if operation == Operation::Narrow {
+        (kernel.scale_span, kernel.f32_scales_only) =
+            if family.is_hopper() { (k, true) } else { (16, false) };
+    }
+    kernel.codes = (operation == Operation::W4A16).then_some(choice.codes);
 
     let recipe = Recipe { kernel: &kernel, family };
     let multicasts = family.is_hopper() && recipe.loads_aligned() && m > DECODE_ROWS;
@@ -139,11 +162,13 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     }
     let exchanges = kernel.strategy == Some(Strategy::OnePass) && cluster[1] > 1;
     let stage_bytes = stage_bytes(recipe);
-    let team_bytes = usize::from(recipe.stages_output()) * recipe.warp_count() as usize * STAGING_BYTES_PER_WARP
+    let team_bytes = (recipe.staging_buffers() * recipe.warp_count()) as usize * STAGING_BYTES
         + usize::from(exchanges) * (m * cluster[1]) as usize * EXCHANGE_BYTES_PER_SPAN;
-    let fixed_bytes = usize::from(family.is_hopper()) * HOPPER_CONTROL_BYTES + recipe.teams() as usize * team_bytes;
-    let stages =
-        choice.stages.unwrap_or(((HOPPER_SHARED_BYTES - fixed_bytes) / stage_bytes).min(MAX_STAGES) as u32);
+    let fixed_bytes =
+        usize::from(family.is_hopper()) * HOPPER_CONTROL_BYTES + recipe.teams() as usize * team_bytes;
+    // Decoding waits on latencies, which a second block hides.
+    let room = if m == DECODE_ROWS { HALF_UNIT_BYTES } else { HOPPER_SHARED_BYTES };
+    let stages = choice.stages.unwrap_or(((room - fixed_bytes) / stage_bytes).min(MAX_STAGES) as u32);
     let flexes = family == Family::WgmmaTransposed && recipe.loads_aligned() && signature.k_major()[0];
     let kernel = Kernel {
         stages,
@@ -153,7 +178,11 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         splits_k: recipe.sums_per_thread() <= 64 && !recipe.has_loader_team() && !exchanges,
         descriptor_bytes: if family.is_hopper() { DESCRIPTOR_BYTES } else { 0 },
         // A widened product is at most 64, times the 16 that masking B leaves in it.
-        max_k: if recipe.a_bits() == 8 { i32::MAX as usize / (64 * 16) } else { kernel.max_k },
+        max_k: if matches!(kernel.scratch, Scratch::WidenedA { .. }) {
+            i32::MAX as usize / (64 * 16)
+        } else {
+            kernel.max_k
+        },
         ..kernel.clone()
     };
     let kernel = Kernel { cost: rates::cost(Recipe { kernel: &kernel, family }), ..kernel };

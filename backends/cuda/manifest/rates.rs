@@ -31,19 +31,29 @@ fn hopper(recipe: Recipe<'_>) -> Cost {
     let (ops_per_ns, unpacks_per_ns, step_ns) = match recipe.operation() {
         Operation::Int4 => (14_000.0, 250.0, 0.0),
         Operation::W4A16 if kernel.tile[0] == DECODE_ROWS => (7100.0, 185.0, 200.0),
+        Operation::Narrow if recipe.is_transposed() => (7000.0, f64::INFINITY, 0.0),
+        Operation::Narrow if kernel.tile[1] > 192 => (9300.0, f64::INFINITY, 0.0),
+        Operation::Narrow => (9800.0, f64::INFINITY, 0.0),
         Operation::W4A16 => (9200.0, 95.0, 0.0),
         _ if recipe.teams() > 1 => (5400.0, f64::INFINITY, 0.0),
         _ => (6000.0, f64::INFINITY, 0.0),
     };
     let blocks = kernel.cluster[0] * kernel.cluster[1];
     let exchanges = kernel.strategy == Some(Strategy::OnePass) && kernel.cluster[1] > 1;
+    // The blocks of a cluster wait for each other at every tile.
+    let coupling_ns = match blocks {
+        1 => 0.0,
+        _ if exchanges => 650.0,
+        _ if recipe.operation() == Operation::Narrow => 100.0,
+        _ => 0.0,
+    };
     let warpgroups = f64::from(recipe.warp_count() / 4);
     Cost {
         ops_per_ns,
         unpacks_per_ns,
         step_ns,
         bytes_per_ns: if recipe.loads_aligned() { 86.0 } else { 30.0 },
-        tile_ns: 370.0 + f64::from(kernel.tile[0] * kernel.tile[1]) / 186.0 + if exchanges { 650.0 } else { 0.0 },
+        tile_ns: 370.0 + f64::from(kernel.tile[0] * kernel.tile[1]) / 186.0 + coupling_ns,
         store_bytes_per_ns: 89.0 * warpgroups,
         exponentials_per_ns: 8.25 * warpgroups,
         tiles_at_once: recipe.teams() * recipe.blocks_per_unit(),
@@ -62,6 +72,7 @@ fn ampere(recipe: Recipe<'_>) -> Cost {
     Cost {
         ops_per_ns: match (recipe.family, recipe.kernel.signature.a.data_type) {
             (_, DataType::F32) => 300.0,
+            _ if recipe.decodes_narrow() => 500.0,
             (Family::MmaS4, _) => 9000.0,
             _ => 3900.0,
         },

@@ -2,12 +2,12 @@
 #pragma once
 #include "load/operand.cuh"
 
-class ScaleSource {
+class WeightScales {
   const char *scales, *zeros;
   u32 row_bytes, scale_bytes, zero_bytes, group_size, last_group;
 
  public:
-  INLINE ScaleSource(const Params& params, const Work& work) {
+  INLINE WeightScales(const Params& params, const Work& work) {
     const Group& group = work.group;
     const u32 padded_n = divide_up(group.n, CHUNK) * CHUNK, first = work.first_column();
     const u32 columns = divide_up(max(work.columns(), 0), CHUNK) * CHUNK;
@@ -18,12 +18,12 @@ class ScaleSource {
     group_size = params.group_size, last_group = (max(group.k, 1) - 1) / max(group_size, 1);
   }
 
-  INLINE u32 stage_bytes() const { return ScaleTile::SPANS * (scale_bytes + zero_bytes); }
+  INLINE u32 stage_bytes() const { return HAS_WEIGHTS ? ScaleTile::SPANS * (scale_bytes + zero_bytes) : 0; }
 
   // Calls `copy(target, source, bytes)` on whole chunks. Past the last group it stays there: those
   // weights only meet zeros.
   template <class Copy> INLINE void load(u32 stage, u32 step, Copy copy) const {
-    if (ScaleTile::SPANS == 0 || scale_bytes == 0) return;
+    if (!HAS_WEIGHTS || scale_bytes == 0) return;
     u32 group = step * TILE_K / group_size, in_group = step * TILE_K % group_size;
 #pragma unroll 2
     for (int span = 0; span < ScaleTile::SPANS; span++) {
