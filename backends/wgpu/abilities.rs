@@ -13,8 +13,9 @@ pub(super) struct Abilities {
     pub packed_dot: bool,
     /// Whether shaders may store f16, and leave its rounding to the device.
     pub halves: bool,
-    /// Whether writing one lane of a vector in memory leaves the others alone. WGSL does not promise it.
-    pub lane_stores: bool,
+    /// Whether writing one lane of a vector in memory leaves the others alone, and a matrix may be loaded
+    /// from vectors. SPIR-V allows both, and Metal neither.
+    pub open_vectors: bool,
     pub matrices: Option<Matrices>,
     /// Whether longer code pays. A software driver would only take longer to compile it.
     pub unrolls: bool,
@@ -29,7 +30,7 @@ impl Abilities {
         tier: Tier::Baseline,
         packed_dot: false,
         halves: false,
-        lane_stores: false,
+        open_vectors: false,
         matrices: None,
         unrolls: true,
         workgroup_bytes: 16 << 10,
@@ -42,8 +43,7 @@ impl Abilities {
         Self {
             tier: if is_extended { Tier::Extended } else { Tier::Baseline },
             packed_dot: is_extended && packed_dot,
-            // SPIR-V addresses the lane itself.
-            lane_stores: is_extended && info.backend == Backend::Vulkan,
+            open_vectors: is_extended && info.backend == Backend::Vulkan,
             unrolls: info.device_type != DeviceType::Cpu,
             workgroup_bytes: device.limits().max_compute_workgroup_storage_size as usize,
             loop_limit: loop_limit(&info),

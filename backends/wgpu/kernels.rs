@@ -33,18 +33,19 @@ const WORKGROUP_BYTES: usize = (BLOCK * BLOCK * THREADS) as usize * size_of::<u3
 const CHUNK_BYTES: usize = 16;
 
 /// Each square tile's side, and the share of the large tile's speed that it reaches.
-const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.55)];
+const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.83)];
 
 /// Each streaming tile's rows and columns, and its share of the best speed. The narrow one spreads
 /// a small N over the device but reads A more often, and the tall one holds more registers.
-const STREAM_TILES: [([u32; 2], f64); 4] = [([1, 32], 0.5), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95)];
+const STREAM_TILES: [([u32; 2], f64); 4] = [([1, 32], 0.4), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95)];
 
 /// Each cooperative tile, and its share of the best speed. The shallower ones fit in 32 KiB, and
 /// those of 16 rows are strips.
-const COOP_TILES: [([u32; 3], f64); 5] = [
+const COOP_TILES: [([u32; 3], f64); 6] = [
     ([128, 128, 64], 1.0),
     ([128, 128, 32], 0.7),
-    ([64, 64, 64], 0.5),
+    ([64, 64, 128], 0.55),
+    ([64, 64, 64], 0.4),
     ([16, 128, 128], 0.25),
     ([16, 128, 64], 0.18),
 ];

@@ -134,7 +134,7 @@ impl Writer<'_> {
     /// Access to C, D and the sides.
     fn output(&self) -> String {
         let output = self.kernel.signature.d;
-        let run = if self.abilities.lane_stores { "vec4<Stored>" } else { "array<Stored, 4>" };
+        let run = if self.abilities.open_vectors { "vec4<Stored>" } else { "array<Stored, 4>" };
         let store = match (output.bits(), self.abilities.halves) {
             (16, false) => files!("store/masked", "store/halves").to_owned(),
             (16, true) => alias("Run", run) + files!("store/runs", "store/native_halves"),
@@ -154,7 +154,7 @@ impl Writer<'_> {
     fn product(&self) -> String {
         let kernel = self.kernel;
         let multiplier = match self.abilities.matrices.filter(|_| kernel.family == COOP) {
-            Some(matrices) => cooperative(kernel, matrices),
+            Some(matrices) => cooperative(kernel, matrices, self.abilities.open_vectors),
             None => constant("UNROLLS", self.abilities.unrolls) + &register_tiles(kernel),
         };
         let shape = match kernel.family {
@@ -229,7 +229,7 @@ fn with_counts(text: &str, counts: [(&str, u32); 2]) -> String {
     counts.map(|(name, count)| number(name, count)).concat() + &unrolled(text, &counts)
 }
 
-fn cooperative(kernel: &Kernel, matrices: Matrices) -> String {
+fn cooperative(kernel: &Kernel, matrices: Matrices, open_vectors: bool) -> String {
     let sheet = sheet(kernel);
     let crew = matrices.crew(sheet);
     let [rows, columns] = [0, 1].map(|axis| kernel.tile[axis] / matrices.side / crew[axis]);
@@ -238,6 +238,7 @@ fn cooperative(kernel: &Kernel, matrices: Matrices) -> String {
         + &pair("SHEET", sheet)
         + &pair("CREW", crew)
         + files!("panels/halves")
+        + if open_vectors { files!("panels/vectors") } else { files!("panels/scalars") }
         + &with_counts(files!("mainloop/cooperative"), [("SHARE_ROWS", rows), ("SHARE_COLUMNS", columns)])
 }
 

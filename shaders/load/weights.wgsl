@@ -68,7 +68,9 @@ struct Decoder {
 // For the eight places from `place` on, which are one nibble in each half of a chunk's words.
 fn decoder_at(place: u32, points: vec4u, is_e2m1: bool) -> Decoder {
     const TWO_TO_THE_23 = 0x4B000000u;
-    let shift = place % CHUNK_CODES / 8u * 4u;
+    // A mask and an OR are one instruction unless both take constants, so the compiler must not know them.
+    let hidden_zero = dispatch.zeros >> 2u;
+    let shift = place % CHUNK_CODES / 8u * 4u + hidden_zero;
     let magic = vec4u(TWO_TO_THE_23 - (shift << 23u));
     return Decoder(vec4u(0xFu << shift), magic, bitcast<vec4f>(magic + points * (1u << shift)), shift, is_e2m1);
 }

@@ -7,6 +7,7 @@
 // The host unrolls the loops over a share. Any index but a constant sends the sums to memory, which
 // made an H100 nine times slower.
 
+const FETCHES_EARLY = true;
 const SHARE_OF_SHEET = SHEET / MATRIX / CREW;
 
 // One slot of padding spreads the rows over the banks.
@@ -28,19 +29,19 @@ fn corner_of_matrix(column: u32, row: u32) -> vec2u {
 
 // The forms with a T are row-major.
 fn load_left(row: u32, depth: u32) -> Left {
-    let at = slot_of(OPERAND_A, vec2u(row, depth)) * SLOT_HALVES;
+    let at = slot_of(OPERAND_A, vec2u(row, depth)) * SLOT_ENTRIES;
     if A_IS_K_MAJOR {
-        return coopLoadT<Left>(&panels[at], pitch_of(OPERAND_A) * SLOT_HALVES);
+        return coopLoadT<Left>(&panels[at], pitch_of(OPERAND_A) * SLOT_ENTRIES);
     }
-    return coopLoad<Left>(&panels[at], pitch_of(OPERAND_A) * SLOT_HALVES);
+    return coopLoad<Left>(&panels[at], pitch_of(OPERAND_A) * SLOT_ENTRIES);
 }
 
 fn load_right(column: u32, depth: u32) -> Right {
-    let at = slot_of(OPERAND_B, vec2u(column, depth)) * SLOT_HALVES;
+    let at = slot_of(OPERAND_B, vec2u(column, depth)) * SLOT_ENTRIES;
     if B_IS_K_MAJOR {
-        return coopLoad<Right>(&panels[at], pitch_of(OPERAND_B) * SLOT_HALVES);
+        return coopLoad<Right>(&panels[at], pitch_of(OPERAND_B) * SLOT_ENTRIES);
     }
-    return coopLoadT<Right>(&panels[at], pitch_of(OPERAND_B) * SLOT_HALVES);
+    return coopLoadT<Right>(&panels[at], pitch_of(OPERAND_B) * SLOT_ENTRIES);
 }
 
 fn multiply_slice(sums: ptr<function, Sums>, depth: u32) {

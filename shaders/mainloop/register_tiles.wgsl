@@ -2,6 +2,8 @@
 //
 // Nothing here indexes an array by a variable, which would send the sums to memory.
 
+const FETCHES_EARLY = false;
+
 struct Sums {
     top_left: Block,
     top_right: Block,

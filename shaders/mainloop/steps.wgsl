@@ -14,9 +14,15 @@ fn accumulate(sums: ptr<function, Sums>, tile: Tile, thread: u32) {
             fetched = cut_step(fetched, remaining, thread);
         }
         stash(fetched, step, thread);
+        // A compiler may move plain loads to after cooperative products, but not past a barrier.
+        // Register tiles are short of registers, and would rather fetch the last step again than branch.
+        if FETCHES_EARLY && step + 1u < tile.k_end {
+            fetched = fetch(tile, loader, step + 1u, thread);
+        }
         workgroupBarrier();
-        // Fetching the last step again costs less than a branch.
-        fetched = fetch(tile, loader, min(step + 1u, tile.k_end - 1u), thread);
+        if !FETCHES_EARLY {
+            fetched = fetch(tile, loader, min(step + 1u, tile.k_end - 1u), thread);
+        }
         multiply_panels(sums, thread);
         workgroupBarrier();
     }

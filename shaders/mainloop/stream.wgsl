@@ -82,7 +82,7 @@ fn add_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, chunks: Chunks,
 }
 
 // Loads return in order, so one of A that follows the next chunks of B waits for them. A tile of
-// one row has the registers to fetch the four slices of its A ahead as well.
+// one row has the registers to fetch its four slices of A before them.
 fn fetch_lone_row(tile: Tile, rows: Rows, start: u32, k: u32) -> Block {
     if TILE_M > 1u || start + CHUNK_ELEMENTS > k {
         return Block();
@@ -137,14 +137,12 @@ fn run_tile(tile: Tile, thread: u32) {
 
     var sums = Sums();
     var upcoming = Chunks();
-    var upcoming_row = fetch_lone_row(tile, rows, member * CHUNK_ELEMENTS, group.k);
     if member * CHUNK_ELEMENTS < group.k {
         upcoming = fetch_chunks(columns, member * CHUNK_ELEMENTS, group.k);
     }
     for (var start = member * CHUNK_ELEMENTS; start < group.k; start += TILE_K) {
         let chunks = upcoming;
-        let lone_row = upcoming_row;
-        upcoming_row = fetch_lone_row(tile, rows, start + TILE_K, group.k);
+        let lone_row = fetch_lone_row(tile, rows, start, group.k);
         if start + TILE_K < group.k {
             upcoming = fetch_chunks(columns, start + TILE_K, group.k);
         }

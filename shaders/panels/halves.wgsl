@@ -8,29 +8,6 @@ const SLOT_HALVES = 8u;
 const A_SLOTS = TILE_M * (TILE_K / SLOT_HALVES + 1u);
 const B_SLOTS = TILE_N * (TILE_K / SLOT_HALVES + 1u);
 
-// Scalars, since Metal moves a matrix only through a pointer to its own type.
-var<workgroup> panels: array<f16, (A_SLOTS + B_SLOTS) * SLOT_HALVES>;
-
-fn write_halves(at: u32, halves: vec4h) {
-    panels[at] = halves.x;
-    panels[at + 1u] = halves.y;
-    panels[at + 2u] = halves.z;
-    panels[at + 3u] = halves.w;
-}
-
-fn read_halves(at: u32) -> vec2u {
-    return bitcast<vec2u>(vec4h(panels[at], panels[at + 1u], panels[at + 2u], panels[at + 3u]));
-}
-
-fn write_slot(slot: u32, bits: vec4u) {
-    write_halves(slot * SLOT_HALVES, bitcast<vec4h>(bits.xy));
-    write_halves(slot * SLOT_HALVES + 4u, bitcast<vec4h>(bits.zw));
-}
-
-fn read_slot(slot: u32) -> vec4u {
-    return vec4u(read_halves(slot * SLOT_HALVES), read_halves(slot * SLOT_HALVES + 4u));
-}
-
 // The slots from one line to the next.
 fn pitch_of(operand: Operand) -> u32 {
     return along_lines(operand, vec2u(operand.extent, TILE_K)).x / SLOT_HALVES + 1u;

@@ -1,6 +1,13 @@
 // The finalising pass: adjusts each row of a tile in place. It runs backwards, so it starts from
 // the tiles that were written last and are still in the cache.
 
+// Consecutive threads take consecutive blocks of a row, so memory is read in long runs.
+fn corner_in_rows(tile: Tile, thread: u32, block: u32) -> vec2u {
+    const ROW_BLOCKS = TILE / 4u;
+    let in_tile = vec2u(thread % ROW_BLOCKS, thread / ROW_BLOCKS * BLOCKS * BLOCKS + block);
+    return vec2u(tile.column, tile.row) * TILE + in_tile * 4u;
+}
+
 fn read_block(tile: Tile, corner: vec2u) -> Block {
     if has_whole_runs(tile, corner) {
         let at = rows_of_block(tile, corner);
@@ -15,7 +22,7 @@ fn run_tile(tile: Tile, thread: u32) {
         return;
     }
     for (var block = 0u; block < BLOCKS * BLOCKS; block++) {
-        let corner = corner_of(tile, thread, block);
+        let corner = corner_in_rows(tile, thread, block);
         let adjustments = read_partials(tile, corner.y)[1];
         let columns = transposed(read_block(tile, corner));
         store_block(tile, corner, transposed(adjusted_columns(columns, adjustments)));
