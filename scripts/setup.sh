@@ -71,7 +71,8 @@ ensure_cooperative_vulkan() {
     if [ -e "$COOPERATIVE_DRIVER" ]; then return; fi
     has micromamba || return
     say "installing conda-forge's lavapipe in $home"
-    micromamba create --quiet --yes --prefix "$home" --override-channels --channel conda-forge "mesa-lavapipe>=26"
+    micromamba create --quiet --yes --prefix "$home" --override-channels --channel conda-forge \
+        "mesa-lavapipe>=26"
 }
 
 ensure_pip() {

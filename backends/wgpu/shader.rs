@@ -5,7 +5,7 @@
 //! | Function | Called by | Defined in |
 //! | --- | --- | --- |
 //! | `enrol` | `dispatch.wgsl` | `member/` |
-//! | `run_tile` | `dispatch.wgsl` | `gemm.wgsl`, `mainloop/stream.wgsl`, `mainloop/strip.wgsl`, or another pass |
+//! | `run_tile` | `dispatch.wgsl` | `gemm.wgsl`, `mainloop/`, or another pass |
 //! | `mainloop`, `multiply_panels`, `multiply_add` | `gemm.wgsl`, `mainloop/` | `mainloop/` |
 //! | `start_loader`, `fetch`, `cut_step`, `stash` | `mainloop/steps.wgsl` | `load/plain.wgsl`, `load/decoded.wgsl`, `narrow/load.wgsl` |
 //! | `read_chunk`, `widen`, `fetch_activations` | the loaders | `load/` |

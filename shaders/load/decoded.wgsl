@@ -21,7 +21,8 @@ struct Fetched {
 
 fn start_loader(tile: Tile, thread: u32) -> Loader {
     let column = tile.column * TILE_N + place_of(OPERAND_B, thread, 0u).x;
-    return Loader(locate_a(tile), lines_of(tile, column).x, locate_factors(tile, column), groups[tile.group].k);
+    let line = lines_of(tile, column).x;
+    return Loader(locate_a(tile), line, locate_factors(tile, column), groups[tile.group].k);
 }
 
 fn fetch(tile: Tile, loader: Loader, step: u32, thread: u32) -> Fetched {

@@ -69,7 +69,15 @@ fn add_rows(sums: Block, slice: Slice, rows: Rows, first: u32, inputs: Inputs) -
 }
 
 // The usual chunk lies before K, and its slices need only `scales`. That gets a loop of its own.
-fn add_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, chunks: Chunks, start: u32, end: u32, is_usual: bool) {
+fn add_chunks(
+    sums: ptr<function, Sums>,
+    tile: Tile,
+    rows: Rows,
+    chunks: Chunks,
+    start: u32,
+    end: u32,
+    is_usual: bool,
+) {
     for (var place = start; place < end; place += SLICE_ELEMENTS) {
         let mask = select(mask_at_k(place, end), ~vec4u(), is_usual);
         let slice = slice_of(chunks, place, mask, is_usual);

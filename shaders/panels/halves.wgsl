@@ -22,7 +22,8 @@ fn slot_of(operand: Operand, place: vec2u) -> u32 {
 // the mantissa of 1024, is 1032 plus its value.
 fn widen_nibbles(word: u32) -> vec4u {
     let pairs = ((vec4u(word) >> (LANES * 4u)) & vec4u(0x000F000Fu)) ^ vec4u(0x64086408u);
-    return vec4u(bitcast<vec2u>(bitcast<vec4h>(pairs.xy) - 1032.0), bitcast<vec2u>(bitcast<vec4h>(pairs.zw) - 1032.0));
+    let first_four = bitcast<vec2u>(bitcast<vec4h>(pairs.xy) - 1032.0);
+    return vec4u(first_four, bitcast<vec2u>(bitcast<vec4h>(pairs.zw) - 1032.0));
 }
 
 fn stash_chunk(operand: Operand, place: vec2u, chunk: vec4u) {

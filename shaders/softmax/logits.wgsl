@@ -120,8 +120,9 @@ fn epilogue(tile: Tile, thread: u32, products: Blocks) {
         let corner = corner_of(tile, thread, index * BLOCKS);
         var band = Band(array<Block, BLOCKS>(), corner, index * THREADS + seat.y, seat.x);
         for (var block = 0u; block < BLOCKS; block++) {
+            let logits = complete_logits(tile, corner + vec2u(block * BLOCK_SPACING, 0u), take(&rest));
             band.blocks[0] = band.blocks[BLOCKS - 1u];
-            band.blocks[BLOCKS - 1u] = complete_logits(tile, corner + vec2u(block * BLOCK_SPACING, 0u), take(&rest));
+            band.blocks[BLOCKS - 1u] = logits;
         }
         finish_band(tile, &band);
     }
