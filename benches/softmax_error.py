@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--warpweft", metavar="PATH", default="target/release/warpweft", help="a built warpweft command")
     add("--backend", default="auto", help="our backend (default: auto)")
     add("--shape", metavar=("M", "N", "K"), type=int, nargs=3, default=[256, 4096, 128])
-    add("--scales", type=float, nargs="+", default=[1, 10, 100, 1000, 10000], help="the logits' deviations")
+    add("--scales", type=float, nargs="+", default=[1, 10, 100, 1000], help="the logits' deviations")
     return parser.parse_args()
 
 

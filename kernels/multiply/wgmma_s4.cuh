@@ -2,11 +2,16 @@
 //
 // B is X: it stays packed in shared memory and is widened in registers. A nibble masked into a
 // byte's high half is 16 times its value with no sign to extend, and `finish` divides that out.
-// The masks yield a slice's even k, then its odd k; `passes/widen.cuh` orders A the same way.
+// The masks yield a slice's even k, then its odd k; `passes/widen.cuh` widens A the same way.
 #pragma once
 #include "load/packed.cuh"
 #include "multiply/wgmma_operands.cuh"
 
+#ifdef X_LOW
+#define X_SHIFT 4
+#else
+#define X_SHIFT 8
+#endif
 struct Multiplier : RegisterMultiplier {
   using RegisterMultiplier::RegisterMultiplier;
 
@@ -26,6 +31,6 @@ struct Multiplier : RegisterMultiplier {
   }
 
   static INLINE void finish(Fragment& fragment) {
-    fragment.for_each([](int& sum, int, int) { sum >>= 4; });
+    fragment.for_each([](int& sum, int, int) { sum >>= X_SHIFT; });
   }
 };

@@ -5,6 +5,10 @@
 #include "passes/copy_a.cuh"
 
 INLINE uint4 widen_chunk(uint4 packed, int shift) {
+#ifndef X_LOW
+  auto high = [shift](u32 word) { return (word << (4 - shift)) & 0xF0F0F0F0; };
+  return {high(packed.x), high(packed.y), high(packed.z), high(packed.w)};
+#endif
   return {widen_low_nibbles(packed.x >> shift), widen_low_nibbles(packed.y >> shift),
           widen_low_nibbles(packed.z >> shift), widen_low_nibbles(packed.w >> shift)};
 }

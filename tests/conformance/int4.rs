@@ -59,9 +59,11 @@ fn odd_k_ignores_the_spare_nibble(device: &Target) -> Result<()> {
 }
 
 fn extreme_values(device: &Target) -> Result<()> {
-    const K: usize = 8192;
-    let rows = [[-8; K], [7; K]].concat();
-    assert_eq!(product(device, &rows, &rows, K)?, [64, -56, -56, 49].map(|product| product * K as i32));
+    // Hopper's widened products fill an i32 at the second of these.
+    for k in [8192, 131_071, 131_072] {
+        let rows = [vec![-8; k], vec![7; k]].concat();
+        assert_eq!(product(device, &rows, &rows, k)?, [64, -56, -56, 49].map(|product| product * k as i32));
+    }
     Ok(())
 }
 

@@ -177,9 +177,9 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         // Adding up the parts takes as many registers again as the sums do.
         splits_k: recipe.sums_per_thread() <= 64 && !recipe.has_loader_team() && !exchanges,
         descriptor_bytes: if family.is_hopper() { DESCRIPTOR_BYTES } else { 0 },
-        // A widened product is at most 64, times the 16 that masking B leaves in it.
+        // A widened product is at most 64, times the 16 that masking leaves in each factor.
         max_k: if matches!(kernel.scratch, Scratch::WidenedA { .. }) {
-            i32::MAX as usize / (64 * 16)
+            i32::MAX as usize / (64 * 16 * 16)
         } else {
             kernel.max_k
         },

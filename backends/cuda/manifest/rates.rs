@@ -29,6 +29,8 @@ pub fn cost(recipe: Recipe<'_>) -> Cost {
 fn hopper(recipe: Recipe<'_>) -> Cost {
     let kernel = recipe.kernel;
     let (ops_per_ns, unpacks_per_ns, step_ns) = match recipe.operation() {
+        // Smaller tiles move more bytes for each product, which a card at its power limit pays for.
+        Operation::Int4 if kernel.tile[1] < 256 => (13_400.0, 250.0, 0.0),
         Operation::Int4 => (14_000.0, 250.0, 0.0),
         Operation::W4A16 if kernel.tile[0] == DECODE_ROWS => (7100.0, 185.0, 200.0),
         Operation::Narrow if recipe.is_transposed() => (7000.0, f64::INFINITY, 0.0),
