@@ -10,11 +10,11 @@ mod derive;
 mod dispatch;
 mod format;
 mod gpu;
+mod halve;
 #[cfg(feature = "wgpu-31")]
 mod interop;
 mod kernels;
 mod memory;
-mod narrow;
 mod operand;
 mod probe;
 mod program;

@@ -8,7 +8,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::bounds::{Bounds, VECTOR_BYTES};
-use super::narrow;
+use super::halve;
 use super::operand::{COLUMNS, DEPTH, MATRICES, Operand, Point, ROWS, Slot, Window, form_of};
 use crate::backend::{Group, Launch};
 use crate::error::{Error, Result, error};
@@ -119,7 +119,7 @@ impl<'a> Cutter<'_, 'a> {
             Err(misfit) => misfit,
         };
         let mut sections = Vec::new();
-        for half in narrow::halves(self, group, &operands, culprit).ok_or(refusal)? {
+        for half in halve::halves(self, group, &operands, culprit).ok_or(refusal)? {
             let tiles = 0..half.batch * half.clusters_m * half.clusters_n;
             sections.extend(self.cut(Section { narrowed: Some(half), tiles, ..whole.clone() })?);
         }

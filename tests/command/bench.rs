@@ -61,6 +61,7 @@ fn experts_run_in_4_bits_and_softmax_as_logsumexp() {
         ("--case=experts,mixed --type=fp8", &["_narrow_span16_e4m3_e4m3_bf16"; 2][..]),
         ("--case=experts,decode --type=mxfp4", &["_w4a16_"; 2]),
         ("--case=experts,decode --type=w4a16,bf16", &["_w4a16_", "_gemm_bf16", "_w4a16_"]),
+        ("--case=scores --gemm-alone --also=scores:bf16", &["_gemm_", "_softmax_"]),
         ("--case=scores --logsumexp --also=scores:f16", &["_logsumexp_", "_f16_f16_f16_"]),
     ] {
         expect_status(&mut bench(&folder, flags), 0);
@@ -76,7 +77,7 @@ fn bad_workloads_are_refused_before_any_work() {
     for (text, flags, cause) in [
         (WORKLOADS.into(), "--case=dens", "no case is named 'dens'; there are dense,"),
         (WORKLOADS.into(), "--also=dens:f16", "--also names 'dens'"),
-        (WORKLOADS.into(), "--also=dense", "CASE:TYPE or CASE:logsumexp"),
+        (WORKLOADS.into(), "--also=dense", "CASE:TYPE, CASE:logsumexp or CASE:gemm"),
         (WORKLOADS.replace("size\": 128", "size\": 0"), "", "a group size of 0"),
         (WORKLOADS.into(), "--suite=moe", "ragged, grouped"),
         (WORKLOADS.replace("\"softmax\"", "\"softmux\""), "", "unknown field `softmux`"),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use warpweft::Operation;
 use warpweft::cli::bench::{Benchmark, Case, ExtraForm, Form, Precision, Suite};
 use warpweft::cli::open_device;
 
@@ -38,7 +39,11 @@ pub struct Arguments {
     #[arg(long)]
     logsumexp: bool,
 
-    /// Run single cases once more, in another type or as logsumexp, as in vocab-llama:logsumexp
+    /// Run the softmax cases as plain products, which is the least that they could take
+    #[arg(long, conflicts_with = "logsumexp")]
+    gemm_alone: bool,
+
+    /// Run single cases once more, in another type, as logsumexp or as gemm, as in vocab-llama:logsumexp
     #[arg(long, value_name = "CASE:FORM", value_delimiter = ',')]
     also: Vec<ExtraForm>,
 
@@ -48,9 +53,14 @@ pub struct Arguments {
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
-    let Arguments { workloads, output, suites, cases, types, logsumexp, also, paced } = arguments;
+    let Arguments { workloads, output, suites, cases, types, logsumexp, gemm_alone, also, paced } = arguments;
     let cases = Case::read(workloads, suites, cases)?;
-    let forms: Vec<_> = types.iter().map(|&precision| Form { precision, logsumexp: *logsumexp }).collect();
+    let softmax_as = match (logsumexp, gemm_alone) {
+        (true, _) => Operation::LogSumExp,
+        (_, true) => Operation::Gemm,
+        _ => Operation::Softmax,
+    };
+    let forms: Vec<_> = types.iter().map(|&precision| Form { precision, softmax_as }).collect();
     let benchmark = Benchmark {
         cases: &cases,
         forms: &forms,

@@ -72,22 +72,22 @@ impl Precision {
 pub struct Form {
     /// The types of the operands.
     pub precision: Precision,
-    /// Whether a softmax case is reduced to each row's logsumexp.
-    pub logsumexp: bool,
+    /// What a softmax case runs as: that, logsumexp, or the product alone.
+    pub softmax_as: Operation,
 }
 
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let precision = format!("{:?}", self.precision).to_lowercase();
-        match (self.precision, self.logsumexp) {
-            (_, false) => f.write_str(&precision),
-            (Precision::Bf16, true) => f.write_str("logsumexp"),
-            (_, true) => write!(f, "{precision}-logsumexp"),
+        match (self.precision, self.softmax_as) {
+            (_, Operation::Softmax) => f.write_str(&precision),
+            (Precision::Bf16, operation) => write!(f, "{operation}"),
+            (_, operation) => write!(f, "{precision}-{operation}"),
         }
     }
 }
 
-/// One more form for the cases of one name, written `CASE:TYPE` or `CASE:logsumexp`.
+/// One more form for the cases of one name, written `CASE:TYPE`, `CASE:logsumexp` or `CASE:gemm`.
 #[derive(Clone, Debug)]
 pub struct ExtraForm {
     pub(super) case: String,
@@ -98,13 +98,14 @@ impl FromStr for ExtraForm {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let forms = Precision::value_variants()
-            .iter()
-            .flat_map(|&precision| [false, true].map(|logsumexp| Form { precision, logsumexp }));
+        let forms = Precision::value_variants().iter().flat_map(|&precision| {
+            [Operation::Softmax, Operation::LogSumExp, Operation::Gemm]
+                .map(|softmax_as| Form { precision, softmax_as })
+        });
         let found = text.rsplit_once(':').and_then(|(case, name)| {
             let form = forms.into_iter().find(|form| form.to_string().eq_ignore_ascii_case(name.trim()))?;
             Some(Self { case: case.trim().into(), form })
         });
-        found.ok_or_else(|| error!(InvalidArgument, "it must be CASE:TYPE or CASE:logsumexp"))
+        found.ok_or_else(|| error!(InvalidArgument, "it must be CASE:TYPE, CASE:logsumexp or CASE:gemm"))
     }
 }

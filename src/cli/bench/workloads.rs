@@ -126,19 +126,18 @@ impl Case {
     }
 
     /// The problem, and how its operands are made up.
-    pub(super) fn pose(&self, Form { precision, logsumexp }: Form) -> Result<Posed> {
+    pub(super) fn pose(&self, Form { precision, softmax_as }: Form) -> Result<Posed> {
         let problem = |operation, input| Problem::new(operation, input, self.groups.iter().copied());
         let normal = Setup::new().distribution(Distribution::Gaussian { mean: 0.0, stddev: 1.0 });
         precision.expect_suite(self.suite)?;
-        let form = Form { precision, logsumexp: false };
+        let form = Form { precision, softmax_as: Operation::Softmax };
         let (form, (problem, setup)) = match self.suite {
             Suite::Ragged => (form, self.pose_ragged(precision, normal)),
             Suite::Grouped => (form, (precision.product(&self.groups), normal)),
             Suite::Softmax => {
-                let operation = if logsumexp { Operation::LogSumExp } else { Operation::Softmax };
                 let [.., k] = self.groups[0];
                 let setup = normal.alpha((k as f32).powf(-0.5));
-                (Form { logsumexp, ..form }, (problem(operation, precision.input()), setup))
+                (Form { softmax_as, ..form }, (problem(softmax_as, precision.input()), setup))
             }
             Suite::W4a4 => {
                 let setup = normal.distribution(Distribution::SmallIntegers);
@@ -247,7 +246,8 @@ mod tests {
         let cases = parse(include_str!("../../../benches/workloads.json")).unwrap();
         assert_eq!(cases.len(), 88);
         for case in &cases {
-            let posed = case.pose(Form { precision: Precision::Bf16, logsumexp: false }).unwrap();
+            let posed =
+                case.pose(Form { precision: Precision::Bf16, softmax_as: Operation::Softmax }).unwrap();
             posed.problem.validate().unwrap();
             let is_on_device = posed.problem.variant.sizes != Sizes::Host;
             assert_eq!(is_on_device, case.suite == Suite::Ragged && !case.name.starts_with("dense"));
