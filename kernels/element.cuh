@@ -87,6 +87,3 @@ template <Type TYPE, class Value> INLINE void store_element(char* base, i64 inde
     reinterpret_cast<u16*>(base)[index] = pack_pair<TYPE>(value, 0.0f);
   }
 }
-
-// The low nibble of each byte as a signed byte. A set sign bit, 8, times 0x1E is 0xF0.
-INLINE u32 widen_low_nibbles(u32 packed) { return (packed & 0x0F0F0F0F) | (packed & 0x08080808) * 0x1E; }

@@ -46,8 +46,6 @@ struct Params {
   u32 group_size;
   Zeros zeros;
   Scaling a_scaling, b_scaling, d_scaling;
-  // Whether D is too large to stay in the L2 cache, where it would only push out A and B.
-  u32 streams_d;
   u32 is_last_pass;
 
   INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }

@@ -167,6 +167,8 @@ pub struct DeviceInfo {
     pub memory_bytes: Option<u64>,
     /// The size of its last cache, or a guess on the large side.
     pub cache_bytes: usize,
+    /// How long it must be kept busy, after idling, before it runs at its full clock.
+    pub warm_up: Duration,
     /// Why [`Device::auto`](crate::Device::auto) passed over each backend that it prefers.
     pub passed_over: Vec<(&'static str, String)>,
 }
@@ -183,6 +185,7 @@ impl DeviceInfo {
             memory_bytes_per_ns: 50.0,
             memory_bytes: None,
             cache_bytes: 32 << 20,
+            warm_up: Duration::ZERO,
             passed_over: Vec::new(),
         }
     }

@@ -30,7 +30,6 @@ pub struct Params {
     pub zeros: u32,
     /// The type, lines and length of the block scales of A, B and D.
     pub scalings: [[u32; 3]; 3],
-    pub streams_d: u32,
     pub is_last_pass: u32,
 }
 

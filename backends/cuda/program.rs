@@ -16,11 +16,10 @@ use super::table::Table;
 use super::{Cuda, source, tensor_map, timing};
 use crate::backend::{Buffer, Launch, Program};
 use crate::error::{Result, ensure};
-use crate::manifest::{Kernel, Selection, Strategy};
+use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
 use crate::scaling::Scaling;
 use crate::schedule::{Group, Schedule};
-use crate::sizes::Sizes;
 
 pub struct CudaProgram {
     context: Arc<Context>,
@@ -28,7 +27,6 @@ pub struct CudaProgram {
     passes: Vec<Pass>,
     overlap: bool,
     uses_tensor_maps: bool,
-    streams_d: bool,
     /// A lone group needs none, since it travels in the arguments.
     table: Option<Table>,
     /// Where a run that derives its table reports bad sizes.
@@ -60,7 +58,6 @@ impl CudaProgram {
             passes: passes::compile(cuda, selection)?,
             overlap: selection.overlap && cuda.architecture >= 90,
             uses_tensor_maps: recipe.family.is_hopper(),
-            streams_d: streams_d(selection, cuda.info.cache_bytes),
             table: (groups > 1 || derives).then(table).transpose()?,
             fault: derives.then(|| cuda.fault()).transpose()?,
             rows: Vec::with_capacity(groups),
@@ -126,7 +123,6 @@ impl CudaProgram {
             workspace,
             partials: workspace + self.partials_offset,
             arrivals: self.arrivals.as_ref().map_or(0, |memory| memory.address),
-            streams_d: self.streams_d.into(),
             c_type: launch.c_type as u32,
             d_form: d_form.unwrap_or(Form::Strided) as u32,
             group_size: launch.weights.map_or(0, |format| format.stored_group_size() as u32),
@@ -164,16 +160,6 @@ impl CudaProgram {
             unsafe { pass.function.launch(queue, pass.blocks, &params) }
         })
     }
-}
-
-/// Whether D is too large for the cache, and no later pass hopes to find part of it there.
-fn streams_d(Selection { kernel, schedule, .. }: &Selection, cache_bytes: usize) -> bool {
-    let elements = |group: &Group| [group.batch, group.m, group.n].map(f64::from).iter().product::<f64>();
-    let has_one_d = schedule.derivation.is_some_and(|derivation| derivation.form() == Sizes::RaggedRows);
-    let copies = if has_one_d { f64::from(schedule.groups[0].batch) } else { 1.0 };
-    let bytes =
-        schedule.groups.iter().map(elements).sum::<f64>() / copies * kernel.signature.d.bytes(1) as f64;
-    bytes > cache_bytes as f64 && kernel.strategy != Some(Strategy::Finalize)
 }
 
 /// An operand with no scales reads as one whose only scale is 1.

@@ -111,14 +111,13 @@ fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
         let mut kernel = base(COOP, signature, tile);
         // The panels of f16 and one sheet of f32, with 16 bytes of padding for each line.
         let [sheet_rows, sheet_columns] = sheet(&kernel);
-        let bytes = (rows + columns) * (2 * depth + 16) + sheet_rows * (4 * sheet_columns + 16);
+        let [a_is_k_major, b_is_k_major] = signature.k_major();
+        let lines = if a_is_k_major { rows } else { depth } + if b_is_k_major { columns } else { depth };
+        let bytes = (rows + columns) * 2 * depth + lines * 16 + sheet_rows * (4 * sheet_columns + 16);
         kernel.shared_memory = bytes as usize;
         kernel.cost.ops_per_ns = 2000.0 * speed;
         // The sums' way through workgroup memory, with no second workgroup to hide it.
         kernel.cost.tile_ns += f64::from(rows * columns) / 8.0;
-        if input == DataType::S4 {
-            kernel.max_k = EXACT_DEPTH;
-        }
         kernel
     };
     let serves_strips = !operation.is_softmax() && signature.k_major() == [true, true];
@@ -184,8 +183,11 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
     kernels
 }
 
-/// The kernel as a device with `abilities` can run it, if it can.
+/// The kernel as one dispatch on a device with `abilities` can run it, if it can.
 pub(super) fn fit(mut kernel: Kernel, abilities: Abilities) -> Option<Kernel> {
+    if kernel.family == COOP && kernel.signature.operation == Operation::Int4 {
+        kernel.max_k = EXACT_DEPTH;
+    }
     if let Some(limit) = abilities.loop_limit {
         // Finding the tile and the epilogue take a few hundred turns.
         const OTHER_TURNS: u32 = 1000;

@@ -53,7 +53,7 @@ impl Part<'_> {
 #[derive(Clone)]
 pub(super) struct Section<'a> {
     pub rows: Range<usize>,
-    /// What takes the place of its one row, if that had to be [narrowed](narrow).
+    /// What takes the place of its one row, if that had to be [narrowed](halve).
     pub narrowed: Option<Group>,
     /// The indices among which its tiles lie.
     pub tiles: Range<u32>,

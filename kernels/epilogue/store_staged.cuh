@@ -119,7 +119,7 @@ struct StagedStore {
         if (!by_tma) {
           send_by_lanes(buffer + box * BOX_BYTES, params, work.group, corner, rows - row);
         } else if (row < rows && elect_one()) {
-          tma_store(map, corner, buffer + box * BOX_BYTES, params.streams_d);
+          tma_store(map, corner, buffer + box * BOX_BYTES);
         }
         commit_tma_stores();
       }

@@ -5,6 +5,9 @@
 #pragma once
 #include "multiply/mma_operands.cuh"
 
+// The low nibble of each byte as a signed byte. A set sign bit, 8, times 0x1E is 0xF0.
+INLINE u32 widen_low_nibbles(u32 packed) { return (packed & 0x0F0F0F0F) | (packed & 0x08080808) * 0x1E; }
+
 INLINE void multiply_block(Sum* sums, const u32 (&a)[4], u32 b_first, u32 b_second) {
   if constexpr (INPUT != Type::S4 || NATIVE_S4) {
     mma<INPUT>(sums, a, b_first, b_second);

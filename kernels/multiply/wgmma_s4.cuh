@@ -7,11 +7,6 @@
 #include "load/packed.cuh"
 #include "multiply/wgmma_operands.cuh"
 
-#ifdef X_LOW
-#define X_SHIFT 4
-#else
-#define X_SHIFT 8
-#endif
 struct Multiplier : RegisterMultiplier {
   using RegisterMultiplier::RegisterMultiplier;
 
@@ -31,6 +26,6 @@ struct Multiplier : RegisterMultiplier {
   }
 
   static INLINE void finish(Fragment& fragment) {
-    fragment.for_each([](int& sum, int, int) { sum >>= X_SHIFT; });
+    fragment.for_each([](int& sum, int, int) { sum >>= 8; });
   }
 };

@@ -1,16 +1,13 @@
 // Widens packed s4 A to s8 in the workspace, padded with zeros to whole steps of K. Each 32 values
-// become their 16 even k, then their 16 odd k, which is the order that masking gives B.
+// become their 16 even k, then their 16 odd k, which is the order that masking gives B. Like B's they
+// go to the high half of their bytes, where fewer bits switch, since large products are limited by power.
 #pragma once
 #include "load/chunk.cuh"
 #include "passes/copy_a.cuh"
 
 INLINE uint4 widen_chunk(uint4 packed, int shift) {
-#ifndef X_LOW
   auto high = [shift](u32 word) { return (word << (4 - shift)) & 0xF0F0F0F0; };
   return {high(packed.x), high(packed.y), high(packed.z), high(packed.w)};
-#endif
-  return {widen_low_nibbles(packed.x >> shift), widen_low_nibbles(packed.y >> shift),
-          widen_low_nibbles(packed.z >> shift), widen_low_nibbles(packed.w >> shift)};
 }
 
 extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy_a(const __grid_constant__ Params params) {

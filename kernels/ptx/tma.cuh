@@ -38,18 +38,10 @@ INLINE void bulk_load(u32 target, const void* source, u32 bytes, Barrier& full) 
       : "memory");
 }
 
-INLINE void tma_store(const TensorMap* map, BoxCorner corner, u32 source, bool leaves_cache_first) {
-#ifdef X_NOSTORE
-  leaves_cache_first = false;
-#endif
-  asm volatile(
-      "{ .reg .pred first;\n.reg .b64 policy;\nsetp.ne.b32 first, %5, 0;\n"
-      "createpolicy.fractional.L2::evict_first.b64 policy;\n"
-      "@first cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint"
-      " [%0, {%1, %2, %3}], [%4], policy;\n"
-      "@!first cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4]; }" ::"l"(map),
-      "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(source), "r"(int(leaves_cache_first))
-      : "memory");
+INLINE void tma_store(const TensorMap* map, BoxCorner corner, u32 source) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(map),
+               "r"(corner.along), "r"(corner.line), "r"(corner.batch), "r"(source)
+               : "memory");
 }
 
 INLINE void commit_tma_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

@@ -4,9 +4,8 @@
 // slot of padding after each line puts the lines that are read together in different banks.
 
 const SLOT_HALVES = 8u;
-// A K-major panel has the more lines, so there is room for either layout.
-const A_SLOTS = TILE_M * (TILE_K / SLOT_HALVES + 1u);
-const B_SLOTS = TILE_N * (TILE_K / SLOT_HALVES + 1u);
+const A_SLOTS = TILE_M * TILE_K / SLOT_HALVES + select(TILE_K, TILE_M, A_IS_K_MAJOR);
+const B_SLOTS = TILE_N * TILE_K / SLOT_HALVES + select(TILE_K, TILE_N, B_IS_K_MAJOR);
 
 // The slots from one line to the next.
 fn pitch_of(operand: Operand) -> u32 {

@@ -29,8 +29,18 @@ pub fn tests(device: &Device) -> Vec<Test> {
         let kind = kernel.strategy.map_or(signature.operation.to_string(), |strategy| strategy.to_string());
         // The depth of a step, the stages and the size of an aligned load all follow from the types.
         let is_aligned = alignment > signature.a.data_type.bits().div_ceil(8);
-        let key =
-            (kind, family, [tile[0], tile[1]], cluster, is_aligned, scale_span, has_float_codes(kernel));
+        // A tile that is deeper than it is high has the more lines when they run across K.
+        let is_deep = signature.operation == Operation::Gemm && tile[2] > tile[0];
+        let across_k = is_deep && signature.a.layout == Layout::ColumnMajor;
+        let key = (
+            (kind, across_k),
+            family,
+            [tile[0], tile[1]],
+            cluster,
+            is_aligned,
+            scale_span,
+            has_float_codes(kernel),
+        );
         configurations.entry(key).or_default().push(kernel);
     }
     let compiles_slowly = device.info().backend == "cuda";

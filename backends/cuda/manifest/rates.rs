@@ -30,7 +30,7 @@ fn hopper(recipe: Recipe<'_>) -> Cost {
     let kernel = recipe.kernel;
     let (ops_per_ns, unpacks_per_ns, step_ns) = match recipe.operation() {
         // Smaller tiles move more bytes for each product, which a card at its power limit pays for.
-        Operation::Int4 if kernel.tile[1] < 256 => (13_400.0, 250.0, 0.0),
+        Operation::Int4 if kernel.tile[1] < 256 => (13_600.0, 250.0, 0.0),
         Operation::Int4 => (14_000.0, 250.0, 0.0),
         Operation::W4A16 if kernel.tile[0] == DECODE_ROWS => (7100.0, 185.0, 200.0),
         Operation::Narrow if recipe.is_transposed() => (7000.0, f64::INFINITY, 0.0),
@@ -49,6 +49,8 @@ fn hopper(recipe: Recipe<'_>) -> Cost {
         _ if recipe.operation() == Operation::Narrow => 100.0,
         _ => 0.0,
     };
+    // The short lines of B in int4's widest tile cost time for as long as they come from memory.
+    let starts_slowly = recipe.operation() == Operation::Int4 && kernel.tile[1] == 256;
     let warpgroups = f64::from(recipe.warp_count() / 4);
     Cost {
         ops_per_ns,
@@ -65,7 +67,7 @@ fn hopper(recipe: Recipe<'_>) -> Cost {
             3..=8 => 0.91,
             _ => 0.85,
         },
-        launch_ns: if blocks > 1 { 500.0 } else { 0.0 },
+        launch_ns: if blocks > 1 { 500.0 } else { 0.0 } + if starts_slowly { 3500.0 } else { 0.0 },
         ..Cost::default()
     }
 }

@@ -1,6 +1,6 @@
 //! How a case is timed. `benches/peers.py` times the peers in the same way.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::device::Device;
 use crate::error::Result;
@@ -50,6 +50,11 @@ pub(super) fn time(device: &Device, plan: &mut Plan, trial: Trial, work: Work) -
     let mut trials = (1..copies).map(|_| trial.duplicate()).collect::<Result<Vec<_>>>()?;
     trials.push(trial);
     let mut operands: Vec<_> = trials.iter_mut().map(Trial::groups).collect();
+    let start = Instant::now();
+    while start.elapsed() < device.info().warm_up {
+        let one_call = plan.time(&mut operands, &Timing::new(copies as u32, 1))?[0];
+        plan.time(&mut operands, &Timing::new(calls(copies as u32, one_call), REPLAYS))?;
+    }
     let one_call = plan.time(&mut operands, &Timing::new(copies as u32, 1))?[0];
     let mut times = plan.time(&mut operands, &Timing::new(calls(copies as u32, one_call), REPLAYS))?;
     times.sort();
