@@ -157,7 +157,7 @@ pub(super) fn describe(Opened { gpu, abilities, refusals }: &Opened) -> DeviceIn
     let name = if adapter.name.is_empty() { "an unnamed adapter" } else { &adapter.name };
     let mut info = DeviceInfo::new(NAME, name);
     info.is_gpu = adapter.device_type != DeviceType::Cpu;
-    // Graphics drivers lower the clock of an idle GPU, to a fifth on an H100.
+    // Graphics drivers slow an idle GPU down. An H100 then ran up to five times slower.
     info.warm_up = if info.is_gpu { Duration::from_secs(1) } else { Duration::ZERO };
     // wgpu reports none of these, so they are typical of the adapter's kind.
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
