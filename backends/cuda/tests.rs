@@ -32,7 +32,7 @@ fn warnings(kernel: &Kernel, architecture: u32, option: Option<&str>) -> Vec<Str
 
 fn compile_all(jobs: Vec<(u32, Kernel)>) {
     // Less optimisation still goes all the way to machine code, in a quarter of the time.
-    let hurry = (compiler().version >= Version(13, 0)).then_some("--Ofast-compile=mid");
+    let hurry = (compiler().version >= Version(13, 0)).then_some("--Ofast-compile=max");
     jobs.par_iter().for_each(|(architecture, kernel)| drop(warnings(kernel, *architecture, hurry)));
 }
 

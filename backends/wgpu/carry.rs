@@ -5,8 +5,7 @@
 //! and replace only `gemm.wgsl`, so a product that needs no parts pays nothing for them.
 
 use super::bounds::Bounds;
-use super::kernels::THREADS;
-use super::shader;
+use super::kernels::{ROWS, STREAM, THREADS, is_strip};
 use crate::manifest::Kernel;
 
 const WHOLE: &str = include_str!("../../shaders/gemm.wgsl");
@@ -21,7 +20,7 @@ const MOST_BYTES: u64 = 64 << 20;
 
 /// Whether a kernel can take K in parts.
 pub(super) fn serves(kernel: &Kernel) -> bool {
-    shader::sources(kernel).iter().any(|source| source.contains(WHOLE))
+    !matches!(kernel.family, ROWS | STREAM) && !is_strip(kernel)
 }
 
 /// The shaders that add and that finish, if `pass` multiplies.

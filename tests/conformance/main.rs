@@ -4,6 +4,9 @@
 //! `host` holds the tests that need no particular device. So `-- cuda-mma::` runs one target,
 //! `-- ::softmax::` runs one module, and `-- --skip ::large::` leaves out the slow and the huge.
 //!
+//! A software adapter takes seconds to compile each shader, so there the tests that repeat others in
+//! further types are ignored, unless `WARPWEFT_TEST_EVERYTHING` is set.
+//!
 //! wgpu must open. Without CUDA its tests are ignored, with the reason.
 
 mod device_sizes;
@@ -79,6 +82,14 @@ fn suite() -> impl Iterator<Item = Test> {
     modules.into_iter().flat_map(|tests| tests())
 }
 
+fn is_left_out(device: &Device, test: &str) -> bool {
+    let is_slow = device.info().backend == "wgpu" && !device.info().is_gpu;
+    let repeats_others = test.starts_with("large::kernels")
+        || test.contains("::logsoftmax_") && !test.starts_with("softmax::logsoftmax_finalize")
+        || test.starts_with("properties::") && !["_00_", "_01_"].iter().any(|first| test.contains(first));
+    is_slow && repeats_others && std::env::var_os("WARPWEFT_TEST_EVERYTHING").is_none()
+}
+
 /// Sets `tests` to run on a device's kernels that match `pattern`. If it did not open, they fail when it is `required`.
 fn bind(
     target: &str,
@@ -92,6 +103,9 @@ fn bind(
         Trial::ignorable_test(format!("{target}::{name}"), move || match opened {
             Err(error) if required => Err(format!("the backend must open, but: {error}").into()),
             Err(error) => Ok(Completion::ignored_with(error)),
+            Ok(target) if is_left_out(&target, &name) => {
+                Ok(Completion::ignored_with("slow on a software adapter; set WARPWEFT_TEST_EVERYTHING"))
+            }
             Ok(target) => match body(&target).map_err(anyhow::Error::downcast) {
                 Ok(()) => Ok(Completion::Completed),
                 Err(Ok(Skipped(reason))) => Ok(Completion::ignored_with(reason)),

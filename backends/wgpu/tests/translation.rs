@@ -16,6 +16,8 @@ fn every_shader_translates_to_msl_hlsl_and_spirv() {
     let mut shaders = HashMap::from([(shader::derive_source(), "the table's derivation".to_owned())]);
     for kernel in manifest() {
         let mut sources = shader::sources(&kernel);
+        let can_carry = sources.iter().any(|source| carry::sources(source).is_some());
+        assert_eq!(carry::serves(&kernel), can_carry, "{kernel}");
         // Those that take K in parts add little to a pass, so one pair of layouts stands for all.
         if kernel.signature.k_major() == [true, true] {
             sources.extend(carry::sources(&sources[0]).into_iter().flatten());
