@@ -59,6 +59,7 @@ pub(super) fn passes(kernel: &Kernel, abilities: Abilities) -> Vec<Pass> {
 }
 
 /// The WGSL of each of a kernel's passes, in the lowest tier that has the kernel.
+#[cfg(any(test, feature = "cli"))]
 pub(super) fn sources(kernel: &Kernel) -> Vec<String> {
     let matrices = (kernel.family == COOP).then_some(Matrices { side: 16, subgroups: [THREADS / 32; 2] });
     let abilities = Abilities { halves: matrices.is_some(), matrices, ..Abilities::BASELINE };
