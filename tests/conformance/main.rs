@@ -85,6 +85,7 @@ fn suite() -> impl Iterator<Item = Test> {
 fn is_left_out(device: &Device, test: &str) -> bool {
     let is_slow = device.info().backend == "wgpu" && !device.info().is_gpu;
     let repeats_others = test.starts_with("large::kernels")
+        || test.starts_with("kernels::wgpu_tiled") && !test.ends_with("align16")
         || test.contains("::logsoftmax_") && !test.starts_with("softmax::logsoftmax_finalize")
         || test.starts_with("properties::") && !["_00_", "_01_"].iter().any(|first| test.contains(first));
     is_slow && repeats_others && std::env::var_os("WARPWEFT_TEST_EVERYTHING").is_none()
