@@ -1,26 +1,38 @@
-// Each thread's share of a square tile.
+// Each thread's share of a tile that is TILE wide and TILE_HEIGHT high.
 //
-// The threads form a square, SIDE by SIDE. Laid over the tile BLOCKS times along each axis, it
-// gives each thread BLOCKS x BLOCKS blocks.
+// The threads form a grid, SIDE across. Laid over a square tile BLOCKS times along each axis, it
+// gives each thread BLOCKS x BLOCKS blocks. A strip is as wide as the grid, and not as high.
 
 // A thread's blocks in row-major order. A small tile uses only the first.
 alias Blocks = array<Block, 4>;
 
-const SIDE = 16u;
+const IS_STRIP = TILE_HEIGHT < TILE;
+const SIDE = select(16u, TILE / 4u, IS_STRIP);
 const BLOCKS = TILE / (4u * SIDE);
 
-// A thread's column and row in the square. Each 32 threads zigzag over a patch of 8 by 4, so that
-// neighbours read the same workgroup memory and the hardware serves them together.
+// A row that no D has, for the threads that lie below a strip.
+const NO_ROW = 1u << 31u;
+
+// A thread's column and row in the grid. In a square, each 32 threads zigzag over a patch of 8 by 4,
+// so that neighbours read the same workgroup memory and the hardware serves them together.
 fn seat_of(thread: u32) -> vec2u {
+    if IS_STRIP {
+        return vec2u(thread % SIDE, thread / SIDE);
+    }
     let x = ((thread >> 1u) & 7u) | ((thread >> 2u) & 8u);
     let y = (thread & 1u) | ((thread >> 3u) & 2u) | ((thread >> 4u) & 12u);
     return vec2u(x, y);
 }
 
-// The column and row in D at which a thread's block starts.
+// The column and row in D at which the block at this place among a tile's blocks starts.
+fn corner_at(tile: Tile, place: vec2u) -> vec2u {
+    let corner = vec2u(tile.column * TILE, tile.row * TILE_HEIGHT) + place * 4u;
+    return vec2u(corner.x, select(corner.y, NO_ROW, IS_STRIP && place.y * 4u >= TILE_HEIGHT));
+}
+
+// The same for one of a thread's blocks.
 fn corner_of(tile: Tile, thread: u32, block: u32) -> vec2u {
-    let square = vec2u(block % BLOCKS, block / BLOCKS);
-    return vec2u(tile.column, tile.row) * TILE + (square * SIDE + seat_of(thread)) * 4u;
+    return corner_at(tile, vec2u(block % BLOCKS, block / BLOCKS) * SIDE + seat_of(thread));
 }
 
 // Removes the first block. Moving the others up keeps them in registers, as indexing them would not.

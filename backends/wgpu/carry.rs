@@ -5,7 +5,7 @@
 //! and replace only `gemm.wgsl`, so a product that needs no parts pays nothing for them.
 
 use super::bounds::Bounds;
-use super::kernels::{ROWS, STREAM, THREADS, is_strip};
+use super::kernels::{ROWS, STREAM, THREADS};
 use crate::manifest::Kernel;
 
 const WHOLE: &str = include_str!("../../shaders/gemm.wgsl");
@@ -20,7 +20,7 @@ const MOST_BYTES: u64 = 64 << 20;
 
 /// Whether a kernel can take K in parts.
 pub(super) fn serves(kernel: &Kernel) -> bool {
-    !matches!(kernel.family, ROWS | STREAM) && !is_strip(kernel)
+    !matches!(kernel.family, ROWS | STREAM)
 }
 
 /// The shaders that add and that finish, if `pass` multiplies.

@@ -120,7 +120,7 @@ fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
         kernel.cost.tile_ns += f64::from(rows * columns) / 8.0;
         kernel
     };
-    let serves_strips = !operation.is_softmax() && signature.k_major() == [true, true];
+    let serves_strips = signature.k_major() == [true, true];
     let kernels = COOP_TILES.into_iter().map(describe).filter(|kernel| serves_strips || !is_strip(kernel));
     kernels.flat_map(|kernel| variants(&kernel)).collect()
 }

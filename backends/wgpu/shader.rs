@@ -47,13 +47,12 @@ pub(super) fn passes(kernel: &Kernel, abilities: Abilities) -> Vec<Pass> {
     let parts = match kernel.family {
         ROWS => input(kernel) + files!("store/masked", "quantize"),
         STREAM => writer.output() + &stream(kernel) + finish(kernel),
-        _ if is_strip(kernel) => writer.output() + &writer.product() + finish(kernel),
         _ if kernel.signature.d.is_narrow() => {
             let access = files!("load/sides", "load/gather", "store/masked", "fragment", "narrow/store");
-            number("TILE", kernel.tile[0]) + access + &writer.product() + finish(kernel)
+            outline(kernel) + access + &writer.product() + finish(kernel)
         }
         _ if kernel.signature.operation.is_softmax() => return writer.softmax_passes(),
-        _ => writer.square_tile() + &writer.product() + files!("epilogue/store") + finish(kernel),
+        _ => writer.blocks() + &writer.product() + files!("epilogue/store") + finish(kernel),
     };
     vec![Pass::new(&[&parts], false)]
 }
@@ -109,10 +108,10 @@ impl Writer<'_> {
         let kernel = self.kernel;
         let logarithm = constant("LOGARITHM", kernel.signature.operation == Operation::LogSoftmax);
         let arithmetic = logarithm + files!("softmax/partial");
-        let common = self.square_tile() + &arithmetic;
+        let common = self.blocks() + &arithmetic;
         let logits = [&common, &self.product(), files!("epilogue/add_c", "softmax/logits")].concat();
         let multiply = |epilogue: &str| Pass::new(&[&logits, epilogue], false);
-        let tile = number("TILE", kernel.tile[0]);
+        let tile = outline(kernel);
         let adjust = || Pass::new(&[&tile, &arithmetic, files!("softmax/combine", "softmax/adjust")], false);
         match kernel.strategy {
             Some(Strategy::OnePass) => vec![multiply(files!("softmax/one_pass"))],
@@ -146,9 +145,9 @@ impl Writer<'_> {
             + &store
     }
 
-    /// What a pass needs in which each thread has blocks of a square tile of D.
-    fn square_tile(&self) -> String {
-        self.output() + &number("TILE", self.kernel.tile[0]) + files!("fragment")
+    /// What a pass needs in which each thread has blocks of a tile of D.
+    fn blocks(&self) -> String {
+        self.output() + &outline(self.kernel) + files!("fragment")
     }
 
     /// The loader and the mainloop of a tile that goes through workgroup memory.
@@ -159,7 +158,7 @@ impl Writer<'_> {
             None => constant("UNROLLS", self.abilities.unrolls) + &register_tiles(kernel),
         };
         let shape = match kernel.family {
-            COOP if is_strip(kernel) => files!("mainloop/strip"),
+            COOP if is_strip(kernel) => files!("mainloop/strip", "gemm"),
             COOP => files!("mainloop/square", "gemm"),
             _ => files!("gemm"),
         };
@@ -191,6 +190,11 @@ fn input_type(kernel: &Kernel) -> DataType {
 fn input(kernel: &Kernel) -> String {
     let input = input_type(kernel);
     constant("INPUT_TYPE", format_args!("{input:?}")) + &number("INPUT_BITS", input.bits() as u32)
+}
+
+/// A tile of D, for the passes that do not multiply too.
+fn outline(kernel: &Kernel) -> String {
+    number("TILE_HEIGHT", kernel.tile[0]) + &number("TILE", kernel.tile[1])
 }
 
 fn extents(kernel: &Kernel) -> String {

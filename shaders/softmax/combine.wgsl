@@ -13,11 +13,14 @@ fn merge(left: Partial, right: Partial) -> Partial {
 
 fn run_tile(tile: Tile, thread: u32) {
     let spans = groups[tile.group].clusters_n;
-    let team_size = 1u << firstLeadingBit(THREADS / divide_up(TILE, spans));
+    let team_size = 1u << firstLeadingBit(THREADS / divide_up(TILE_HEIGHT, spans));
+    if tile.column * (THREADS / team_size) >= TILE_HEIGHT {
+        return;
+    }
     let member = thread % team_size;
     let row_in_tile = tile.column * (THREADS / team_size) + thread / team_size;
-    let row = tile.row * TILE + row_in_tile;
-    let has_row = row_in_tile < TILE && row < groups[tile.group].m;
+    let row = tile.row * TILE_HEIGHT + row_in_tile;
+    let has_row = row_in_tile < TILE_HEIGHT && row < groups[tile.group].m;
     let first = first_partial(tile, row);
     let end = select(0u, spans, has_row);
 

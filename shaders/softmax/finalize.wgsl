@@ -5,7 +5,7 @@
 const UNADJUSTED = select(1.0, 0.0, LOGARITHM);
 
 fn finish_band(tile: Tile, band: ptr<function, Band>) {
-    let spans = reduce_rows(band);
-    store_partials(tile, *band, spans);
+    let peaks = reduce_rows(band);
+    store_partials(tile, *band, peaks);
     store_band(tile, *band, bitcast<vec4u>(vec4f(UNADJUSTED)));
 }

@@ -13,14 +13,11 @@ struct Band {
     member: u32,
 }
 
-// What four rows come to over the tile.
-struct Spans {
-    peaks: vec4u,
-    sums: vec4f,
-}
-
 // The columns from one of a band's blocks to the next.
 const BLOCK_SPACING = 4u * SIDE;
+
+// The slots from one member of a band to the next.
+const MEMBER_SPACING = THREADS / SIDE;
 
 // Where the slots for sums start.
 const SUM_SLOTS = BLOCKS * THREADS;
@@ -62,10 +59,11 @@ fn make_relative(band: ptr<function, Band>, peaks: vec4u) {
     }
 }
 
-// Also leaves the logits relative to their peaks. Every thread of the workgroup must call it.
-fn reduce_rows(band: ptr<function, Band>) -> Spans {
+// Returns four rows' peaks over the tile, and leaves the logits relative to them and `sum_rows` ready.
+// Every thread of the workgroup must call it.
+fn reduce_rows(band: ptr<function, Band>) -> vec4u {
     let meeting = (*band).meeting;
-    let own = meeting + (*band).member * SIDE;
+    let own = meeting + (*band).member * MEMBER_SPACING;
     var ranks = vec4u();
     for (var block = 0u; block < BLOCKS; block++) {
         let logits = (*band).blocks[block];
@@ -75,7 +73,7 @@ fn reduce_rows(band: ptr<function, Band>) -> Spans {
     write_slot(own, ranks);
     workgroupBarrier();
     for (var other = 0u; other < SIDE; other++) {
-        ranks = max(ranks, read_slot(meeting + other * SIDE));
+        ranks = max(ranks, read_slot(meeting + other * MEMBER_SPACING));
     }
     let peaks = peak_of(ranks);
 
@@ -87,18 +85,23 @@ fn reduce_rows(band: ptr<function, Band>) -> Spans {
     }
     write_slot(SUM_SLOTS + own, bitcast<vec4u>(sums));
     workgroupBarrier();
-    sums = vec4f();
+    return peaks;
+}
+
+// Four rows' sums over the tile.
+fn sum_rows(band: Band) -> vec4f {
+    var sums = vec4f();
     for (var other = 0u; other < SIDE; other++) {
-        sums += bitcast<vec4f>(read_slot(SUM_SLOTS + meeting + other * SIDE));
+        sums += bitcast<vec4f>(read_slot(SUM_SLOTS + band.meeting + other * MEMBER_SPACING));
     }
-    return Spans(peaks, sums);
+    return sums;
 }
 
 // The first four of the threads each write one row's partial.
-fn store_partials(tile: Tile, band: Band, spans: Spans) {
+fn store_partials(tile: Tile, band: Band, peaks: vec4u) {
     let row = band.corner.y + band.member;
     if band.member < 4u && row < groups[tile.group].m {
-        let partial = Partial(spans.peaks[band.member], bitcast<u32>(spans.sums[band.member]));
+        let partial = Partial(peaks[band.member], bitcast<u32>(sum_rows(band)[band.member]));
         partials[first_partial(tile, row) + tile.column] = partial;
     }
 }

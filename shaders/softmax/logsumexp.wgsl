@@ -19,6 +19,6 @@ fn finish_band(tile: Tile, band: ptr<function, Band>) {
     if dispatch.has_a_side != 0u {
         store_picked_logits(tile, *band);
     }
-    let spans = reduce_rows(band);
-    store_partials(tile, *band, spans);
+    let peaks = reduce_rows(band);
+    store_partials(tile, *band, peaks);
 }

@@ -7,7 +7,7 @@ fn finish_band(tile: Tile, band: ptr<function, Band>) {
         make_relative(band, spans[0]);
         store_band(tile, *band, spans[1]);
     } else {
-        let spans = reduce_rows(band);
-        store_partials(tile, *band, spans);
+        let peaks = reduce_rows(band);
+        store_partials(tile, *band, peaks);
     }
 }

@@ -4,8 +4,7 @@
 // Consecutive threads take consecutive blocks of a row, so memory is read in long runs.
 fn corner_in_rows(tile: Tile, thread: u32, block: u32) -> vec2u {
     const ROW_BLOCKS = TILE / 4u;
-    let in_tile = vec2u(thread % ROW_BLOCKS, thread / ROW_BLOCKS * BLOCKS * BLOCKS + block);
-    return vec2u(tile.column, tile.row) * TILE + in_tile * 4u;
+    return corner_at(tile, vec2u(thread % ROW_BLOCKS, thread / ROW_BLOCKS * BLOCKS * BLOCKS + block));
 }
 
 fn read_block(tile: Tile, corner: vec2u) -> Block {
