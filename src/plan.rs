@@ -45,12 +45,9 @@ impl Plan {
 
     /// Queues one run, with no compiling, device allocation or waiting.
     ///
-    /// wgpu has two exceptions. It allocates a small table when offsets or scalars differ from the last
-    /// run's. And the first run whose strides force K into parts compiles and allocates for those.
-    ///
     /// The groups must have the problem's sizes, types and input layouts. Their matrices, strides,
-    /// scalars and C may change from run to run. wgpu then makes a new table for them, and prepares
-    /// to take K in parts if their strides call for it.
+    /// scalars and C may change from run to run, within the problem's [alignment](Problem::alignment)
+    /// and [leading dimensions](Problem::leading_dimensions).
     pub fn run<'a>(&mut self, mut groups: impl AsMut<[Gemm<'a>]>) -> Result<()> {
         self.prepared.run(&self.device, groups.as_mut())
     }

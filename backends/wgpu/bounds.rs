@@ -57,6 +57,11 @@ impl Bounds {
         }
     }
 
+    /// What a window may take beyond its elements, to start and end where it must.
+    pub fn slack(&self) -> u64 {
+        self.alignment + VECTOR_BYTES
+    }
+
     /// The rows of a table that one binding holds.
     pub fn table_rows(&self) -> usize {
         self.reach as usize / size_of::<Group>()

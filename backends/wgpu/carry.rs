@@ -6,7 +6,10 @@
 
 use super::bounds::Bounds;
 use super::kernels::{ROWS, STREAM, THREADS};
-use crate::manifest::Kernel;
+use crate::backend::{Group, Launch};
+use crate::error::{Result, ensure};
+use crate::manifest::{Kernel, Selection};
+use crate::problem::{Format, Signature, each_group};
 
 const WHOLE: &str = include_str!("../../shaders/gemm.wgsl");
 const ADD: &str = include_str!("../../shaders/carry/add.wgsl");
@@ -21,6 +24,44 @@ const MOST_BYTES: u64 = 64 << 20;
 /// Whether a kernel can take K in parts.
 pub(super) fn serves(kernel: &Kernel) -> bool {
     !matches!(kernel.family, ROWS | STREAM)
+}
+
+/// Whether a plan must be able to take K in parts.
+pub(super) fn is_needed(selection: &Selection, bounds: &Bounds) -> bool {
+    let Selection { kernel, schedule, leading_dimensions, .. } = selection;
+    let (Some(depth), k_major) = (bounds.depth(kernel), kernel.signature.k_major()) else { return false };
+    schedule.groups.iter().any(|group| {
+        let across = |side: usize| (leading_dimensions[side] as u64).max([group.m, group.n][side].into());
+        let k_strides = [0, 1].map(|side| if k_major[side] { 1 } else { across(side) });
+        group.k > depth || passes_a_binding(kernel, bounds, group, k_strides)
+    })
+}
+
+/// Checks that a plan without a carry can do without one.
+pub(super) fn refuse_wider_strides(launch: &Launch<'_>, kernel: &Kernel, bounds: &Bounds) -> Result<()> {
+    each_group(&launch.schedule.groups, |_, group| {
+        let k_strides = [group.a.column_stride, group.b.row_stride].map(u64::from);
+        ensure!(
+            !serves(kernel) || !passes_a_binding(kernel, bounds, group, k_strides),
+            Shape,
+            "with strides of {k_strides:?} along K, A or B passes this wgpu device's binding limit of {}; \
+             plan with Problem::of or Problem::leading_dimensions",
+            bounds.reach
+        );
+        Ok(())
+    })
+}
+
+/// Whether a tile of a group reads more of A or B than a binding holds, given their strides along K.
+fn passes_a_binding(kernel: &Kernel, bounds: &Bounds, group: &Group, k_strides: [u64; 2]) -> bool {
+    let Signature { a, b, .. } = kernel.signature;
+    let inputs = [(a, group.m.min(2 * kernel.tile[0])), (b, group.n.min(kernel.tile[1]))];
+    // A tile takes all of K, and up to twice its height if the table is derived.
+    let is_too_long = |((format, lines), stride): ((Format, u32), u64)| {
+        let elements = u128::from(group.k) * u128::from(stride.max(lines.into()));
+        elements * format.data_type.bits() as u128 / 8 + u128::from(bounds.slack()) > bounds.reach.into()
+    };
+    inputs.into_iter().zip(k_strides).any(is_too_long)
 }
 
 /// The shaders that add and that finish, if `pass` multiplies.

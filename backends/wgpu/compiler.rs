@@ -54,6 +54,8 @@ impl Compiler {
         if let Some(known) = lock(&self.pipelines).get(&source) {
             return Ok(known.clone());
         }
+        #[cfg(test)]
+        gpu.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let writes_workspace = source.contains(&format!("@binding({WORKSPACE})"));
         let pipeline = gpu.checked(ErrorKind::Compile, || {
             let layout = gpu.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {

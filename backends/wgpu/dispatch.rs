@@ -51,6 +51,7 @@ pub(super) enum Role {
     Follow,
 }
 
+#[derive(Clone)]
 pub(super) struct Dispatch<'a> {
     pub role: Role,
     /// The bytes of the script that hold its table, and its [`Parameters`].
@@ -91,6 +92,25 @@ impl<'a> Script<'a> {
             script.sizes = Some((window, script.append::<Derivation>(&[derivation], bounds.alignment)));
         }
         Ok(script)
+    }
+
+    /// The bytes that suffice if each group takes a dispatch, and for any one dispatch.
+    pub fn capacity(groups: usize, alignment: u64) -> u64 {
+        /// Enough for a few hundred cuts.
+        const SPARE_BYTES: u64 = 64 << 10;
+        let padded = |bytes: usize| (bytes as u64).next_multiple_of(alignment);
+        groups as u64 * (padded(size_of::<Group>()) + padded(size_of::<Parameters>())) + SPARE_BYTES
+    }
+
+    /// The script of one of the dispatches alone.
+    pub fn excerpt(&self, dispatch: &Dispatch<'a>, alignment: u64) -> Self {
+        let mut excerpt = Self::default();
+        let mut copy = |bytes: &Range<u64>| {
+            excerpt.append(&self.bytes[bytes.start as usize..bytes.end as usize], alignment)
+        };
+        let (table, parameters) = (copy(&dispatch.table), copy(&dispatch.parameters));
+        let sizes = self.sizes.as_ref().map(|(list, derivation)| (list.clone(), copy(derivation)));
+        Self { dispatches: vec![Dispatch { table, parameters, ..dispatch.clone() }], sizes, ..excerpt }
     }
 
     fn append<T: Pod>(&mut self, values: &[T], alignment: u64) -> Range<u64> {

@@ -22,6 +22,9 @@ pub(super) struct Gpu {
     failure: Arc<OnceLock<String>>,
     /// A browser gives its verdicts later. The next wait collects them.
     undecided: Mutex<Vec<Verdict>>,
+    /// The buffers and pipelines that have been made.
+    #[cfg(test)]
+    pub made: std::sync::atomic::AtomicUsize,
 }
 
 impl Gpu {
@@ -39,7 +42,15 @@ impl Gpu {
 
     /// Leaves the device's callbacks to its owner.
     pub fn borrow(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self { limits: device.limits(), device, queue, failure: Arc::default(), undecided: Mutex::default() }
+        Self {
+            limits: device.limits(),
+            device,
+            queue,
+            failure: Arc::default(),
+            undecided: Mutex::default(),
+            #[cfg(test)]
+            made: 0.into(),
+        }
     }
 
     pub fn has_timestamps(&self) -> bool {

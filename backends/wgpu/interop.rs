@@ -76,7 +76,8 @@ impl Plan {
     /// Records one [run](Self::run) in the caller's encoder, with no submission and no wait.
     ///
     /// A plan may be recorded any number of times before a submission, with the same operands or
-    /// others. Bad sizes on the device are reported by the first wait after that submission.
+    /// others. So, unlike a run, a record allocates a small table if its offsets or scalars differ from
+    /// the last one's. Bad sizes on the device are reported by the first wait after that submission.
     ///
     /// The run is not spread over several submissions, so one of seconds may meet a watchdog.
     pub fn record_wgpu<'a>(
@@ -89,7 +90,7 @@ impl Plan {
             let passes = (program as &mut dyn Any).downcast_mut::<Passes>();
             let passes =
                 passes.ok_or_else(|| error!(WrongDevice, "{} cannot use a wgpu encoder", device.info()))?;
-            let commands = passes.commands(launch)?;
+            let commands = passes.record(launch)?;
             if let Some(deriver) = &passes.deriver {
                 deriver.fault.is_always_watched.store(true, Ordering::Release);
             }

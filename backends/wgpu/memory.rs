@@ -31,6 +31,8 @@ impl Gpu {
             OutOfMemory,
             "{size} bytes pass this wgpu device's limit of {limit} for a buffer"
         );
+        #[cfg(test)]
+        self.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         let buffer = self.checked(ErrorKind::Device, || self.device.create_buffer(&descriptor));
         buffer.map_err(|error| error.within(format_args!("allocating {size} bytes")))

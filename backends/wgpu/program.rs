@@ -1,5 +1,6 @@
 //! Running a kernel's passes.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,14 +8,14 @@ use wgpu::{Buffer, BufferUsages, ComputePipeline};
 
 use super::bounds::Bounds;
 use super::command::{self, Command};
-use super::compiler::{self, Compiler};
+use super::compiler;
 use super::derive::Deriver;
 use super::dispatch::{Dispatch, Role, Script};
 use super::gpu::Gpu;
 use super::operand::{Slot, Window};
 use super::section::Cutter;
 use super::{Wgpu, carry, memory, shader, timing};
-use crate::backend::{Group, Launch, Program};
+use crate::backend::{Launch, Program};
 use crate::error::{ErrorKind, Result};
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
@@ -22,19 +23,41 @@ use crate::plan::Timing;
 /// A kernel's passes, with the buffers that describe one problem to them.
 pub(super) struct Passes {
     pub gpu: Arc<Gpu>,
-    compiler: Arc<Compiler>,
     bounds: Bounds,
     kernel: Kernel,
-    /// See [`Bounds::depth`].
-    depth: Option<u32>,
-    tile_count: u32,
     passes: Vec<Pass>,
     /// Present when the sizes lie on the device.
     pub deriver: Option<Deriver>,
-    /// Present once K has had to be cut.
+    /// Present when K may have to be taken in parts.
     carry: Option<Buffer>,
-    /// The last script, and its buffer. That never changes, as a run that is recorded but not submitted needs.
-    script: Option<(Vec<u8>, Buffer)>,
+    /// The script of the last submitted run. The queue orders each rewriting after the runs before it.
+    submitted: Uploaded,
+    /// The script of the last recorded run, which may be submitted at any time and so is never rewritten.
+    recorded: Option<Uploaded>,
+}
+
+/// A buffer, and the bytes at its start.
+struct Uploaded {
+    buffer: Buffer,
+    bytes: Vec<u8>,
+}
+
+impl Uploaded {
+    fn new(gpu: &Gpu, capacity: u64) -> Result<Self> {
+        Ok(Self {
+            buffer: gpu.allocate(capacity, memory::STORAGE | BufferUsages::UNIFORM)?,
+            bytes: Vec::new(),
+        })
+    }
+
+    fn write(&mut self, gpu: &Gpu, bytes: &[u8]) -> Result<()> {
+        if self.bytes != bytes {
+            self.bytes.clear();
+            gpu.enqueue_write(&self.buffer, 0, bytes)?;
+            self.bytes.extend(bytes);
+        }
+        Ok(())
+    }
 }
 
 struct Pass {
@@ -53,6 +76,12 @@ impl Pass {
             _ => None,
         }
     }
+
+    /// The indices of a script's dispatches, in the order in which this pass takes them.
+    fn order(&self, script: &Script<'_>) -> impl Iterator<Item = usize> + use<> {
+        let (count, runs_backwards) = (script.dispatches.len(), self.runs_backwards);
+        (0..count).map(move |index| if runs_backwards { count - 1 - index } else { index })
+    }
 }
 
 impl Passes {
@@ -60,91 +89,84 @@ impl Passes {
         let (Wgpu { gpu, compiler, bounds, fault, .. }, Selection { kernel, schedule, .. }) =
             (backend, selection);
         bounds.check(selection)?;
-        let compile = |pass: shader::Pass| {
-            let whole = compiler.pipeline(gpu, pass.source).map_err(|error| error.within(kernel))?;
-            Ok(Pass { whole, in_parts: None, runs_backwards: pass.runs_backwards })
+        let has_carry = carry::is_needed(selection, bounds);
+        let pipeline = |source| compiler.pipeline(gpu, source).map_err(|error| error.within(kernel));
+        let compile = |shader::Pass { source, runs_backwards }| {
+            let in_parts = match carry::sources(&source).filter(|_| has_carry) {
+                Some([add, finish]) => Some([pipeline(add)?, pipeline(finish)?]),
+                None => None,
+            };
+            Ok(Pass { whole: pipeline(source)?, in_parts, runs_backwards })
         };
         let deriver =
             schedule.derivation.map(|_| Deriver::new(gpu, compiler, fault, schedule.order.group_count));
-        let mut passes = Self {
+        let carried_tiles = u64::from(schedule.order.tile_count.clamp(1, carry::capacity(bounds)));
+        let carry = has_carry.then(|| gpu.allocate(carried_tiles * carry::TILE_BYTES, memory::STORAGE));
+        let script_bytes = Script::capacity(schedule.groups.len(), bounds.alignment);
+        Ok(Self {
             gpu: gpu.clone(),
-            compiler: compiler.clone(),
             bounds: *bounds,
             kernel: kernel.clone(),
-            depth: bounds.depth(kernel),
-            tile_count: schedule.order.tile_count,
             passes: shader::passes(kernel, bounds.abilities)
                 .into_iter()
                 .map(compile)
                 .collect::<Result<_>>()?,
             deriver: deriver.transpose()?,
-            carry: None,
-            script: None,
+            carry: carry.transpose()?,
+            submitted: Uploaded::new(gpu, script_bytes.min(gpu.limits.max_buffer_size))?,
+            recorded: None,
+        })
+    }
+
+    fn script<'a>(&self, launch: &Launch<'a>) -> Result<Script<'a>> {
+        let Self { kernel, bounds, .. } = self;
+        if self.carry.is_none() {
+            carry::refuse_wider_strides(launch, kernel, bounds)?;
+        }
+        let depth = self.carry.as_ref().and_then(|_| bounds.depth(kernel));
+        Script::new(&Cutter { launch, kernel, bounds, depth })
+    }
+
+    /// Everything that one run dispatches, in order, to be submitted at any later time.
+    pub fn record(&mut self, launch: &Launch<'_>) -> Result<Vec<Command>> {
+        let script = self.script(launch)?;
+        let mut uploaded = match self.recorded.take() {
+            Some(last) if last.bytes == script.bytes => last,
+            _ => Uploaded::new(&self.gpu, script.bytes.len() as u64)?,
         };
-        if schedule.groups.iter().any(|group| passes.will_cut_k(group)) {
-            passes.prepare_carry()?;
-        }
-        Ok(passes)
+        uploaded.write(&self.gpu, &script.bytes)?;
+        let commands = self.commands(&self.passes, &script, &uploaded.buffer);
+        self.recorded = Some(uploaded);
+        commands
     }
 
-    /// Whether even dense operands need K cut. Wider strides show only at a launch.
-    fn will_cut_k(&self, group: &Group) -> bool {
-        let signature = self.kernel.signature;
-        let inputs = [(signature.a, group.m), (signature.b, group.n)].into_iter().zip(signature.k_major());
-        let mut across_k = inputs
-            .filter(|(_, is_k_major)| !is_k_major)
-            .map(|((format, width), _)| format.data_type.bytes(width as usize) as u64 * u64::from(group.k));
-        self.depth.is_some_and(|depth| group.k > depth || across_k.any(|bytes| bytes > self.bounds.reach))
+    fn submit(&mut self, passes: Range<usize>, script: &Script<'_>) -> Result<()> {
+        self.submitted.write(&self.gpu, &script.bytes)?;
+        let commands = self.commands(&self.passes[passes], script, &self.submitted.buffer)?;
+        command::submit(&self.gpu, &command::batches(&commands, self.bounds.submission_ns), None)
     }
 
-    fn prepare_carry(&mut self) -> Result<()> {
-        for (pass, shader) in self.passes.iter_mut().zip(shader::passes(&self.kernel, self.bounds.abilities))
-        {
-            if let Some(sources) = carry::sources(&shader.source) {
-                let [add, finish] = sources.map(|source| self.compiler.pipeline(&self.gpu, source));
-                pass.in_parts = Some([add?, finish?]);
-            }
-        }
-        let tiles = self.tile_count.clamp(1, carry::capacity(&self.bounds));
-        self.carry = Some(self.gpu.allocate(u64::from(tiles) * carry::TILE_BYTES, memory::STORAGE)?);
-        Ok(())
-    }
-
-    fn upload(&mut self, script: Vec<u8>) -> Result<Buffer> {
-        if let Some((_, buffer)) = self.script.as_ref().filter(|(last, _)| *last == script) {
-            return Ok(buffer.clone());
-        }
-        let buffer = self.gpu.allocate(script.len() as u64, memory::STORAGE | BufferUsages::UNIFORM)?;
-        self.gpu.enqueue_write(&buffer, 0, &script)?;
-        self.script = Some((script, buffer.clone()));
-        Ok(buffer)
-    }
-
-    /// Everything that one run dispatches, in order.
-    pub fn commands(&mut self, launch: &Launch<'_>) -> Result<Vec<Command>> {
-        let cutter = Cutter { launch, kernel: &self.kernel, bounds: &self.bounds, depth: self.depth };
-        let Script { bytes, dispatches, sizes } = Script::new(&cutter)?;
-        if self.carry.is_none() && dispatches.iter().any(|dispatch| dispatch.role != Role::Whole) {
-            self.prepare_carry()?;
-        }
-        let script = &self.upload(bytes)?;
-        let sizes = sizes.map(|(list, bytes)| [list, Window { buffer: script, bytes }]);
+    /// What `passes` dispatch for a script that `buffer` holds.
+    fn commands(&self, passes: &[Pass], script: &Script<'_>, buffer: &Buffer) -> Result<Vec<Command>> {
+        let sizes = script.sizes.clone().map(|(list, bytes)| [list, Window { buffer, bytes }]);
         self.gpu.checked(ErrorKind::Device, || {
-            let bindings: Vec<_> = dispatches.iter().map(|dispatch| self.bind(script, dispatch)).collect();
+            let bindings =
+                Vec::from_iter(script.dispatches.iter().map(|dispatch| self.bind(buffer, dispatch)));
             let (mut commands, mut derived) = (Vec::new(), None);
-            for pass in &self.passes {
-                let mut steps: Vec<_> = dispatches.iter().zip(&bindings).collect();
-                if pass.runs_backwards {
-                    steps.reverse();
-                }
-                for (dispatch, bindings) in steps {
-                    let Some(pipeline) = pass.pipeline(dispatch.role).cloned() else { continue };
+            for pass in passes {
+                for index in pass.order(script) {
+                    let dispatch @ &Dispatch { role, grid, estimated_ns, .. } = &script.dispatches[index];
+                    let Some(pipeline) = pass.pipeline(role).cloned() else { continue };
                     // A derived table places the operands in one part's windows, so each part needs its own.
                     if derived.replace(&dispatch.table) != Some(&dispatch.table) {
-                        commands.extend(self.derive(script, dispatch, sizes.as_ref()));
+                        commands.extend(self.derive(buffer, dispatch, sizes.as_ref()));
                     }
-                    let Dispatch { grid, estimated_ns, .. } = *dispatch;
-                    commands.push(Command { pipeline, bindings: bindings.clone(), grid, estimated_ns });
+                    commands.push(Command {
+                        pipeline,
+                        bindings: bindings[index].clone(),
+                        grid,
+                        estimated_ns,
+                    });
                 }
             }
             commands
@@ -189,8 +211,18 @@ fn steering<'a>(script: &'a Buffer, dispatch: &Dispatch<'_>) -> [Window<'a>; 2] 
 
 impl Program for Passes {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
-        let commands = self.commands(launch)?;
-        command::submit(&self.gpu, &command::batches(&commands, self.bounds.submission_ns), None)?;
+        let (script, passes) = (self.script(launch)?, 0..self.passes.len());
+        if script.bytes.len() as u64 <= self.submitted.buffer.size() {
+            self.submit(passes, &script)?;
+        } else {
+            // Work that is cut this finely goes through the buffer a dispatch at a time.
+            for pass in passes {
+                for index in self.passes[pass].order(&script) {
+                    let excerpt = script.excerpt(&script.dispatches[index], self.bounds.alignment);
+                    self.submit(pass..pass + 1, &excerpt)?;
+                }
+            }
+        }
         self.watch_for_bad_sizes();
         Ok(())
     }
@@ -200,7 +232,7 @@ impl Program for Passes {
         if !self.gpu.has_timestamps() || cfg!(target_family = "wasm") {
             return Ok(None);
         }
-        let copies = launches.iter().map(|launch| self.commands(launch)).collect::<Result<Vec<_>>>()?;
+        let copies = launches.iter().map(|launch| self.record(launch)).collect::<Result<Vec<_>>>()?;
         let calls: Vec<_> = copies.iter().cycle().take(timing.calls as usize).flatten().cloned().collect();
         let batches = command::batches(&calls, self.bounds.submission_ns);
         let totals = (0..timing.replays).map(|_| timing::time(&self.gpu, &batches)).collect();

@@ -7,7 +7,7 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use super::bounds::{Bounds, VECTOR_BYTES};
+use super::bounds::Bounds;
 use super::halve;
 use super::operand::{COLUMNS, DEPTH, MATRICES, Operand, Point, ROWS, Slot, Window, form_of};
 use crate::backend::{Group, Launch};
@@ -81,7 +81,7 @@ pub(super) struct Cutter<'l, 'a> {
     pub launch: &'l Launch<'a>,
     pub kernel: &'l Kernel,
     pub bounds: &'l Bounds,
-    /// See [`Bounds::depth`].
+    /// See [`Bounds::depth`]. It is `None` too if the plan has no carry.
     pub depth: Option<u32>,
 }
 
@@ -186,8 +186,7 @@ impl<'a> Cutter<'_, 'a> {
         let mut sizes = extents;
         sizes[DEPTH] = group.k.min(self.depth.unwrap_or(u32::MAX));
 
-        let Bounds { reach, alignment, .. } = *self.bounds;
-        let slack = alignment + VECTOR_BYTES;
+        let (reach, slack) = (self.bounds.reach, self.bounds.slack());
         for operand @ Operand { name, .. } in operands {
             let bytes = |sizes| operand.bytes(operand.span(self.touched(sizes, extents))) + slack;
             while bytes(sizes) > reach {

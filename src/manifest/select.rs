@@ -33,6 +33,8 @@ pub struct Selection {
     pub partials_offset: usize,
     /// Whether its kernels may start while earlier ones end, on a device that can do so.
     pub overlap: bool,
+    /// See [`Problem::leading_dimensions`].
+    pub(crate) leading_dimensions: [usize; 2],
 }
 
 /// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
@@ -190,5 +192,6 @@ fn cheapest(
         descriptors_offset,
         partials_offset,
         overlap: options.overlap.unwrap_or(true),
+        leading_dimensions: problem.leading_dimensions,
     })
 }

@@ -122,6 +122,8 @@ pub struct Problem {
     pub(crate) groups: Vec<Extents>,
     pub(crate) variant: Variant,
     alignment: Option<usize>,
+    /// The largest among the groups' A and B, or less if they are dense.
+    pub(crate) leading_dimensions: [usize; 2],
 }
 
 impl Problem {
@@ -141,6 +143,7 @@ impl Problem {
             groups: groups.into_iter().map(Into::into).collect(),
             variant: Variant { weights, ..Variant::default() },
             alignment: None,
+            leading_dimensions: [0; 2],
         }
     }
 
@@ -159,7 +162,11 @@ impl Problem {
             group.extents().map(|found| extents.push(found))
         })?;
         let alignment = groups.iter().map(Gemm::alignment).min();
-        Ok(Self { signature, groups: extents, variant, alignment })
+        let widest = |[a, b]: [usize; 2], group: &Gemm<'_>| {
+            [a.max(group.a.geometry.leading_dimension), b.max(group.b.geometry.leading_dimension)]
+        };
+        let leading_dimensions = groups.iter().fold([0; 2], widest);
+        Ok(Self { signature, groups: extents, variant, alignment, leading_dimensions })
     }
 
     /// Sets the layouts of A and B.
@@ -209,6 +216,14 @@ impl Problem {
     /// The default is what dense operands give. 16 allows the fastest kernels, and 1 any view.
     pub fn alignment(self, bytes: usize) -> Self {
         Self { alignment: Some(bytes), ..self }
+    }
+
+    /// Prepares for an A and a B that are slices of much wider matrices.
+    ///
+    /// Runs may always have other leading dimensions than these, with one exception. wgpu takes K in
+    /// parts when an operand's K steps over more than one binding, and must know that when it plans.
+    pub fn leading_dimensions(self, a: usize, b: usize) -> Self {
+        Self { leading_dimensions: [a, b], ..self }
     }
 
     /// The operation, the types and the layouts.

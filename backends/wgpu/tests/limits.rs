@@ -1,6 +1,7 @@
 //! Work that passes a limit is cut up, and gives the same result.
 
 use std::any::Any;
+use std::sync::atomic::Ordering;
 
 use super::{lend, open, sum_of_ones, verify};
 use crate::backend::{Launch, Program};
@@ -12,7 +13,9 @@ use crate::backends::wgpu::{Wgpu, command};
 use crate::manifest::Kernel;
 use crate::quant::{WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup, Trial};
-use crate::{DataType, Device, ErrorKind, Layout, Operation, Options, Problem, Scaling, Sizes, Timing};
+use crate::{
+    DataType, Device, Error, ErrorKind, Layout, Operation, Options, Plan, Problem, Scaling, Sizes, Timing,
+};
 
 const ROW: Layout = Layout::RowMajor;
 const COLUMN: Layout = Layout::ColumnMajor;
@@ -53,6 +56,36 @@ fn products_are_cut_along_every_axis() {
     // Each group fits, and so does each row of the table, but not all of them.
     verify(&device, &gemm(&[[1, 5, 6, 7]; 1000]), &in_place());
     verify(&device, &gemm(&[[2, 150, 170, 333], [1, 9, 9, 9]]).layouts(COLUMN, ROW), &in_place());
+}
+
+#[test]
+fn a_plan_neither_allocates_nor_compiles_for_new_operands() {
+    let device = forced(&with_small_bindings(), "_64x64*align4");
+    let gpu = &(device.backend() as &dyn Any).downcast_ref::<Wgpu>().unwrap().gpu;
+    let run = |plan: &mut Plan, problem: &Problem, setup: Setup| {
+        let mut trial = Trial::new(&device, problem, &setup).unwrap();
+        let before = gpu.made.load(Ordering::Relaxed);
+        plan.run(trial.groups())?;
+        assert_eq!(gpu.made.load(Ordering::Relaxed), before);
+        let report = trial.check()?;
+        assert!(report.passed(), "{report}");
+        Ok::<_, Error>(())
+    };
+    let problem = gemm(&[[1, 9, 9, 100], [1, 5, 6, 7]]).layouts(COLUMN, ROW);
+    let mut plan = device.plan(&problem).unwrap();
+    for setup in [Setup::new(), Setup::new().alpha(2.0).offset(8), in_place().separate_buffers()] {
+        run(&mut plan, &problem, setup).unwrap();
+    }
+    let refusal = run(&mut plan, &problem, in_place().padding(200)).unwrap_err();
+    assert!(refusal.to_string().contains("Problem::leading_dimensions"), "{refusal}");
+    let mut plan = device.plan(&problem.clone().leading_dimensions(209, 209)).unwrap();
+    run(&mut plan, &problem, in_place().padding(200)).unwrap();
+
+    // Each matrix takes several dispatches, whose script is longer than the plan's buffer.
+    let many = gemm(&[[60, 9, 9, 100]]).layouts(COLUMN, ROW).leading_dimensions(209, 209);
+    for many in [many.clone(), many.sizes(Sizes::MaskedRows)] {
+        run(&mut device.plan(&many).unwrap(), &many, in_place().padding(200)).unwrap();
+    }
 }
 
 #[test]
@@ -180,7 +213,7 @@ fn long_work_takes_many_submissions() {
     let mut trial = Trial::new(&device, &problem, &Setup::new()).unwrap();
     let mut plan = device.plan(&problem).unwrap();
     let count = |program: &mut dyn Program, launch: &Launch<'_>| {
-        let commands = (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().commands(launch)?;
+        let commands = (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().record(launch)?;
         let wave_ns = commands[0].estimated_ns;
         let lengths =
             |most_ns| Vec::from_iter(command::batches(&commands, most_ns).iter().map(|batch| batch.len()));
