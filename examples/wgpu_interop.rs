@@ -34,18 +34,18 @@ fn main() -> Result<()> {
     let output = create(&blank, BufferUsages::STORAGE | BufferUsages::COPY_SRC);
     let readback = create(&blank, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
 
-    let device = Device::from_wgpu(&gpu, &queue)?;
-    let a = device.wrap_wgpu(inputs.slice(..experts_start), DataType::F32, [TOKENS, K])?;
-    let b = device.wrap_wgpu(inputs.slice(experts_start..), DataType::F32, [EXPERTS, N, K])?;
-    let live_ends = device.wrap_wgpu(ends.slice(..), DataType::I32, [1, EXPERTS])?;
-    let mut d = device.wrap_wgpu(output.slice(..), DataType::F32, [TOKENS, N])?;
+    let device = Device::from_wgpu_31(&gpu, &queue)?;
+    let a = device.wrap_wgpu_31(inputs.slice(..experts_start), DataType::F32, [TOKENS, K])?;
+    let b = device.wrap_wgpu_31(inputs.slice(experts_start..), DataType::F32, [EXPERTS, N, K])?;
+    let live_ends = device.wrap_wgpu_31(ends.slice(..), DataType::I32, [1, EXPERTS])?;
+    let mut d = device.wrap_wgpu_31(output.slice(..), DataType::F32, [TOKENS, N])?;
     let problem = Problem::new(Operation::Gemm, DataType::F32, [[EXPERTS, TOKENS, N, K]]);
     let mut plan = device.plan(&problem.sizes(Sizes::RaggedRows))?;
 
     // One submission: the program routes the tokens, warpweft multiplies, and the program takes the result.
     let mut encoder = gpu.create_command_encoder(&Default::default());
     encoder.copy_buffer_to_buffer(&routing, 0, &ends, 0, routing.size());
-    plan.record_wgpu(&mut encoder, Gemm::new(&a, b.t(), &mut d).ragged_rows(&live_ends))?;
+    plan.record_wgpu_31(&mut encoder, Gemm::new(&a, b.t(), &mut d).ragged_rows(&live_ends))?;
     encoder.copy_buffer_to_buffer(&output, 0, &readback, 0, output.size());
     encoder.map_buffer_on_submit(&readback, wgpu::MapMode::Read, .., drop);
     queue.submit([encoder.finish()]);

@@ -23,8 +23,14 @@ const NO_GROUP = 0xFFFFFFFFu;
 @group(0) @binding(2) var<storage, read> sizes: array<u32>;
 @group(0) @binding(3) var<storage, read> derivation: Derivation;
 @group(0) @binding(5) var<storage, read_write> derived: array<Group>;
-// The form and the first bad group of a run with bad sizes, until the host clears them.
-@group(0) @binding(6) var<storage, read_write> fault: vec2u;
+@group(0) @binding(6) var<storage, read_write> fault: Fault;
+
+// How many runs have had bad sizes, and the last one's form and first bad group.
+struct Fault {
+    count: u32,
+    form: u32,
+    group: u32,
+}
 
 // Each thread's number of tiles, and its first bad group.
 var<workgroup> shares: array<vec2u, THREADS>;
@@ -121,6 +127,6 @@ fn main(@builtin(local_invocation_index) thread: u32) {
     // The last row says where the tiles end, so an empty one at tile 0 stops the whole run.
     if end == count && first_bad != NO_GROUP {
         derived[count - 1u] = Group();
-        fault = vec2u(derivation.form, first_bad);
+        fault = Fault(fault.count + 1u, derivation.form, first_bad);
     }
 }

@@ -8,14 +8,13 @@ use crate::backend::{Backend, Buffer, DeviceInfo, Program};
 use crate::backends;
 use crate::blocking;
 use crate::element::{DataType, Element};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::gemm::Gemm;
 use crate::manifest::{self, Kernel, Options, Selection};
 use crate::matrix::{Matrix, expect_bytes};
 use crate::plan::{Plan, Prepared};
 use crate::problem::Problem;
 use crate::region::{Geometry, MAX_ALIGNMENT, Region, Shape};
-use crate::tuning::Tuning;
 
 /// [`Device::run`] keeps this many plans, enough for the distinct shapes of a model's layer.
 const CACHED_PLANS: usize = 16;
@@ -54,12 +53,17 @@ impl Device {
         blocking::wait(Self::open_async(backend))
     }
 
-    /// [`Self::open`] without blocking, as a browser requires.
+    /// [`Self::open`] for a browser, which cannot block. Elsewhere it may.
     pub async fn open_async(backend: &str) -> Result<Self> {
-        let mut options = Options::new();
-        options.tuning = Tuning::from_environment()?;
+        let options = Options::from_environment()?;
         let (backend, info) = backends::open(backend).await?;
         Ok(Self::assemble(backend.into(), info, options))
+    }
+
+    /// A built-in backend that was opened in a way of its own.
+    #[cfg(any(feature = "cuda", feature = "wgpu-31"))]
+    pub(crate) fn built_in(backend: impl Backend) -> Result<Self> {
+        Ok(Self::from_backend(backend).with_options(Options::from_environment()?))
     }
 
     /// The built-in backends, in the order that [`Self::auto`] tries them.
@@ -67,7 +71,7 @@ impl Device {
         &backends::NAMES
     }
 
-    /// Wraps a backend from another crate.
+    /// Wraps a backend from another crate. It takes a [tuning](Options::tuning) only through its options.
     pub fn from_backend(backend: impl Backend) -> Self {
         let info = backend.info().clone();
         Self::assemble(Arc::new(backend), info, Options::new())
@@ -107,11 +111,11 @@ impl Device {
 
     /// Copies row-major elements to a new matrix.
     pub fn upload<T: Element>(&self, elements: &[T], shape: impl Into<Shape>) -> Result<Matrix> {
-        self.upload_bytes(T::DATA_TYPE, bytemuck::cast_slice(elements), shape)
+        self.upload_bytes(bytemuck::cast_slice(elements), T::DATA_TYPE, shape)
     }
 
     /// [`Self::upload`] from little-endian bytes, for any type. Packed rows are [padded](DataType).
-    pub fn upload_bytes(&self, data_type: DataType, bytes: &[u8], shape: impl Into<Shape>) -> Result<Matrix> {
+    pub fn upload_bytes(&self, bytes: &[u8], data_type: DataType, shape: impl Into<Shape>) -> Result<Matrix> {
         let geometry = Region::new(shape).resolve(data_type)?;
         expect_bytes(&geometry, bytes.len())?;
         let mut matrix = self.zeros_like(geometry)?;
@@ -146,6 +150,7 @@ impl Device {
 
     /// [`Self::plan`] with the caller's workspace, of any type and of at least
     /// [`Selection::workspace_bytes`]. Nothing in it needs to last from one run to the next.
+    /// Wrapped CUDA memory must start at a multiple of 128 bytes.
     pub fn plan_in(&self, problem: &Problem, workspace: Matrix) -> Result<Plan> {
         Ok(Plan::new(self.clone(), Prepared::new(self, problem, Some(workspace))?))
     }
@@ -177,7 +182,7 @@ impl Device {
         blocking::wait(self.synchronize_async())
     }
 
-    /// [`Self::synchronize`] without blocking, as a browser requires.
+    /// [`Self::synchronize`] for a browser, which cannot block. Elsewhere it may.
     pub async fn synchronize_async(&self) -> Result<()> {
         self.backend.synchronize().await
     }
@@ -202,7 +207,19 @@ impl Device {
 
     /// Rounds up so that kernels may read the whole aligned 16 bytes around any element.
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.backend.allocate(bytes.clamp(1, isize::MAX as usize).next_multiple_of(MAX_ALIGNMENT))
+        let bytes = bytes.clamp(1, isize::MAX as usize).next_multiple_of(MAX_ALIGNMENT);
+        self.making_room(|| self.backend.allocate(bytes))
+    }
+
+    /// If memory runs out, lets go of the plans that [`Self::run`] keeps and tries again.
+    pub(crate) fn making_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        attempt().or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            self.recent().clear();
+            attempt()
+        })
     }
 }
 

@@ -65,7 +65,7 @@ impl DataType {
     }
 
     /// Whether this is a float of 16 or 32 bits.
-    pub const fn is_float(self) -> bool {
+    pub const fn is_wide_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32)
     }
 

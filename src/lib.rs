@@ -14,6 +14,17 @@
 //! assert!(scores.read::<f32>()?.iter().all(|p| (p - 0.125).abs() < 1e-6));
 //! # Ok::<(), warpweft::Error>(())
 //! ```
+//!
+//! # Features
+//!
+//! `cuda`, `wgpu` and `cli` are on by default. A library leaves out the command's dependencies with
+//! `default-features = false, features = ["cuda", "wgpu"]`. `wgpu-31` adds calls that take wgpu's types.
+//!
+//! # Stability
+//!
+//! Later releases keep every documented item, and open every stored format. They may change kernels'
+//! names, the choice among kernels, the wording of messages, and the last bits of float results.
+//! `half` 2 and `bytemuck` 1 are part of the API.
 
 pub mod backend;
 #[path = "../backends/mod.rs"]
@@ -56,3 +67,7 @@ pub use schedule::Raster;
 pub use sizes::Sizes;
 pub use tuning::Tuning;
 pub use view::{View, ViewMut};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -87,9 +87,14 @@ impl Matrix {
         self.view().read()
     }
 
-    /// [`Self::read`] without blocking, as a browser requires.
+    /// [`Self::read`] for a browser, which cannot block. Elsewhere it may.
     pub async fn read_async<T: Element>(&self) -> Result<Vec<T>> {
         self.view().read_async().await
+    }
+
+    /// [`Self::read`] as little-endian bytes, for any type. Packed rows are [padded](DataType).
+    pub fn read_bytes(&self) -> Result<Vec<u8>> {
+        self.view().read_bytes()
     }
 
     fn locate(&self, region: Region) -> Result<Geometry> {

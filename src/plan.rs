@@ -56,14 +56,32 @@ impl Plan {
     ///
     /// The runs take the `copies` of the operands in turn, so that enough of them defeat the cache.
     /// The copies must differ only in their matrices. It blocks, so a browser cannot call it.
-    pub fn time(&mut self, copies: &mut [Vec<Gemm<'_>>], timing: &Timing) -> Result<Vec<Duration>> {
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm, Problem, Timing};
+    /// let device = Device::auto()?;
+    /// let (x, mut y) = (device.zeros(DataType::F32, [8, 8])?, device.zeros(DataType::F32, [8, 8])?);
+    /// let gemm = Gemm::new(&x, x.t(), &mut y);
+    /// let times = device.plan(&Problem::of(&gemm)?)?.time(&mut [gemm], &Timing::new(10, 3))?;
+    /// assert_eq!(times.len(), 3);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn time<'a>(
+        &mut self,
+        copies: &mut [impl AsMut<[Gemm<'a>]>],
+        timing: &Timing,
+    ) -> Result<Vec<Duration>> {
+        self.time_copies(&Vec::from_iter(copies.iter_mut().map(|copy| &*copy.as_mut())), timing)
+    }
+
+    fn time_copies(&mut self, copies: &[&[Gemm<'_>]], timing: &Timing) -> Result<Vec<Duration>> {
         ensure!(
             !copies.is_empty() && timing.calls > 0 && timing.replays > 0,
             InvalidArgument,
             "timing needs at least one copy of the operands, one call and one replay"
         );
         let (device, prepared) = (&self.device, &mut self.prepared);
-        let c_type = prepared.bind(device, &copies[0])?;
+        let c_type = prepared.bind(device, copies[0])?;
         let first_table = prepared.selection.schedule.clone();
         for copy in &copies[1..] {
             let same = prepared.bind(device, copy)? == c_type && prepared.selection.schedule == first_table;
@@ -73,19 +91,11 @@ impl Plan {
                 "the timed copies of the operands differ in their offsets, strides, scalars or types"
             );
         }
-        let Prepared { selection, program, workspace, variant: Variant { weights, .. }, scalings } = prepared;
+        let Prepared { selection, program, setting } = prepared;
         if selection.schedule.order.tile_count == 0 {
             return Ok(vec![Duration::ZERO; timing.replays as usize]);
         }
-        let launch = |operands| Launch {
-            schedule: &selection.schedule,
-            c_type,
-            weights: *weights,
-            scalings: *scalings,
-            workspace,
-            operands,
-        };
-        let launches: Vec<_> = copies.iter().map(|copy| launch(copy)).collect();
+        let launches = Vec::from_iter(copies.iter().map(|copy| setting.launch(selection, c_type, copy)));
         // SAFETY: `bind` accepted each copy for this plan's program, with this table.
         let totals = match unsafe { program.time(&launches, timing) }? {
             Some(totals) => totals,
@@ -142,15 +152,39 @@ impl Timing {
 pub(crate) struct Prepared {
     pub selection: Selection,
     program: Box<dyn Program>,
+    setting: Setting,
+}
+
+/// What all the launches of a plan share besides the selection.
+struct Setting {
     workspace: Buffer,
     variant: Variant,
     scalings: [Option<Scaling>; 3],
 }
 
+impl Setting {
+    fn launch<'a>(
+        &'a self,
+        selection: &'a Selection,
+        c_type: DataType,
+        operands: &'a [Gemm<'a>],
+    ) -> Launch<'a> {
+        let Self { workspace, variant: Variant { weights, .. }, scalings } = self;
+        Launch {
+            schedule: &selection.schedule,
+            c_type,
+            weights: *weights,
+            scalings: *scalings,
+            workspace,
+            operands,
+        }
+    }
+}
+
 impl Prepared {
     /// Allocates the workspace, unless the caller brings one.
     pub fn new(device: &Device, problem: &Problem, workspace: Option<Matrix>) -> Result<Self> {
-        let (selection, program) = device.compile(problem)?;
+        let (selection, program) = device.making_room(|| device.compile(problem))?;
         let needed = selection.workspace_bytes;
         let workspace = match workspace {
             None => device.allocate(needed).map_err(|error| error.within("the workspace"))?,
@@ -161,7 +195,8 @@ impl Prepared {
                 matrix.buffer
             }
         };
-        Ok(Self { selection, program, workspace, variant: problem.variant, scalings: problem.scalings() })
+        let setting = Setting { workspace, variant: problem.variant, scalings: problem.scalings() };
+        Ok(Self { selection, program, setting })
     }
 
     pub fn run(&mut self, device: &Device, operands: &[Gemm<'_>]) -> Result<()> {
@@ -177,14 +212,12 @@ impl Prepared {
         start: impl FnOnce(&mut dyn Program, &Launch<'_>) -> Result<()>,
     ) -> Result<()> {
         let c_type = self.bind(device, operands)?;
-        let schedule = &self.selection.schedule;
-        if schedule.order.tile_count == 0 {
+        if self.selection.schedule.order.tile_count == 0 {
             return Ok(());
         }
         // The program was compiled for this selection, and `bind` checked the operands against it.
         // Views lie inside their buffers, and a writable one overlaps no other.
-        let (weights, scalings, workspace) = (self.variant.weights, self.scalings, &self.workspace);
-        start(&mut *self.program, &Launch { schedule, c_type, weights, scalings, workspace, operands })
+        start(&mut *self.program, &self.setting.launch(&self.selection, c_type, operands))
     }
 
     /// Checks a run's operands against the plan, enters them in the table, and returns C's type.
@@ -192,7 +225,7 @@ impl Prepared {
         let Selection { kernel, schedule, .. } = &mut self.selection;
         let (planned, given) = (schedule.groups.len(), operands.len());
         ensure!(planned == given, Shape, "the plan is for {planned} groups, but the run has {given}");
-        let (variant, mut c_type) = (self.variant, None);
+        let (variant, mut c_type) = (self.setting.variant, None);
         each_group(operands, |index, gemm| {
             let [a_side, b_side] = gemm.sides();
             let small = [
@@ -229,7 +262,7 @@ impl Prepared {
             );
             if let Some(found) = gemm.addend().map(|c| c.data_type()) {
                 let shared = *c_type.get_or_insert(found);
-                ensure!(found.is_float(), Type, "C must be f16, bf16 or f32, not {found}");
+                ensure!(found.is_wide_float(), Type, "C must be f16, bf16 or f32, not {found}");
                 ensure!(found == shared, Type, "C is {found}, but an earlier group's is {shared}");
             }
             schedule.bind(index, gemm);

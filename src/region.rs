@@ -11,6 +11,7 @@ pub(crate) const MAX_EXTENT: usize = i32::MAX as usize;
 
 /// Which of a matrix's two axes is contiguous.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Layout {
     /// Each row is contiguous.
     #[default]

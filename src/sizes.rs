@@ -11,6 +11,9 @@ use crate::region::Shape;
 /// operands' capacity, and the live sizes are i32 in device memory that the host never reads. If
 /// one of them is out of range, the run writes nothing, and it or the next read or
 /// [synchronisation](crate::Device::synchronize) returns an error. An empty product reads no sizes.
+///
+/// Threads that share a device share such errors: one reaches the first thread that waits, and every
+/// thread that has queued a run with sizes on the device since it last waited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Sizes {
@@ -24,13 +27,13 @@ pub enum Sizes {
     /// See [`Gemm::ragged_k`](crate::Gemm::ragged_k). `k` is the depth of all groups together.
     RaggedK,
     /// See [`Gemm::live_shapes`](crate::Gemm::live_shapes).
-    Shapes,
+    LiveShapes,
 }
 
 impl Sizes {
     /// Undoes `as u32`, which is how the GPU knows them.
     pub(crate) fn from_number(number: u32) -> Self {
-        let on_device = [Self::RaggedRows, Self::MaskedRows, Self::RaggedK, Self::Shapes];
+        let on_device = [Self::RaggedRows, Self::MaskedRows, Self::RaggedK, Self::LiveShapes];
         on_device.into_iter().find(|&form| form as u32 == number).unwrap_or_default()
     }
 
@@ -49,7 +52,7 @@ impl Sizes {
     pub(crate) fn per_group(self) -> usize {
         match self {
             Self::Host => 0,
-            Self::Shapes => 3,
+            Self::LiveShapes => 3,
             _ => 1,
         }
     }
@@ -91,7 +94,7 @@ impl Sizes {
             Self::RaggedRows => "ends must rise from 0 to at most the rows of A",
             Self::RaggedK => "ends must rise from 0 to at most the columns of A",
             Self::MaskedRows => "counts must lie between 0 and the rows of A",
-            Self::Host | Self::Shapes => "m, n and k must lie between 0 and the operands' extents",
+            Self::Host | Self::LiveShapes => "m, n and k must lie between 0 and the operands' extents",
         }
     }
 }
@@ -103,7 +106,7 @@ impl fmt::Display for Sizes {
             Self::RaggedRows => "ragged rows",
             Self::MaskedRows => "masked rows",
             Self::RaggedK => "ragged K",
-            Self::Shapes => "shapes on the device",
+            Self::LiveShapes => "shapes on the device",
         })
     }
 }

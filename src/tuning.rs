@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::backend::DeviceInfo;
 use crate::error::{Result, ensure, error};
 use crate::manifest::{Options, Selection};
-use crate::problem::{Extents, Problem, Signature};
+use crate::problem::{Extents, Problem, Signature, Variant};
 use crate::schedule::Raster;
+use crate::sizes::Sizes;
 
 const FORMAT_VERSION: u64 = 1;
 const FILE_VARIABLE: &str = "WARPWEFT_TUNING_FILE";
@@ -43,9 +44,12 @@ struct Class {
     a: String,
     b: String,
     d: String,
+    /// What else sets the problems apart, as words such as `causal`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    traits: Vec<String>,
     alignment: usize,
     groups: u64,
-    /// This and the extents are means over the groups.
+    /// This and the extents are means over the groups, or the capacity for sizes on the device.
     batch: u64,
     m: u64,
     n: u64,
@@ -54,7 +58,7 @@ struct Class {
 
 impl Class {
     fn of(device: &DeviceInfo, problem: &Problem, alignment: usize) -> Self {
-        let (Signature { operation, a, b, d }, groups) = (problem.signature(), problem.typical_groups());
+        let (Signature { operation, a, b, d }, groups) = (problem.signature(), problem.groups());
         let bucket = |extent: fn(&Extents) -> usize| {
             let total: u64 = groups.iter().map(|extents| extent(extents) as u64).sum();
             total.div_ceil(groups.len().max(1) as u64).next_power_of_two()
@@ -66,6 +70,7 @@ impl Class {
             a: a.spelling(),
             b: b.spelling(),
             d: d.to_string(),
+            traits: traits(problem.variant),
             alignment,
             groups: (groups.len() as u64).next_power_of_two(),
             batch: bucket(|extents| extents.batch),
@@ -74,6 +79,21 @@ impl Class {
             k: bucket(|extents| extents.k),
         }
     }
+}
+
+/// These words are part of the file's format.
+fn traits(Variant { sizes, causal, weights, scalings }: Variant) -> Vec<String> {
+    let mut words = Vec::new();
+    words.extend((sizes != Sizes::Host).then(|| format!("sizes={sizes:?}")));
+    words.extend(causal.then(|| "causal".into()));
+    if let Some(format) = weights {
+        let size = format.group_size().map_or("all".into(), |size| size.to_string());
+        words.push(format!("weights={size}:{:?}:{:?}", format.codes, format.zeros));
+        words.extend(format.reordered.then(|| "reordered".into()));
+    }
+    let scaled = ["a", "b", "d"].into_iter().zip(scalings);
+    words.extend(scaled.filter_map(|(name, scaling)| Some(format!("{name}_scales={}", scaling?))));
+    words
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,8 +140,7 @@ impl Tuning {
     /// Reads a tuning file. One that is missing, damaged or of a newer format is an error.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text =
-            fs::read_to_string(path).map_err(|cause| error!(InvalidArgument, "cannot read it: {cause}"));
+        let text = fs::read_to_string(path).map_err(|cause| error!(Io, "cannot read it: {cause}"));
         let tuning = text.and_then(|text| Self::from_json(&text));
         tuning.map_err(|error| error.within(format_args!("tuning file {}", path.display())))
     }
@@ -168,7 +187,7 @@ impl Tuning {
 
     pub(crate) fn from_environment() -> Result<Option<Self>> {
         let path = env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty());
-        path.map(Self::load).transpose().map_err(|error| error.within(FILE_VARIABLE))
+        path.map(Self::load).transpose().map_err(|error| error!(InvalidArgument, "{FILE_VARIABLE}: {error}"))
     }
 
     pub(crate) fn winner(&self, device: &DeviceInfo, problem: &Problem, alignment: usize) -> Option<&Winner> {

@@ -92,7 +92,7 @@ impl<'a, Access> View<'a, Access> {
         blocking::wait(self.read_async())
     }
 
-    /// [`Self::read`] without blocking, as a browser requires.
+    /// [`Self::read`] for a browser, which cannot block. Elsewhere it may.
     pub async fn read_async<T: Element>(&self) -> Result<Vec<T>> {
         self.expect_type::<T>()?;
         self.read_dense().await
@@ -103,7 +103,7 @@ impl<'a, Access> View<'a, Access> {
         blocking::wait(self.read_bytes_async())
     }
 
-    /// [`Self::read_bytes`] without blocking, as a browser requires.
+    /// [`Self::read_bytes`] for a browser, which cannot block. Elsewhere it may.
     pub async fn read_bytes_async(&self) -> Result<Vec<u8>> {
         self.read_dense().await
     }

@@ -7,9 +7,9 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::memory::Allocation;
-use crate::backend::Placement;
 use crate::element::DataType;
 use crate::quant::codes::{self, code_at, set_code};
+use crate::schedule::Placement;
 
 /// One matrix of a launch.
 #[derive(Clone, Copy)]

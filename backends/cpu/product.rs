@@ -10,11 +10,12 @@ use super::operand::Operand;
 use super::quantize::quantize;
 use super::softmax::{self, Partial, Scale};
 use super::weights::Decoder;
-use crate::backend::{Buffer, Group, Launch, Tile};
+use crate::backend::{Buffer, Launch};
 use crate::element::DataType;
 use crate::error::Result;
 use crate::manifest::{Kernel, Strategy};
 use crate::problem::{Operation, Signature};
+use crate::schedule::{Group, Tile};
 
 /// Only [`Strategy::Recompute`] visits the tiles twice.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,9 +5,10 @@ use rayon::prelude::*;
 use super::mainloop::Mainloop;
 use super::memory::Allocation;
 use super::product::{Pass, Product};
-use crate::backend::{Buffer, Launch, Program, Schedule, locate_tile};
+use crate::backend::{Buffer, Launch, Program};
 use crate::error::Result;
 use crate::manifest::{Kernel, Scratch, Strategy};
+use crate::schedule::{Schedule, locate_tile};
 
 pub(super) struct Tiled {
     pub kernel: Kernel,

@@ -67,11 +67,13 @@ impl Device {
     /// With NVRTC present, a kernel that the bundle lacks is compiled. Without it, the planner chooses
     /// among the bundled kernels, and a problem that none serves is an error that names one to add.
     ///
+    /// A cubin serves only the release that emitted it. After an upgrade, the same `emit` renews the folder.
+    ///
     /// ```no_run
     /// let device = warpweft::Device::open_cuda_bundle("kernel-bundle")?;
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn open_cuda_bundle(folder: impl AsRef<Path>) -> Result<Self> {
-        Cuda::open_in(Some(folder.as_ref()), Context::open).map(Self::from_backend)
+        Cuda::open_in(Some(folder.as_ref()), Context::open).and_then(Self::built_in)
     }
 }

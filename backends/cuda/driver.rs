@@ -3,6 +3,7 @@
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
@@ -53,6 +54,9 @@ pub struct Context {
     pub pooled: bool,
     /// Whether the context and the stream are ours to release, and not the caller's.
     owned: bool,
+    turn: Mutex<()>,
+    /// Memory that was dropped while the stream was being captured, when none can be freed.
+    unfreed: Mutex<Vec<u64>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread, and from several at once.
@@ -86,7 +90,8 @@ impl Context {
         // SAFETY: `device` came from the driver.
         let handle = unsafe { result::primary_ctx::retain(device) }
             .map_err(|failure| describe(failure, "to create a context"))?;
-        let mut context = Self { handle, device, stream: null_mut(), driver, pooled: false, owned: true };
+        let mut context = Self::new(handle, null_mut(), driver, true);
+        context.device = device;
         context.stream = context.with(create_stream)?;
         context.detect_pools()
     }
@@ -97,11 +102,24 @@ impl Context {
     ///
     /// Both must be valid for as long as the result lives.
     pub unsafe fn borrow(driver: Version, handle: sys::CUcontext, stream: sys::CUstream) -> Result<Self> {
-        let mut context = Self { handle, device: 0, stream, driver, pooled: false, owned: false };
+        let mut context = Self::new(handle, stream, driver, false);
         // SAFETY: the context is current.
         let ask = |device| unsafe { sys::cuCtxGetDevice(device) };
         context.device = context.with(|| output(0, "to find the context's device", ask))?;
         context.detect_pools()
+    }
+
+    fn new(handle: sys::CUcontext, stream: sys::CUstream, driver: Version, owned: bool) -> Self {
+        Self {
+            handle,
+            device: 0,
+            stream,
+            driver,
+            pooled: false,
+            owned,
+            turn: Mutex::default(),
+            unfreed: Mutex::default(),
+        }
     }
 
     fn detect_pools(mut self) -> Result<Self> {
@@ -115,6 +133,36 @@ impl Context {
         // SAFETY: the stream lives as long as `self`.
         let ask = |status| unsafe { sys::cuStreamIsCapturing(self.stream, status) };
         Ok(!self.owned && output(idle, "to ask whether a stream is captured", ask)? != idle)
+    }
+
+    /// Keeps other threads' passes from coming between those of one run, since plans may share a workspace.
+    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Frees an allocation once the work queued so far is done, along with any that a capture held up.
+    ///
+    /// # Safety
+    ///
+    /// It must be this context's own, and no later work may use it.
+    pub unsafe fn free(&self, address: u64) -> Result<()> {
+        self.unfreed.lock().unwrap_or_else(PoisonError::into_inner).push(address);
+        self.free_unfreed()
+    }
+
+    pub fn free_unfreed(&self) -> Result<()> {
+        let mut unfreed = self.unfreed.lock().unwrap_or_else(PoisonError::into_inner);
+        if unfreed.is_empty() || self.with(|| self.is_capturing())? {
+            return Ok(());
+        }
+        if !self.pooled {
+            self.synchronize()?;
+        }
+        // SAFETY: `free`'s caller gave each up, and all work on it is earlier in the stream or finished.
+        let free = |address| unsafe {
+            if self.pooled { sys::cuMemFreeAsync(address, self.stream) } else { sys::cuMemFree_v2(address) }
+        };
+        self.with(|| unfreed.drain(..).try_for_each(|address| check(free(address), "to free memory")))
     }
 
     /// Runs `calls` with the context current.
@@ -152,6 +200,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        let _ = self.free_unfreed();
         if !self.owned {
             return;
         }

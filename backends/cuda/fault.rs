@@ -1,11 +1,12 @@
 //! A word of host memory in which kernels report bad sizes, so that checking it needs no copy.
 
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys;
 
 use super::driver::{Context, check, output};
+use crate::backends::listeners::Listeners;
 use crate::error::Result;
 use crate::schedule::bad_sizes;
 use crate::sizes::Sizes;
@@ -14,6 +15,9 @@ use crate::sizes::Sizes;
 pub struct Fault {
     /// With unified addressing, the host and the device use the same address.
     pub address: u64,
+    pub listeners: Listeners,
+    /// How many times the word was found set, and its last value.
+    taken: Mutex<(u32, u64)>,
     context: Arc<Context>,
 }
 
@@ -23,16 +27,26 @@ impl Fault {
         let allocate =
             |word| unsafe { sys::cuMemHostAlloc(word, size_of::<u64>(), sys::CU_MEMHOSTALLOC_DEVICEMAP) };
         let word = context.with(|| output(null_mut(), "to allocate pinned memory", allocate))?;
-        let fault = Self { address: word as u64, context: context.clone() };
+        let fault = Self {
+            address: word as u64,
+            listeners: Listeners::default(),
+            taken: Mutex::default(),
+            context: context.clone(),
+        };
         fault.take();
         Ok(fault)
     }
 
-    /// Reports a fault of a finished run, once.
+    /// Reports a fault of a finished run, once to each of its listeners.
     pub fn check(&self) -> Result<()> {
-        match self.take() {
-            0 => Ok(()),
-            word => Err(bad_sizes(Sizes::from_number((word >> 32) as u32), word as u32)),
+        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        if let word @ 1.. = self.take() {
+            *taken = (taken.0.saturating_add(1), word);
+        }
+        let (count, word) = *taken;
+        match self.listeners.is_news(count) {
+            true => Err(bad_sizes(Sizes::from_number((word >> 32) as u32), word as u32)),
+            false => Ok(()),
         }
     }
 

@@ -23,12 +23,13 @@ impl Device {
     /// # Safety
     ///
     /// `stream` must be null or a stream of `context`. Both must stay valid until the device and
-    /// every matrix and plan made with it are dropped.
+    /// every matrix and plan made with it are dropped. `CU_STREAM_PER_THREAD` is another stream on each
+    /// thread, so with it all of those must also be used and dropped on one thread.
     pub unsafe fn from_cuda(context: *mut c_void, stream: *mut c_void) -> Result<Self> {
         ensure!(!context.is_null(), InvalidArgument, "the CUDA context is null");
         // SAFETY: the caller's promises.
         let borrow = |driver| unsafe { Context::borrow(driver, context.cast(), stream.cast()) };
-        Cuda::open_in(None, borrow).map(Self::from_backend)
+        Cuda::open_in(None, borrow).and_then(Self::built_in)
     }
 
     /// Treats the caller's device memory as a dense row-major matrix, with no copy.
@@ -40,7 +41,7 @@ impl Device {
     ///
     /// The memory must be in this device's context, hold the whole shape, and stay allocated until
     /// the work queued on it has run. While a run writes it, nothing else may use it, another
-    /// wrapping of it in the same run included.
+    /// wrapping of it in the same run included. Runs on one device never overlap, so plans may share a workspace.
     pub unsafe fn wrap_cuda(
         &self,
         address: u64,

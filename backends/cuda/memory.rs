@@ -20,6 +20,7 @@ impl Memory {
     pub fn zeroed(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let capacity = context.memory_bytes()?;
         ensure!(bytes <= capacity, OutOfMemory, "{bytes} bytes do not fit the GPU's {capacity}");
+        context.free_unfreed()?;
         context.with(|| {
             // The memory would belong to the graph, and exist only once that has been launched.
             ensure!(
@@ -78,20 +79,9 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        let context = &self.context;
-        if !self.owned {
-            return;
+        if self.owned {
+            // SAFETY: the allocation is ours, and nothing can name it from now on.
+            let _ = unsafe { self.context.free(self.address) };
         }
-        if !context.pooled {
-            let _ = context.synchronize();
-        }
-        // SAFETY: the allocation is ours, and all work on it is earlier in the stream or finished.
-        let _ = context.with(|| unsafe {
-            let status = match context.pooled {
-                true => sys::cuMemFreeAsync(self.address, context.stream),
-                false => sys::cuMemFree_v2(self.address),
-            };
-            check(status, "to free memory")
-        });
     }
 }

@@ -48,7 +48,8 @@ impl Form {
         let first = base.wrapping_add(row.d.offset.wrapping_mul(size));
         let starts = first | ((u64::from(row.d.row_stride) | row.d.batch_stride) * size);
         match row.d.column_stride {
-            _ if [row.batch, row.m, row.n].contains(&0) => Self::AlignedRows,
+            // Not so an empty batch, since ragged rows zero D even when there is no group.
+            _ if row.m == 0 || row.n == 0 => Self::AlignedRows,
             0 | 1 if starts.is_multiple_of(MAX_ALIGNMENT as u64) => Self::AlignedRows,
             0 | 1 => Self::Rows,
             _ => Self::Strided,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytemuck::Zeroable;
 
-use super::driver::Context;
+use super::driver::{Context, Version};
 use super::fault::Fault;
 use super::memory::Memory;
 use super::module::Queue;
@@ -18,8 +18,12 @@ use crate::backend::{Buffer, Launch, Program};
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
+use crate::region::MAX_ALIGNMENT;
 use crate::scaling::Scaling;
 use crate::schedule::{Group, Schedule};
+
+/// The first driver whose graphs can hold a dependent launch.
+const CAPTURES_OVERLAP: Version = Version(12, 3);
 
 pub struct CudaProgram {
     context: Arc<Context>,
@@ -56,7 +60,7 @@ impl CudaProgram {
             context: context.clone(),
             kernel: kernel.clone(),
             passes: passes::compile(cuda, selection)?,
-            overlap: selection.overlap && cuda.architecture >= 90,
+            overlap: selection.overlap && cuda.architecture >= 90 && context.driver >= CAPTURES_OVERLAP,
             uses_tensor_maps: recipe.family.is_hopper(),
             table: (groups > 1 || derives).then(table).transpose()?,
             fault: derives.then(|| cuda.fault()).transpose()?,
@@ -136,8 +140,10 @@ impl CudaProgram {
         if let (Some(derivation), Some(sizes), Some(fault)) =
             (launch.schedule.derivation, launch.sizes(), &self.fault)
         {
-            (params.derivation, params.sizes, params.fault) =
-                (derivation, sizes.get::<Memory>()?.address, fault.address);
+            fault.listeners.join();
+            // A wrapped list of no sizes may be at address 0, which kernels take for sizes on the host.
+            let sizes = sizes.get::<Memory>()?.address.max(MAX_ALIGNMENT as u64);
+            (params.derivation, params.sizes, params.fault) = (derivation, sizes, fault.address);
         } else if let Some(table) = &mut self.table {
             // Timing captures on a stream of its own, and looks after the table itself.
             let is_captured = stream == self.context.stream && self.context.is_capturing()?;
@@ -170,12 +176,14 @@ fn scalings(launch: &Launch<'_>) -> [Scaling; 3] {
 impl Program for CudaProgram {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
         let context = self.context.clone();
+        let _turn = context.take_turn();
         // SAFETY: the caller's promises, with the context current.
         context.with(|| unsafe { self.enqueue(launch, context.stream) })
     }
 
     unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
         let context = self.context.clone();
+        let _turn = context.take_turn();
         // SAFETY: the caller's promises; `measure` makes the context current, and waits for its work.
         let enqueue =
             |call: u32, stream| unsafe { self.enqueue(&launches[call as usize % launches.len()], stream) };

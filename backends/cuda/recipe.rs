@@ -2,7 +2,7 @@
 
 use crate::element::DataType;
 use crate::error::{Result, error};
-use crate::manifest::{Kernel, Scratch};
+use crate::manifest::{Kernel, Scratch, Strategy};
 use crate::problem::Operation;
 use crate::region::MAX_ALIGNMENT;
 
@@ -128,6 +128,11 @@ impl<'a> Recipe<'a> {
     /// Whether the mainloop's operands lie on 16 bytes. Packed weights and copies always do.
     pub fn loads_aligned(self) -> bool {
         self.kernel.alignment == MAX_ALIGNMENT || self.operation() == Operation::W4A16
+    }
+
+    /// Whether the blocks of a cluster pass each other their rows' maxima and sums.
+    pub fn exchanges(self) -> bool {
+        self.kernel.strategy == Some(Strategy::OnePass) && self.kernel.cluster[1] > 1
     }
 
     /// Whether it loads with `kernels/load/threads.cuh`.

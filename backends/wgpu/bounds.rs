@@ -4,9 +4,10 @@ use wgpu::Limits;
 
 use super::abilities::Abilities;
 use super::{carry, kernels};
-use crate::backend::{DeviceInfo, Group};
+use crate::backend::DeviceInfo;
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Selection};
+use crate::schedule::Group;
 
 /// Shaders read whole vectors, so bindings start and end on multiples of this.
 pub(super) const VECTOR_BYTES: u64 = 16;

@@ -6,10 +6,11 @@
 
 use super::bounds::Bounds;
 use super::kernels::{ROWS, STREAM, THREADS};
-use crate::backend::{Group, Launch};
+use crate::backend::Launch;
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Selection};
 use crate::problem::{Format, Signature, each_group};
+use crate::schedule::Group;
 
 const WHOLE: &str = include_str!("../../shaders/gemm.wgsl");
 const ADD: &str = include_str!("../../shaders/carry/add.wgsl");

@@ -1,7 +1,7 @@
 //! The pass that derives the table from sizes on the device, and its report of bad ones.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use wgpu::{Buffer, ComputePipeline};
 
@@ -10,51 +10,54 @@ use super::gpu::Gpu;
 use super::memory::STORAGE;
 use super::operand::{Slot, Window};
 use super::shader;
-use crate::backend::{Group, bad_sizes};
+use crate::backends::listeners::Listeners;
 use crate::error::Result;
+use crate::schedule::{Group, bad_sizes};
 use crate::sizes::Sizes;
 
-/// A [`Sizes`], or 0 if all is well, and the first bad group.
-type Report = [u32; 2];
-const REPORT_BYTES: u64 = size_of::<Report>() as u64;
+/// `Fault` in `shaders/derive.wgsl`.
+type Report = [u32; 3];
 
 /// Where all of a device's runs report bad sizes.
 pub(super) struct Fault {
-    pub report: Buffer,
-    /// Whether a run may have written it. If not, a wait is spared the read.
-    is_watched: AtomicBool,
+    report: Buffer,
+    pub listeners: Listeners,
+    /// The submitted runs that may have written it, and how many of those a wait has seen to the end.
+    /// While they are equal, a wait is spared the read.
+    submitted: AtomicU64,
+    checked: AtomicU64,
     /// Whether a run went to the caller's encoder, which may be submitted at any time.
     pub is_always_watched: AtomicBool,
 }
 
 impl Fault {
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        let report = gpu.allocate(REPORT_BYTES, STORAGE)?;
-        Ok(Self { report, is_watched: false.into(), is_always_watched: false.into() })
+        Ok(Self {
+            report: gpu.allocate(size_of::<Report>() as u64, STORAGE)?,
+            listeners: Listeners::default(),
+            submitted: 0.into(),
+            checked: 0.into(),
+            is_always_watched: false.into(),
+        })
     }
 
     /// To be called after submitting a run that derives its table.
     pub fn watch(&self) {
-        self.is_watched.store(true, Ordering::Release);
+        self.submitted.fetch_add(1, SeqCst);
     }
 
-    /// Reports a fault of a submitted run, once.
+    /// Reports a fault of a submitted run, once to each of its listeners.
     pub async fn check(&self, gpu: &Gpu) -> Result<()> {
-        if !self.is_watched.swap(false, Ordering::AcqRel) && !self.is_always_watched.load(Ordering::Acquire) {
+        let submitted = self.submitted.load(SeqCst);
+        let may_have_changed = submitted > self.checked.load(SeqCst) || self.is_always_watched.load(SeqCst);
+        if !may_have_changed && !self.listeners.has_joined() {
             return Ok(());
         }
-        // In one submission, so that no other thread's run comes between the copy and the clearing.
-        let taken = gpu.allocate(REPORT_BYTES, STORAGE)?;
-        gpu.submit(|encoder| {
-            encoder.copy_buffer_to_buffer(&self.report, 0, &taken, 0, REPORT_BYTES);
-            encoder.clear_buffer(&self.report, 0, None);
-        })?;
         let mut report = Report::default();
-        gpu.read(&taken, 0, bytemuck::cast_slice_mut(&mut report)).await?;
-        match report {
-            [0, _] => Ok(()),
-            [form, group] => Err(bad_sizes(Sizes::from_number(form), group)),
-        }
+        gpu.read(&self.report, 0, bytemuck::cast_slice_mut(&mut report)).await?;
+        self.checked.fetch_max(submitted, SeqCst);
+        let [count, form, group] = report;
+        if self.listeners.is_news(count) { Err(bad_sizes(Sizes::from_number(form), group)) } else { Ok(()) }
     }
 }
 

@@ -8,9 +8,9 @@ use super::carry;
 use super::format::{Format, formats};
 use super::operand::{DEPTH, Operand, Point, Slot, Window, form_of};
 use super::section::{Cutter, Part, Section};
-use crate::backend::{Derivation, Group, Order};
 use crate::error::{Result, ensure};
 use crate::problem::Operation;
+use crate::schedule::{Derivation, Group, Order};
 use crate::sizes::Sizes;
 
 /// `Dispatch` in `shaders/dispatch.wgsl`.
@@ -221,8 +221,10 @@ fn parameters(
 
 /// The estimated time of a section's longest tile in one dispatch.
 fn wave_ns(Cutter { launch, kernel, .. }: &Cutter<'_, '_>, section: &Section<'_>) -> f64 {
-    // The matrices of a ragged K share it.
-    let share = |group: &Group| if form_of(launch) == Sizes::RaggedK { group.batch.max(1) } else { 1 };
+    // The matrices of a ragged K share it, but one may have it all. A watchdog allows for that much.
+    const MOST_UNEVEN: u32 = 8;
+    let share =
+        |group: &Group| if form_of(launch) == Sizes::RaggedK { group.batch.clamp(1, MOST_UNEVEN) } else { 1 };
     let groups = launch.schedule.groups[section.rows.clone()].iter();
     let longest = groups.map(|group| group.k / share(group)).max().unwrap_or(0);
     let depth = longest.min(section.parts[0].starts.end[DEPTH]);

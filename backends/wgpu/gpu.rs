@@ -2,6 +2,7 @@
 //!
 //! Left alone, wgpu panics on most failures and ignores all work on a lost device.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Context, Poll, Waker};
@@ -9,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 use futures_channel::oneshot;
 use wgpu::ErrorFilter;
 
+use super::backlog::Backlog;
 use crate::error::{Error, ErrorKind, Result, error};
 
 /// The outcome of calls that wgpu has been asked to check.
@@ -21,7 +23,8 @@ pub(super) struct Gpu {
     /// Why the device can no longer be trusted.
     failure: Arc<OnceLock<String>>,
     /// A browser gives its verdicts later. The next wait collects them.
-    undecided: Mutex<Vec<Verdict>>,
+    undecided: Mutex<VecDeque<Verdict>>,
+    pub backlog: Mutex<Backlog>,
     /// The buffers and pipelines that have been made.
     #[cfg(test)]
     pub made: std::sync::atomic::AtomicUsize,
@@ -48,6 +51,7 @@ impl Gpu {
             queue,
             failure: Arc::default(),
             undecided: Mutex::default(),
+            backlog: Mutex::default(),
             #[cfg(test)]
             made: 0.into(),
         }
@@ -74,11 +78,25 @@ impl Gpu {
             Ok(())
         });
         self.ensure_alive()?;
-        match verdict.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        match poll_once(&mut verdict) {
             Poll::Ready(outcome) => outcome?,
-            Poll::Pending => lock(&self.undecided).push(verdict),
+            Poll::Pending => self.postpone(verdict),
         }
         Ok(value)
+    }
+
+    /// Keeps a verdict for the next wait. Those that have come in meanwhile make way, but for the
+    /// first failure, since a page may never wait.
+    fn postpone(&self, verdict: Verdict) {
+        let (mut undecided, mut outcome) = (lock(&self.undecided), Ok(()));
+        while let Some(Poll::Ready(decided)) = undecided.front_mut().map(poll_once) {
+            undecided.pop_front();
+            outcome = outcome.and(decided);
+        }
+        if outcome.is_err() {
+            undecided.push_front(Box::pin(std::future::ready(outcome)));
+        }
+        undecided.push_back(verdict);
     }
 
     /// Records commands and submits them.
@@ -129,6 +147,10 @@ impl Gpu {
         }
         self.failure.get().map_or(Ok(()), |reason| Err(error!(Device, "the wgpu device is lost: {reason}")))
     }
+}
+
+fn poll_once(verdict: &mut Verdict) -> Poll<Result<()>> {
+    verdict.as_mut().poll(&mut Context::from_waker(Waker::noop()))
 }
 
 /// Locks a collection that a panic cannot leave half changed.

@@ -4,9 +4,9 @@
 
 use super::operand::{COLUMNS, Operand, ROWS};
 use super::section::Cutter;
-use crate::backend::Group;
 use crate::problem::Operation;
 use crate::scaling::Scaling;
+use crate::schedule::Group;
 
 /// Two groups that do the work of `group`, parted along the axis that spreads `culprit` the most.
 pub(super) fn halves(

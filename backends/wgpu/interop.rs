@@ -23,10 +23,10 @@ impl Device {
     ///
     /// It uses the features and limits that the device was opened with, and needs only WebGPU's
     /// defaults. The device's callbacks for errors and for its loss stay the caller's.
-    pub fn from_wgpu(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Self> {
+    pub fn from_wgpu_31(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Self> {
         check_limits(&device.limits())?;
         let gpu = Gpu::borrow(device.clone(), queue.clone());
-        Wgpu::new(adapter::adopt(gpu)).map(Self::from_backend)
+        Wgpu::new(adapter::adopt(gpu)).and_then(Self::built_in)
     }
 
     /// Treats a range of the caller's buffer as a dense row-major matrix, with no copy.
@@ -36,7 +36,7 @@ impl Device {
     ///
     /// The buffer needs the `STORAGE` usage, and `COPY_SRC` or `COPY_DST` if the matrix is to be read
     /// or written from the host. WebGPU forbids a run to read one range of a buffer and write another.
-    pub fn wrap_wgpu(
+    pub fn wrap_wgpu_31(
         &self,
         range: wgpu::BufferSlice<'_>,
         data_type: DataType,
@@ -80,7 +80,7 @@ impl Plan {
     /// the last one's. Bad sizes on the device are reported by the first wait after that submission.
     ///
     /// The run is not spread over several submissions, so one of seconds may meet a watchdog.
-    pub fn record_wgpu<'a>(
+    pub fn record_wgpu_31<'a>(
         &mut self,
         encoder: &mut wgpu::CommandEncoder,
         mut groups: impl AsMut<[Gemm<'a>]>,

@@ -3,6 +3,7 @@
 use futures_channel::oneshot;
 use wgpu::{Buffer, BufferUsages};
 
+use super::backlog::DISPATCH_BYTES;
 use super::gpu::Gpu;
 use crate::error::{ErrorKind, Result, ensure, error};
 
@@ -34,7 +35,12 @@ impl Gpu {
         #[cfg(test)]
         self.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-        let buffer = self.checked(ErrorKind::Device, || self.device.create_buffer(&descriptor));
+        let create = || self.checked(ErrorKind::Device, || self.device.create_buffer(&descriptor));
+        // A dropped buffer is freed only when a poll finds that its last submission has ended.
+        let buffer = create().or_else(|error| match error.kind() {
+            ErrorKind::OutOfMemory => self.drain().and_then(|()| create()),
+            _ => Err(error),
+        });
         buffer.map_err(|error| error.within(format_args!("allocating {size} bytes")))
     }
 
@@ -55,12 +61,10 @@ impl Gpu {
 
     pub fn write(&self, Memory { buffer, offset }: &Memory, bytes: &[u8]) -> Result<()> {
         for (index, piece) in bytes.chunks(PIECE_BYTES).enumerate() {
-            if index > 0 {
-                self.drain()?;
-            }
             self.enqueue_write(buffer, offset + (index * PIECE_BYTES) as u64, piece)?;
             // Staging memory is freed only after a submission.
             self.submit(|_| ())?;
+            self.keep_pace(piece.len() + DISPATCH_BYTES)?;
         }
         Ok(())
     }

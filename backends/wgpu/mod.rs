@@ -2,6 +2,7 @@
 
 mod abilities;
 mod adapter;
+mod backlog;
 mod bounds;
 mod carry;
 mod command;

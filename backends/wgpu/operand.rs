@@ -5,12 +5,13 @@ use std::ptr;
 
 use super::bounds::VECTOR_BYTES;
 use super::memory::Memory;
-use crate::backend::{Group, Launch, Placement};
+use crate::backend::Launch;
 use crate::element::DataType;
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Scratch};
 use crate::problem::{Extents, Operation};
 use crate::scaling::Scaling;
+use crate::schedule::{Group, Placement};
 use crate::sizes::Sizes;
 
 /// One number for each axis of a group's work: its matrices, rows, columns and depth along K.
@@ -46,10 +47,6 @@ impl Slot {
             Self::ASide => &mut group.a_side.offset,
             Self::BSide => &mut group.b_side.offset,
         }
-    }
-
-    fn is_written(self) -> bool {
-        matches!(self, Self::D | Self::Workspace)
     }
 }
 
@@ -148,7 +145,14 @@ impl<'a> Operand<'a> {
             ("B", Slot::B, b.filter(|_| !is_quantizer), group.b, signature.b.data_type, [depth, columns]),
             ("C", Slot::C, c.filter(|_| group.beta != 0.0), group.c, launch.c_type, [rows, columns]),
             ("D", Slot::D, d, group.d, signature.d, d_axes),
-            ("what goes with A", Slot::ASide, a_side, group.a_side, a_side_type, a_side_axes),
+            (
+                if is_quantizer { "the scales" } else { "what goes with A" },
+                Slot::ASide,
+                a_side,
+                group.a_side,
+                a_side_type,
+                a_side_axes,
+            ),
             ("what goes with B", Slot::BSide, b_side, group.b_side, b_side_type, b_side_axes),
             ("the matrix of D's scales", Slot::Workspace, d_side, group.d_side, d_side_type, d_side_axes),
         ];
@@ -169,7 +173,7 @@ impl<'a> Operand<'a> {
         if !is_quantizer && d_side.is_none() {
             operands.push(Self::scratch(launch, kernel.scratch, group)?);
         }
-        refuse_aliases(&operands)?;
+        refuse_aliases(&operands, is_quantizer)?;
         Ok(operands)
     }
 
@@ -178,7 +182,7 @@ impl<'a> Operand<'a> {
         let row = scratch.bytes(Extents { batch: 1, m: 1, ..group.extents() }) as u32;
         // A narrower matrix than the capacity packs its rows closer.
         let rows =
-            if form_of(launch) == Sizes::Shapes { Extent::Whole(group.m) } else { Extent::Along(ROWS) };
+            if form_of(launch) == Sizes::LiveShapes { Extent::Whole(group.m) } else { Extent::Along(ROWS) };
         Ok(Self {
             name: "the workspace",
             slot: Slot::Workspace,
@@ -275,17 +279,18 @@ pub(super) fn form_of(launch: &Launch<'_>) -> Sizes {
     launch.schedule.derivation.map_or(Sizes::Host, |derivation| derivation.form())
 }
 
-/// Only matrices that wrap one buffer of the caller's can fail this.
-fn refuse_aliases(operands: &[Operand<'_>]) -> Result<()> {
-    for output in operands.iter().filter(|operand| operand.slot.is_written()) {
-        for input in operands.iter().filter(|operand| !operand.slot.is_written()) {
+/// Only matrices that wrap one buffer of the caller's, and outputs cut from one matrix, can fail this.
+fn refuse_aliases(operands: &[Operand<'_>], is_quantizer: bool) -> Result<()> {
+    let is_written = |slot| matches!(slot, Slot::D | Slot::Workspace) || is_quantizer && slot == Slot::ASide;
+    for output in operands.iter().filter(|operand| is_written(operand.slot)) {
+        for other in operands.iter().filter(|operand| operand.slot != output.slot) {
             let is_in_place =
-                (input.slot, output.slot) == (Slot::C, Slot::D) && ptr::eq(input.memory, output.memory);
+                (other.slot, output.slot) == (Slot::C, Slot::D) && ptr::eq(other.memory, output.memory);
             ensure!(
-                is_in_place || input.memory.buffer != output.memory.buffer,
+                is_in_place || other.memory.buffer != output.memory.buffer,
                 InvalidArgument,
-                "{} and {} lie in one wgpu buffer, which WebGPU cannot bind both to read and to write",
-                input.name,
+                "{} and {} lie in one wgpu buffer, which WebGPU cannot bind twice if it is written",
+                other.name,
                 output.name
             );
         }

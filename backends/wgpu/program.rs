@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use wgpu::{Buffer, BufferUsages, ComputePipeline};
 
+use super::backlog::DISPATCH_BYTES;
 use super::bounds::Bounds;
 use super::command::{self, Command};
 use super::compiler;
@@ -16,9 +17,12 @@ use super::operand::{Slot, Window};
 use super::section::Cutter;
 use super::{Wgpu, carry, memory, shader, timing};
 use crate::backend::{Launch, Program};
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, ensure};
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
+
+/// A replay is recorded whole before it starts, at a few hundred bytes a dispatch.
+const MOST_TIMED_DISPATCHES: usize = 1 << 22;
 
 /// A kernel's passes, with the buffers that describe one problem to them.
 pub(super) struct Passes {
@@ -120,6 +124,9 @@ impl Passes {
 
     fn script<'a>(&self, launch: &Launch<'a>) -> Result<Script<'a>> {
         let Self { kernel, bounds, .. } = self;
+        if let Some(deriver) = &self.deriver {
+            deriver.fault.listeners.join();
+        }
         if self.carry.is_none() {
             carry::refuse_wider_strides(launch, kernel, bounds)?;
         }
@@ -143,7 +150,8 @@ impl Passes {
     fn submit(&mut self, passes: Range<usize>, script: &Script<'_>) -> Result<()> {
         self.submitted.write(&self.gpu, &script.bytes)?;
         let commands = self.commands(&self.passes[passes], script, &self.submitted.buffer)?;
-        command::submit(&self.gpu, &command::batches(&commands, self.bounds.submission_ns), None)
+        command::submit(&self.gpu, &command::batches(&commands, self.bounds.submission_ns), None)?;
+        self.gpu.keep_pace(script.bytes.len() + commands.len() * DISPATCH_BYTES)
     }
 
     /// What `passes` dispatch for a script that `buffer` holds.
@@ -233,6 +241,12 @@ impl Program for Passes {
             return Ok(None);
         }
         let copies = launches.iter().map(|launch| self.record(launch)).collect::<Result<Vec<_>>>()?;
+        let most = copies[0].len().saturating_mul(timing.calls as usize);
+        ensure!(
+            most <= MOST_TIMED_DISPATCHES,
+            Unsupported,
+            "one replay on wgpu holds {MOST_TIMED_DISPATCHES} dispatches, not {most}; time fewer calls"
+        );
         let calls: Vec<_> = copies.iter().cycle().take(timing.calls as usize).flatten().cloned().collect();
         let batches = command::batches(&calls, self.bounds.submission_ns);
         let totals = (0..timing.replays).map(|_| timing::time(&self.gpu, &batches)).collect();

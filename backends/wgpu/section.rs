@@ -10,10 +10,11 @@ use std::ops::Range;
 use super::bounds::Bounds;
 use super::halve;
 use super::operand::{COLUMNS, DEPTH, MATRICES, Operand, Point, ROWS, Slot, Window, form_of};
-use crate::backend::{Group, Launch};
+use crate::backend::Launch;
 use crate::error::{Error, Result, error};
 use crate::manifest::Kernel;
 use crate::problem::each_group;
+use crate::schedule::Group;
 use crate::sizes::Sizes;
 
 /// The tiles and steps along K that start inside a box, with the memory that they touch.

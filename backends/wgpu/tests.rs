@@ -16,8 +16,8 @@ use wgpu::util::DeviceExt;
 use super::dispatch::Parameters;
 use super::shader::sources;
 use super::*;
-use crate::backend::{Group, Order, Placement, Tile, bad_sizes};
 use crate::schedule::traces;
+use crate::schedule::{Group, Order, Placement, Tile, bad_sizes};
 use crate::verify::{Setup, Trial};
 use crate::{DataType, Device, ErrorKind, Gemm, Operation, Problem, Sizes, Timing, bf16, f16};
 
@@ -80,7 +80,7 @@ fn trace(backend: &Wgpu, source: &str, contents: [&[u8]; 7], workgroups: u32) ->
 }
 
 /// The content of a buffer that a trace does not read.
-const BLANK: &[u8] = &[0; 8];
+const BLANK: &[u8] = &[0; 16];
 
 #[test]
 fn wgsl_visits_the_same_tiles_as_rust() {
@@ -111,9 +111,9 @@ fn wgsl_derives_the_same_table_as_rust() {
         let contents =
             [capacity, bytes_of(order), cast_slice(&sizes), bytes_of(derivation), BLANK, table, BLANK];
         let [.., table, fault] = trace(&backend, &shader::derive_source(), contents, 1);
-        let found = match fault[0] {
+        let found = match fault[1] {
             0 => Ok(bytemuck::pod_collect_to_vec(&table).into_iter().map(without_ragged_start).collect()),
-            form => Err(bad_sizes(Sizes::from_number(form), fault[1])),
+            form => Err(bad_sizes(Sizes::from_number(form), fault[2])),
         };
         assert_eq!(
             found,

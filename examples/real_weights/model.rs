@@ -115,7 +115,7 @@ pub struct Weight {
 
 impl Weight {
     pub fn new(tensor: Tensor) -> Result<Self> {
-        let data_type = tensor.data_type().filter(|data_type| data_type.is_float());
+        let data_type = tensor.data_type().filter(|data_type| data_type.is_wide_float());
         let data_type = data_type.with_context(|| format!("{tensor} is not F16, BF16 or F32"))?;
         ensure!(matches!(tensor.shape(), [(1..), (1..)]), "{tensor} is not a matrix with elements");
         Ok(Self { tensor, data_type })

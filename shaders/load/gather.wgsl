@@ -17,8 +17,8 @@ fn gather_row(source: Source, positions: vec4u) -> vec4u {
     return widen_scattered(words, positions, source.data_type);
 }
 
-// A thread reads no element but its own, since others may be writing theirs: a block that crosses
-// D's edge repeats the elements at the edge, and one outside D is zeros.
+// Nothing outside D's extents is read, since it may be another view's: a block that crosses D's edge
+// repeats the elements at the edge, and one outside D is zeros.
 fn gather_block(source: Source, tile: Tile, corner: vec2u) -> Block {
     let last = vec2u(groups[tile.group].n, groups[tile.group].m) - 1u;
     var block = Block();

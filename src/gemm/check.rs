@@ -4,7 +4,7 @@ use super::Gemm;
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
 use crate::problem::{Extents, Operation};
-use crate::region::Shape;
+use crate::region::{Layout, Shape};
 use crate::sizes::Sizes;
 use crate::view::View;
 
@@ -57,7 +57,7 @@ impl Gemm<'_> {
         let Some(list) = self.live_sizes else { return Ok(self.d.shape().batch) };
         let (form, shape, data_type) = (self.sizes, list.shape(), list.data_type());
         ensure!(data_type == DataType::I32, Type, "the sizes for {form} must be i32, not {data_type}");
-        let expected = if form == Sizes::Shapes { "[G, 3]" } else { "[1, G] or [G, 1]" };
+        let expected = if form == Sizes::LiveShapes { "[G, 3]" } else { "[1, G] or [G, 1]" };
         ensure!(
             [shape.batch, shape.columns] == [1, form.per_group()],
             Shape,
@@ -78,6 +78,14 @@ impl Gemm<'_> {
             Unsupported,
             "the int4 GEMM into i32 is exact, so it takes no alpha, beta, C or scales; give it a float D"
         );
+        if operation == Operation::Quantize {
+            ensure!(
+                (self.alpha, self.beta, self.column_scales.is_some()) == (1.0, 0.0, false),
+                Unsupported,
+                "quantising takes no alpha, beta, C or column scales"
+            );
+            ensure!(self.d.layout() == Layout::RowMajor, Shape, "the codes must be row-major");
+        }
         let scales_rows = matches!(operation, Operation::Int4 | Operation::Quantize);
         ensure!(
             scales_rows || !has_scales,

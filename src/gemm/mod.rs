@@ -97,13 +97,50 @@ impl<'a> Gemm<'a> {
     ///
     /// D has A's type or is f32. A bias is a C of one row. See
     /// [`Device::upload_weights`](crate::Device::upload_weights).
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm, bf16, quant::{QuantizedWeights, WeightFormat}};
+    /// let device = Device::auto()?;
+    /// let layer = QuantizedWeights::quantize(&[7.0; 2 * 32], [2, 32], WeightFormat::grouped(32))?;
+    /// let weights = device.upload_weights(&[layer], DataType::BF16)?;
+    /// let x = device.upload(&[bf16::ONE; 32], [1, 32])?;
+    /// let mut y = device.zeros(DataType::F32, [1, 2])?;
+    /// device.run(Gemm::with_weights(&x, &weights, &mut y))?;
+    /// assert!(y.read::<f32>()?.iter().all(|y| (y - 224.0).abs() < 1.0));
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn with_weights(a: impl Into<View<'a>>, weights: &'a Weights, d: impl Into<ViewMut<'a>>) -> Self {
         Self { operation: Operation::W4A16, weights: Some(weights), ..Self::new(a, weights.as_b(), d) }
     }
 
-    /// The quantiser runs as a product of one column whose B is never read.
-    pub(crate) fn quantize(x: View<'a>, codes: &'a mut Matrix, scales: &'a mut Matrix) -> Self {
-        Self { operation: Operation::Quantize, row_scales: Some(scales.view()), ..Self::new(x, x.t(), codes) }
+    /// Quantises each row of row-major floats `x` to s4, for the int4 GEMM.
+    ///
+    /// `codes` is row-major s4 in `x`'s shape, and `scales` is f32 with one column. A row's scale is its
+    /// largest magnitude over 7, and its codes are the nearest multiples of that. A row that is not
+    /// finite gets the scale NaN. A row of odd length also clears the rest of its last byte.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm, quant::pack_s4};
+    /// let device = Device::auto()?;
+    /// let x = device.upload(&[3.5f32, -1.0], [1, 2])?;
+    /// let (mut codes, mut scales) = (device.zeros(DataType::S4, [1, 2])?, device.zeros(DataType::F32, [1, 1])?);
+    /// device.run(Gemm::quantize_rows(&x, &mut codes, &mut scales))?;
+    /// let weight = device.upload_bytes(&pack_s4(&[2, 1], [1, 2])?, DataType::S4, [1, 2])?;
+    /// let weight_scales = device.upload(&[0.5f32], [1, 1])?;
+    /// let mut y = device.zeros(DataType::F32, [1, 1])?;
+    /// device.run(Gemm::new(&codes, weight.t(), &mut y).row_scales(&scales).column_scales(&weight_scales))?;
+    /// assert!((y.read::<f32>()?[0] - 3.0).abs() < 1e-5);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn quantize_rows(
+        x: impl Into<View<'a>>,
+        codes: impl Into<ViewMut<'a>>,
+        scales: impl Into<ViewMut<'a>>,
+    ) -> Self {
+        let (x, scales) = (x.into(), scales.into());
+        // It runs as a product of one column whose B is never read.
+        let row_scales = Some(View::new(scales.matrix, scales.geometry));
+        Self { operation: Operation::Quantize, row_scales, ..Self::new(x, x.t(), codes) }
     }
 
     /// Scales the product.
@@ -112,11 +149,24 @@ impl<'a> Gemm<'a> {
     }
 
     /// Adds `beta` times `c`, which may be of any float type. With a `beta` of 0 it is not read.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (x, weight) = (device.upload(&[1.0f32, 2.0], [2, 1])?, device.upload(&[1.0f32, 10.0], [2, 1])?);
+    /// let bias = device.upload(&[0.5f32, 0.25], [1, 2])?;
+    /// let mut y = device.zeros(DataType::F32, [2, 2])?;
+    /// device.run(Gemm::new(&x, weight.t(), &mut y).plus(1.0, &bias))?;
+    /// assert_eq!(y.read::<f32>()?, [1.5, 10.25, 2.5, 20.25]);
+    /// device.run(Gemm::new(&x, weight.t(), &mut y).alpha(-1.0).accumulate(1.0))?;
+    /// assert_eq!(y.read::<f32>()?, [0.5, 0.25, 0.5, 0.25]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn plus(self, beta: f32, c: impl Into<View<'a>>) -> Self {
         Self { c: Some(c.into()), ..self.accumulate(beta) }
     }
 
-    /// Adds `beta` times the present content of D, so that D is C.
+    /// Adds `beta` times the present content of D, so that D is C. [`Self::plus`] has an example.
     pub fn accumulate(self, beta: f32) -> Self {
         Self { beta, c: None, ..self.only_once("C, by plus or accumulate,", |gemm| gemm.beta != 0.0) }
     }
@@ -138,12 +188,32 @@ impl<'a> Gemm<'a> {
     }
 
     /// Replaces each row with the logarithm of its softmax. A row that is all -inf stays so.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (hidden, head) = (device.upload(&[1.0f32], [1, 1])?, device.upload(&[3.0f32; 4], [4, 1])?);
+    /// let mut log_p = device.zeros(DataType::F32, [1, 4])?;
+    /// device.run(Gemm::new(&hidden, head.t(), &mut log_p).log_softmax())?;
+    /// assert!(log_p.read::<f32>()?.iter().all(|log_p| (log_p - 0.25f32.ln()).abs() < 1e-6));
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn log_softmax(self) -> Self {
         self.across_rows(Operation::LogSoftmax)
     }
 
     /// Reduces each row to the logarithm of the sum of its exponentials, into a D of one column.
     /// The M by N logits are never stored.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (hidden, head) = (device.upload(&[1.0f32], [1, 1])?, device.upload(&[3.0f32; 4], [4, 1])?);
+    /// let mut total = device.zeros(DataType::F32, [1, 1])?;
+    /// device.run(Gemm::new(&hidden, head.t(), &mut total).logsumexp())?;
+    /// assert!((total.read::<f32>()?[0] - 3.0 - 4f32.ln()).abs() < 1e-6);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn logsumexp(self) -> Self {
         self.across_rows(Operation::LogSumExp)
     }
@@ -170,11 +240,23 @@ impl<'a> Gemm<'a> {
     }
 
     /// Hides column `j` from row `i` of a softmax unless `j <= i + N - M`. Hidden tiles are not multiplied.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (heads, tokens) = (3, 2);
+    /// let x = device.upload(&[1.0f32; 6], [heads, tokens, 1])?;
+    /// let mut p = device.zeros(DataType::F32, [heads, tokens, tokens])?;
+    /// device.run(Gemm::new(&x, x.t(), &mut p).softmax().causal())?;
+    /// assert_eq!(p.read::<f32>()?, [1.0, 0.0, 0.5, 0.5].repeat(heads));
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn causal(self) -> Self {
         Self { causal: true, ..self }
     }
 
     /// Multiplies each row of an int4 product by its f32 in `scales` `[M, 1]`. D must be a float.
+    /// [`Self::quantize_rows`] has an example.
     pub fn row_scales(self, scales: impl Into<View<'a>>) -> Self {
         Self {
             row_scales: Some(scales.into()),
@@ -214,6 +296,17 @@ impl<'a> Gemm<'a> {
     /// Computes only the first `counts[g]` rows of each matrix of a batch of G.
     ///
     /// `counts` is G i32 on the device. The other rows of D stay as they were. See [`Sizes`].
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (tokens, experts) = (device.upload(&[1.0f32; 4], [2, 2, 1])?, device.upload(&[10.0f32, 20.0], [2, 1, 1])?);
+    /// let counts = device.upload(&[1, 2], [1, 2])?;
+    /// let mut out = device.zeros(DataType::F32, [2, 2, 1])?;
+    /// device.run(Gemm::new(&tokens, experts.t(), &mut out).masked_rows(&counts))?;
+    /// assert_eq!(out.read::<f32>()?, [10.0, 0.0, 20.0, 20.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn masked_rows(self, counts: impl Into<View<'a>>) -> Self {
         self.sized(Sizes::MaskedRows, counts.into())
     }
@@ -223,6 +316,17 @@ impl<'a> Gemm<'a> {
     ///
     /// `ends` holds each group's end along K, as G i32 on the device. It is fastest with A
     /// column-major and B row-major, so that no group starts in the middle of a line. See [`Sizes`].
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (tokens, errors) = (device.upload(&[1.0f32, 2.0, 4.0], [3, 1])?, device.upload(&[1.0f32; 3], [3, 1])?);
+    /// let ends = device.upload(&[1, 3], [1, 2])?;
+    /// let mut gradients = device.zeros(DataType::F32, [2, 1, 1])?;
+    /// device.run(Gemm::new(errors.t(), &tokens, &mut gradients).ragged_k(&ends))?;
+    /// assert_eq!(gradients.read::<f32>()?, [1.0, 6.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn ragged_k(self, ends: impl Into<View<'a>>) -> Self {
         self.sized(Sizes::RaggedK, ends.into())
     }
@@ -230,8 +334,19 @@ impl<'a> Gemm<'a> {
     /// Gives each matrix of a batch of G its own M, N and K, which select the top left corners.
     ///
     /// `shapes` is i32 `[G, 3]` on the device. The rest of D stays as it was. See [`Sizes`].
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let ones = device.upload(&[1.0f32; 2 * 8], [2, 8])?;
+    /// let shapes = device.upload(&[1, 2, 5], [1, 3])?;
+    /// let mut d = device.zeros(DataType::F32, [2, 2])?;
+    /// device.run(Gemm::new(&ones, ones.t(), &mut d).live_shapes(&shapes))?;
+    /// assert_eq!(d.read::<f32>()?, [5.0, 5.0, 0.0, 0.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn live_shapes(self, shapes: impl Into<View<'a>>) -> Self {
-        self.sized(Sizes::Shapes, shapes.into())
+        self.sized(Sizes::LiveShapes, shapes.into())
     }
 
     pub(crate) fn sized(self, sizes: Sizes, list: View<'a>) -> Self {
@@ -265,7 +380,7 @@ impl<'a> Gemm<'a> {
         self.a.geometry.alignment().min(self.b.geometry.alignment())
     }
 
-    /// The small operands that go with A and with B. See [`Group::a_side`](crate::backend::Group::a_side).
+    /// The small operands that go with A and with B. See [`Group::a_side`](crate::schedule::Group::a_side).
     pub(crate) fn sides(&self) -> [Option<View<'a>>; 2] {
         let [a, b, _] = self.block_scales.map(|given| given.map(|(scales, _)| scales));
         match self.weights {

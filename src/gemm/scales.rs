@@ -18,8 +18,8 @@ impl<'a> Gemm<'a> {
     /// # use warpweft::{DataType, Device, Gemm, Scaling};
     /// let device = Device::open("cpu")?;
     /// let one = 0x38;
-    /// let x = device.upload_bytes(DataType::E4M3, &[one; 256], [1, 256])?;
-    /// let weight = device.upload_bytes(DataType::E4M3, &[one; 2 * 256], [2, 256])?;
+    /// let x = device.upload_bytes(&[one; 256], DataType::E4M3, [1, 256])?;
+    /// let weight = device.upload_bytes(&[one; 2 * 256], DataType::E4M3, [2, 256])?;
     /// let x_scales = device.upload(&[1.0f32, 2.0], [1, 2])?;
     /// let weight_scales = device.upload(&[0.5f32, 0.25], [1, 2])?;
     /// let mut y = device.zeros(DataType::F32, [1, 2])?;
@@ -57,6 +57,18 @@ impl<'a> Gemm<'a> {
     ///
     /// Without scales, a narrow D is `round(y)`. NaN then stays NaN in the 8-bit types, and becomes
     /// `largest` in the others, which have none.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm, Scaling, quant::unpack_narrow};
+    /// let device = Device::auto()?;
+    /// let one = 0x38;
+    /// let ones = device.upload_bytes(&[one; 32 * 32], DataType::E4M3, [32, 32])?;
+    /// let (mut y, mut scales) = (device.zeros(DataType::E2M1, [32, 32])?, device.zeros(DataType::UE8M0, [32, 1])?);
+    /// device.run(Gemm::new(&ones, ones.t(), &mut y).d_scales(&mut scales, Scaling::MX, 1.0))?;
+    /// assert_eq!(unpack_narrow(&y.read_bytes()?, DataType::E2M1, [32, 32])?[0], 4.0);
+    /// assert_eq!(unpack_narrow(&scales.read_bytes()?, DataType::UE8M0, [32, 1])?[0], 8.0);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
     pub fn d_scales(self, scales: impl Into<ViewMut<'a>>, scaling: Scaling, normalization: f32) -> Self {
         let scales = scales.into();
         Self {
@@ -70,7 +82,7 @@ impl<'a> Gemm<'a> {
         Self { given_twice: self.given_twice.or(displaced.map(|_| option)), ..self }
     }
 
-    /// The scales that a narrow D is given. See [`Group::d_side`](crate::backend::Group::d_side).
+    /// The scales that a narrow D is given. See [`Group::d_side`](crate::schedule::Group::d_side).
     pub(crate) fn d_side(&self) -> Option<View<'a>> {
         self.block_scales[2].map(|(scales, _)| scales)
     }

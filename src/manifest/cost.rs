@@ -9,8 +9,7 @@ use crate::region::MAX_ALIGNMENT;
 ///
 /// The figures only rank kernels against each other, so rough ones serve.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Cost {
+pub(crate) struct Cost {
     /// Multiplications and additions per nanosecond in the mainloop.
     pub ops_per_ns: f64,
     /// Bytes of A and B per nanosecond that the loader can bring from the cache.

@@ -4,14 +4,14 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::Cost;
+use crate::element::DataType;
 use crate::problem::{Extents, Operation, Signature};
 use crate::quant::Codes;
 use crate::region::{Layout, MAX_EXTENT};
 
 /// Device memory that a kernel needs for each group, between its passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Scratch {
+pub(crate) enum Scratch {
     /// None.
     None,
     /// Two f32, a maximum and a sum, for each `span` columns of each row: `[batch, m, spans, 2]`.
@@ -94,7 +94,7 @@ pub struct Kernel {
     /// The M, N and K of one step of one tile.
     pub tile: [u32; 3],
     /// Tiles may be as short as any multiple of this. A kernel of fixed height gives that height.
-    pub row_step: u32,
+    pub(crate) row_step: u32,
     /// The tiles along M and N that run together and share their loads.
     pub cluster: [u32; 2],
     /// The steps along K that are in flight at once.
@@ -110,29 +110,28 @@ pub struct Kernel {
     /// For softmax and its logarithm, how it normalises. With [`Strategy::OnePass`], a cluster's
     /// width is the longest N.
     pub strategy: Option<Strategy>,
-    /// The stretch of K that it gives one scale. The group size of 4-bit weights must be a multiple,
-    /// as must the [lengths](crate::Scaling::length) of the blocks of a narrow A and B.
-    pub scale_span: u32,
+    pub(crate) scale_span: u32,
     /// For 4-bit weights, the only kind of code that it decodes, if it cannot decode every kind.
-    pub codes: Option<Codes>,
+    pub(crate) codes: Option<Codes>,
     /// Whether the block scales of A and B, if there are any, must be f32.
-    pub f32_scales_only: bool,
-    /// Whether it can cut K among blocks, and add the parts in a fixed order.
-    pub splits_k: bool,
-    /// Whether it can [derive](crate::backend::Schedule::derive) its table from sizes on the device.
-    pub derives_table: bool,
+    pub(crate) f32_scales_only: bool,
+    pub(crate) splits_k: bool,
+    /// Whether it can [derive](crate::schedule::Schedule::derive) its table from sizes on the device.
+    pub(crate) derives_table: bool,
     /// The workspace it needs for each group.
-    pub scratch: Scratch,
+    pub(crate) scratch: Scratch,
     /// The bytes of workspace for each group's hardware descriptors.
-    pub descriptor_bytes: usize,
+    pub(crate) descriptor_bytes: usize,
     /// The smallest part of the manifest that holds it.
     pub level: Level,
     /// Its speed, for the planner.
-    pub cost: Cost,
+    pub(crate) cost: Cost,
 }
 
 impl Kernel {
-    /// A kernel with no cluster, no workspace and no restrictions. Set the fields that differ.
+    /// A kernel with no cluster, for any size and alignment. Set the fields that differ.
+    ///
+    /// It is given neither sizes on the device nor a split K, nor any option of a later release.
     pub fn new(backend: &'static str, family: &'static str, signature: Signature, tile: [u32; 3]) -> Self {
         Self {
             backend,
@@ -158,6 +157,27 @@ impl Kernel {
             level: if signature.is_common() { Level::Default } else { Level::Planned },
             cost: Cost::default(),
         }
+    }
+
+    /// The stretch of K that it gives one scale. The group size of 4-bit weights must be a multiple,
+    /// as must the [lengths](crate::Scaling::length) of the blocks of a narrow A and B.
+    pub fn scale_span(&self) -> usize {
+        self.scale_span as usize
+    }
+
+    /// Whether it takes block scales of this type for A and B.
+    pub fn takes_scales(&self, data_type: DataType) -> bool {
+        data_type == DataType::F32 || !self.f32_scales_only
+    }
+
+    /// Whether it decodes 4-bit weights with these codes.
+    pub fn takes_codes(&self, codes: Codes) -> bool {
+        self.codes.is_none_or(|only| only == codes)
+    }
+
+    /// Whether it can [cut K](super::Options::splits) among blocks, and add the parts in a fixed order.
+    pub fn splits_k(&self) -> bool {
+        self.splits_k
     }
 
     /// The tile height for a group, and the clusters down and across one of its matrices.

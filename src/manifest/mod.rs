@@ -11,9 +11,9 @@ mod select;
 
 #[cfg(feature = "cli")]
 pub(crate) use architecture::Architecture;
-pub use cost::Cost;
-pub(crate) use kernel::cover;
-pub use kernel::{Kernel, Level, Scratch, Strategy};
+pub(crate) use cost::Cost;
+pub use kernel::{Kernel, Level, Strategy};
+pub(crate) use kernel::{Scratch, cover};
 pub use options::Options;
 pub use select::Selection;
 pub(crate) use select::select;
@@ -21,7 +21,7 @@ pub(crate) use select::select;
 /// Every kernel of every backend in this build. It needs no device.
 ///
 /// [`Device::kernels`](crate::Device::kernels) gives the part that one device can run, and
-/// [`Options::kernels`] forces one.
+/// [`Options::kernels_matching`] forces one.
 ///
 /// ```
 /// use warpweft::manifest::{self, Level};

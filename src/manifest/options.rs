@@ -33,7 +33,7 @@ impl Options {
     /// Allows only kernels whose names [match](super::Kernel::matches).
     ///
     /// Even a whole name can match a longer one, so force a kernel with [`Self::kernel`].
-    pub fn kernels(self, pattern: impl Into<String>) -> Self {
+    pub fn kernels_matching(self, pattern: impl Into<String>) -> Self {
         Self { pattern: Some(pattern.into()), ..self }
     }
 
@@ -50,11 +50,11 @@ impl Options {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn kernel(self, name: impl ToString) -> Self {
-        self.among([name])
+        self.kernels([name])
     }
 
     /// Allows only the kernels of exactly these names.
-    pub fn among(self, names: impl IntoIterator<Item = impl ToString>) -> Self {
+    pub fn kernels(self, names: impl IntoIterator<Item = impl ToString>) -> Self {
         Self { names: Some(names.into_iter().map(|name| name.to_string()).collect()), ..self }
     }
 
@@ -97,6 +97,10 @@ impl Options {
     /// Without it, a device keeps the tuning of the one it was made from.
     pub fn tuning(self, tuning: Tuning) -> Self {
         Self { tuning: Some(tuning), ..self }
+    }
+
+    pub(crate) fn from_environment() -> Result<Self> {
+        Ok(Self { tuning: Tuning::from_environment()?, ..Self::new() })
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

@@ -5,8 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::options::SPLITS;
 use super::{Kernel, Level, Options, cost};
-use crate::backend::Backend;
-use crate::element::DataType;
+use crate::backend::{Backend, Tile};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::problem::{Extents, Problem};
 use crate::schedule::{Raster, Schedule};
@@ -22,19 +21,43 @@ pub struct Selection {
     /// The kernel.
     pub kernel: Kernel,
     /// The tiles and their order.
-    pub schedule: Schedule,
-    /// The bytes of device memory that a run uses besides its operands.
+    pub(crate) schedule: Schedule,
+    /// The bytes of device memory that a run uses as scratch, and that a caller [may bring](crate::Device::plan_in).
     ///
-    /// They hold the groups' scratch, then the descriptors, then the partial tiles of a split K.
+    /// A plan also has small tables of its own, and on wgpu up to 64 MiB if it takes K in parts.
     pub workspace_bytes: usize,
-    /// Where the descriptors start in the workspace.
-    pub descriptors_offset: usize,
+    /// Where the descriptors start in the workspace, after the groups' scratch.
+    pub(crate) descriptors_offset: usize,
     /// Where the partial tiles start: 32-bit accumulators, a whole tile per index.
-    pub partials_offset: usize,
+    pub(crate) partials_offset: usize,
     /// Whether its kernels may start while earlier ones end, on a device that can do so.
-    pub overlap: bool,
+    pub(crate) overlap: bool,
     /// See [`Problem::leading_dimensions`].
     pub(crate) leading_dimensions: [usize; 2],
+}
+
+impl Selection {
+    /// The tiles in the scheduler's order, which cover each product once. There are none to list for
+    /// [sizes on the device](Sizes).
+    pub fn tiles(&self) -> impl Iterator<Item = Tile> {
+        let Self { schedule, kernel, .. } = self;
+        let on_host = schedule.derivation.is_none().then(|| schedule.tiles()).into_iter().flatten();
+        let span = |index: u32, size: u32, end: u32| {
+            index as usize * size as usize..(end as usize).min((index as usize + 1) * size as usize)
+        };
+        on_host.filter(|tile| tile.split == 0).filter_map(move |tile| {
+            let group = &schedule.groups[tile.group as usize];
+            let (rows, columns) =
+                (span(tile.row, group.tile_rows, group.m), span(tile.column, kernel.tile[1], group.n));
+            let is_inside = !rows.is_empty() && !columns.is_empty();
+            is_inside.then_some(Tile {
+                group: tile.group as usize,
+                batch: tile.batch as usize,
+                rows,
+                columns,
+            })
+        })
+    }
 }
 
 /// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
@@ -144,16 +167,12 @@ fn cheapest(
     narrow(&|kernel| kernel.max_n() >= longest_n, format!(", at N = {longest_n}"))?;
     if let Some(format) = problem.variant.weights {
         let (size, codes) = (format.stored_group_size(), format.codes);
-        narrow(
-            &|kernel| kernel.codes.is_none_or(|only| only == codes),
-            format!(", with {codes:?} for codes"),
-        )?;
-        narrow(&|kernel| size.is_multiple_of(kernel.scale_span as usize), format!(", in groups of {size}"))?;
+        narrow(&|kernel| kernel.takes_codes(codes), format!(", with {codes:?} for codes"))?;
+        narrow(&|kernel| size.is_multiple_of(kernel.scale_span()), format!(", in groups of {size}"))?;
     }
     for scaling in problem.scalings().into_iter().take(2).flatten() {
         let serves = |kernel: &Kernel| {
-            scaling.length.is_multiple_of(kernel.scale_span as usize)
-                && (scaling.data_type == DataType::F32 || !kernel.f32_scales_only)
+            scaling.length.is_multiple_of(kernel.scale_span()) && kernel.takes_scales(scaling.data_type)
         };
         narrow(&serves, format!(", with scales of {scaling}"))?;
     }

@@ -110,7 +110,7 @@ impl Variant {
 ///
 /// ```
 /// # use warpweft::{DataType, Device, Operation, Problem};
-/// let problem = Problem::new(Operation::Gemm, DataType::BF16, [[128, 256, 64], [7, 0, 33]]).output(DataType::F32);
+/// let problem = Problem::new(Operation::Gemm, DataType::BF16, [[128, 256, 64], [7, 0, 33]]).d_type(DataType::F32);
 /// let selection = Device::auto()?.select(&problem)?;
 /// println!("{} needs {} bytes", selection.kernel, selection.workspace_bytes);
 /// # Ok::<(), warpweft::Error>(())
@@ -182,7 +182,7 @@ impl Problem {
     }
 
     /// Sets D's type.
-    pub fn output(mut self, data_type: DataType) -> Self {
+    pub fn d_type(mut self, data_type: DataType) -> Self {
         self.signature.d = data_type;
         self
     }
@@ -262,7 +262,7 @@ impl Problem {
         let refused = match sizes {
             Sizes::RaggedRows => operation.is_softmax(),
             Sizes::RaggedK => matches!(operation, Operation::Int4 | Operation::W4A16),
-            _ => sizes == Sizes::Shapes && operation == Operation::W4A16,
+            _ => sizes == Sizes::LiveShapes && operation == Operation::W4A16,
         };
         ensure!(
             !refused && operation != Operation::Quantize,

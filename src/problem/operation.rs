@@ -20,7 +20,7 @@ pub enum Operation {
     Int4,
     /// 16-bit activations times 4-bit [`Weights`](crate::quant::Weights).
     W4A16,
-    /// [`Device::quantize_rows`](crate::Device::quantize_rows), whose N is 1.
+    /// [`Gemm::quantize_rows`](crate::Gemm::quantize_rows), whose N is 1.
     Quantize,
     /// [`Self::Gemm`] on [narrow floats](crate::DataType::is_narrow), with or without block scales.
     ///

@@ -129,16 +129,17 @@ impl Signature {
         );
         let (allowed, rule) = match operation {
             Operation::Narrow => (
-                a.is_narrow() && (d.is_narrow() || d.is_float()) || a.is_float() && a != F32 && d.is_float(),
+                a.is_narrow() && (d.is_narrow() || d.is_wide_float())
+                    || a.is_wide_float() && a != F32 && d.is_wide_float(),
                 "an A of f16 or bf16 to f16, bf16 or f32, or a narrow A to those or a narrow float",
             ),
-            Operation::Int4 => (a == S4 && (d == I32 || d.is_float()), "s4 to s32 or a float"),
+            Operation::Int4 => (a == S4 && (d == I32 || d.is_wide_float()), "s4 to s32 or a float"),
             Operation::W4A16 => (
-                a.is_float() && a != F32 && b == S4 && (d == a || d == F32),
+                a.is_wide_float() && a != F32 && b == S4 && (d == a || d == F32),
                 "f16 or bf16 to the same or f32",
             ),
-            Operation::Quantize => (a.is_float() && d == S4, "f16, bf16 or f32 to s4"),
-            _ => (a.is_float() && d.is_float(), "and gives f16, bf16 or f32"),
+            Operation::Quantize => (a.is_wide_float() && d == S4, "f16, bf16 or f32 to s4"),
+            _ => (a.is_wide_float() && d.is_wide_float(), "and gives f16, bf16 or f32"),
         };
         ensure!(allowed, Type, "{operation} takes {rule}, not {a} to {d}");
         let layout_rule = match operation {

@@ -1,4 +1,4 @@
-//! How 4-bit weights are scaled, and how they lie in device memory.
+//! How 4-bit weights are scaled.
 
 use super::QuantizedWeights;
 use crate::error::{Result, ensure};
@@ -40,30 +40,18 @@ pub enum Zeros {
 }
 
 /// The kind of a layer's 4-bit [`Weights`](super::Weights), apart from their size.
-///
-/// # In device memory
-///
-/// Backends find three arrays, which exist only there and may change between releases.
-///
-/// - **Codes**, as B: a line for each output, padded to whole chunks of 32 codes. A chunk is four
-///   words. In word `t`, nibbles `i` and `i + 4` hold inputs `8i + 2t` and `8i + 2t + 1`, so one
-///   mask yields a pair that a tensor core wants together.
-/// - **Scales**, as B's side: a row for each group, in A's type. With N rounded up to 16, a row is
-///   N scales, then N one-byte zero points or N offsets if there are any.
-/// - **Order**, as A's side, if `reordered`: for each stored input, the column of A that it
-///   multiplies, or -1 for padding. The table's K counts stored inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
+#[must_use]
 pub struct WeightFormat {
     /// The inputs that share a scale.
-    pub group_size: usize,
+    pub(crate) group_size: usize,
     /// What a code stands for.
-    pub codes: Codes,
+    pub(crate) codes: Codes,
     /// What stands between a code and its scale.
-    pub zeros: Zeros,
+    pub(crate) zeros: Zeros,
     /// Whether the inputs are stored in another order, which makes each group contiguous and a
     /// multiple of 16.
-    pub reordered: bool,
+    pub(crate) reordered: bool,
 }
 
 impl WeightFormat {
@@ -103,14 +91,35 @@ impl WeightFormat {
         Self { zeros, ..self }
     }
 
+    /// Stores the inputs in another order, as [named groups](QuantizedWeights::with_groups) need. A group
+    /// size that is no multiple of 16 implies it.
+    pub fn with_reordering(self) -> Self {
+        Self { reordered: true, ..self }
+    }
+
+    /// The inputs that share a scale, unless all of an output's do.
+    pub fn group_size(self) -> Option<usize> {
+        (self.group_size < Self::WHOLE_ROW).then_some(self.group_size)
+    }
+
+    /// What a code stands for.
+    pub fn codes(self) -> Codes {
+        self.codes
+    }
+
+    /// What stands between a code and its scale.
+    pub fn zeros(self) -> Zeros {
+        self.zeros
+    }
+
+    /// Whether the inputs are stored in another order.
+    pub fn is_reordered(self) -> bool {
+        self.reordered
+    }
+
     pub(crate) fn validate(self) -> Result<()> {
         let (size, least) = (self.group_size, QuantizedWeights::MIN_GROUP_SIZE);
         ensure!(size >= least, InvalidArgument, "a group size of {size} is below the least, {least}");
-        ensure!(
-            self.reordered || self.stored_group_size() == size,
-            InvalidArgument,
-            "weights in groups of {size} are always reordered"
-        );
         ensure!(
             !self.reordered || size < Self::WHOLE_ROW,
             InvalidArgument,
@@ -131,7 +140,7 @@ impl WeightFormat {
     }
 
     /// The stored inputs that share a scale.
-    pub fn stored_group_size(self) -> usize {
+    pub(crate) fn stored_group_size(self) -> usize {
         self.group_size.clamp(1, Self::WHOLE_ROW).next_multiple_of(Self::GROUP_MULTIPLE)
     }
 

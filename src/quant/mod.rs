@@ -1,7 +1,6 @@
 //! Quantised data: packed integers for the int4 GEMM, 4-bit weights for 16-bit activations, and
 //! narrow floats with block scales.
 
-mod activations;
 pub(crate) mod codes;
 mod format;
 mod import;

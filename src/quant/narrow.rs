@@ -17,8 +17,8 @@ use crate::scaling::Scaling;
 /// ```
 /// # use warpweft::{DataType, Device, Gemm, Scaling, quant::NarrowMatrix};
 /// let device = Device::open("cpu")?;
-/// let x = NarrowMatrix::quantize(&[0.75; 64], [1, 64], DataType::E2M1, Scaling::NVFP4)?;
-/// let w = NarrowMatrix::quantize(&[-3.0; 2 * 64], [2, 64], DataType::E2M1, Scaling::NVFP4)?;
+/// let x = NarrowMatrix::quantize(&[0.75; 64], DataType::E2M1, [1, 64], Scaling::NVFP4)?;
+/// let w = NarrowMatrix::quantize(&[-3.0; 2 * 64], DataType::E2M1, [2, 64], Scaling::NVFP4)?;
 /// let ([a, a_scales], [b, b_scales]) = (x.upload(&device)?, w.upload(&device)?);
 /// let mut y = device.zeros(DataType::F32, [1, 2])?;
 /// let gemm = Gemm::new(&a, b.t(), &mut y).alpha(x.global_scale() * w.global_scale());
@@ -42,8 +42,8 @@ impl NarrowMatrix {
     /// Beside e4m3 scales, a [global scale](Self::global_scale) brings the largest of them to 448.
     pub fn quantize(
         values: &[f32],
-        shape: impl Into<Shape>,
         data_type: DataType,
+        shape: impl Into<Shape>,
         scaling: Scaling,
     ) -> Result<Self> {
         let shape = shape.into();
@@ -71,7 +71,7 @@ impl NarrowMatrix {
         matrix.scales = sizes.iter().map(|size| scale_for([size], data_type, scaling.data_type)).collect();
         let places = relative.par_iter_mut().enumerate();
         places.for_each(|(at, value)| *value = divided(*value, matrix.scales[matrix.block_of(at)]));
-        Ok(Self { codes: pack_narrow(data_type, &relative, shape)?, ..matrix })
+        Ok(Self { codes: pack_narrow(&relative, data_type, shape)?, ..matrix })
     }
 
     /// The place among the scales of an element's block.
@@ -100,7 +100,7 @@ impl NarrowMatrix {
 
     /// The values that the elements stand for.
     pub fn dequantize(&self) -> Result<Vec<f32>> {
-        let elements = unpack_narrow(self.data_type, &self.codes, self.shape)?.into_iter().enumerate();
+        let elements = unpack_narrow(&self.codes, self.data_type, self.shape)?.into_iter().enumerate();
         Ok(elements
             .map(|(at, element)| element * self.scales[self.block_of(at)] * self.global_scale)
             .collect())
@@ -111,8 +111,8 @@ impl NarrowMatrix {
         let blocks = self.scaling.shape(self.shape);
         let scales = match self.scaling.data_type {
             DataType::F32 => device.upload(&self.scales, blocks),
-            byte => device.upload_bytes(byte, &pack_narrow(byte, &self.scales, blocks)?, blocks),
+            byte => device.upload_bytes(&pack_narrow(&self.scales, byte, blocks)?, byte, blocks),
         };
-        Ok([device.upload_bytes(self.data_type, &self.codes, self.shape)?, scales?])
+        Ok([device.upload_bytes(&self.codes, self.data_type, self.shape)?, scales?])
     }
 }

@@ -13,8 +13,8 @@ use crate::region::{Geometry, Region, Shape};
 /// ```
 /// # use warpweft::{DataType, Device, Gemm, quant::pack_s4};
 /// let device = Device::auto()?;
-/// let a = device.upload_bytes(DataType::S4, &pack_s4(&[1, -8, 7], [1, 3])?, [1, 3])?;
-/// let b = device.upload_bytes(DataType::S4, &pack_s4(&[1, 1, 1, 0, -8, 0], [2, 3])?, [2, 3])?;
+/// let a = device.upload_bytes(&pack_s4(&[1, -8, 7], [1, 3])?, DataType::S4, [1, 3])?;
+/// let b = device.upload_bytes(&pack_s4(&[1, 1, 1, 0, -8, 0], [2, 3])?, DataType::S4, [2, 3])?;
 /// let mut d = device.zeros(DataType::I32, [1, 2])?;
 /// device.run(Gemm::new(&a, b.t(), &mut d))?;
 /// assert_eq!(d.read::<i32>()?, [0, 64]);
@@ -51,12 +51,12 @@ pub fn unpack_s4(packed: &[u8], shape: impl Into<Shape>) -> Result<Vec<i8>> {
 ///
 /// ```
 /// # use warpweft::{DataType, quant::{pack_narrow, unpack_narrow}};
-/// let packed = pack_narrow(DataType::E2M1, &[0.4, -2.5, 100.0], [1, 3])?;
+/// let packed = pack_narrow(&[0.4, -2.5, 100.0], DataType::E2M1, [1, 3])?;
 /// assert_eq!(packed, [0xC1, 0x07]);
-/// assert_eq!(unpack_narrow(DataType::E2M1, &packed, [1, 3])?, [0.5, -2.0, 6.0]);
+/// assert_eq!(unpack_narrow(&packed, DataType::E2M1, [1, 3])?, [0.5, -2.0, 6.0]);
 /// # Ok::<(), warpweft::Error>(())
 /// ```
-pub fn pack_narrow(data_type: DataType, values: &[f32], shape: impl Into<Shape>) -> Result<Vec<u8>> {
+pub fn pack_narrow(values: &[f32], data_type: DataType, shape: impl Into<Shape>) -> Result<Vec<u8>> {
     let shape = shape.into();
     expect_values(shape, values.len())?;
     let mut packed = zeroed_vec(narrow_geometry(data_type, shape)?.byte_span().len())?;
@@ -70,7 +70,7 @@ pub fn pack_narrow(data_type: DataType, values: &[f32], shape: impl Into<Shape>)
 }
 
 /// The values that [`pack_narrow`] packed.
-pub fn unpack_narrow(data_type: DataType, packed: &[u8], shape: impl Into<Shape>) -> Result<Vec<f32>> {
+pub fn unpack_narrow(packed: &[u8], data_type: DataType, shape: impl Into<Shape>) -> Result<Vec<f32>> {
     let shape = shape.into();
     expect_bytes(&narrow_geometry(data_type, shape)?, packed.len())?;
     let row =

@@ -36,12 +36,12 @@ pub struct QuantizedWeights {
 
 impl QuantizedWeights {
     /// The least size of a group, other than a whole row.
-    pub const MIN_GROUP_SIZE: usize = 16;
+    pub(crate) const MIN_GROUP_SIZE: usize = 16;
 
     /// Takes unsigned `codes` `[N, K / 2]`, with even k in the low nibble and rows padded to whole
-    /// bytes, and `scales` `[N, groups]`. The last group may be partial, and a `group_size` of K or
+    /// bytes, and `scales` `[N, groups]`. A group has at least 16 inputs, but the last may be partial, and a `group_size` of K or
     /// more means one scale for each row.
-    pub fn new([n, k]: [usize; 2], group_size: usize, codes: Vec<u8>, scales: Vec<f32>) -> Result<Self> {
+    pub fn new(codes: Vec<u8>, scales: Vec<f32>, [n, k]: [usize; 2], group_size: usize) -> Result<Self> {
         ensure!(n.max(k) <= MAX_EXTENT / 2, Overflow, "weights of [{n}, {k}] are too large");
         ensure!(
             group_size >= Self::MIN_GROUP_SIZE.min(k).max(1),
@@ -67,8 +67,8 @@ impl QuantizedWeights {
     }
 
     /// [`Self::new`] for e2m1 codes, as MXFP4 and NVFP4 store them. A weight is `value * scale`.
-    pub fn e2m1(shape: [usize; 2], group_size: usize, codes: Vec<u8>, scales: Vec<f32>) -> Result<Self> {
-        Ok(Self { kind: Codes::E2M1, ..Self::new(shape, group_size, codes, scales)? })
+    pub fn e2m1(codes: Vec<u8>, scales: Vec<f32>, shape: [usize; 2], group_size: usize) -> Result<Self> {
+        Ok(Self { kind: Codes::E2M1, ..Self::new(codes, scales, shape, group_size)? })
     }
 
     /// Makes each weight `(code - point) * scale`, with `points` `[N, groups]` from 0 to 16.

@@ -73,7 +73,7 @@ impl QuantizedWeights {
         let groups = k.div_ceil(size).max(1);
         // The sizes are checked before any work is done.
         let (codes, scales) = (zeroed_vec(n * k.div_ceil(2))?, zeroed_vec(n * groups)?);
-        let mut weights = Self::new([n, k], format.group_size, codes, scales)?;
+        let mut weights = Self::new(codes, scales, [n, k], format.group_size)?;
 
         let group = |at: usize| {
             let (row, start) = (&values[at / groups * k..][..k], at % groups * size);

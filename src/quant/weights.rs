@@ -1,4 +1,14 @@
-//! Packs 4-bit weights into device memory, as [`WeightFormat`] describes.
+//! Packs 4-bit weights into device memory.
+//!
+//! Backends find three arrays, which exist only there and may change between releases.
+//!
+//! - **Codes**, as B: a line for each output, padded to whole chunks of 32 codes. A chunk is four
+//!   words. In word `t`, nibbles `i` and `i + 4` hold inputs `8i + 2t` and `8i + 2t + 1`, so one
+//!   mask yields a pair that a tensor core wants together.
+//! - **Scales**, as B's side: a row for each group, in A's type. With N rounded up to 16, a row is
+//!   N scales, then N one-byte zero points or N offsets if there are any.
+//! - **Order**, as A's side, if `reordered`: for each stored input, the column of A that it
+//!   multiplies, or -1 for padding. The table's K counts stored inputs.
 
 use half::{bf16, f16};
 use rayon::prelude::*;
@@ -9,6 +19,7 @@ use crate::device::Device;
 use crate::element::DataType;
 use crate::error::{Result, ensure, error, zeroed_vec};
 use crate::matrix::Matrix;
+use crate::region::Shape;
 use crate::view::View;
 
 /// The codes in one 16-byte chunk.
@@ -29,8 +40,8 @@ pub struct Weights {
 
 impl Weights {
     /// `[layers, N, K]`.
-    pub fn shape(&self) -> [usize; 3] {
-        [self.codes.shape().batch, self.codes.shape().rows, self.k]
+    pub fn shape(&self) -> Shape {
+        Shape { columns: self.k, ..self.codes.shape() }
     }
 
     /// What a [`Problem`](crate::Problem) needs to know of them.
@@ -39,7 +50,7 @@ impl Weights {
     }
 
     /// The device memory that they take.
-    pub fn bytes(&self) -> usize {
+    pub fn byte_len(&self) -> usize {
         let matrices = [&self.codes, &self.scales].into_iter().chain(&self.order);
         matrices.map(|matrix| matrix.geometry.byte_span().len()).sum()
     }
@@ -60,7 +71,7 @@ impl Device {
     /// ```
     /// # use warpweft::{DataType, Device, Gemm, f16, quant::QuantizedWeights};
     /// let device = Device::auto()?;
-    /// let layer = QuantizedWeights::new([1, 32], 16, vec![0x99; 16], vec![1.0, 0.5])?;
+    /// let layer = QuantizedWeights::new(vec![0x99; 16], vec![1.0, 0.5], [1, 32], 16)?;
     /// let weights = device.upload_weights(&[layer], DataType::F16)?;
     /// let x = device.upload(&[f16::ONE; 32], [1, 32])?;
     /// let mut y = device.zeros(DataType::F32, [1, 1])?;
@@ -105,10 +116,10 @@ impl Device {
             orders.extend(order.into_iter().flatten());
         }
         Ok(Weights {
-            codes: self.upload_bytes(DataType::S4, bytemuck::cast_slice(&codes), [layers.len(), n, line])?,
+            codes: self.upload_bytes(bytemuck::cast_slice(&codes), DataType::S4, [layers.len(), n, line])?,
             scales: self.upload_bytes(
-                activations,
                 bytemuck::cast_slice(&scales),
+                activations,
                 [layers.len(), groups, row],
             )?,
             order: format.reordered.then(|| self.upload(&orders, [layers.len(), 1, depth])).transpose()?,

@@ -14,8 +14,7 @@ use crate::sizes::Sizes;
 /// What deriving the table needs besides the capacity, laid out as the GPU reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-#[non_exhaustive]
-pub struct Derivation {
+pub(crate) struct Derivation {
     /// Where the i32 sizes lie in their buffer: a row for each group.
     pub sizes: Placement,
     /// A [`Sizes`]: 1 ragged rows, 2 masked rows, 3 ragged K, 4 shapes.
@@ -49,7 +48,7 @@ impl Derivation {
 }
 
 /// The error for a group whose sizes on the device were out of range.
-pub fn bad_sizes(form: Sizes, group: u32) -> Error {
+pub(crate) fn bad_sizes(form: Sizes, group: u32) -> Error {
     error!(
         InvalidArgument,
         "group {group} of a run with {form} is out of range, so it wrote nothing: {}",
@@ -105,7 +104,7 @@ fn derive_group(
     let (first_row, first_k) = if form == Sizes::RaggedK { (0, begin) } else { (begin, 0) };
     match form {
         Sizes::RaggedK => group.k = own - begin,
-        Sizes::Shapes => [group.m, group.n, group.k] = [own, size(index, 1), size(index, 2)],
+        Sizes::LiveShapes => [group.m, group.n, group.k] = [own, size(index, 1), size(index, 2)],
         _ => group.m = own - begin,
     }
     if is_tail {

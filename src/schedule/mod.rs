@@ -9,6 +9,7 @@ mod table;
 #[cfg(test)]
 pub(crate) mod traces;
 
-pub use derive::{Derivation, bad_sizes};
-pub use order::{Order, Raster, Tile, locate_tile};
-pub use table::{Group, Placement, Schedule};
+pub(crate) use derive::{Derivation, bad_sizes};
+pub use order::Raster;
+pub(crate) use order::{Order, Tile, locate_tile};
+pub(crate) use table::{Group, Placement, Schedule};

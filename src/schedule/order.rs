@@ -32,8 +32,7 @@ impl fmt::Display for Raster {
 /// What [`locate_tile`] needs besides the table, laid out as the GPU reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-#[non_exhaustive]
-pub struct Order {
+pub(crate) struct Order {
     /// The number of indices, padding included.
     pub tile_count: u32,
     /// A [`Raster`]: 0 heuristic, 1 along M, 2 along N.
@@ -70,8 +69,7 @@ impl Order {
 /// A cluster that hangs over D's edge has tiles wholly outside it, which must store nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
-#[non_exhaustive]
-pub struct Tile {
+pub(crate) struct Tile {
     /// The row of the table.
     pub group: u32,
     /// The matrix within the group's batch.
@@ -93,7 +91,7 @@ pub struct Tile {
 /// From fastest to slowest, the index counts: the place in the cluster, the part of K, the place
 /// across the band, the place along it, the band, the batch and the group. The last band is as
 /// narrow as it needs to be, so a swizzle adds no padding.
-pub fn locate_tile(order: &Order, groups: &[Group], index: u32) -> Tile {
+pub(crate) fn locate_tile(order: &Order, groups: &[Group], index: u32) -> Tile {
     // An empty group shares its first tile with the next, so the last match is the owner.
     let group_index = groups.partition_point(|group| group.first_tile <= index) - 1;
     let group = &groups[group_index];

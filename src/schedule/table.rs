@@ -17,8 +17,7 @@ use crate::view::View;
 /// So is every stride of an empty operand, since no memory bounds them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-#[non_exhaustive]
-pub struct Placement {
+pub(crate) struct Placement {
     /// The position of the first element.
     pub offset: u64,
     /// The distance between matrices.
@@ -38,7 +37,7 @@ impl Placement {
             + column * self.column_stride as usize
     }
 
-    fn of(geometry: &Geometry) -> Self {
+    pub fn of(geometry: &Geometry) -> Self {
         let [batch_stride, row_stride, column_stride] = geometry.strides();
         let used =
             |extent: usize, stride: usize| if extent > 1 && !geometry.shape.is_empty() { stride } else { 0 };
@@ -54,8 +53,7 @@ impl Placement {
 /// One row of the table, laid out as the GPU reads it.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-#[non_exhaustive]
-pub struct Group {
+pub(crate) struct Group {
     /// The rows of A and D.
     pub m: u32,
     /// The columns of B and D.
@@ -91,7 +89,7 @@ pub struct Group {
     /// a narrow product's [block scales](crate::backend::Launch::scalings).
     pub a_side: Placement,
     /// What goes with B, if anything: int4's f32 column scales `[1, n]`, the rows of scales of
-    /// [4-bit weights](crate::quant::WeightFormat), or a narrow product's block scales.
+    /// 4-bit weights, or a narrow product's block scales.
     pub b_side: Placement,
     /// The scales that are [generated](Gemm::d_scales) for a narrow D, if any. Their normalisation
     /// constant is already in `alpha` and `beta`.
@@ -119,8 +117,7 @@ impl Group {
 
 /// A problem cut into tiles for one kernel.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Schedule {
+pub(crate) struct Schedule {
     /// How indices map to tiles.
     pub order: Order,
     /// One row per group, empty groups included. With a derivation, one row for the capacity.

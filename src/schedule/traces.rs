@@ -42,7 +42,7 @@ pub(crate) fn schedules() -> Vec<Schedule> {
 pub(crate) fn derivations() -> Vec<(Schedule, Vec<i32>)> {
     let mut random = fastrand::Rng::with_seed(8);
     let mut all = Vec::new();
-    for form in [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes] {
+    for form in [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::LiveShapes] {
         for (count, cluster, splits) in [(1, [1, 1], 1), (9, [2, 1], 3), (256, [1, 2], 1), (1500, [2, 2], 2)]
         {
             let limits = [(); 3].map(|()| random.i32(1..300));

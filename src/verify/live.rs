@@ -46,7 +46,7 @@ impl Live {
             Some(match form {
                 Sizes::RaggedRows => Part { rows: stretch(m)?, columns: n, depth: 0..k },
                 Sizes::RaggedK => Part { rows: 0..m, columns: n, depth: stretch(k)? },
-                Sizes::Shapes => {
+                Sizes::LiveShapes => {
                     Part { rows: 0..within(0, m)?, columns: within(1, n)?, depth: 0..within(2, k)? }
                 }
                 _ => Part { rows: 0..within(0, m)?, columns: n, depth: 0..k },

@@ -160,12 +160,12 @@ fn validate(Signature { operation, d, .. }: Signature, setup: &Setup) -> Result<
         "a tolerance must be finite and not negative"
     );
     ensure!(
-        d.is_float() || d.is_narrow() || (setup.alpha, setup.beta) == (1.0, 0.0),
+        d.is_wide_float() || d.is_narrow() || (setup.alpha, setup.beta) == (1.0, 0.0),
         Unsupported,
         "{operation} into {d} is exact, so its trial takes no alpha or beta"
     );
     ensure!(
-        setup.scales == [false; 2] || (operation == Operation::Int4 && d.is_float()),
+        setup.scales == [false; 2] || (operation == Operation::Int4 && d.is_wide_float()),
         Unsupported,
         "row and column scales are for int4 into floats, not for {operation} into {d}"
     );
@@ -174,7 +174,7 @@ fn validate(Signature { operation, d, .. }: Signature, setup: &Setup) -> Result<
     ensure!(is_reduced || !setup.picking, Unsupported, "only logsumexp picks logits, not {operation}");
     if setup.beta != 0.0 {
         let c = if setup.in_place { d } else { c_format(d, setup).data_type };
-        ensure!(c.is_float(), Type, "C must be f16, bf16 or f32, not {c}");
+        ensure!(c.is_wide_float(), Type, "C must be f16, bf16 or f32, not {c}");
         ensure!(!(is_reduced && setup.in_place), Unsupported, "logsumexp's D holds no logits to serve as C");
     }
     Ok(())

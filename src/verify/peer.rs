@@ -13,7 +13,7 @@ const ORDER_UNITS: f64 = 8.0;
 /// The rows in which the two differ by more than rounding readily explains.
 pub(super) fn suspects(product: &Product<'_>, peer: &HostMatrix) -> Vec<Block> {
     let (extents, output) = (product.case.extents, peer.data_type());
-    let noise = if output.is_float() { ORDER_UNITS * UNIT * (extents.k as f64).sqrt() } else { 0.0 };
+    let noise = if output.is_wide_float() { ORDER_UNITS * UNIT * (extents.k as f64).sqrt() } else { 0.0 };
     let is_reduced = product.case.operation == Operation::LogSumExp;
     let width = if is_reduced { peer.columns() } else { extents.n };
     let differs = |&row: &usize| {

@@ -88,7 +88,7 @@ impl Reference {
     }
 
     /// [`Self::check`] by a method of the caller's choice.
-    pub fn check_by<'a>(&self, method: Method, groups: impl AsRef<[Gemm<'a>]>) -> Result<Report> {
+    pub fn check_by<'a>(&self, groups: impl AsRef<[Gemm<'a>]>, method: Method) -> Result<Report> {
         self.compare(groups.as_ref(), Some(method))
     }
 
@@ -106,7 +106,7 @@ impl Reference {
             let may_be_integer = matches!(operation, Operation::Int4 | Operation::Quantize);
             let is_narrow = *operation == Operation::Narrow && output.is_narrow();
             ensure!(
-                output.is_float() || may_be_integer || is_narrow,
+                output.is_wide_float() || may_be_integer || is_narrow,
                 Type,
                 "a product of {input} cannot be {output}"
             );

@@ -62,7 +62,7 @@ impl Setup {
         Self::default()
     }
 
-    /// Sets the seed. The same seed gives the same operands on every device.
+    /// Sets the seed. Within a release, the same seed gives the same operands on every device.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -140,7 +140,7 @@ impl Setup {
     }
 
     /// Says whether an int4 product into floats has scales for its rows, and for its columns.
-    pub fn scales(self, scales: [bool; 2]) -> Self {
+    pub fn int4_scales(self, scales: [bool; 2]) -> Self {
         Self { scales, ..self }
     }
 

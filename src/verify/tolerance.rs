@@ -14,7 +14,7 @@ impl Tolerance {
     pub fn judge(self, reference: f64, found: f64, output: DataType) -> Verdict {
         let exact = Estimate::exactly(reference).judge(found, output);
         let size = found.abs() + exact.expected.abs();
-        if !output.is_float() || !size.is_finite() {
+        if !output.is_wide_float() || !size.is_finite() {
             return exact;
         }
         let is_tiny = found == 0.0 || exact.expected == 0.0 || size < self.nonzero_floor;

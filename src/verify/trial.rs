@@ -159,7 +159,7 @@ impl Trial {
         Ok(self.download()?.check(None))
     }
 
-    /// [`Self::check`] without blocking, as a browser requires.
+    /// [`Self::check`] for a browser, which cannot block. Elsewhere it may.
     pub async fn check_async(&self) -> Result<Report> {
         Ok(self.download_async().await?.check(None))
     }

@@ -63,7 +63,7 @@ impl HostWeights {
                 random.shuffle(&mut groups);
                 groups
             });
-            let plain = QuantizedWeights::new([n, k], format.group_size, codes, scales)?;
+            let plain = QuantizedWeights::new(codes, scales, [n, k], format.group_size)?;
             Ok(QuantizedWeights { kind: format.codes, zeros, group_of_input, ..plain })
         };
         let seeds = Vec::from_iter((0..shape.batch.max(1)).map(|_| random.fork()));
@@ -76,7 +76,7 @@ impl HostWeights {
 
     /// Reads the device's arrays by the description in [`WeightFormat`], without the packer's help.
     pub fn download(weights: &Weights) -> Result<Self> {
-        let (format, [count, n, k]) = (weights.format(), weights.shape());
+        let (format, crate::Shape { batch: count, rows: n, columns: k }) = (weights.format(), weights.shape());
         let (packed, line) = (weights.codes.view().read_bytes()?, weights.codes.shape().columns / 2);
         let (rows, groups) = (HostMatrix::download(&weights.scales.view())?, weights.scales.shape().rows);
         let orders = weights.order.as_ref().map(|order| order.read::<i32>()).transpose()?;
@@ -110,7 +110,7 @@ impl HostWeights {
                 Zeros::Offsets => ZeroValues::Offsets(floats(after_scales)),
             };
             let groups = places.iter().map(|place| (place / format.stored_group_size()) as u32);
-            let plain = QuantizedWeights::new([n, k], format.group_size, codes, floats(0))?;
+            let plain = QuantizedWeights::new(codes, floats(0), [n, k], format.group_size)?;
             Ok(QuantizedWeights {
                 kind: format.codes,
                 zeros,

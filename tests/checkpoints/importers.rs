@@ -65,12 +65,12 @@ fn a_group_size_is_never_guessed_where_the_last_group_may_be_partial() {
     assert_refused(layer.read(&importer("gptq")), &["'layer.scales'", "give the group size"]);
     for size in [80, 128] {
         assert_eq!(
-            layer.read(&importer("gptq").group_size(size).unwrap()).unwrap().format().group_size,
+            layer.read(&importer("gptq").group_size(size).unwrap()).unwrap().format().group_size().unwrap(),
             size
         );
     }
     assert_refused(layer.read(&importer("gptq").group_size(64).unwrap()), &["2 groups", "size of 64"]);
-    assert_eq!(nines(960, 10, 0).read(&importer("gptq")).unwrap().format().group_size, 96);
+    assert_eq!(nines(960, 10, 0).read(&importer("gptq")).unwrap().format().group_size(), Some(96));
 }
 
 #[test]

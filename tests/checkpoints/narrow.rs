@@ -10,11 +10,11 @@ const NARROW: [DataType; 5] = [E4M3, E5M2, E3M2, E2M3, E2M1];
 
 fn decode(data_type: DataType, code: u8) -> f32 {
     let bytes = if data_type.bits() == 6 { &[code, 0, 0][..] } else { &[code] };
-    unpack_narrow(data_type, bytes, [1, 1]).unwrap()[0]
+    unpack_narrow(bytes, data_type, [1, 1]).unwrap()[0]
 }
 
 fn encode(data_type: DataType, value: f32) -> u8 {
-    pack_narrow(data_type, &[value], [1, 1]).unwrap()[0]
+    pack_narrow(&[value], data_type, [1, 1]).unwrap()[0]
 }
 
 fn floats(fixture: &Checkpoint, name: &str) -> Vec<f32> {
@@ -88,9 +88,9 @@ fn nan_stays_or_saturates_and_scales_round_up() {
 #[test]
 fn six_bits_pack_four_to_three_bytes_and_rows_start_on_whole_bytes() {
     let values = [0.125, 0.25, 0.375, -7.5, 1.0, 0.5, 0.0, 0.0, 0.0, 0.125];
-    let packed = pack_narrow(E2M3, &values, [2, 5]).unwrap();
+    let packed = pack_narrow(&values, E2M3, [2, 5]).unwrap();
     assert_eq!(packed, [0x81, 0x30, 0xFC, 0x08, 0, 0, 0x04, 0, 0, 0x01, 0, 0]);
-    assert_eq!(unpack_narrow(E2M3, &packed, [2, 5]).unwrap(), values);
+    assert_eq!(unpack_narrow(&packed, E2M3, [2, 5]).unwrap(), values);
 }
 
 /// Rows whose sizes differ widely.
@@ -107,7 +107,7 @@ fn quantised_blocks_fill_their_range_and_lose_half_a_step_at_most() {
         for scaling in
             [Scaling::PER_TENSOR, Scaling::PER_LINE, Scaling::blocks(4, 128), Scaling::MX, Scaling::NVFP4]
         {
-            let matrix = NarrowMatrix::quantize(&values, [batch, rows, columns], data_type, scaling).unwrap();
+            let matrix = NarrowMatrix::quantize(&values, data_type, [batch, rows, columns], scaling).unwrap();
             let blocks = scaling.shape([batch, rows, columns]);
             let block_of = |at: usize| {
                 let row = at / columns / rows * blocks.rows + at / columns % rows / scaling.lines;
@@ -129,11 +129,11 @@ fn quantised_blocks_fill_their_range_and_lose_half_a_step_at_most() {
 #[test]
 fn mxfp4_weights_are_the_mx_matrix() {
     let values = sample(5, 70);
-    let matrix = NarrowMatrix::quantize(&values, [5, 70], E2M1, Scaling::MX).unwrap();
+    let matrix = NarrowMatrix::quantize(&values, E2M1, [5, 70], Scaling::MX).unwrap();
     let weights = QuantizedWeights::quantize(&values, [5, 70], WeightFormat::mxfp4()).unwrap();
     assert_eq!(
         weights,
-        QuantizedWeights::e2m1([5, 70], 32, matrix.codes().into(), matrix.scales().into()).unwrap()
+        QuantizedWeights::e2m1(matrix.codes().into(), matrix.scales().into(), [5, 70], 32).unwrap()
     );
     assert_eq!(
         (weights.format(), weights.dequantize()),
@@ -147,17 +147,17 @@ fn zeros_and_empty_matrices_quantise_and_bad_input_is_refused() {
         for [rows, columns] in [[2, 40], [0, 3], [3, 0]] {
             let zeros = vec![0.0; rows * columns];
             assert_eq!(
-                NarrowMatrix::quantize(&zeros, [rows, columns], E4M3, scaling).unwrap().dequantize(),
+                NarrowMatrix::quantize(&zeros, E4M3, [rows, columns], scaling).unwrap().dequantize(),
                 Ok(zeros)
             );
         }
     }
-    assert_refused(NarrowMatrix::quantize(&[1.0, f32::NAN], [1, 2], E4M3, Scaling::MX), &["value 1 is NaN"]);
-    assert_refused(NarrowMatrix::quantize(&[1.0], [1, 2], E4M3, Scaling::MX), &["takes 2 values"]);
-    assert_refused(NarrowMatrix::quantize(&[1.0], [1, 1], F32, Scaling::MX), &["not to f32"]);
-    assert_refused(NarrowMatrix::quantize(&[1.0], [1, 1], E4M3, Scaling::blocks(0, 16)), &["empty blocks"]);
-    assert_refused(pack_narrow(F32, &[1.0], [1, 1]), &["neither a narrow float"]);
-    assert_refused(unpack_narrow(E3M2, &[0], [1, 1]), &["takes 3 bytes"]);
+    assert_refused(NarrowMatrix::quantize(&[1.0, f32::NAN], E4M3, [1, 2], Scaling::MX), &["value 1 is NaN"]);
+    assert_refused(NarrowMatrix::quantize(&[1.0], E4M3, [1, 2], Scaling::MX), &["takes 2 values"]);
+    assert_refused(NarrowMatrix::quantize(&[1.0], F32, [1, 1], Scaling::MX), &["not to f32"]);
+    assert_refused(NarrowMatrix::quantize(&[1.0], E4M3, [1, 1], Scaling::blocks(0, 16)), &["empty blocks"]);
+    assert_refused(pack_narrow(&[1.0], F32, [1, 1]), &["neither a narrow float"]);
+    assert_refused(unpack_narrow(&[0], E3M2, [1, 1]), &["takes 3 bytes"]);
     let format = WeightFormat::mxfp4().with_zeros(Zeros::Points);
     assert_refused(QuantizedWeights::quantize(&[1.0; 32], [1, 32], format), &["no zero points"]);
 }

@@ -5,7 +5,7 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use warpweft::DataType::{BF16, F32, I32, S4};
 use warpweft::verify::{Reference, Setup, Trial};
-use warpweft::{ErrorKind, Gemm, Operation, Problem, Sizes, Timing};
+use warpweft::{ErrorKind, Gemm, Layout, Operation, Problem, Sizes, Timing};
 
 use crate::support::*;
 
@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
         sizes_may_be_strided,
         bad_sizes_write_nothing_and_are_reported,
         bad_sizes_outlast_a_good_run,
+        bad_sizes_reach_their_thread_though_another_waits_first,
         queued_runs_see_their_own_sizes,
         plans_rerun_with_new_sizes,
         timing_derives_every_copy,
@@ -58,6 +59,9 @@ fn rows_past_the_last_group(device: &Target) -> Result<()> {
 fn no_groups(device: &Target) -> Result<()> {
     expect_rows(device, &[], 1, &[0.0; 64])?;
     expect_rows(device, &[0, 0], 1, &[0.0; 64])?;
+    for setup in [Setup::new().offset(1), Setup::new().d_layout(Layout::ColumnMajor)] {
+        verify(device, &layer(Sizes::RaggedRows, [0, 130, 129, 8]), &setup)?;
+    }
     FORMS.into_iter().try_for_each(|form| verify(device, &layer(form, [0, 8, 8, 8]), &Setup::new()).map(drop))
 }
 
@@ -132,12 +136,12 @@ const BAD_SIZES: [(Sizes, &[i32], usize); 17] = [
     (Sizes::RaggedK, &[16, 32, 8], 2),
     (Sizes::RaggedK, &[-8, 8, 32], 0),
     (Sizes::RaggedK, &[8, 33, 33], 1),
-    (Sizes::Shapes, &[1, 1, 1, 25, 1, 1, 1, 1, 1], 1),
-    (Sizes::Shapes, &[1, 1, 1, 1, 1, 1, 1, 17, 1], 2),
-    (Sizes::Shapes, &[1, 1, 33, 1, 1, 1, 1, 1, 1], 0),
-    (Sizes::Shapes, &[1, 1, 1, 0, -1, 1, 1, 1, 1], 1),
-    (Sizes::Shapes, &[1, 1, 1, 1, 1, 1, 1, 1, -1], 2),
-    (Sizes::Shapes, &[i32::MIN, i32::MAX, i32::MAX, 1, 1, 1, 1, 1, 1], 0),
+    (Sizes::LiveShapes, &[1, 1, 1, 25, 1, 1, 1, 1, 1], 1),
+    (Sizes::LiveShapes, &[1, 1, 1, 1, 1, 1, 1, 17, 1], 2),
+    (Sizes::LiveShapes, &[1, 1, 33, 1, 1, 1, 1, 1, 1], 0),
+    (Sizes::LiveShapes, &[1, 1, 1, 0, -1, 1, 1, 1, 1], 1),
+    (Sizes::LiveShapes, &[1, 1, 1, 1, 1, 1, 1, 1, -1], 2),
+    (Sizes::LiveShapes, &[i32::MIN, i32::MAX, i32::MAX, 1, 1, 1, 1, 1, 1], 0),
 ];
 
 fn bad_sizes_write_nothing_and_are_reported(target: &Target) -> Result<()> {
@@ -167,6 +171,17 @@ fn bad_sizes_outlast_a_good_run(target: &Target) -> Result<()> {
     drop(plan);
     expect_error(queued.and_then(|()| device.synchronize()), ErrorKind::InvalidArgument, "group 1")?;
     [bad, good].iter().try_for_each(expect_correct)
+}
+
+fn bad_sizes_reach_their_thread_though_another_waits_first(target: &Target) -> Result<()> {
+    let (device, problem) = (&target.alone()?, layer(Sizes::RaggedRows, [2, 24, 16, 32]));
+    let mut bad = Trial::new(device, &problem, &Setup::new().sizes([9, 4]))?;
+    let queued = device.run(bad.groups());
+    let others =
+        thread::scope(|scope| scope.spawn(|| [device.synchronize(), device.synchronize()]).join().unwrap());
+    ensure!(others[0].is_ok() == queued.is_err() && others[1].is_ok(), "the other thread got {others:?}");
+    expect_error(queued.and_then(|()| device.synchronize()), ErrorKind::InvalidArgument, "group 1")?;
+    expect_correct(&bad)
 }
 
 fn queued_runs_see_their_own_sizes(device: &Target) -> Result<()> {

@@ -83,7 +83,7 @@ fn another_device(device: &Target) -> Result<()> {
 }
 
 fn operands_unlike_the_plan(device: &Target) -> Result<()> {
-    let mut plan = device.plan(&Problem::new(Operation::Gemm, BF16, [[8, 8, 8]]).output(F32))?;
+    let mut plan = device.plan(&Problem::new(Operation::Gemm, BF16, [[8, 8, 8]]).d_type(F32))?;
     let (square, wide) = (filled(device, BF16, 1.0, [8, 8])?, device.zeros(BF16, [8, 16])?);
     let (mut d, mut narrow_d) = (device.zeros(F32, [8, 8])?, device.zeros(F16, [8, 8])?);
     expect_error(plan.run(Vec::new()), Shape, "1 groups")?;

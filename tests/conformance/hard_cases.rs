@@ -102,13 +102,13 @@ pub fn one_by_one_groups(device: &Target, count: usize) -> Result<()> {
 }
 
 fn swizzle_wider_than_the_groups(device: &Target) -> Result<()> {
-    let problem = |groups: [[usize; 3]; 2]| Problem::new(Operation::Gemm, BF16, groups).output(F32);
+    let problem = |groups: [[usize; 3]; 2]| Problem::new(Operation::Gemm, BF16, groups).d_type(F32);
     let kernel = device.select(&problem([[8, 8, 64]; 2]))?.kernel;
-    let device = device.with(|options| options.kernels(kernel.to_string()).swizzle(4).splits(1));
+    let device = device.with(|options| options.kernels_matching(kernel.to_string()).swizzle(4).splits(1));
     let [rows, columns] = [0, 1].map(|axis| (kernel.tile[axis] * kernel.cluster[axis]) as usize);
     let problem = problem([2, 3].map(|side| [side * rows, side * columns, 64]));
 
-    let tiles = Vec::from_iter(device.select(&problem)?.schedule.tiles());
+    let tiles = Vec::from_iter(device.select(&problem)?.tiles());
     let expected = 13 * (kernel.cluster[0] * kernel.cluster[1]) as usize;
     assert_eq!([tiles.len(), HashSet::<_>::from_iter(&tiles).len()], [expected; 2]);
     // A tile that was written twice would add C twice.

@@ -24,8 +24,8 @@ pub fn host_tests() -> Vec<Test> {
 /// A `[m, k]` times the transpose of B `[n, k]`.
 pub fn product(device: &Target, a: &[i8], b: &[i8], k: usize) -> Result<Vec<i32>> {
     let (m, n) = (a.len() / k, b.len() / k);
-    let a = device.upload_bytes(S4, &pack_s4(a, [m, k])?, [m, k])?;
-    let b = device.upload_bytes(S4, &pack_s4(b, [n, k])?, [n, k])?;
+    let a = device.upload_bytes(&pack_s4(a, [m, k])?, S4, [m, k])?;
+    let b = device.upload_bytes(&pack_s4(b, [n, k])?, S4, [n, k])?;
     let mut d = device.upload(&vec![i32::MIN; m * n], [m, n])?;
     device.run(Gemm::new(&a, b.t(), &mut d))?;
     Ok(d.read()?)
@@ -49,7 +49,7 @@ fn shapes_outside_any_tuned_list(device: &Target) -> Result<()> {
 }
 
 fn odd_k_ignores_the_spare_nibble(device: &Target) -> Result<()> {
-    let ones = device.upload_bytes(S4, &[0x11; 2 * 16], [2, 32])?;
+    let ones = device.upload_bytes(&[0x11; 2 * 16], S4, [2, 32])?;
     for k in [1, 7, 31] {
         let (part, mut d) = (ones.view().columns(..k)?, device.zeros(I32, [2, 2])?);
         device.run(Gemm::new(part, part.t(), &mut d))?;

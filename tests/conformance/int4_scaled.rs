@@ -24,14 +24,14 @@ pub fn tests() -> Vec<Test> {
 fn a_layer_from_floats_to_floats(device: &Target) -> Result<()> {
     let x = floats(device, BF16, &[3.5, -1.1, 0.4, -14.0, 4.5, 0.0], [2, 3])?;
     let (mut codes, mut scales) = (device.zeros(S4, [2, 3])?, poisoned(device, F32, [2, 1])?);
-    device.quantize_rows(&x, &mut codes, &mut scales)?;
-    let weight = device.upload_bytes(S4, &pack_s4(&[1, 2, 3, -8, 0, 7], [2, 3])?, [2, 3])?;
+    device.run(Gemm::quantize_rows(&x, &mut codes, &mut scales))?;
+    let weight = device.upload_bytes(&pack_s4(&[1, 2, 3, -8, 0, 7], [2, 3])?, S4, [2, 3])?;
     let (column_scales, bias) =
         (device.upload(&[1.0f32, 0.25], [1, 2])?, device.upload(&[10.0f32, 0.0], [1, 2])?);
     let mut y = poisoned(device, F32, [2, 2])?;
     let gemm = Gemm::new(&codes, weight.t(), &mut y).row_scales(&scales).column_scales(&column_scales);
     run_checked(device, gemm.plus(1.0, &bias))?;
-    assert_eq!(unpack_s4(&codes.view().read_bytes()?, [2, 3])?, [7, -2, 1, -7, 2, 0]);
+    assert_eq!(unpack_s4(&codes.read_bytes()?, [2, 3])?, [7, -2, 1, -7, 2, 0]);
     expect_near(&y, &[13.0, -6.125, 4.0, 28.0], 1e-6)
 }
 
@@ -40,10 +40,10 @@ fn rows_that_are_zero_or_not_finite(device: &Target) -> Result<()> {
     let mut x = runs([(0.0, K), (1.0, 2 * K), (7.0, K)]);
     (x[2 * K - 1], x[2 * K + 500]) = (f32::NAN, f32::NEG_INFINITY);
     FLOATS.into_iter().try_for_each(|input| {
-        let mut codes = device.upload_bytes(S4, &[0x33; 4 * K.div_ceil(2)], [4, K])?;
+        let mut codes = device.upload_bytes(&[0x33; 4 * K.div_ceil(2)], S4, [4, K])?;
         let mut scales = filled(device, F32, -1.0, [4, 1])?;
-        device.quantize_rows(&floats(device, input, &x, [4, K])?, &mut codes, &mut scales)?;
-        let (codes, scales) = (unpack_s4(&codes.view().read_bytes()?, [4, K])?, scales.read::<f32>()?);
+        device.run(Gemm::quantize_rows(&floats(device, input, &x, [4, K])?, &mut codes, &mut scales))?;
+        let (codes, scales) = (unpack_s4(&codes.read_bytes()?, [4, K])?, scales.read::<f32>()?);
         let is_right =
             scales[0] == 0.0 && scales[1].is_nan() && scales[2].is_nan() && (scales[3] - 1.0).abs() < 1e-6;
         ensure!(is_right, "the scales of {input} are {scales:?}");
@@ -66,7 +66,7 @@ fn random_rows(device: &Target) -> Result<()> {
 
 /// Quantising rows that no expert owns may well have left NaN scales.
 fn rows_past_the_last_expert_ignore_their_scales(device: &Target) -> Result<()> {
-    let (a, b) = (device.upload_bytes(S4, &[1; 3], [3, 1])?, device.upload_bytes(S4, &[2, 3], [2, 1, 1])?);
+    let (a, b) = (device.upload_bytes(&[1; 3], S4, [3, 1])?, device.upload_bytes(&[2, 3], S4, [2, 1, 1])?);
     let (ends, mut d) = (device.upload(&[0, 2], [1, 2])?, poisoned(device, F32, [3, 1])?);
     let (rows, columns) =
         (device.upload(&[1.0, 2.0, f32::NAN], [3, 1])?, device.upload(&[f32::NAN, 0.5], [2, 1, 1])?);
@@ -79,9 +79,12 @@ fn random_experts(device: &Target) -> Result<()> {
     for (round, rows) in [9, 40, 300, 700].into_iter().enumerate() {
         let capacity = [6, rows, random.usize(1..300), 32 * random.usize(1..20)];
         let form = if round == 1 { Sizes::MaskedRows } else { Sizes::RaggedRows };
-        let problem = Problem::new(Operation::Int4, S4, [capacity]).output(BF16).sizes(form);
-        let setup =
-            Setup::new().seed(random.u64(..)).scales([true; 2]).beta(1.0).repeated_c([false, true, false]);
+        let problem = Problem::new(Operation::Int4, S4, [capacity]).d_type(BF16).sizes(form);
+        let setup = Setup::new()
+            .seed(random.u64(..))
+            .int4_scales([true; 2])
+            .beta(1.0)
+            .repeated_c([false, true, false]);
         verify(device, &problem, &setup)?;
         verify(device, &problem, &setup.distribution(Distribution::SmallIntegers))?;
     }
@@ -107,11 +110,22 @@ fn refusals(device: &Target) -> Result<()> {
     expect_error(device.run(Gemm::new(&a, b.t(), &mut exact).row_scales(&rows)), Unsupported, "float D")?;
     let mut square = device.zeros(F32, [2, 2])?;
     expect_error(device.run(Gemm::new(&x, x.t(), &mut square).row_scales(&rows)), Unsupported, "for s4")?;
-    let too_deep = Problem::new(Operation::Int4, S4, [[1, 1, 1 << 25]]).output(F32);
+    let too_deep = Problem::new(Operation::Int4, S4, [[1, 1, 1 << 25]]).d_type(F32);
     expect_error(device.select(&too_deep), warpweft::ErrorKind::Overflow, "i32")?;
 
     let [mut codes, mut short] = [device.zeros(S4, [2, 8])?, device.zeros(S4, [2, 6])?];
-    expect_error(device.quantize_rows(&x, &mut short, &mut rows), Shape, "8 columns")?;
-    expect_error(device.quantize_rows(&x, &mut codes, &mut device.zeros(F32, [1, 1])?), Shape, "scales")?;
-    expect_error(device.quantize_rows(&x, &mut d, &mut rows), Type, "to s4")
+    expect_error(device.run(Gemm::quantize_rows(&x, &mut short, &mut rows)), Shape, "8 columns")?;
+    expect_error(
+        device.run(Gemm::quantize_rows(&x, &mut codes, &mut device.zeros(F32, [1, 1])?)),
+        Shape,
+        "scales",
+    )?;
+    expect_error(
+        device.run(Gemm::quantize_rows(&x, &mut codes, &mut rows).alpha(2.0)),
+        Unsupported,
+        "no alpha",
+    )?;
+    let mut turned = device.zeros(S4, [8, 2])?;
+    expect_error(device.run(Gemm::quantize_rows(&x, turned.view_mut().t(), &mut rows)), Shape, "row-major")?;
+    expect_error(device.run(Gemm::quantize_rows(&x, &mut d, &mut rows)), Type, "to s4")
 }

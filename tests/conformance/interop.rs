@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaGraph, CudaStream, DevicePtr};
-use warpweft::DataType::{BF16, F32, I32};
+use warpweft::DataType::{BF16, F32, I32, S4};
 use warpweft::verify::{Setup, Trial};
 use warpweft::{Device, ErrorKind, Gemm, Operation, Problem, Sizes};
 
@@ -17,6 +17,9 @@ pub fn tests() -> Vec<Test> {
         a_graph_replays_with_new_rows,
         a_graph_keeps_its_groups_while_the_plan_runs_others,
         nothing_is_allocated_in_a_graph,
+        a_matrix_may_be_dropped_during_a_capture,
+        threads_may_share_a_workspace,
+        an_empty_list_of_sizes_may_be_null,
         wrapped_memory_is_used_in_place,
         bad_addresses_are_refused,
     ]
@@ -105,6 +108,51 @@ fn nothing_is_allocated_in_a_graph(target: &Target) -> Result<()> {
     expect_error::<()>(Err(refusal), ErrorKind::InvalidArgument, "being captured")?;
     device.run(Gemm::new(&ones, ones.t(), &mut d))?;
     expect(&d, &[8.0; 64])
+}
+
+fn a_matrix_may_be_dropped_during_a_capture(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let device = &engine.device;
+    let (ones, mut d) = (filled(device, BF16, 1.0, [8, 8])?, poisoned(device, BF16, [8, 8])?);
+    let (spare, mut plan) =
+        (device.zeros(F32, [8, 8])?, device.plan(&Problem::new(Operation::Gemm, BF16, [[8; 3]]))?);
+    let graph = engine.capture(|| {
+        drop(spare);
+        plan.run(Gemm::new(&ones, ones.t(), &mut d))
+    })?;
+    graph.launch()?;
+    expect(&d, &[8.0; 64])
+}
+
+/// One pass leaves A in the workspace for the next.
+fn threads_may_share_a_workspace(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let (device, problem) = (&engine.device, Problem::new(Operation::Int4, S4, [[64, 64, 256]]));
+    let bytes = device.select(&problem)?.workspace_bytes.max(4);
+    let memory = engine.stream.alloc_zeros::<u8>(bytes)?;
+    let start = memory.device_ptr(&engine.stream).0;
+    let work = |seed| {
+        // SAFETY: `memory` outlives the plan, and the stream runs one plan at a time.
+        let mut plan = device.plan_in(&problem, unsafe { device.wrap_cuda(start, I32, [1, bytes / 4]) }?)?;
+        let trial = Trial::new(device, &problem, &Setup::new().seed(seed))?;
+        let mut trials = (0..200).map(|_| trial.duplicate()).collect::<Result<Vec<_>, _>>()?;
+        trials.iter_mut().try_for_each(|trial| plan.run(trial.groups()))?;
+        trials.iter().try_for_each(expect_correct)
+    };
+    std::thread::scope(|scope| {
+        let threads = [1, 2, 3, 4].map(|seed| scope.spawn(move || work(seed)));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
+    })
+}
+
+fn an_empty_list_of_sizes_may_be_null(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let device = &engine.device;
+    let (a, b) = (filled(device, BF16, 1.0, [8, 8])?, device.zeros(BF16, [0, 8, 8])?);
+    // SAFETY: it holds no element.
+    let (ends, mut d) = (unsafe { device.wrap_cuda(0, I32, [1, 0]) }?, poisoned(device, BF16, [8, 8])?);
+    device.run(Gemm::new(&a, b.t(), &mut d).ragged_rows(&ends))?;
+    expect(&d, &[0.0; 64])
 }
 
 fn wrapped_memory_is_used_in_place(target: &Target) -> Result<()> {

@@ -24,7 +24,7 @@ pub fn tests(device: &Device) -> Vec<Test> {
     for kernel in planned {
         let Kernel { signature, family, tile, cluster, alignment, .. } = *kernel;
         let has_scales = matches!(signature.operation, Operation::W4A16 | Operation::Narrow);
-        let scale_span = if has_scales { kernel.scale_span } else { 0 };
+        let scale_span = if has_scales { kernel.scale_span() } else { 0 };
         // Softmax and its logarithm share their configurations, and take turns like the types.
         let kind = kernel.strategy.map_or(signature.operation.to_string(), |strategy| strategy.to_string());
         // The depth of a step, the stages and the size of an aligned load all follow from the types.
@@ -63,7 +63,7 @@ pub fn tests(device: &Device) -> Vec<Test> {
 }
 
 fn has_float_codes(kernel: &Kernel) -> bool {
-    kernel.codes == Some(Codes::E2M1)
+    !kernel.takes_codes(Codes::Integers)
 }
 
 fn test(module: &str, kernel: &Kernel) -> Test {
@@ -96,20 +96,20 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
     let (plain, problem) = (Setup::new().offset(unit), problem_of(signature, groups));
     let exact =
         plain.clone().distribution(Distribution::SmallIntegers).d_layout(Layout::ColumnMajor).padding(unit);
-    let exact = if signature.d.is_float() { exact.alpha(0.25).beta(2.0) } else { exact };
+    let exact = if signature.d.is_wide_float() { exact.alpha(0.25).beta(2.0) } else { exact };
     let with_zeros = |zeros| {
         // Reordered weights gather single elements of A, which only the least aligned kernels do.
         let reordered = zeros == Zeros::Offsets && unit == 1;
-        let format = weights::format(kernel.scale_span as usize, zeros, reordered);
+        let format = weights::format(kernel.scale_span(), zeros, reordered);
         let floats = format.with_zeros(Zeros::Symmetric).with_codes(Codes::E2M1);
         problem.clone().weights(if has_float_codes(kernel) { floats } else { format })
     };
     let (first, second, elaborate) = match signature.operation {
         Operation::W4A16 => (with_zeros(Zeros::Points), with_zeros(Zeros::Offsets), exact),
-        Operation::Int4 => (problem.clone(), problem, exact.scales([signature.d.is_float(); 2])),
+        Operation::Int4 => (problem.clone(), problem, exact.int4_scales([signature.d.is_wide_float(); 2])),
         Operation::Narrow => {
-            let span = kernel.scale_span as usize;
-            let other = if kernel.f32_scales_only { DataType::F32 } else { DataType::UE8M0 };
+            let span = kernel.scale_span();
+            let other = if kernel.takes_scales(DataType::UE8M0) { DataType::UE8M0 } else { DataType::F32 };
             let blockwise =
                 problem.clone().a_scales(Scaling::blocks(1, span)).b_scales(Scaling::blocks(128, span));
             let fine = problem.b_scales(Scaling::blocks(1, span).stored_as(other));
@@ -127,7 +127,7 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
         _ => (problem.clone(), problem, exact),
     };
     for (problem, setup, splits) in
-        [(first, plain, 1), (second, elaborate, if kernel.splits_k { 3 } else { 1 })]
+        [(first, plain, 1), (second, elaborate, if kernel.splits_k() { 3 } else { 1 })]
     {
         let device = target.with(|options| options.kernel(&name).splits(splits));
         assert_eq!(verify(&device, &problem, &setup)?, name);

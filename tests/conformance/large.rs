@@ -69,7 +69,7 @@ fn long_sums_of_positive_numbers(device: &Target) -> Result<()> {
     let device_in_one_pass = device.with(|options| options.splits(1));
     let setup = Setup::new().distribution(Distribution::Uniform { min: 0.0, max: 1.0 });
     let run = |k| {
-        verify(&device_in_one_pass, &Problem::new(Operation::Gemm, F16, [[16, 16, k]]).output(F32), &setup)
+        verify(&device_in_one_pass, &Problem::new(Operation::Gemm, F16, [[16, 16, k]]).d_type(F32), &setup)
     };
     run(28_672)?;
     run(131_072).map(drop)

@@ -42,11 +42,11 @@ pub fn narrow(
     shape: impl Into<Shape>,
 ) -> Result<Matrix> {
     let shape = shape.into();
-    Ok(device.upload_bytes(data_type, &pack_narrow(data_type, values, shape)?, shape)?)
+    Ok(device.upload_bytes(&pack_narrow(values, data_type, shape)?, data_type, shape)?)
 }
 
 fn problem([a, b, d]: [DataType; 3], groups: &[[usize; 4]]) -> Problem {
-    Problem::new(Operation::Narrow, a, groups.iter().copied()).b_type(b).output(d)
+    Problem::new(Operation::Narrow, a, groups.iter().copied()).b_type(b).d_type(d)
 }
 
 fn scaled(problem: Problem, [a, b]: [Option<Scaling>; 2]) -> Problem {
@@ -115,8 +115,8 @@ fn long_sums_stay_accurate(target: &Target) -> Result<()> {
 fn special_scales(target: &Target) -> Result<()> {
     require_kernels(target)?;
     let ones = narrow(target, E4M3, &[1.0; 2 * 32], [2, 32])?;
-    let of_rows = target.upload_bytes(UE8M0, &[1, 0xFF], [2, 1])?;
-    let of_columns = target.upload_bytes(UE8M0, &[253, 250], [1, 2])?;
+    let of_rows = target.upload_bytes(&[1, 0xFF], UE8M0, [2, 1])?;
+    let of_columns = target.upload_bytes(&[253, 250], UE8M0, [1, 2])?;
     let mut d = poisoned(target, BF16, [2, 2])?;
     target.run(
         Gemm::new(&ones, ones.t(), &mut d).a_scales(&of_rows, Scaling::MX).b_scales(&of_columns, Scaling::MX),
@@ -130,7 +130,7 @@ fn special_scales(target: &Target) -> Result<()> {
 fn every_code(data_type: DataType) -> Result<(Vec<u8>, Vec<f32>)> {
     let (count, width) = (1 << data_type.bits(), if data_type.bits() == 6 { 3 } else { 1 });
     let bytes = Vec::from_iter((0..count).flat_map(|code| [code as u8, 0, 0].into_iter().take(width)));
-    let values = unpack_narrow(data_type, &bytes, [count, 1])?;
+    let values = unpack_narrow(&bytes, data_type, [count, 1])?;
     Ok((bytes, values))
 }
 
@@ -140,14 +140,14 @@ fn pair_of_types(target: &Target, a: DataType, b: DataType) -> Result<()> {
     verify_twice(target, &scaled(problem([a, b, F32], &ODD_GROUPS), nvfp4))?;
     verify(
         target,
-        &scaled(problem([a, b, F32], &[[3, 20, 19, 70]]).sizes(Sizes::Shapes), mx),
+        &scaled(problem([a, b, F32], &[[3, 20, 19, 70]]).sizes(Sizes::LiveShapes), mx),
         &Setup::new(),
     )?;
 
     // The product of any two codes is exact in f32.
     let [(a_bytes, rows), (b_bytes, columns)] = [every_code(a)?, every_code(b)?];
-    let a = target.upload_bytes(a, &a_bytes, [rows.len(), 1])?;
-    let b = target.upload_bytes(b, &b_bytes, [columns.len(), 1])?;
+    let a = target.upload_bytes(&a_bytes, a, [rows.len(), 1])?;
+    let b = target.upload_bytes(&b_bytes, b, [columns.len(), 1])?;
     let mut d = filled(target, F32, 0.1, [rows.len(), columns.len()])?;
     run_checked(target, Gemm::new(&a, b.t(), &mut d))?;
     let products = rows.iter().flat_map(|row| columns.iter().map(move |column| row * column));
@@ -168,7 +168,7 @@ fn narrow_output(target: &Target, d: DataType) -> Result<()> {
     {
         verify_twice(target, &product(&ODD_GROUPS).d_scales(scaling))?;
     }
-    for form in [Sizes::RaggedRows, Sizes::Shapes] {
+    for form in [Sizes::RaggedRows, Sizes::LiveShapes] {
         verify_twice(target, &product(&[[4, 70, 77, 33]]).sizes(form).d_scales(Scaling::NVFP4))?;
     }
 
@@ -208,8 +208,8 @@ fn quantised_operands_multiply(target: &Target) -> Result<()> {
     let [m, n, k] = [3, 130, 272];
     let x = Vec::from_iter((0..m * k).map(|at| 1e-3 * (1 + at % k / 128 + at / k) as f32));
     let w = Vec::from_iter((0..2 * n * k).map(|at| 1e4 * (1 + at / k / 100) as f32));
-    let [a, a_scales] = NarrowMatrix::quantize(&x, [m, k], E4M3, BLOCKWISE[0])?.upload(target)?;
-    let [b, b_scales] = NarrowMatrix::quantize(&w, [2, n, k], E4M3, BLOCKWISE[1])?.upload(target)?;
+    let [a, a_scales] = NarrowMatrix::quantize(&x, E4M3, [m, k], BLOCKWISE[0])?.upload(target)?;
+    let [b, b_scales] = NarrowMatrix::quantize(&w, E4M3, [2, n, k], BLOCKWISE[1])?.upload(target)?;
     let (ends, mut d) = (target.upload(&[1, 3], [1, 2])?, poisoned(target, BF16, [m, n])?);
     let gemm = Gemm::new(&a, b.t(), &mut d).ragged_rows(&ends);
     run_checked(target, gemm.a_scales(&a_scales, BLOCKWISE[0]).b_scales(b_scales.t(), BLOCKWISE[1]))?;

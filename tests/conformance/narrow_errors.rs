@@ -54,12 +54,12 @@ fn impossible_problems_are_named(device: &Target) -> Result<()> {
         (of(E4M3).layouts(Layout::RowMajor, Layout::RowMajor), Shape, "K must be contiguous"),
         (of(E4M3).b_type(BF16), Type, "B must be e4m3"),
         (of(F32), Type, "not f32 to f32"),
-        (of(BF16).output(E4M3), Type, "not bf16 to e4m3"),
+        (of(BF16).d_type(E4M3), Type, "not bf16 to e4m3"),
         (of(E4M3).a_scales(Scaling::blocks(1, 24)), InvalidArgument, "multiple of 16 or cover K = 256"),
         (of(E4M3).b_scales(Scaling::blocks(0, 16)), InvalidArgument, "empty blocks"),
         (of(E4M3).b_scales(Scaling::MX.stored_as(F16)), Type, "f32, ue8m0 or e4m3"),
         (of(E4M3).d_scales(Scaling::MX), Type, "for a narrow D"),
-        (of(E4M3).output(E2M1).d_scales(BLOCKWISE[0]), Unsupported, "16 or 32"),
+        (of(E4M3).d_type(E2M1).d_scales(BLOCKWISE[0]), Unsupported, "16 or 32"),
         (of(E4M3).sizes(Sizes::RaggedK).b_scales(Scaling::MX), Unsupported, "ragged K takes no scales"),
         (of(E2M3).sizes(Sizes::RaggedK), Unsupported, "could cut a byte"),
         (of(E4M3).sizes(Sizes::RaggedRows).a_scales(Scaling::blocks(8, 128)), Unsupported, "one row or all"),
@@ -83,13 +83,13 @@ fn packed_views_keep_their_neighbours(device: &Target) -> Result<()> {
     let values = Vec::from_iter((0..18).map(|at| at as f32 / 8.0 % 2.0));
     let mut matrix = narrow(device, E2M3, &values, [2, 9])?;
     let corner = matrix.view().columns(4..7)?.t().read_bytes()?;
-    assert_eq!(unpack_narrow(E2M3, &corner, [3, 2])?, [4, 13, 5, 14, 6, 15].map(|at| values[at]));
+    assert_eq!(unpack_narrow(&corner, E2M3, [3, 2])?, [4, 13, 5, 14, 6, 15].map(|at| values[at]));
     expect_error(matrix.view().columns(2..), Shape, "multiples of 4")?;
 
     let ones = narrow(device, E4M3, &[1.0; 3], [3, 1])?;
     device.run(Gemm::new(ones.view().rows(..2)?, ones.t(), matrix.view_mut().columns(4..7)?).alpha(-3.0))?;
     let expected =
         Vec::from_iter((0..18).map(|at| if (4..7).contains(&(at % 9)) { -3.0 } else { values[at] }));
-    assert_eq!(unpack_narrow(E2M3, &matrix.view().read_bytes()?, [2, 9])?, expected);
+    assert_eq!(unpack_narrow(&matrix.read_bytes()?, E2M3, [2, 9])?, expected);
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::future::ready;
 use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
-use warpweft::backend::{Backend, Buffer, Launch, Pending, Program};
+use warpweft::backend::{Backend, Buffer, Launch, Operand, Pending, Product, Program, Tile};
 use warpweft::manifest::{Kernel, Selection};
 use warpweft::verify::{Method, Report, Setup, Trial};
 use warpweft::{DataType, Device, DeviceInfo, ErrorKind, Layout, Operation, Problem, Signature};
@@ -18,7 +18,6 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// An f32 GEMM in plain loops. It runs `overrun` past the last column, and past the last step of K.
-#[derive(Clone)]
 struct Loops {
     info: DeviceInfo,
     kernels: Vec<Kernel>,
@@ -67,8 +66,8 @@ impl Backend for Loops {
         ))
     }
 
-    fn compile(&self, _: &Selection) -> warpweft::Result<Box<dyn Program>> {
-        Ok(Box::new(self.clone()))
+    fn compile(&self, selection: &Selection) -> warpweft::Result<Box<dyn Program>> {
+        Ok(Box::new(Tiles { tiles: selection.tiles().collect(), overrun: self.overrun }))
     }
 
     fn synchronize(&self) -> Pending<'_> {
@@ -76,26 +75,27 @@ impl Backend for Loops {
     }
 }
 
-impl Program for Loops {
+struct Tiles {
+    tiles: Vec<Tile>,
+    overrun: [usize; 2],
+}
+
+impl Program for Tiles {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> warpweft::Result<()> {
-        for tile in launch.schedule.tiles() {
-            let (group, batch) = (&launch.schedule.groups[tile.group as usize], tile.batch as usize);
-            let [a, b, c, d] = launch.buffers(tile.group as usize);
-            let span =
-                |index: u32, end: usize| (index * TILE) as usize..end.min(((index + 1) * TILE) as usize);
-            for row in span(tile.row, group.m as usize) {
-                for column in span(tile.column, group.n as usize + self.overrun[0]) {
-                    let mut value = 0.0;
-                    for k in 0..group.k as usize + self.overrun[1] {
-                        let left = memory(a)?[group.a.index(batch, row, k)];
-                        value += left * memory(b)?[group.b.index(batch, k, column)];
-                    }
-                    value *= group.alpha;
-                    if group.beta != 0.0 {
-                        value += group.beta * memory(c)?[group.c.index(batch, row, column)];
-                    }
-                    memory(d)?[group.d.index(batch, row, column)] = value;
+        let products = Vec::from_iter(launch.products());
+        for Tile { group, batch, rows, columns, .. } in self.tiles.iter().cloned() {
+            let Product { extents, alpha, beta, a, b, c, d, .. } = &products[group];
+            let read = |operand: &Operand<'_>, row, column| {
+                memory(operand.buffer).map(|values| values[operand.position(batch, row, column)])
+            };
+            let end = columns.end + if columns.end == extents.n { self.overrun[0] } else { 0 };
+            for (row, column) in rows.flat_map(|row| (columns.start..end).map(move |column| (row, column))) {
+                let mut sum = 0.0;
+                for k in 0..extents.k + self.overrun[1] {
+                    sum += read(a, row, k)? * read(b, k, column)?;
                 }
+                let addend = c.as_ref().map_or(Ok(0.0), |c| read(c, row, column))?;
+                memory(d.buffer)?[d.position(batch, row, column)] = alpha * sum + beta * addend;
             }
         }
         Ok(())

@@ -84,7 +84,7 @@ fn repeats_its_bits(device: &Device, softmax: bool, runs: usize) -> Result<()> {
 
 fn same_bits_every_time(device: &Target) -> Result<()> {
     let split = device.with(|options| options.splits(4));
-    if split.select(&Problem::new(Operation::Gemm, BF16, [[1, 512, 1024]]).output(F32)).is_ok() {
+    if split.select(&Problem::new(Operation::Gemm, BF16, [[1, 512, 1024]]).d_type(F32)).is_ok() {
         repeats_its_bits(&split, false, 100)?;
     }
     repeats_its_bits(device, false, 100)
@@ -107,11 +107,15 @@ fn selection_says_why_not(device: &Target) -> Result<()> {
     use ErrorKind::{InvalidArgument, Shape, Type, Unsupported};
     let [gemm, int4] = [(Operation::Gemm, BF16), (Operation::Int4, S4)]
         .map(|(kind, input)| Problem::new(kind, input, GROUPS));
-    expect_error(device.with(|options| options.kernels("no*such")).select(&gemm), Unsupported, "'no*such'")?;
+    expect_error(
+        device.with(|options| options.kernels_matching("no*such")).select(&gemm),
+        Unsupported,
+        "'no*such'",
+    )?;
     expect_error(device.with(|options| options.swizzle(0)).select(&gemm), InvalidArgument, "swizzle")?;
     expect_error(device.with(|options| options.splits(17)).select(&gemm), InvalidArgument, "not 17")?;
     expect_error(device.select(&gemm.clone().alignment(3)), InvalidArgument, "power of two")?;
-    expect_error(device.select(&gemm.output(S4)), Type, "bf16 to s4")?;
+    expect_error(device.select(&gemm.d_type(S4)), Type, "bf16 to s4")?;
     expect_error(device.select(&int4.layouts(Layout::RowMajor, Layout::RowMajor)), Shape, "packed along K")
 }
 

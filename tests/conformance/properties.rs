@@ -18,8 +18,8 @@ const TESTS: [(Operation, u64); 5] = [
 /// The same for sizes on the device, in the forms that each operation takes.
 const SIZED_TESTS: [(Operation, u64, &[Sizes]); 3] = [
     (Operation::Gemm, 8, &FORMS),
-    (Operation::Softmax, 2, &[Sizes::MaskedRows, Sizes::Shapes]),
-    (Operation::Int4, 2, &[Sizes::RaggedRows, Sizes::MaskedRows, Sizes::Shapes]),
+    (Operation::Softmax, 2, &[Sizes::MaskedRows, Sizes::LiveShapes]),
+    (Operation::Int4, 2, &[Sizes::RaggedRows, Sizes::MaskedRows, Sizes::LiveShapes]),
 ];
 const SMALL_PROBLEMS_PER_TEST: usize = 5;
 const LAYOUTS: [Layout; 2] = [Layout::RowMajor, Layout::ColumnMajor];
@@ -50,7 +50,7 @@ pub fn tests() -> Vec<Test> {
 
 pub fn problem_of(signature: Signature, groups: impl IntoIterator<Item = [usize; 4]>) -> Problem {
     let Signature { operation, a, b, d, .. } = signature;
-    Problem::new(operation, a.data_type, groups).b_type(b.data_type).layouts(a.layout, b.layout).output(d)
+    Problem::new(operation, a.data_type, groups).b_type(b.data_type).layouts(a.layout, b.layout).d_type(d)
 }
 
 struct Draw {
@@ -139,8 +139,8 @@ impl Draw {
         }
         let is_reduced = self.signature.operation == Operation::LogSumExp;
         match self.signature.operation {
-            Operation::Int4 if !self.signature.d.is_float() => return setup,
-            Operation::Int4 => setup = setup.scales([(); 2].map(|()| self.random.bool())),
+            Operation::Int4 if !self.signature.d.is_wide_float() => return setup,
+            Operation::Int4 => setup = setup.int4_scales([(); 2].map(|()| self.random.bool())),
             _ if is_reduced && self.random.bool() => setup = setup.picking(),
             _ => {}
         }

@@ -76,7 +76,7 @@ impl Way {
         let kernels = target.kernels().iter().filter(|kernel| kernel.matches(&pattern));
         let one_pass = kernels.filter(|kernel| kernel.strategy == Some(Strategy::OnePass));
         let longest = one_pass.map(|kernel| (kernel.tile[1] * kernel.cluster[1]) as usize).max();
-        let device = target.with(|options| options.kernels(pattern));
+        let device = target.with(|options| options.kernels_matching(pattern));
         Self { device, operation, longest: longest.unwrap_or(usize::MAX) }
     }
 
@@ -264,7 +264,7 @@ fn random_problems(way: &Way) -> Result<()> {
         let first = [random.usize(1..3), random.usize(1..300), n, k];
         let groups = [first, [1, random.usize(..200), random.usize(1..=n), 16], [2, 5, widest, k]];
         let problem = match round {
-            1 => way.problem(BF16, &[[3, first[1], n, k]]).sizes(Sizes::Shapes),
+            1 => way.problem(BF16, &[[3, first[1], n, k]]).sizes(Sizes::LiveShapes),
             2 => way.problem(BF16, &[[3, first[1], n, k]]).sizes(Sizes::MaskedRows),
             _ => way.problem(BF16, &groups),
         };

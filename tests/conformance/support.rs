@@ -10,7 +10,7 @@ use warpweft::{
 };
 
 pub const FLOATS: [DataType; 3] = [DataType::F16, DataType::BF16, DataType::F32];
-pub const FORMS: [Sizes; 4] = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes];
+pub const FORMS: [Sizes; 4] = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::LiveShapes];
 
 /// A device, kept to the kernels whose names match a pattern.
 pub struct Target {
@@ -20,7 +20,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(device: &Device, pattern: &'static str) -> Self {
-        Self { device: device.with_options(Options::new().kernels(pattern)), pattern }
+        Self { device: device.with_options(Options::new().kernels_matching(pattern)), pattern }
     }
 
     /// The pattern for those of its kernels whose names go on to hold `more`.
@@ -40,7 +40,7 @@ impl Target {
 
     /// The device with further options.
     pub fn with(&self, more: impl FnOnce(Options) -> Options) -> Device {
-        self.device.with_options(more(Options::new().kernels(self.pattern)))
+        self.device.with_options(more(Options::new().kernels_matching(self.pattern)))
     }
 }
 
@@ -176,8 +176,7 @@ pub fn verify(device: &Device, problem: &Problem, setup: &Setup) -> Result<Strin
     let mut trial = Trial::new(device, problem, setup).with_context(story)?;
     let mut plan = device.plan(&Problem::of(trial.groups())?).with_context(story)?;
     let outcome = plan.run(trial.groups()).map_err(Into::into).and_then(|()| expect_correct(&trial));
-    let selection = plan.selection();
-    outcome
-        .with_context(|| format!("{} in {:?}\nof {}", selection.kernel, selection.schedule.order, story()))?;
-    Ok(selection.kernel.to_string())
+    let kernel = plan.selection().kernel.to_string();
+    outcome.with_context(|| format!("{kernel}\non {}", story()))?;
+    Ok(kernel)
 }

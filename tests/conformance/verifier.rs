@@ -85,7 +85,7 @@ impl Subject {
         let mut d = floats(device, self.output, &self.result, self.shape)?;
         let gemm = self.gemm(&mut d);
         let reference = Reference::capture(&gemm)?;
-        METHODS.into_iter().map(|method| Ok(reference.check_by(method, &gemm)?)).collect()
+        METHODS.into_iter().map(|method| Ok(reference.check_by(&gemm, method)?)).collect()
     }
 
     fn expect_pass(&self, device: &Target) -> Result<()> {
@@ -168,14 +168,14 @@ fn one_wrong_element_in_the_last_batch(device: &Target) -> Result<()> {
 
 fn one_wrong_integer(device: &Target) -> Result<()> {
     let bytes = Vec::from_iter((0..300 * 512).map(|at: u32| (at.wrapping_mul(2_654_435_761) >> 24) as u8));
-    let (input, mut d) = (device.upload_bytes(S4, &bytes, [300, 1024])?, device.zeros(I32, [300, 300])?);
+    let (input, mut d) = (device.upload_bytes(&bytes, S4, [300, 1024])?, device.zeros(I32, [300, 300])?);
     device.run(Gemm::new(&input, input.t(), &mut d))?;
     let mut result = d.read::<i32>()?;
     result[123 * 300 + 299] += 1;
     d.write(&result)?;
     let gemm = Gemm::new(&input, input.t(), &mut d);
     for method in METHODS {
-        let report = Reference::capture(&gemm)?.check_by(method, &gemm)?;
+        let report = Reference::capture(&gemm)?.check_by(&gemm, method)?;
         let found =
             Vec::from_iter(report.mismatches().iter().map(|wrong| (wrong.row, wrong.column, wrong.bound)));
         assert_eq!((found, report.max_error()), (vec![(123, 299, 0.0)], 1.0));

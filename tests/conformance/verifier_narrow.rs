@@ -51,7 +51,7 @@ impl Inputs {
         let mut random = Rng::with_seed(3);
         let mut rounded = |rows| {
             let values = Vec::from_iter((0..rows * K).map(|_| draw(&mut random)));
-            unpack_narrow(E4M3, &pack_narrow(E4M3, &values, [rows, K])?, [rows, K])
+            unpack_narrow(&pack_narrow(&values, E4M3, [rows, K])?, E4M3, [rows, K])
         };
         let (a, b) = (rounded(M)?, rounded(N)?);
         Ok(Self { a, b, scales: (0..M * BLOCKS).map(|_| scale(&mut random)).collect() })
@@ -75,7 +75,7 @@ impl Inputs {
         let (a, b) = (narrow(device, E4M3, &self.a, [M, K])?, narrow(device, E4M3, &self.b, [N, K])?);
         let (scales, mut d) = (device.upload(&self.scales, [M, BLOCKS])?, device.upload(result, [M, N])?);
         let gemm = Gemm::new(&a, b.t(), &mut d).a_scales(&scales, BLOCKWISE[0]);
-        Ok(Reference::capture(&gemm)?.check_by(method, &gemm)?)
+        Ok(Reference::capture(&gemm)?.check_by(&gemm, method)?)
     }
 
     fn expect(&self, device: &Target, passes: bool, result: &[f32]) -> Result<()> {
@@ -145,7 +145,7 @@ fn a_wrong_code_or_scale_of_d_fails(device: &Target) -> Result<()> {
         expect_error(reference.check(misfit), ErrorKind::Unsupported, "16 or 32")?;
 
         let spoilt = if spoil_scale { &mut scales } else { &mut d };
-        let mut bytes = spoilt.view().read_bytes()?;
+        let mut bytes = spoilt.read_bytes()?;
         bytes[if spoilt.data_type() == F32 { 2 } else { 0 }] ^= 1;
         spoilt.write_bytes(&bytes)?;
         let report = reference.check(Gemm::new(&a, b.t(), &mut d).d_scales(&mut scales, scaling, 3.0))?;

@@ -46,7 +46,7 @@ fn expect_blame<Inputs>(
     device.run(gemm(inputs, &mut d))?;
     for wrong in [vec![], vec![place]] {
         for method in METHODS {
-            let report = reference.check_by(method, gemm(inputs, &mut d))?;
+            let report = reference.check_by(gemm(inputs, &mut d), method)?;
             let blamed = report.mismatches().iter().map(|wrong| [wrong.row, wrong.column]);
             ensure!(blamed.eq(wrong.iter().copied()), "expected faults at {wrong:?}: {report}");
         }
@@ -79,13 +79,13 @@ fn one_wrong_product_of_weights(device: &Target) -> Result<()> {
 /// Seven times this scale needs more bits than bf16 has.
 fn weights_may_be_rounded_or_not(device: &Target) -> Result<()> {
     const SCALE: f32 = 1.0 + 1.0 / 128.0;
-    let weights = device.upload_weights(&[QuantizedWeights::new([1, 1], 1, vec![15], vec![SCALE])?], BF16)?;
+    let weights = device.upload_weights(&[QuantizedWeights::new(vec![15], vec![SCALE], [1, 1], 1)?], BF16)?;
     let (x, rounded) = (filled(device, BF16, 1.0, [M, 1])?, bf16::from_f32(7.0 * SCALE).to_f32());
     for (value, passes) in [(7.0 * SCALE, true), (rounded, true), (rounded + 1e-4, false), (7.05, false)] {
         let mut d = filled(device, F32, value, [M, 1])?;
         let gemm = Gemm::with_weights(&x, &weights, &mut d);
         for method in METHODS {
-            let report = Reference::capture(&gemm)?.check_by(method, &gemm)?;
+            let report = Reference::capture(&gemm)?.check_by(&gemm, method)?;
             ensure!(report.passed() == passes, "for {value}: {report}");
         }
     }
@@ -95,7 +95,7 @@ fn weights_may_be_rounded_or_not(device: &Target) -> Result<()> {
 fn one_wrong_scaled_sum(device: &Target) -> Result<()> {
     let mut random = Rng::with_seed(3);
     let mut codes =
-        |rows| device.upload_bytes(S4, &Vec::from_iter((0..rows * K / 2).map(|_| random.u8(..))), [rows, K]);
+        |rows| device.upload_bytes(&Vec::from_iter((0..rows * K / 2).map(|_| random.u8(..))), S4, [rows, K]);
     let inputs = [codes(M)?, codes(N)?, filled(device, F32, 0.3, [M, 1])?, filled(device, F32, 0.7, [1, N])?];
     fn scaled<'a>([a, b, rows, columns]: &'a [Matrix; 4], d: &'a mut Matrix) -> Gemm<'a> {
         Gemm::new(a, b.t(), d).row_scales(rows).column_scales(columns)
@@ -124,7 +124,7 @@ fn every_signature_passes_only_once_it_has_run(device: &Target) -> Result<()> {
         let mut trial = Trial::new(device, &problem_of(signature, [[2, 9, n, 37]]), &Setup::new())?;
         let (reference, idle) = (Reference::capture(trial.groups())?, trial.duplicate()?);
         device.run(trial.groups())?;
-        let screened = reference.check_by(Method::Randomised, trial.groups())?;
+        let screened = reference.check_by(trial.groups(), Method::Randomised)?;
         for report in [trial.check()?, trial.check_against(&idle)?, screened] {
             ensure!(report.passed(), "{signature}: {report}");
         }
@@ -138,7 +138,7 @@ fn every_signature_passes_only_once_it_has_run(device: &Target) -> Result<()> {
 
 fn setups_that_do_not_apply_are_errors(device: &Target) -> Result<()> {
     [
-        (Operation::Int4, S4, Setup::new().scales([true, false]), "into floats"),
+        (Operation::Int4, S4, Setup::new().int4_scales([true, false]), "into floats"),
         (Operation::Softmax, F16, Setup::new().picking(), "only logsumexp"),
         (Operation::LogSumExp, F16, Setup::new().beta(1.0).in_place(), "no logits"),
         (Operation::Quantize, F16, Setup::new().alpha(2.0), "no alpha"),

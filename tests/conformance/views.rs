@@ -66,7 +66,7 @@ fn slices_and_transposes(device: &Target) -> Result<()> {
 }
 
 fn slices_of_s4(device: &Target) -> Result<()> {
-    let matrix = device.upload_bytes(S4, &pack_s4(&[1, 2, 3, 4, 5, -1, -2, -3, -4, -5], [2, 5])?, [2, 5])?;
+    let matrix = device.upload_bytes(&pack_s4(&[1, 2, 3, 4, 5, -1, -2, -3, -4, -5], [2, 5])?, S4, [2, 5])?;
     assert_eq!(unpack_s4(&matrix.view().columns(2..)?.read_bytes()?, [2, 3])?, [3, 4, 5, -3, -4, -5]);
     expect_error(matrix.view().columns(1..), ErrorKind::Shape, "whole bytes")
 }

@@ -35,32 +35,31 @@ pub fn tests() -> Vec<Test> {
 }
 
 pub fn format(group_size: usize, zeros: Zeros, reordered: bool) -> WeightFormat {
-    let mut format = WeightFormat::grouped(group_size);
-    format.zeros = zeros;
-    format.reordered |= reordered && group_size != PER_CHANNEL;
-    format
+    let format = WeightFormat::grouped(group_size).with_zeros(zeros);
+    if reordered && group_size != PER_CHANNEL { format.with_reordering() } else { format }
 }
 
 /// Every code is 9, which is one step above the symmetric zero.
 fn nines([n, k]: [usize; 2], group_size: usize, scales: Vec<f32>) -> Result<QuantizedWeights> {
-    Ok(QuantizedWeights::new([n, k], group_size, vec![0x99; n * k.div_ceil(2)], scales)?)
+    Ok(QuantizedWeights::new(vec![0x99; n * k.div_ceil(2)], scales, [n, k], group_size)?)
 }
 
 /// Weights that f16 holds exactly.
 pub fn random_layer([n, k]: [usize; 2], format: WeightFormat, random: &mut Rng) -> Result<QuantizedWeights> {
-    let count = n * k.div_ceil(format.group_size);
+    let group_size = format.group_size().unwrap_or(PER_CHANNEL);
+    let count = n * k.div_ceil(group_size);
     let mut bytes = |count, limit| Vec::from_iter((0..count).map(|_| random.u8(..=limit)));
     let mut eighths =
         || Vec::from_iter(bytes(count, 30).into_iter().map(|value| f32::from(value) / 8.0 - 2.0));
     let (scales, offsets) = (eighths(), eighths());
-    let layer = QuantizedWeights::new([n, k], format.group_size, bytes(n * k.div_ceil(2), u8::MAX), scales)?;
-    let layer = match format.zeros {
+    let layer = QuantizedWeights::new(bytes(n * k.div_ceil(2), u8::MAX), scales, [n, k], group_size)?;
+    let layer = match format.zeros() {
         Zeros::Points => layer.with_zero_points(bytes(count, 16))?,
         Zeros::Offsets => layer.with_offsets(offsets)?,
         _ => layer,
     };
-    let mut groups = Vec::from_iter((0..k).map(|input| (input / format.group_size) as u32));
-    if format.reordered {
+    let mut groups = Vec::from_iter((0..k).map(|input| (input / group_size) as u32));
+    if format.is_reordered() {
         random.shuffle(&mut groups);
     }
     Ok(layer.with_groups(groups)?)
@@ -100,9 +99,7 @@ fn partial_last_group(device: &Target) -> Result<()> {
     let mut random = Rng::with_seed(80);
     for (group_size, reordered) in [(32, false), (32, true), (24, false)] {
         for zeros in ZEROS {
-            let mut format = format(group_size, zeros, reordered);
-            format.reordered = reordered;
-            let layer = random_layer([5, K], format, &mut random)?;
+            let layer = random_layer([5, K], format(group_size, zeros, reordered), &mut random)?;
             let expected = layer.dequantize();
             expect(product(device, &identity, layer)?.t(), &expected)?;
         }
@@ -173,7 +170,7 @@ fn weights_stay_packed(device: &Target) -> Result<()> {
             let format = format(group_size, zeros, reordered);
             let layer = random_layer([n, k], format, &mut Rng::with_seed(5))?;
             let packed = n * (k / 2 + k.div_ceil(group_size) * bytes_per_group);
-            let held = device.upload_weights(&[layer], BF16)?.bytes();
+            let held = device.upload_weights(&[layer], BF16)?.byte_len();
             ensure!(held <= packed + packed / 20, "{format:?} takes {held} bytes, for {packed} packed");
             let problem = Problem::new(Operation::W4A16, BF16, [[16, 8 * n, k]]).weights(format);
             let workspace = device.select(&problem)?.workspace_bytes;
@@ -205,21 +202,20 @@ fn refusals(device: &Target) -> Result<()> {
         "not finite",
     )?;
     expect_error(
-        QuantizedWeights::new([8, 32], 16, vec![0; 128], vec![1.0; 8]),
+        QuantizedWeights::new(vec![0; 128], vec![1.0; 8], [8, 32], 16),
         Shape,
         "scales must be [8, 2]",
     )?;
 
-    let problem = Problem::new(Operation::W4A16, F16, [[32, 8, 32]]).output(F32);
+    let problem = Problem::new(Operation::W4A16, F16, [[32, 8, 32]]).d_type(F32);
     expect_error(
         device.plan(&problem)?.run(Gemm::with_weights(&half, &weights, &mut y)),
         Type,
         "its weights are",
     )?;
     expect_error(device.select(&problem.clone().sizes(Sizes::RaggedK)), Unsupported, "ragged K")?;
-    let [mut odd, mut whole] = [WeightFormat::grouped(24), WeightFormat::per_channel()];
-    (odd.reordered, whole.reordered) = (false, true);
-    for (format, words) in [(WeightFormat::grouped(8), "least"), (odd, "always"), (whole, "never")] {
+    let whole = WeightFormat::per_channel().with_reordering();
+    for (format, words) in [(WeightFormat::grouped(8), "least"), (whole, "never")] {
         expect_error(device.select(&problem.clone().weights(format)), InvalidArgument, words)?;
     }
     Ok(())

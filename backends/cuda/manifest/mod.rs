@@ -160,10 +160,9 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     if !fits || cluster != [1, 1] && !multicasts {
         return None;
     }
-    let exchanges = kernel.strategy == Some(Strategy::OnePass) && cluster[1] > 1;
     let stage_bytes = stage_bytes(recipe);
     let team_bytes = (recipe.staging_buffers() * recipe.warp_count()) as usize * STAGING_BYTES
-        + usize::from(exchanges) * (m * cluster[1]) as usize * EXCHANGE_BYTES_PER_SPAN;
+        + usize::from(recipe.exchanges()) * (m * cluster[1]) as usize * EXCHANGE_BYTES_PER_SPAN;
     let fixed_bytes =
         usize::from(family.is_hopper()) * HOPPER_CONTROL_BYTES + recipe.teams() as usize * team_bytes;
     // Decoding waits on latencies, which a second block hides.
@@ -175,7 +174,7 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         shared_memory: stages as usize * stage_bytes + fixed_bytes,
         row_step: if flexes { 16 } else { m },
         // Adding up the parts takes as many registers again as the sums do.
-        splits_k: recipe.sums_per_thread() <= 64 && !recipe.has_loader_team() && !exchanges,
+        splits_k: recipe.sums_per_thread() <= 64 && !recipe.has_loader_team() && !recipe.exchanges(),
         descriptor_bytes: if family.is_hopper() { DESCRIPTOR_BYTES } else { 0 },
         // A widened product is at most 64, times the 16 that masking leaves in each factor.
         max_k: if matches!(kernel.scratch, Scratch::WidenedA { .. }) {

@@ -3,7 +3,7 @@
 
 use super::super::recipe::{DECODE_ROWS, Family, Recipe};
 use crate::element::DataType;
-use crate::manifest::{Cost, Strategy};
+use crate::manifest::Cost;
 use crate::problem::Operation;
 
 /// Hopper only emulates the 4-bit instruction.
@@ -41,11 +41,10 @@ fn hopper(recipe: Recipe<'_>) -> Cost {
         _ => (6000.0, f64::INFINITY, 0.0),
     };
     let blocks = kernel.cluster[0] * kernel.cluster[1];
-    let exchanges = kernel.strategy == Some(Strategy::OnePass) && kernel.cluster[1] > 1;
     // The blocks of a cluster wait for each other at every tile.
     let coupling_ns = match blocks {
         1 => 0.0,
-        _ if exchanges => 650.0,
+        _ if recipe.exchanges() => 650.0,
         _ if recipe.operation() == Operation::Narrow => 100.0,
         _ => 0.0,
     };

@@ -7,7 +7,7 @@ use wgpu::BufferUsages;
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
 
 use super::lend;
-use crate::DataType::F32;
+use crate::DataType::{F32, S4};
 use crate::backends::wgpu::memory::STORAGE;
 use crate::{Device, ErrorKind, Gemm, Matrix, Operation, Plan, Problem, Result, Sizes};
 
@@ -21,7 +21,7 @@ struct Host {
 impl Host {
     fn new() -> Self {
         let (gpu, queue) = lend(Default::default());
-        Self { device: Device::from_wgpu(&gpu, &queue).unwrap(), gpu, queue }
+        Self { device: Device::from_wgpu_31(&gpu, &queue).unwrap(), gpu, queue }
     }
 
     fn buffer(&self, values: &[f32], usage: BufferUsages) -> wgpu::Buffer {
@@ -31,7 +31,7 @@ impl Host {
 
     /// The 2x2 matrix that starts at a buffer's `first` element.
     fn square(&self, buffer: &wgpu::Buffer, first: u64) -> Matrix {
-        self.device.wrap_wgpu(buffer.slice(4 * first..), F32, [2, 2]).unwrap()
+        self.device.wrap_wgpu_31(buffer.slice(4 * first..), F32, [2, 2]).unwrap()
     }
 
     fn plan(&self, sizes: Sizes) -> Plan {
@@ -62,7 +62,7 @@ fn ranges_are_used_in_place_and_their_neighbours_left_alone() {
     let mut expected = [-1.0; 200];
     expected[68..72].copy_from_slice(&[3.0, 9.0, 5.0, 13.0]);
     assert_eq!(d.read::<f32>().unwrap(), expected[68..72]);
-    let whole = host.device.wrap_wgpu(outputs.slice(..), F32, [1, 200]).unwrap();
+    let whole = host.device.wrap_wgpu_31(outputs.slice(..), F32, [1, 200]).unwrap();
     assert_eq!(whole.read::<f32>().unwrap(), expected);
 }
 
@@ -73,10 +73,10 @@ fn recorded_runs_wait_for_the_submission_and_keep_their_own_operands() {
     let (a, mut plan, mut encoder) = (host.square(&ones, 0), host.plan(Sizes::Host), host.encoder());
     for (first, alpha) in [(0, 1.0), (4, 2.0), (8, 3.0)] {
         let mut d = host.square(&outputs, first);
-        plan.record_wgpu(&mut encoder, Gemm::new(&a, a.t(), &mut d).alpha(alpha)).unwrap();
+        plan.record_wgpu_31(&mut encoder, Gemm::new(&a, a.t(), &mut d).alpha(alpha)).unwrap();
     }
     drop(plan);
-    let whole = host.device.wrap_wgpu(outputs.slice(..), F32, [3, 4]).unwrap();
+    let whole = host.device.wrap_wgpu_31(outputs.slice(..), F32, [3, 4]).unwrap();
     assert_eq!(whole.read::<f32>().unwrap(), [0.0; 12]);
     host.queue.submit([encoder.finish()]);
     assert_eq!(whole.read::<f32>().unwrap(), [[2.0; 4], [4.0; 4], [6.0; 4]].concat());
@@ -88,7 +88,7 @@ fn bad_sizes_in_a_recorded_run_are_reported_after_its_submission() {
     let (a, mut encoder) = (host.square(&host.buffer(&[1.0; 4], STORAGE), 0), host.encoder());
     let (ends, mut d) = (host.device.upload(&[3], [1, 1]).unwrap(), host.device.zeros(F32, [2, 2]).unwrap());
     let gemm = Gemm::new(&a, a.t(), &mut d).ragged_rows(&ends);
-    host.plan(Sizes::RaggedRows).record_wgpu(&mut encoder, gemm).unwrap();
+    host.plan(Sizes::RaggedRows).record_wgpu_31(&mut encoder, gemm).unwrap();
     host.device.synchronize().unwrap();
     host.queue.submit([encoder.finish()]);
     assert_refused(host.device.synchronize(), ErrorKind::InvalidArgument, "group 0");
@@ -98,15 +98,27 @@ fn bad_sizes_in_a_recorded_run_are_reported_after_its_submission() {
 fn what_cannot_be_bound_is_refused() {
     let (host, cpu) = (Host::new(), Device::open("cpu").unwrap());
     let (buffer, uniform) = (host.buffer(&[0.0; 8], STORAGE), host.buffer(&[0.0; 4], BufferUsages::UNIFORM));
-    let wrap = |range| host.device.wrap_wgpu(range, F32, [1, 3]);
+    let wrap = |range| host.device.wrap_wgpu_31(range, F32, [1, 3]);
     assert_refused(wrap(uniform.slice(..)), ErrorKind::InvalidArgument, "STORAGE");
     assert_refused(wrap(buffer.slice(4..)), ErrorKind::InvalidArgument, "byte 4");
     assert_refused(wrap(buffer.slice(..12)), ErrorKind::Shape, "takes 16 bytes");
-    assert_refused(cpu.wrap_wgpu(buffer.slice(..), F32, [1, 1]), ErrorKind::WrongDevice, "wgpu buffer");
+    assert_refused(cpu.wrap_wgpu_31(buffer.slice(..), F32, [1, 1]), ErrorKind::WrongDevice, "wgpu buffer");
 
     let (a, mut d) = (host.square(&buffer, 0), host.square(&buffer, 4));
     let aliased = host.device.run(Gemm::new(&a, a.t(), &mut d));
     assert_refused(aliased, ErrorKind::InvalidArgument, "A and D lie in one wgpu buffer");
+    let (mut codes, mut scales) = (host.device.zeros(S4, [2, 2]).unwrap(), host.square(&buffer, 4));
+    let aliased =
+        host.device.run(Gemm::quantize_rows(&a, &mut codes, scales.view_mut().columns(..1).unwrap()));
+    assert_refused(aliased, ErrorKind::InvalidArgument, "A and the scales lie in one wgpu buffer");
+    let problem = Problem::new(Operation::Gemm, F32, [[2, 2, 2]]);
+    let (mut plan, apart) =
+        (host.device.plan_in(&problem, scales).unwrap(), host.device.zeros(F32, [2, 2]).unwrap());
+    assert_refused(
+        plan.run(Gemm::new(&apart, apart.t(), &mut d)),
+        ErrorKind::InvalidArgument,
+        "the workspace and D",
+    );
     let mut foreign = host.square(&Host::new().buffer(&[0.0; 4], STORAGE), 0);
     assert_refused(host.device.run(Gemm::new(&a, a.t(), &mut foreign)), ErrorKind::Device, "Device");
     let unreadable = host.square(&host.buffer(&[0.0; 4], BufferUsages::STORAGE), 0);
@@ -115,11 +127,11 @@ fn what_cannot_be_bound_is_refused() {
     let (a, mut d) = (cpu.zeros(F32, [2, 2]).unwrap(), cpu.zeros(F32, [2, 2]).unwrap());
     let mut gemm = Gemm::new(&a, a.t(), &mut d);
     let recorded =
-        cpu.plan(&Problem::of(&gemm).unwrap()).unwrap().record_wgpu(&mut host.encoder(), &mut gemm);
+        cpu.plan(&Problem::of(&gemm).unwrap()).unwrap().record_wgpu_31(&mut host.encoder(), &mut gemm);
     assert_refused(recorded, ErrorKind::WrongDevice, "wgpu encoder");
 
     let (gpu, queue) = lend(wgpu::Limits::downlevel_defaults());
-    assert_refused(Device::from_wgpu(&gpu, &queue), ErrorKind::Unavailable, "max_storage_buffers");
+    assert_refused(Device::from_wgpu_31(&gpu, &queue), ErrorKind::Unavailable, "max_storage_buffers");
 }
 
 #[test]
@@ -129,7 +141,7 @@ fn the_callers_callbacks_stay_and_a_loss_is_still_an_error() {
     let (on_error, on_loss) = (calls.clone(), calls.clone());
     gpu.on_uncaptured_error(Arc::new(move |_| _ = on_error.fetch_add(1, Ordering::Relaxed)));
     gpu.set_device_lost_callback(move |_, _| _ = on_loss.fetch_add(10, Ordering::Relaxed));
-    let device = Device::from_wgpu(&gpu, &queue).unwrap();
+    let device = Device::from_wgpu_31(&gpu, &queue).unwrap();
     let one = device.upload(&[1.0f32], [1, 1]).unwrap();
 
     let usage = BufferUsages::empty();

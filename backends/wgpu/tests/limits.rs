@@ -31,7 +31,7 @@ fn with_small_bindings() -> Device {
 }
 
 fn forced(device: &Device, pattern: &str) -> Device {
-    device.with_options(Options::new().kernels(pattern))
+    device.with_options(Options::new().kernels_matching(pattern))
 }
 
 /// Exact data, and a C in place, which shows a tile that is written twice.
@@ -94,7 +94,7 @@ fn sizes_on_the_device_are_cut_too() {
     let tall = gemm(&[[5, 500, 100, 90]]);
     verify(&device, &tall.clone().sizes(Sizes::RaggedRows), &in_place().sizes([0, 3, 201, 330, 470]));
     verify(&device, &tall.clone().sizes(Sizes::MaskedRows), &in_place().sizes([0, 3, 201, 330, 500]));
-    verify(&device, &tall.sizes(Sizes::Shapes), &in_place());
+    verify(&device, &tall.sizes(Sizes::LiveShapes), &in_place());
     let deep = gemm(&[[4, 70, 90, 900]]).layouts(COLUMN, ROW).sizes(Sizes::RaggedK);
     verify(&device, &deep, &in_place().sizes([5, 5, 611, 890]));
 }
@@ -107,7 +107,7 @@ fn a_softmax_is_cut_across_its_rows() {
         let device = forced(&device, &format!("{strategy}*_64x64*align2"));
         let deep = problem(Operation::Softmax, [2, 200, 210, 200]).layouts(ROW, ROW).causal();
         verify(&device, &deep.clone().sizes(Sizes::MaskedRows), &Setup::new().alpha(0.1));
-        verify(&device, &deep.sizes(Sizes::Shapes), &Setup::new().alpha(0.1));
+        verify(&device, &deep.sizes(Sizes::LiveShapes), &Setup::new().alpha(0.1));
         verify(&device, &problem(Operation::Softmax, [2, 70, 2000, 9]).layouts(ROW, ROW), &Setup::new());
     }
     // Here the workspace is larger than a binding too.
@@ -121,7 +121,7 @@ fn a_softmax_is_cut_across_its_rows() {
 fn four_bit_operands_are_cut() {
     let device = with_small_bindings();
     let int4 = Problem::new(Operation::Int4, DataType::S4, [[2, 300, 100, 600]]);
-    verify(&device, &int4.output(DataType::F16), &Setup::new().scales([true; 2]));
+    verify(&device, &int4.d_type(DataType::F16), &Setup::new().int4_scales([true; 2]));
     verify(&device, &Problem::new(Operation::Quantize, DataType::F16, [[2, 700, 1, 301]]), &Setup::new());
     for (family, reordered) in [("stream", false), ("tiled*_64x64", true)] {
         let format = WeightFormat { reordered, ..WeightFormat::grouped(32).with_zeros(Zeros::Points) };
@@ -136,7 +136,7 @@ fn narrow_operands_and_their_scales_are_cut() {
     let fp6 = |groups: &[[usize; 4]]| {
         Problem::new(Operation::Narrow, DataType::E3M2, groups.to_vec())
             .b_type(DataType::E2M3)
-            .output(DataType::E2M3)
+            .d_type(DataType::E2M3)
     };
     let scaled = |problem: Problem, of_a| {
         problem.a_scales(of_a).b_scales(Scaling::blocks(7, 32)).d_scales(Scaling::blocks(1, 16))

@@ -13,7 +13,7 @@ fn each_kernel(pattern: &str, visit: impl Fn(&Device, &Kernel)) {
     let kernels: Vec<_> = device.kernels().iter().filter(|kernel| kernel.matches(pattern)).collect();
     assert!(!kernels.is_empty(), "no kernel is named like {pattern}");
     for kernel in kernels {
-        visit(&device.with_options(Options::new().kernels(kernel.to_string())), kernel);
+        visit(&device.with_options(Options::new().kernels_matching(kernel.to_string())), kernel);
     }
 }
 
@@ -38,7 +38,7 @@ fn every_loader_decodes_every_format_of_weights() {
             for format in integers.into_iter().chain([format.with_codes(Codes::E2M1)]) {
                 let problem = |extents: [usize; 4]| {
                     let problem = Problem::new(Operation::W4A16, DataType::BF16, [extents]);
-                    problem.output(DataType::F32).weights(format)
+                    problem.d_type(DataType::F32).weights(format)
                 };
                 verify(device, &problem([1, 1, 5, kernel.tile[2] as usize + 83]), &Setup::new().padding(5));
                 verify_experts(device, problem([6, 33, 37, 104]));
@@ -67,7 +67,7 @@ fn streamed_weights_are_right_up_to_the_loop_limit() {
     each_kernel("stream_w4a16_span32_f16_s4_f32_4x32", |device, kernel| {
         let k = kernel.max_k.min(1 << 24);
         let (ones, mut sum) = (vec![f16::ONE; k], device.zeros(DataType::F32, [1, 1]).unwrap());
-        let layer = QuantizedWeights::new([1, k], k, vec![0x99; k / 2], vec![1.0]).unwrap();
+        let layer = QuantizedWeights::new(vec![0x99; k / 2], vec![1.0], [1, k], k).unwrap();
         let weights = device.upload_weights(&[layer], DataType::F16).unwrap();
         let x = device.upload(&ones, [1, k]).unwrap();
         device.run(Gemm::with_weights(&x, &weights, &mut sum)).unwrap();

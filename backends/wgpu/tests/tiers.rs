@@ -29,8 +29,8 @@ fn open_with(matrices: Matrices, may_fall_back: bool) -> Result<Wgpu> {
 fn verify_changed(tier: Tier, change: impl FnOnce(&mut Abilities), pattern: &str) {
     let mut opened: Opened = pollster::block_on(adapter::open(tier)).unwrap();
     change(&mut opened.abilities);
-    let device =
-        Device::from_backend(Wgpu::new(opened).unwrap()).with_options(Options::new().kernels(pattern));
+    let device = Device::from_backend(Wgpu::new(opened).unwrap())
+        .with_options(Options::new().kernels_matching(pattern));
     let problem = Problem::new(Operation::Gemm, DataType::F16, [[130, 140, 168]]);
     verify(&device, &problem, &Setup::new().distribution(Distribution::SmallIntegers));
 }
@@ -101,10 +101,10 @@ fn cooperative_int4_is_exact_past_the_whole_numbers_of_f32() {
     // The callers' own devices get the tier too.
     let gpu = open(Tier::Cooperative).gpu;
     let backend = Wgpu::new(adapter::adopt(Gpu::borrow(gpu.device.clone(), gpu.queue.clone()))).unwrap();
-    let device = Device::from_backend(backend).with_options(Options::new().kernels("coop*_64x64"));
+    let device = Device::from_backend(backend).with_options(Options::new().kernels_matching("coop*_64x64"));
     // Every code is -7, so every other sum of pairs is no multiple of 4.
     let k = (1 << 20) + 2;
-    let row = device.upload_bytes(DataType::S4, &vec![0x99; k / 2], [1, k]).unwrap();
+    let row = device.upload_bytes(&vec![0x99; k / 2], DataType::S4, [1, k]).unwrap();
     let mut sum = device.zeros(DataType::I32, [1, 1]).unwrap();
     device.run(Gemm::new(&row, row.t(), &mut sum)).unwrap();
     assert_eq!(sum.read::<i32>().unwrap(), [49 * k as i32]);

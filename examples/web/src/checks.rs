@@ -34,7 +34,7 @@ pub fn shaders(device: &Device) -> Vec<Check> {
         .iter()
         .find(|check| check.kernel.signature.operation == Operation::Gemm && check.kernel.alignment < 8);
     let kernel = gemm.expect("every device has a GEMM for unaligned operands").kernel.clone();
-    let forms = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::Shapes];
+    let forms = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::LiveShapes];
     checks.extend(forms.map(|sizes| Check { kernel: kernel.clone(), sizes }));
     checks
 }
@@ -63,7 +63,7 @@ fn features(kernel: &Kernel) -> Vec<String> {
         format!("D is {output}"),
     ];
     if operation == Operation::Int4 {
-        features.push(format!("int4 is scaled: {}", d.is_float()));
+        features.push(format!("int4 is scaled: {}", d.is_wide_float()));
     }
     features
 }
@@ -91,16 +91,15 @@ impl Check {
             _ => n,
         };
         let problem = Problem::new(operation, a.data_type, [[2, m, n, k]]);
-        let problem = problem.b_type(b.data_type).layouts(a.layout, b.layout).output(d).sizes(*sizes);
+        let problem = problem.b_type(b.data_type).layouts(a.layout, b.layout).d_type(d).sizes(*sizes);
         let setup = Setup::new().offset(unit);
-        let setup = if d.is_float() { setup.alpha(0.25).beta(2.0) } else { setup };
+        let setup = if d.is_wide_float() { setup.alpha(0.25).beta(2.0) } else { setup };
         match operation {
             Operation::W4A16 => {
-                let mut format = WeightFormat::grouped(kernel.scale_span as usize).with_zeros(Zeros::Points);
-                format.reordered = unit == 1;
-                (problem.weights(format), setup)
+                let format = WeightFormat::grouped(kernel.scale_span()).with_zeros(Zeros::Points);
+                (problem.weights(if unit == 1 { format.with_reordering() } else { format }), setup)
             }
-            Operation::Int4 => (problem, setup.scales([d.is_float(); 2])),
+            Operation::Int4 => (problem, setup.int4_scales([d.is_wide_float(); 2])),
             Operation::Narrow => {
                 let problem = problem.a_scales(Scaling::MX).b_scales(Scaling::blocks(16, 16));
                 (if d.is_narrow() { problem.d_scales(Scaling::NVFP4) } else { problem }, setup)

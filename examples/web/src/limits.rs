@@ -29,12 +29,12 @@ async fn run() -> Outcome {
         queue.write_buffer(&buffer, row * row_bytes, &(row as f32).to_le_bytes().repeat(N));
     }
 
-    let device = Device::from_wgpu(&gpu, &queue)?;
-    let wide = device.wrap_wgpu(buffer.slice(..), DataType::F32, [K, ROW_STRIDE])?;
+    let device = Device::from_wgpu_31(&gpu, &queue)?;
+    let wide = device.wrap_wgpu_31(buffer.slice(..), DataType::F32, [K, ROW_STRIDE])?;
     let (ones, mut sums) = (device.upload(&[1.0f32; K], [1, K])?, device.zeros(DataType::F32, [1, N])?);
     let mut gemm = Gemm::new(&ones, wide.view().columns(..N)?, &mut sums);
     let mut encoder = gpu.create_command_encoder(&Default::default());
-    device.plan(&Problem::of(&gemm)?)?.record_wgpu(&mut encoder, &mut gemm)?;
+    device.plan(&Problem::of(&gemm)?)?.record_wgpu_31(&mut encoder, &mut gemm)?;
     queue.submit([encoder.finish()]);
 
     expect(sums.read_async().await?, &[(K * (K - 1) / 2) as f32; N])

@@ -132,7 +132,11 @@ pub(super) fn shared_type<'a>(
                 ensure!(found == Some(DataType::S4), Type, "{tensor} must be U8");
             }
             _ => {
-                ensure!(found.is_some_and(DataType::is_float), Type, "{tensor} must be F16, BF16 or F32");
+                ensure!(
+                    found.is_some_and(DataType::is_wide_float),
+                    Type,
+                    "{tensor} must be F16, BF16 or F32"
+                );
             }
         }
         let first = *first.get_or_insert(tensor);

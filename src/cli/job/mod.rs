@@ -195,7 +195,7 @@ impl Job {
             _ if output.is_narrow() && self.groups[0].a.data_type().is_some_and(DataType::is_narrow) => {}
             _ => {
                 ensure!(
-                    output.is_float(),
+                    output.is_wide_float(),
                     Type,
                     "D must be f16, bf16 or f32, or narrow if A is, not {output}"
                 );

@@ -42,7 +42,7 @@ impl Job {
     pub fn upload(&self, device: &Device) -> Result<Uploaded> {
         let upload = |tensor: &Tensor| {
             let (data_type, shape) = tensor.as_matrix()?;
-            device.upload_bytes(data_type, tensor.bytes(), shape).map_err(|error| error.within(tensor))
+            device.upload_bytes(tensor.bytes(), data_type, shape).map_err(|error| error.within(tensor))
         };
         let mut groups = Vec::new();
         for (group, Group { a, b, c, shape, scales }) in self.groups.iter().enumerate() {

@@ -85,7 +85,7 @@ fn resolve([a, b, c, d]: [Operand; 4], operation: Operation, open: bool) -> Resu
         Some(named) => Wish::Only(named),
         None => a.data_type.or(like_a).or(usually(usual_input, open)),
     };
-    let floats = Vec::from_iter(DataType::ALL.into_iter().filter(|data_type| data_type.is_float()));
+    let floats = Vec::from_iter(DataType::ALL.into_iter().filter(|data_type| data_type.is_wide_float()));
     let layouts = |wish: Wish<Layout>, usual| wish.or(usual).among(&Layout::ALL);
     let mut all = Vec::new();
     for input in inputs.among(&DataType::ALL) {

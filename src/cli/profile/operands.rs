@@ -53,7 +53,7 @@ impl<'a> Operands<'a> {
         let ProfileArgs { problem, verification, .. } = self.args;
         let setup =
             Setup::new().seed(problem.seed).alpha(alpha).beta(beta).c(formats.c).d_layout(formats.d_layout);
-        let setup = setup.scales([formats.is_scaled(); 2]);
+        let setup = setup.int4_scales([formats.is_scaled(); 2]);
         let setup = problem.dist.into_iter().map(|dist| dist.distribution).fold(setup, Setup::distribution);
         match (verification.epsilon, verification.nonzero_floor) {
             (None, None) => setup,

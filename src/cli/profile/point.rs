@@ -25,7 +25,7 @@ impl Formats {
 
     /// Whether it is an int4 product into floats, which is profiled with row and column scales.
     pub fn is_scaled(self) -> bool {
-        self.signature.operation == Operation::Int4 && self.signature.d.is_float()
+        self.signature.operation == Operation::Int4 && self.signature.d.is_wide_float()
     }
 
     pub fn accumulator(self) -> DataType {
@@ -117,12 +117,14 @@ impl Point {
         let (sums, c) = (formats.accumulator(), formats.c.data_type);
         ensure!(accumulator == sums, Unsupported, "{} accumulates in {sums}, not {accumulator}", self.name);
         ensure!(
-            formats.signature.d.is_float() || formats.signature.d.is_narrow() || (alpha, beta) == (1.0, 0.0),
+            formats.signature.d.is_wide_float()
+                || formats.signature.d.is_narrow()
+                || (alpha, beta) == (1.0, 0.0),
             Unsupported,
             "a D of {} is exact, so it takes no alpha or beta",
             formats.signature.d
         );
-        ensure!(beta == 0.0 || c.is_float(), Type, "C must be f16, bf16 or f32, not {c}");
+        ensure!(beta == 0.0 || c.is_wide_float(), Type, "C must be f16, bf16 or f32, not {c}");
         let [preferred, fallback] = self.choices.clusters.map(|[.., k]| k);
         ensure!(
             preferred.max(fallback) <= 1,

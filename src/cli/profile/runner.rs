@@ -58,7 +58,7 @@ impl<'a> Runner<'a> {
             let options = if planned.all(|kernel| kernels.contains(&kernel)) {
                 options
             } else {
-                options.among(kernels)
+                options.kernels(kernels)
             };
             return Ok(vec![self.attempt(None, options, Self::verify_and_time)]);
         }

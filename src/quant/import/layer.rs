@@ -74,7 +74,7 @@ impl<'a, 'i> Layer<'a, 'i> {
         let source = grouping.source;
         let order = grouping.order.map(|tensor| read_order(tensor, k, grouping.count)).transpose()?.flatten();
         let size = self.group_size(k, &grouping, order.as_deref())?;
-        let weights = QuantizedWeights::new([n, k], size, zeroed_vec(n * k.div_ceil(2))?, scales);
+        let weights = QuantizedWeights::new(zeroed_vec(n * k.div_ceil(2))?, scales, [n, k], size);
         let mut weights = weights.map_err(|error| error.within(source))?;
         weights.fill_codes(code);
         match order.zip(grouping.order) {

@@ -194,7 +194,7 @@ fn plans_follow_a_tuning_where_it_can_serve() {
     assert_eq!([17, 32].map(|m| planned(Spy::new(), SAMPLE, Options::new(), m)), [tuned; 2]);
     assert_eq!(planned(Spy::new(), SAMPLE, Options::new(), 33).1, untuned.1);
     assert_eq!(planned(Spy::new(), SAMPLE, Options::new().swizzle(2), 32), (128, 2));
-    assert_eq!(planned(Spy::new(), SAMPLE, Options::new().kernels("512x512"), 32), (512, untuned.1));
+    assert_eq!(planned(Spy::new(), SAMPLE, Options::new().kernels_matching("512x512"), 32), (512, untuned.1));
     for (from, to) in [("spy", "another"), ("simd", "gone"), ("\"splits\": 1", "\"splits\": 2")] {
         assert_eq!(planned(Spy::new(), &SAMPLE.replace(from, to), Options::new(), 32), untuned, "{to}");
     }
@@ -215,7 +215,7 @@ fn a_forced_name_does_not_match_a_longer_one() {
     let device = spy.open().0;
     let alignment = |options| device.with_options(options).select(&problem).unwrap().kernel.alignment;
     assert_eq!(
-        [Options::new().kernels(plain.to_string()), Options::new().kernel(&plain)].map(alignment),
+        [Options::new().kernels_matching(plain.to_string()), Options::new().kernel(&plain)].map(alignment),
         [16, 1]
     );
 }

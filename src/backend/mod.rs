@@ -1,0 +1,97 @@
+//! The trait that puts a device under the library. Other crates may implement it.
+//!
+//! The core validates operands, picks a kernel, sizes the workspace and builds the schedule. A
+//! backend only describes its device, moves bytes, and runs what it is handed. Operations arrive
+//! as data, in a [`Kernel`]'s signature, so a new one asks nothing of an existing backend.
+//!
+//! A [`Product`] describes the GEMM, the softmax operations and the int4 GEMM, with sizes on the host.
+//! Those are what another crate's kernels can serve. Any option that a later release adds will reach
+//! only the kernels that declare it. `tests/conformance/outside_backend.rs` is a whole backend.
+
+mod info;
+mod launch;
+
+use std::any::Any;
+use std::pin::Pin;
+use std::time::Duration;
+
+pub use self::info::DeviceInfo;
+pub use self::launch::{Launch, Operand, Product, Tile};
+use crate::error::{Result, error};
+use crate::manifest::{Kernel, Selection};
+use crate::plan::Timing;
+
+/// The result of a backend's asynchronous step.
+pub type Pending<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
+
+/// One device, with one queue: writes, launches and reads take effect in the order of their calls.
+///
+/// Failures are errors, never panics, and leave the device usable unless it is lost.
+pub trait Backend: Any + Send + Sync {
+    /// Describes the device.
+    fn info(&self) -> &DeviceInfo;
+
+    /// The kernels that this device can run.
+    fn kernels(&self) -> &[Kernel];
+
+    /// Allocates `bytes` of zeros, aligned to at least 16. `bytes` is a positive multiple of 16.
+    fn allocate(&self, bytes: usize) -> Result<Buffer>;
+
+    /// Copies `bytes` to the start of `buffer`. The rest of the last 16 may be zeroed.
+    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()>;
+
+    /// Waits for queued work, then fills `target` from byte `offset` of `buffer`.
+    fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a>;
+
+    /// Compiles the selected kernel, and allocates all that its launches need.
+    ///
+    /// A kernel that cannot launch on this device is `Unsupported`, on which the planner falls back.
+    fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>>;
+
+    /// Waits for queued work, and reports any failure in it.
+    fn synchronize(&self) -> Pending<'_>;
+}
+
+/// A kernel made ready for one problem.
+pub trait Program: Any + Send {
+    /// Queues one run, without compiling, allocating device memory or waiting.
+    ///
+    /// It writes every element of each D and no byte beside them, and keeps the buffers' memory alive
+    /// until it has finished.
+    ///
+    /// # Safety
+    ///
+    /// `launch` must come from the plan that this program was compiled for. The core then promises
+    /// that every element of each [`Operand`] lies inside its buffer, that the inputs have the
+    /// kernel's alignment, and that no D overlaps any operand other than its own C.
+    unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()>;
+
+    /// Times [`Timing::calls`] runs that take `launches` in turn, by the device's own clock, once
+    /// for each of [`Timing::replays`]. Without such a clock it returns `None` and the host's serves.
+    ///
+    /// The launches differ only in their buffers.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::launch`], for each of `launches`.
+    unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
+        let _ = (launches, timing);
+        Ok(None)
+    }
+}
+
+/// Device memory, as whatever type its backend chose.
+#[derive(Debug)]
+pub struct Buffer(Box<dyn Any + Send + Sync>);
+
+impl Buffer {
+    /// Wraps a backend's allocation, which frees itself when dropped.
+    pub fn new(allocation: impl Any + Send + Sync) -> Self {
+        Self(Box::new(allocation))
+    }
+
+    /// The allocation, or an error if it is not a `T`.
+    pub fn get<T: Any>(&self) -> Result<&T> {
+        self.0.downcast_ref().ok_or_else(|| error!(WrongDevice, "the buffer belongs to another backend"))
+    }
+}
