@@ -5,6 +5,7 @@
 //! cargo run --release --example real_weights -- model.safetensors
 //! ```
 
+#[path = "../common/hub.rs"]
 mod hub;
 mod model;
 #[cfg(test)]

@@ -1,14 +1,12 @@
 //! Finding the first layer, the embedding and the head among a model's tensors.
 
-use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use warpweft::cli::{Tensor, TensorFile};
 use warpweft::{DataType, bf16, f16};
 
-use crate::hub::Hub;
+use crate::hub::Source;
 
 // Models differ in what they put before these names.
 const EMBEDDING: &str = "embed_tokens.weight";
@@ -23,9 +21,6 @@ const PROJECTIONS: [&str; 7] = [
     "layers.0.mlp.down_proj.weight",
 ];
 
-const WHOLE_MODEL: &str = "model.safetensors";
-const SHARD_INDEX: &str = "model.safetensors.index.json";
-
 /// The weights that the example multiplies.
 pub struct Model {
     pub projections: Vec<Weight>,
@@ -37,13 +32,10 @@ impl Model {
     /// Loads a safetensors file, a model's folder, or a model on Hugging Face.
     pub fn load(source: &str) -> Result<Self> {
         let path = Path::new(source);
-        let files = if path.is_dir() {
-            weight_files(|name| Ok(Some(path.join(name)).filter(|file| file.exists())))
-        } else if path.exists() || source.ends_with(".safetensors") {
+        let files = if !path.is_dir() && (path.exists() || source.ends_with(".safetensors")) {
             Ok(vec![path.into()])
         } else {
-            let hub = Hub::from_environment()?;
-            weight_files(|name| hub.fetch(source, name))
+            Source::new(source)?.weight_files(is_needed)
         };
         Self::read(&files.with_context(|| format!("cannot load {source}"))?)
     }
@@ -80,20 +72,8 @@ impl Model {
     }
 }
 
-/// The model's one file, or those of its shards that hold a tensor we need.
-pub fn weight_files(fetch: impl Fn(&str) -> Result<Option<PathBuf>>) -> Result<Vec<PathBuf>> {
-    if let Some(whole) = fetch(WHOLE_MODEL)? {
-        return Ok(vec![whole]);
-    }
-    let Some(index) = fetch(SHARD_INDEX)? else { bail!("found neither {WHOLE_MODEL} nor {SHARD_INDEX}") };
-    let index: serde_json::Value = serde_json::from_slice(&fs::read(index)?).context(SHARD_INDEX)?;
-    let homes =
-        index["weight_map"].as_object().with_context(|| format!("{SHARD_INDEX} has no weight_map"))?;
-    let is_needed =
-        |name: &str| PROJECTIONS.iter().chain(&[EMBEDDING, HEAD]).any(|suffix| name.ends_with(suffix));
-    let shards: BTreeSet<_> =
-        homes.iter().filter(|(name, _)| is_needed(name)).filter_map(|(_, shard)| shard.as_str()).collect();
-    shards.into_iter().map(|shard| fetch(shard)?.with_context(|| format!("{shard} is missing"))).collect()
+pub fn is_needed(name: &str) -> bool {
+    PROJECTIONS.iter().chain(&[EMBEDDING, HEAD]).any(|suffix| name.ends_with(suffix))
 }
 
 fn find(files: &mut [TensorFile], suffix: &str) -> Result<Option<Weight>> {

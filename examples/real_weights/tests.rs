@@ -10,8 +10,8 @@ use warpweft::cli::{AtomicFile, TensorFile};
 use warpweft::quant::unpack_s4;
 
 use super::*;
-use crate::hub::Hub;
-use crate::model::weight_files;
+use crate::hub::{Hub, Source};
+use crate::model::is_needed;
 
 fn tensor(name: &str, shape: [usize; 2], values: impl IntoIterator<Item = f32>) -> Tensor {
     let bytes = values.into_iter().flat_map(f32::to_le_bytes).collect();
@@ -102,7 +102,8 @@ fn only_the_needed_shards_are_downloaded() -> Result<()> {
     let cache = tempfile::tempdir()?;
     let index = r#"{"weight_map": {"model.layers.9.mlp.up_proj.weight": "one", "lm_head.weight": "two"}}"#;
     let hub = hub(cache.path(), vec![response(404, ""), response(200, index), response(200, "head")]);
-    assert_eq!(weight_files(|name| hub.fetch("owner/model", name))?, [cache.path().join("owner--model/two")]);
+    let source = Source::Hub(hub, "owner/model".into());
+    assert_eq!(source.weight_files(is_needed)?, [cache.path().join("owner--model/two")]);
     Ok(())
 }
 

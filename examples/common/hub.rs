@@ -1,18 +1,75 @@
-//! Downloading a model's files from Hugging Face, once.
+//! Finding a model's files in a folder, or downloading them from Hugging Face, once.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
-use warpweft::cli::{AtomicFile, note};
 
 /// A connection that is silent for this long has failed, unless `HF_HUB_DOWNLOAD_TIMEOUT` allows more.
 const PATIENCE_SECONDS: u64 = 60;
+
+const WHOLE_MODEL: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+
+/// Where a model's files are.
+pub enum Source {
+    Folder(PathBuf),
+    Hub(Hub, String),
+}
+
+impl Source {
+    /// The folder of this name if there is one, or else the model on Hugging Face.
+    pub fn new(model: &str) -> Result<Self> {
+        if Path::new(model).exists() {
+            ensure!(Path::new(model).is_dir(), "it is a file, not a model's folder");
+            return Ok(Self::Folder(model.into()));
+        }
+        Ok(Self::Hub(Hub::from_environment()?, model.into()))
+    }
+
+    /// The path of a file that the model must have.
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        self.find(name)?.with_context(|| match self {
+            Self::Folder(_) => format!("the folder has no {name}"),
+            Self::Hub(hub, _) => {
+                format!("there is no such folder, and {} has no {name} for it", hub.endpoint)
+            }
+        })
+    }
+
+    /// The model's one file of weights, or those of its shards that hold a tensor that is needed.
+    pub fn weight_files(&self, is_needed: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+        if let Some(whole) = self.find(WHOLE_MODEL)? {
+            return Ok(vec![whole]);
+        }
+        let Some(index) = self.find(SHARD_INDEX)? else {
+            bail!("found neither {WHOLE_MODEL} nor {SHARD_INDEX}")
+        };
+        let index: serde_json::Value = serde_json::from_slice(&fs::read(index)?).context(SHARD_INDEX)?;
+        let homes =
+            index["weight_map"].as_object().with_context(|| format!("{SHARD_INDEX} has no weight_map"))?;
+        let shards: BTreeSet<_> = homes
+            .iter()
+            .filter(|(name, _)| is_needed(name))
+            .filter_map(|(_, shard)| shard.as_str())
+            .collect();
+        shards.into_iter().map(|shard| self.file(shard)).collect()
+    }
+
+    fn find(&self, name: &str) -> Result<Option<PathBuf>> {
+        match self {
+            Self::Folder(folder) => Ok(Some(folder.join(name)).filter(|file| file.exists())),
+            Self::Hub(hub, model) => hub.fetch(model, name),
+        }
+    }
+}
 
 pub struct Hub {
     pub agent: Agent,
@@ -75,14 +132,25 @@ impl Hub {
         };
 
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        note(format_args!("downloading {url} to {}", folder.display()));
+        eprintln!("downloading {url} to {}", folder.display());
         let style =
             ProgressStyle::with_template("{bar:40} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left")?;
         let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        AtomicFile::create(&path)?.finish(bar.wrap_read(body.into_reader()))?;
+        save(bar.wrap_read(body.into_reader()), &folder, &path)
+            .with_context(|| format!("cannot download {url} to {}", path.display()))?;
         Ok(Some(path))
     }
+}
+
+/// Gives the file its name only once it is whole.
+fn save(mut content: impl io::Read, folder: &Path, path: &Path) -> io::Result<()> {
+    // `create_new` gives the permissions of any new file, where a temporary one would be private.
+    let mut draft = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft))?;
+    io::copy(&mut content, &mut draft)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    Ok(())
 }
 
 /// Whether `name` is safe as one step of a URL and of a path.
