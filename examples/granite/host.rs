@@ -1,0 +1,68 @@
+//! The element-wise steps, which run on the host in f32. Activations are row-major, a row to a token.
+
+use anyhow::Result;
+use warpweft::{Device, Matrix, bf16};
+
+use crate::checkpoint::Checkpoint;
+use crate::config::Config;
+
+/// Rounds rows of `width` values to bf16, and copies them to the device.
+pub fn upload(device: &Device, rows: &[f32], width: usize) -> Result<Matrix> {
+    let rounded: Vec<_> = rows.iter().copied().map(bf16::from_f32).collect();
+    Ok(device.upload(&rounded, [rows.len() / width, width])?)
+}
+
+pub struct RmsNorm {
+    weights: Vec<f32>,
+    epsilon: f32,
+}
+
+impl RmsNorm {
+    pub fn load(checkpoint: &Checkpoint, config: Config, name: &str) -> Result<Self> {
+        let weights = checkpoint.floats(&format!("{name}.weight"), &[config.hidden_size])?;
+        Ok(Self { weights, epsilon: config.rms_norm_eps })
+    }
+
+    pub fn apply(&self, rows: &[f32]) -> Vec<f32> {
+        let mut normed = Vec::with_capacity(rows.len());
+        for row in rows.chunks_exact(self.weights.len()) {
+            let mean_square = row.iter().map(|x| x * x).sum::<f32>() / row.len() as f32;
+            let scale = (mean_square + self.epsilon).sqrt().recip();
+            normed.extend(row.iter().zip(&self.weights).map(|(x, weight)| x * scale * weight));
+        }
+        normed
+    }
+}
+
+/// Rotary position embedding: turns element i of each head's first half with element i of its second.
+pub fn rotate(rows: &mut [f32], width: usize, first_position: usize, config: Config) {
+    let half = config.head_size() / 2;
+    for (position, row) in (first_position..).zip(rows.chunks_exact_mut(width)) {
+        for i in 0..half {
+            let angle = position as f64 * config.rope_theta.powf(-(i as f64) / half as f64);
+            let (sin, cos) = (angle.sin() as f32, angle.cos() as f32);
+            for head in row.chunks_exact_mut(2 * half) {
+                let (x, y) = (head[i], head[half + i]);
+                (head[i], head[half + i]) = (x * cos - y * sin, y * cos + x * sin);
+            }
+        }
+    }
+}
+
+/// Turns each row of `width` gates and then `width` values into `silu(gate) * value`.
+pub fn swiglu(rows: &[f32], width: usize) -> Vec<f32> {
+    let pairs = rows.chunks_exact(2 * width).flat_map(|row| row[..width].iter().zip(&row[width..]));
+    pairs.map(|(gate, value)| gate / (1.0 + (-gate).exp()) * value).collect()
+}
+
+pub fn add_scaled(sums: &mut [f32], scale: f32, terms: &[f32]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += scale * term);
+}
+
+/// The places of the `count` largest values, in no order. The earlier place wins a tie.
+pub fn largest(values: &[f32], count: usize) -> Vec<usize> {
+    let mut places: Vec<_> = (0..values.len()).collect();
+    places.select_nth_unstable_by(count - 1, |&a, &b| values[b].total_cmp(&values[a]).then(a.cmp(&b)));
+    places.truncate(count);
+    places
+}

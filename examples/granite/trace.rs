@@ -1,0 +1,59 @@
+//! `--trace`: a record of each answer, which `compare.py` holds against `transformers`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bytemuck::cast_slice;
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+
+pub struct Trace {
+    path: PathBuf,
+    answers: Vec<Answer>,
+}
+
+#[derive(Default)]
+struct Answer {
+    prompt: Vec<u32>,
+    tokens: Vec<u32>,
+    /// A row for each of `tokens`.
+    probabilities: Vec<f32>,
+}
+
+impl Trace {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.into(), answers: Vec::new() }
+    }
+
+    pub fn begin(&mut self, prompt: &[u32]) {
+        self.answers.push(Answer { prompt: prompt.into(), ..Answer::default() });
+    }
+
+    pub fn step(&mut self, token: u32, probabilities: &[f32]) {
+        let answer = self.answers.last_mut().expect("an answer has begun");
+        answer.tokens.push(token);
+        answer.probabilities.extend(probabilities);
+    }
+
+    /// Writes the tensors `0.prompt`, `0.tokens` and `0.probabilities`, then `1.prompt` and so on.
+    pub fn save(self) -> Result<()> {
+        let mut tensors = Vec::new();
+        for (index, Answer { prompt, tokens, probabilities }) in self.answers.iter().enumerate() {
+            let steps = tokens.len();
+            for (name, data_type, shape, bytes) in [
+                ("prompt", Dtype::U32, vec![prompt.len()], cast_slice(prompt)),
+                ("tokens", Dtype::U32, vec![steps], cast_slice(tokens)),
+                (
+                    "probabilities",
+                    Dtype::F32,
+                    vec![steps, probabilities.len() / steps],
+                    cast_slice(probabilities),
+                ),
+            ] {
+                tensors.push((format!("{index}.{name}"), TensorView::new(data_type, shape, bytes)?));
+            }
+        }
+        safetensors::serialize_to_file(tensors, None, &self.path)
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
