@@ -1,5 +1,8 @@
 //! The product of one tile: widen a step of A and of B, and let the `gemm` crate add it up in f32.
+//!
+//! That crate first repacks B, which a few rows of A do not repay, so those take dot products instead.
 
+use std::array;
 use std::ops::Range;
 
 use super::narrow::Scales;
@@ -8,6 +11,13 @@ use super::weights::Decoder;
 
 /// Sums of this many int4 products, each at most 2^6, stay within f32's 2^24 exact integers.
 const EXACT_INT4_DEPTH: usize = 1 << 18;
+
+/// The most rows that take dot products.
+const FEW_ROWS: usize = 4;
+/// The depth and the columns of their panel of B, which stays in the nearest cache.
+const DOT_PANEL: [usize; 2] = [512, 16];
+/// A dot product's independent sums, enough to hide the latency of an addition.
+const LANES: usize = 16;
 
 /// One tile of one matrix, cut to D's edges and never empty.
 pub(super) struct Block<'a> {
@@ -21,6 +31,38 @@ pub(super) struct Block<'a> {
     pub columns: Range<usize>,
     pub depth: Range<usize>,
     pub step: usize,
+}
+
+impl Block<'_> {
+    /// Widens a step of A, and returns the panel's row and column strides.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Mainloop::floats`]. The step must be within the block's depth, and not be empty.
+    unsafe fn load_a(&self, step: Range<usize>, panel: &mut Vec<f32>) -> [isize; 2] {
+        // SAFETY: the caller vouches for the block.
+        unsafe {
+            match self.decoder.and_then(|decoder| decoder.order) {
+                Some(order) => self.a.gather_panel(self.rows.clone(), order, step, panel),
+                None => self.a.load_panel(self.rows.clone(), step, panel),
+            }
+        }
+    }
+
+    /// [`Self::load_a`] for some columns of B.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::load_a`], for the columns too.
+    unsafe fn load_b(&self, step: Range<usize>, columns: Range<usize>, panel: &mut Vec<f32>) -> [isize; 2] {
+        // SAFETY: the caller vouches for the block.
+        unsafe {
+            match self.decoder {
+                Some(decoder) => decoder.load_panel(self.b, step, columns, panel),
+                None => self.b.load_panel(step, columns, panel),
+            }
+        }
+    }
 }
 
 /// A thread's working memory, reused from tile to tile.
@@ -113,18 +155,15 @@ impl Mainloop {
         let (m, n) = (block.rows.len(), block.columns.len());
         self.sums.clear();
         self.sums.resize(m * n, 0.0);
+        if m <= FEW_ROWS && !block.a.has_contiguous_columns() && block.b.has_contiguous_columns() {
+            // SAFETY: the caller vouches for the block.
+            return unsafe { self.add_dot_products(block, depth) };
+        }
         for step in pieces(depth, block.step) {
             // SAFETY: the caller vouches for the loads. They size the panels for this product.
             unsafe {
-                let (rows, columns) = (block.rows.clone(), block.columns.clone());
-                let [a_row, a_column] = match block.decoder.and_then(|decoder| decoder.order) {
-                    Some(order) => block.a.gather_panel(rows, order, step.clone(), &mut self.a),
-                    None => block.a.load_panel(rows, step.clone(), &mut self.a),
-                };
-                let [b_row, b_column] = match block.decoder {
-                    Some(decoder) => decoder.load_panel(block.b, step.clone(), columns, &mut self.b),
-                    None => block.b.load_panel(step.clone(), columns, &mut self.b),
-                };
+                let [a_row, a_column] = block.load_a(step.clone(), &mut self.a);
+                let [b_row, b_column] = block.load_b(step.clone(), block.columns.clone(), &mut self.b);
                 #[rustfmt::skip]
                 gemm::gemm(
                     m, n, step.len(),
@@ -138,8 +177,42 @@ impl Mainloop {
             }
         }
     }
+
+    /// # Safety
+    ///
+    /// As for [`Self::multiply`].
+    unsafe fn add_dot_products(&mut self, block: &Block<'_>, depth: Range<usize>) {
+        let [panel_depth, panel_columns] = DOT_PANEL;
+        for step in pieces(depth, panel_depth) {
+            // SAFETY: the caller vouches for the block.
+            unsafe { block.load_a(step.clone(), &mut self.a) };
+            for columns in pieces(block.columns.clone(), panel_columns) {
+                let first = columns.start - block.columns.start;
+                // SAFETY: as above.
+                let [_, stride] = unsafe { block.load_b(step.clone(), columns, &mut self.b) };
+                let rows =
+                    self.a.chunks_exact(step.len()).zip(self.sums.chunks_exact_mut(block.columns.len()));
+                for (row, sums) in rows {
+                    for (column, sum) in self.b.chunks_exact(stride as usize).zip(&mut sums[first..]) {
+                        *sum += dot(row, &column[..row.len()]);
+                    }
+                }
+            }
+        }
+    }
 }
 
-fn pieces(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
+// Kept apart, so that its vectorisation does not depend on the caller.
+#[inline(never)]
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut sums = [0.0; LANES];
+    for (a, b) in a.iter().zip(b) {
+        sums = array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
+    }
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}
+
+pub(super) fn pieces(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(length).map(move |start| start..range.end.min(start + length))
 }

@@ -31,6 +31,11 @@ impl<'a> Operand<'a> {
         Self { row_stride: self.column_stride, column_stride: self.row_stride, ..self }
     }
 
+    /// A single row has a stride of 0, and may still be a slice of packed columns.
+    pub fn has_contiguous_columns(&self) -> bool {
+        self.row_stride <= 1 && self.column_stride != 1
+    }
+
     fn index(&self, row: usize, column: usize) -> usize {
         self.first + row * self.row_stride + column * self.column_stride
     }
@@ -47,10 +52,9 @@ impl<'a> Operand<'a> {
         panel: &mut Vec<f32>,
     ) -> [isize; 2] {
         panel.resize(rows.len() * columns.len(), 0.0);
-        let (source, strides, lines, along) = match self.row_stride {
-            // A single row has a stride of 0, and may still be a slice of packed columns.
-            0 | 1 if self.column_stride != 1 => (self.transposed(), [1, rows.len()], columns, rows),
-            _ => (*self, [columns.len(), 1], rows, columns),
+        let (source, strides, lines, along) = match self.has_contiguous_columns() {
+            true => (self.transposed(), [1, rows.len()], columns, rows),
+            false => (*self, [columns.len(), 1], rows, columns),
         };
         for (line, target) in lines.zip(panel.chunks_exact_mut(along.len())) {
             // SAFETY: the line is part of the block.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::mainloop::pieces;
 use super::operand::Operand;
 use crate::element::DataType;
 use crate::quant::{Codes, WeightFormat, Zeros, codes::values};
@@ -10,6 +11,8 @@ use crate::quant::{Codes, WeightFormat, Zeros, codes::values};
 const CHUNK_CODES: usize = 32;
 /// Groups are multiples of this many stored inputs, and rows of scales of this many outputs.
 const MULTIPLE: usize = 16;
+/// The outputs whose scales are fetched together.
+const LINES: usize = 16;
 
 /// What goes with one layer's codes.
 #[derive(Clone, Copy)]
@@ -34,55 +37,96 @@ impl Decoder<'_> {
         outputs: Range<usize>,
         panel: &mut Vec<f32>,
     ) -> [isize; 2] {
-        let (depth, group_size) =
-            (inputs.len().next_multiple_of(CHUNK_CODES), self.format.stored_group_size());
+        let depth = inputs.len().next_multiple_of(CHUNK_CODES);
         panel.resize(depth * outputs.len(), 0.0);
-        for (output, line) in outputs.zip(panel.chunks_exact_mut(depth)) {
-            // SAFETY: lines of codes are padded to whole chunks.
-            let packed = unsafe { codes.bytes(inputs.start, output, depth / 2) };
-            for (chunk, targets) in packed.as_chunks().0.iter().zip(line.as_chunks_mut().0) {
-                unpack(chunk, targets);
-            }
-            if self.format.codes == Codes::E2M1 {
-                let values = values(DataType::E2M1);
-                line.iter_mut().for_each(|code| *code = values[*code as usize]);
-            }
-            for (first, weights) in inputs.clone().step_by(MULTIPLE).zip(line.chunks_exact_mut(MULTIPLE)) {
-                // SAFETY: the input is inside the weights, so its group has a row of scales.
-                let [point, scale, offset] = unsafe { self.factors(first / group_size, output) };
-                weights.iter_mut().for_each(|weight| *weight = (*weight - point) * scale + offset);
+        let e2m1 = (self.format.codes == Codes::E2M1).then(|| values(DataType::E2M1));
+        let mut factors = Vec::with_capacity(depth / MULTIPLE);
+        for (outputs, lines) in pieces(outputs, LINES).zip(panel.chunks_mut(LINES * depth)) {
+            // SAFETY: the block is inside the weights.
+            unsafe { self.load_factors(inputs.clone(), outputs.clone(), &mut factors) };
+            factors.resize(depth / MULTIPLE, Factors::default());
+            for (index, (output, line)) in outputs.zip(lines.chunks_exact_mut(depth)).enumerate() {
+                // SAFETY: lines of codes are padded to whole chunks.
+                let chunks = unsafe { codes.bytes(inputs.start, output, depth / 2) }.as_chunks().0;
+                for ((chunk, weights), factors) in
+                    chunks.iter().zip(line.as_chunks_mut().0).zip(factors.as_chunks::<2>().0)
+                {
+                    let factors = factors.each_ref().map(|span| [span.scales[index], span.offsets[index]]);
+                    match e2m1 {
+                        Some(values) => decode(chunk, factors, weights, |code| values[usize::from(code)]),
+                        None => decode(chunk, factors, weights, f32::from),
+                    }
+                }
             }
         }
         [1, depth as isize]
     }
 
-    /// The zero point, the scale and the offset.
+    /// Gives the factors of each span of [`MULTIPLE`] inputs.
     ///
     /// # Safety
     ///
-    /// The group and the output must exist.
-    unsafe fn factors(&self, group: usize, output: usize) -> [f32; 3] {
+    /// The inputs and the outputs must exist, and there must be 1 to [`LINES`] outputs.
+    unsafe fn load_factors(&self, inputs: Range<usize>, outputs: Range<usize>, spans: &mut Vec<Factors>) {
+        let size = self.format.stored_group_size();
+        spans.clear();
+        for group in inputs.start / size..inputs.end.div_ceil(size) {
+            let end = inputs.end.min((group + 1) * size);
+            // SAFETY: the group holds some of the inputs.
+            spans.resize((end - inputs.start).div_ceil(MULTIPLE), unsafe {
+                self.factors(group, outputs.clone())
+            });
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::load_factors`], and the group must exist.
+    unsafe fn factors(&self, group: usize, outputs: Range<usize>) -> Factors {
         let after_scales = self.outputs.next_multiple_of(MULTIPLE);
+        let mut factors = Factors::default();
+        let (scales, offsets) = (&mut factors.scales[..outputs.len()], &mut factors.offsets[..outputs.len()]);
         // SAFETY: the group's row holds what the format says.
         unsafe {
-            let scale = self.scales.element(group, output);
+            self.scales.load(group, outputs.start, scales);
+            // A code or a zero point times a 16-bit scale is exact in f32, so a point can become an offset.
             match self.format.zeros {
-                _ if self.format.codes == Codes::E2M1 => [0.0, scale, 0.0],
-                Zeros::Symmetric => [8.0, scale, 0.0],
-                Zeros::Points => {
-                    [self.scales.bytes(group, after_scales, output + 1)[output].into(), scale, 0.0]
+                _ if self.format.codes == Codes::E2M1 => {}
+                Zeros::Symmetric => {
+                    offsets.iter_mut().zip(scales).for_each(|(offset, scale)| *offset = -8.0 * *scale)
                 }
-                Zeros::Offsets => [0.0, scale, self.scales.element(group, after_scales + output)],
+                Zeros::Points => {
+                    let points = &self.scales.bytes(group, after_scales, outputs.end)[outputs];
+                    for ((offset, scale), &point) in offsets.iter_mut().zip(scales).zip(points) {
+                        *offset = -f32::from(point) * *scale;
+                    }
+                }
+                Zeros::Offsets => self.scales.load(group, after_scales + outputs.start, offsets),
             }
         }
+        factors
     }
 }
 
-fn unpack(chunk: &[u8; CHUNK_CODES / 2], codes: &mut [f32; CHUNK_CODES]) {
-    for (t, &word) in chunk.as_chunks().0.iter().enumerate() {
-        let nibble = |at: usize| (u32::from_le_bytes(word) >> (4 * at) & 0xF) as f32;
-        for i in 0..4 {
-            [codes[8 * i + 2 * t], codes[8 * i + 2 * t + 1]] = [nibble(i), nibble(i + 4)];
-        }
+/// For each of some neighbouring outputs, a weight is `value * scale + offset`.
+#[derive(Clone, Copy, Default)]
+struct Factors {
+    scales: [f32; LINES],
+    offsets: [f32; LINES],
+}
+
+/// Read as eight 16-bit words, a chunk has code `8i + j` in nibble `i` of word `j`, which suits SIMD.
+// Inlined, it is vectorised across chunks instead, at half the speed.
+#[inline(never)]
+fn decode(
+    chunk: &[u8; CHUNK_CODES / 2],
+    factors: [[f32; 2]; 2],
+    weights: &mut [f32; CHUNK_CODES],
+    value: impl Fn(u16) -> f32,
+) {
+    let words = bytemuck::cast::<_, [u16; 8]>(*chunk).map(u16::from_le);
+    for (i, weights) in weights.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+        let [scale, offset] = factors[i / 2];
+        *weights = words.map(|word| value(word >> (4 * i) & 0xF) * scale + offset);
     }
 }
