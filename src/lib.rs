@@ -31,8 +31,7 @@ pub mod backend;
 mod backends;
 mod blocking;
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 mod device;
 mod element;
 mod error;
@@ -53,6 +52,9 @@ mod view;
 pub use half::{bf16, f16};
 
 pub use backend::DeviceInfo;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main as __command;
 pub use device::Device;
 pub use element::{DataType, Element};
 pub use error::{Error, ErrorKind, Result};

@@ -72,14 +72,12 @@ impl Matrix {
 
     /// Replaces every element. Work queued earlier still sees the old ones.
     pub fn write<T: Element>(&mut self, elements: &[T]) -> Result<()> {
-        self.view().expect_type::<T>()?;
-        self.write_bytes(bytemuck::cast_slice(elements))
+        self.view_mut().write(elements)
     }
 
     /// Replaces every element from little-endian bytes.
     pub fn write_bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        expect_bytes(&self.geometry, bytes.len())?;
-        self.device.backend().write(&mut self.buffer, bytes)
+        self.view_mut().write_bytes(bytes)
     }
 
     /// Waits for queued work, and copies the elements to the host in row-major order.

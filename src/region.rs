@@ -226,6 +226,15 @@ impl Geometry {
         self.data_type.line_bytes(span.start)..self.data_type.line_bytes(span.end)
     }
 
+    /// Whether the elements lie as those of a new matrix of this shape would.
+    pub fn is_dense(&self) -> bool {
+        let Shape { rows, columns, .. } = self.shape;
+        let row = columns.next_multiple_of(self.data_type.packing());
+        let dense = [rows.saturating_mul(row), row, 1];
+        let mut axes = self.extents().into_iter().zip(self.strides()).zip(dense);
+        axes.all(|((extent, stride), dense)| extent <= 1 || stride == dense)
+    }
+
     /// Whether two positions could be the same element, which forbids writing.
     pub fn overlaps_itself(&self) -> bool {
         let [outer, inner] = self.layout.outer_first([self.shape.rows, self.shape.columns]);
@@ -270,6 +279,19 @@ impl Geometry {
     pub fn transposed(self) -> Self {
         let shape = [self.shape.batch, self.shape.columns, self.shape.rows].into();
         Self { shape, layout: self.layout.transposed(), ..self }
+    }
+
+    pub fn split_heads(self, count: usize) -> Result<Self> {
+        let Shape { batch, rows, columns } = self.shape;
+        ensure!(batch == 1, Shape, "only one matrix can be split into heads, but {} is a batch", self.shape);
+        ensure!(
+            (1..=MAX_EXTENT).contains(&count) && columns.is_multiple_of(count),
+            Shape,
+            "{columns} columns do not make {count} heads of equal width"
+        );
+        let (width, [.., column_stride]) = (columns / count, self.strides());
+        let batch_stride = width.saturating_mul(column_stride);
+        Self { shape: [count, rows, width].into(), batch_stride, ..self }.on_whole_bytes()
     }
 
     pub fn extent(&self, axis: Axis) -> usize {

@@ -7,9 +7,12 @@ use std::ops::{Bound, Range, RangeBounds};
 use crate::blocking;
 use crate::element::{DataType, Element};
 use crate::error::{Result, ensure, zeroed_vec};
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, expect_bytes};
 use crate::quant::codes::{code_at, set_code};
 use crate::region::{Axis, Geometry, Layout, Region, Shape};
+
+/// The unit in which every backend can write.
+const WORD_BYTES: usize = 4;
 
 /// The two ways to borrow. They cannot be named outside the crate.
 mod access {
@@ -82,6 +85,30 @@ impl<'a, Access> View<'a, Access> {
         Ok((self.slice(Axis::Rows, ..row)?, self.slice(Axis::Rows, row..)?))
     }
 
+    /// Cuts one matrix's columns into `count` heads of equal width, which become the batch.
+    ///
+    /// ```
+    /// # use warpweft::Device;
+    /// let tokens = Device::auto()?.upload(&[1, 2, 3, 4, 5, 6, 7, 8], [2, 4])?;
+    /// let heads = tokens.view().split_heads(2)?;
+    /// assert_eq!(heads.shape(), [2, 2, 2].into());
+    /// assert_eq!(heads.read::<i32>()?, [1, 2, 5, 6, 3, 4, 7, 8]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn split_heads(self, count: usize) -> Result<Self> {
+        Ok(Self::new(self.matrix, self.geometry.split_heads(count)?))
+    }
+
+    /// Splits the batch into views of `size` matrices each. The last may have fewer.
+    ///
+    /// In grouped-query attention, each is the heads of queries that share one head of keys.
+    pub fn batch_chunks(self, size: usize) -> Result<Vec<Self>> {
+        ensure!(size > 0, InvalidArgument, "a chunk of a batch needs at least one matrix");
+        let batch = self.shape().batch;
+        let chunk = |first: usize| self.slice(Axis::Batch, first..batch.min(first.saturating_add(size)));
+        (0..batch).step_by(size).map(chunk).collect()
+    }
+
     fn slice(&self, axis: Axis, range: impl RangeBounds<usize>) -> Result<Self> {
         let range = bounded(range, self.geometry.extent(axis));
         Ok(Self::new(self.matrix, self.geometry.sliced(axis, range)?))
@@ -116,7 +143,7 @@ impl<'a, Access> View<'a, Access> {
         let target = bytemuck::cast_slice_mut(&mut elements);
         if target.is_empty() {
             device.synchronize_async().await?;
-        } else if source.strides() == dense.strides() && source.shape.columns == dense.leading_dimension {
+        } else if source.is_dense() && source.shape.columns == dense.leading_dimension {
             device.backend().read(buffer, span.start, target).await?;
         } else {
             let mut strided = zeroed_vec(span.len())?;
@@ -137,6 +164,50 @@ impl ViewMut<'_> {
     /// Lends the view out for a shorter time, so that it can be used again.
     pub fn reborrow(&mut self) -> ViewMut<'_> {
         View::new(self.matrix, self.geometry)
+    }
+
+    /// Replaces the elements, given in row-major order. Work queued earlier still sees the old ones.
+    ///
+    /// The view must be whole rows that follow each other in memory. As WebGPU copies words, it must
+    /// start on a multiple of 4 bytes, and end on one or at the matrix's end.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device};
+    /// let mut cache = Device::auto()?.zeros(DataType::I32, [3, 2])?;
+    /// cache.view_mut().rows(1..2)?.write(&[7, 8])?;
+    /// assert_eq!(cache.read::<i32>()?, [0, 0, 7, 8, 0, 0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn write<T: Element>(&mut self, elements: &[T]) -> Result<()> {
+        self.expect_type::<T>()?;
+        self.write_bytes(bytemuck::cast_slice(elements))
+    }
+
+    /// [`Self::write`] from little-endian bytes, for any type. Packed rows are [padded](DataType).
+    pub fn write_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        let Matrix { buffer, device, geometry: whole } = self.matrix;
+        let (geometry, span) = (self.geometry, self.geometry.byte_span());
+        expect_bytes(&Region::new(geometry.shape).resolve(geometry.data_type)?, bytes.len())?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        // The padding of packed rows is written too, so it must be the matrix's own.
+        let owns_its_bytes = geometry.shape.columns.is_multiple_of(geometry.data_type.packing())
+            || (geometry.shape.columns == whole.shape.columns
+                && geometry.offset.is_multiple_of(whole.leading_dimension));
+        ensure!(
+            geometry.is_dense() && owns_its_bytes,
+            Shape,
+            "only whole rows that follow each other can be written from the host, and {self:?} has gaps"
+        );
+        ensure!(
+            span.start.is_multiple_of(WORD_BYTES)
+                && (span.end.is_multiple_of(WORD_BYTES) || span.end == whole.byte_span().end),
+            Shape,
+            "a write must start and end on multiples of {WORD_BYTES} bytes, but {self:?} lies at bytes {span:?}"
+        );
+        // SAFETY: the bytes hold only this view's elements and padding, which no other view reaches.
+        unsafe { device.backend().write(buffer, span.start, bytes) }
     }
 }
 

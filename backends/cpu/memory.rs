@@ -101,11 +101,12 @@ impl Allocation {
 
     /// # Safety
     ///
-    /// Nothing else may be using the memory.
-    pub unsafe fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.expect_room(0, bytes.len())?;
-        // SAFETY: the range lies inside the memory, which the caller has to itself.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start.as_ptr(), bytes.len()) };
+    /// No launch and no other write may be using the range.
+    pub unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.expect_room(offset, bytes.len())?;
+        let _storing = self.storing();
+        // SAFETY: the range lies inside the memory, and the lock keeps reads out of it.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start.as_ptr().add(offset), bytes.len()) };
         Ok(())
     }
 

@@ -90,9 +90,9 @@ impl Backend for Cpu {
         Allocation::zeroed(&self.ledger, bytes).map(Buffer::new)
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the buffer is borrowed exclusively, and no launch outlives its call.
-        unsafe { buffer.get::<Allocation>()?.write(bytes) }
+    unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: no other call uses the bytes, and no launch outlives its call.
+        unsafe { buffer.get::<Allocation>()?.write(offset, bytes) }
     }
 
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {

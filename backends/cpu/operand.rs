@@ -227,16 +227,18 @@ impl<'a> Operand<'a> {
         }
     }
 
-    /// Stores a whole row of s4.
+    /// Stores s4 from an even column on.
     ///
     /// # Safety
     ///
     /// As for [`Self::store`].
-    pub unsafe fn store_packed(&self, row: usize, bytes: &[u8]) {
+    pub unsafe fn store_packed(&self, row: usize, column: usize, bytes: &[u8]) {
         let _storing = self.memory.storing();
         // SAFETY: the caller vouches for the row, which starts on a whole byte.
         unsafe {
-            self.memory.at::<u8>(self.index(row, 0) / 2).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+            self.memory
+                .at::<u8>(self.index(row, column) / 2)
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
         };
     }
 

@@ -7,7 +7,7 @@ use super::mainloop::{Block, Mainloop};
 use super::memory::Allocation;
 use super::narrow::{self, Scales};
 use super::operand::Operand;
-use super::quantize::quantize;
+use super::quantize::quantize_row;
 use super::softmax::{self, Partial, Scale};
 use super::weights::Decoder;
 use crate::backend::{Buffer, Launch};
@@ -235,17 +235,10 @@ impl<'a> Product<'a> {
     ///
     /// As for [`Self::tile`], which must hold the row.
     unsafe fn quantize_row(&self, row: usize) {
-        let mut values = vec![0.0; self.group.k as usize];
         // SAFETY: the row of A, its codes and its scale lie inside their operands.
         unsafe {
-            if !values.is_empty() {
-                self.a.load(row, 0, &mut values);
-            }
-            let (scale, codes) = quantize(&values);
+            let scale = quantize_row(self.a, self.d, row, self.group.k as usize);
             self.a_side.inspect(|scales| scales.store(row, 0, &[scale]));
-            if !codes.is_empty() {
-                self.d.store_packed(row, &codes);
-            }
         }
     }
 }

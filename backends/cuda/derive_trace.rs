@@ -47,7 +47,7 @@ fn cuda_derives_the_same_table_as_rust() {
         let mut found = bytemuck::zeroed_vec::<Group>(order.group_count as usize);
         let [list, rows] =
             [size_of_val(&*sizes), size_of_val(&*found)].map(|bytes| Memory::zeroed(context, bytes).unwrap());
-        list.write(bytemuck::cast_slice(&sizes)).unwrap();
+        list.write(0, bytemuck::cast_slice(&sizes)).unwrap();
         let argument = Trace(schedule.groups[0], derivation, order, list.address, rows.address);
         let queue = Queue { stream: context.stream, overlap: false };
         // SAFETY: `Trace` is the kernel's parameter, and there is a row for each block.

@@ -47,8 +47,8 @@ impl Memory {
         Self { address, bytes, owned: false, context: context.clone() }
     }
 
-    pub fn write(&self, source: &[u8]) -> Result<()> {
-        let target = self.range(0, source.len())?;
+    pub fn write(&self, offset: usize, source: &[u8]) -> Result<()> {
+        let target = self.range(offset, source.len())?;
         self.copy(|stream| {
             // SAFETY: the range was checked, and `copy` waits while `source` is still borrowed.
             unsafe { sys::cuMemcpyHtoDAsync_v2(target, source.as_ptr().cast(), source.len(), stream) }

@@ -170,8 +170,8 @@ impl Backend for Cuda {
         Memory::zeroed(&self.context, bytes).map(Buffer::new)
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        buffer.get::<Memory>()?.write(bytes)
+    unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        buffer.get::<Memory>()?.write(offset, bytes)
     }
 
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {

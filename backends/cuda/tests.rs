@@ -125,7 +125,7 @@ fn cuda_visits_the_same_tiles_as_rust() {
     for schedule in traces::schedules() {
         let expected: Vec<Tile> = schedule.tiles().collect();
         let groups = Memory::zeroed(context, size_of_val(&*schedule.groups)).unwrap();
-        groups.write(bytemuck::cast_slice(&schedule.groups)).unwrap();
+        groups.write(0, bytemuck::cast_slice(&schedule.groups)).unwrap();
         let tiles = Memory::zeroed(context, size_of_val(&*expected)).unwrap();
         #[repr(C)]
         struct Trace(Order, u64, u64);

@@ -59,7 +59,7 @@ impl Gpu {
         })
     }
 
-    pub fn write(&self, Memory { buffer, offset }: &Memory, bytes: &[u8]) -> Result<()> {
+    pub fn write(&self, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
         for (index, piece) in bytes.chunks(PIECE_BYTES).enumerate() {
             self.enqueue_write(buffer, offset + (index * PIECE_BYTES) as u64, piece)?;
             // Staging memory is freed only after a submission.

@@ -110,8 +110,9 @@ impl Backend for Wgpu {
         Ok(Buffer::new(Memory { buffer, offset: 0 }))
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        self.gpu.write(buffer.get()?, bytes)
+    unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        let memory = buffer.get::<Memory>()?;
+        self.gpu.write(&memory.buffer, memory.offset + offset as u64, bytes)
     }
 
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {

@@ -3,8 +3,10 @@
 //! Every matrix here has a row for each token, with its heads side by side. A head is a strided view,
 //! so nothing is transposed, and no head of keys is repeated for the queries that share it.
 
+use std::iter::zip;
+
 use anyhow::Result;
-use warpweft::{DataType, Device, Gemm, Matrix, Region, View, ViewMut};
+use warpweft::{DataType, Device, Gemm, Matrix};
 
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
@@ -38,7 +40,7 @@ impl Attention {
     pub fn load(device: &Device, checkpoint: &Checkpoint, config: Config, layer: usize) -> Result<Self> {
         let projection = |name: &str, outputs: usize| {
             let name = format!("model.layers.{layer}.self_attn.{name}.weight");
-            checkpoint.matrix(device, &name, [outputs, config.hidden_size])
+            checkpoint.matrix(device, &name, &[outputs, config.hidden_size])
         };
         Ok(Self {
             config,
@@ -76,48 +78,41 @@ impl Attention {
         let mut keys = device.zeros(DataType::F32, [tokens, self.config.key_value_size()])?;
         device.run([Gemm::new(x, self.query.t(), &mut queries), Gemm::new(x, self.key.t(), &mut keys)])?;
         let rotated = |matrix: &Matrix| {
-            let (mut rows, width) = (matrix.read()?, matrix.shape().columns);
-            host::rotate(&mut rows, width, past, self.config);
-            host::upload(device, &rows, width)
+            let mut rows = matrix.read()?;
+            host::rotate(&mut rows, matrix.shape().columns, past, self.config);
+            anyhow::Ok(rows)
         };
-        copy(device, rotated(&keys)?.view(), cache.keys.view_mut().rows(new_rows)?)?;
-        rotated(&queries)
+        cache.keys.view_mut().rows(new_rows)?.write(&host::round(&rotated(&keys)?))?;
+        host::upload(device, &rotated(&queries)?, self.config.hidden_size)
     }
 
     /// `softmax(Q K^T) V` for every head.
     fn attend(&self, device: &Device, queries: &Matrix, cache: &KeyValues, past: usize) -> Result<Matrix> {
-        let Config { hidden_size, num_key_value_heads: heads, attention_multiplier, .. } = self.config;
-        let (tokens, head_size) = (queries.shape().rows, self.config.head_size());
-        let (length, sharers) = (past + tokens, self.config.num_attention_heads / heads);
-
-        let cached_heads = Region::new([heads, length, head_size])
-            .batch_stride(head_size)
-            .leading_dimension(self.config.key_value_size());
-        let (keys, values) = (cache.keys.region(cached_heads)?, cache.values.region(cached_heads)?);
+        let Config { num_attention_heads: heads, num_key_value_heads: shared_heads, .. } = self.config;
+        let (tokens, sharers) = (queries.shape().rows, heads / shared_heads);
+        let length = past + tokens;
         let mut scores =
             device.zeros(DataType::BF16, [heads, tokens, length.next_multiple_of(ALIGNED_ELEMENTS)])?;
         let mut mixed = device.zeros(DataType::BF16, queries.shape())?;
 
-        // Neighbouring heads of queries share a head of keys. Each round takes one of them for every such head.
-        for sharer in 0..sharers {
-            let query_heads = Region::new([heads, tokens, head_size])
-                .offset(sharer * head_size)
-                .batch_stride(sharers * head_size)
-                .leading_dimension(hidden_size);
-            let logits =
-                Gemm::new(queries.region(query_heads)?, keys.t(), scores.view_mut().columns(..length)?);
-            device.run(logits.alpha(attention_multiplier).softmax().causal())?;
-            device.run(Gemm::new(
-                scores.view().columns(..length)?,
-                values,
-                mixed.region_mut(query_heads)?,
-            ))?;
-        }
+        // Each launch has a group for each head of keys, whose batch is the heads of queries that share it.
+        let inputs = zip(
+            queries.view().split_heads(heads)?.batch_chunks(sharers)?,
+            cache.keys.view().rows(..length)?.split_heads(shared_heads)?.batch_chunks(1)?,
+        );
+        let outputs = scores.view_mut().columns(..length)?.batch_chunks(sharers)?;
+        device.run(Vec::from_iter(zip(inputs, outputs).map(|((queries, keys), scores)| {
+            Gemm::new(queries, keys.t(), scores).alpha(self.config.attention_multiplier).softmax().causal()
+        })))?;
+
+        let inputs = zip(
+            scores.view().columns(..length)?.batch_chunks(sharers)?,
+            cache.values.view().rows(..length)?.split_heads(shared_heads)?.batch_chunks(1)?,
+        );
+        let outputs = mixed.view_mut().split_heads(heads)?.batch_chunks(sharers)?;
+        device.run(Vec::from_iter(
+            zip(inputs, outputs).map(|((scores, values), mixed)| Gemm::new(scores, values, mixed)),
+        ))?;
         Ok(mixed)
     }
-}
-
-/// Copies into part of a matrix, as an empty product plus C.
-fn copy(device: &Device, source: View<'_>, target: ViewMut<'_>) -> warpweft::Result<()> {
-    device.run(Gemm::new(source.columns(..0)?, source.rows(..0)?, target).plus(1.0, source))
 }

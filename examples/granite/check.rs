@@ -3,22 +3,17 @@
 //! It reads only that layer's tensors, so a checkpoint may be cut down to them.
 
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use warpweft::verify::{Method, Reference, Report};
-use warpweft::{Device, Gemm, Problem, Timing};
+use warpweft::Device;
 
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::experts::{Experts, Precision};
 use crate::host::RmsNorm;
+use crate::measure::{Measurement, REPLAYS, measure, median};
 use crate::model::PREFILL_TOKENS;
-
-/// Each time is the median of this many measurements.
-const REPLAYS: u32 = 5;
-/// A GPU's products are too short to be measured one at a time.
-const GPU_CALLS: u32 = 20;
 
 pub fn expert_layer(
     device: &Device,
@@ -50,7 +45,7 @@ pub fn expert_layer(
 /// Prints a line for each product and one for the layer, and returns the layer's output.
 fn check(device: &Device, experts: &Experts, x: &[f32], out: &mut impl Write) -> Result<Vec<f32>> {
     let y = experts.forward_by(device, x, |name, gemm| {
-        let (report, time, kernel) = measure(device, gemm)?;
+        let Measurement { report, time, kernel } = measure(device, &mut [gemm])?;
         ensure!(report.passed(), "{name} on {kernel} is {report}");
         let (error, ratio) = (report.max_error(), report.worst_ratio());
         Ok(writeln!(out, "  {name:8} {time:>9.1?}  error {error:.1e}, {ratio:.3} of its bound  {kernel}")?)
@@ -62,22 +57,6 @@ fn check(device: &Device, experts: &Experts, x: &[f32], out: &mut impl Write) ->
     let time = median((0..REPLAYS).map(wall_time).collect::<Result<_>>()?);
     writeln!(out, "  {:8} {time:>9.1?}  with the copies and the host's steps", "layer")?;
     Ok(y)
-}
-
-/// Runs a product, and gives the verdict on it, its time and its kernel's name.
-fn measure(device: &Device, mut gemm: Gemm<'_>) -> Result<(Report, Duration, String)> {
-    let reference = Reference::capture(&gemm)?;
-    let mut plan = device.plan(&Problem::of(&gemm)?)?;
-    plan.run(&mut gemm)?;
-    let report = reference.check_by(Method::Full, &gemm)?;
-    let timing = Timing::new(if device.info().is_gpu { GPU_CALLS } else { 1 }, REPLAYS);
-    let time = median(plan.time(&mut [vec![gemm]], &timing)?);
-    Ok((report, time, plan.selection().kernel.to_string()))
-}
-
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
 }
 
 /// The length of the difference over the length of `expected`.

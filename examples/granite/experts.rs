@@ -39,7 +39,7 @@ impl Experts {
         let stack = |part: &str, shape| Stack::load(device, checkpoint, &name(part), shape, precision);
         Ok(Self {
             config,
-            router: checkpoint.matrix(device, &name("router.layer"), [experts, hidden])?,
+            router: checkpoint.matrix(device, &name("router.layer"), &[experts, hidden])?,
             gate_up: stack("input_linear", [experts, 2 * inner, hidden])?,
             down: stack("output_linear", [experts, hidden, inner])?,
         })
@@ -124,11 +124,12 @@ impl Stack {
         precision: Precision,
     ) -> Result<Self> {
         Ok(match precision {
-            Precision::Bf16 => Self::Bf16(checkpoint.matrix(device, name, shape)?),
+            Precision::Bf16 => Self::Bf16(checkpoint.matrix(device, name, &shape)?),
             Precision::Int4 => {
                 let format = WeightFormat::grouped(INT4_GROUP_SIZE).with_zeros(Zeros::Points);
                 let experts = checkpoint
-                    .floats(name, &shape)?
+                    .tensor(name, &shape)?
+                    .values()
                     .chunks_exact(outputs * inputs)
                     .map(|expert| QuantizedWeights::quantize(expert, [outputs, inputs], format))
                     .collect::<Result<Vec<_>, _>>()?;

@@ -6,10 +6,13 @@ use warpweft::{Device, Matrix, bf16};
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 
+pub fn round(values: &[f32]) -> Vec<bf16> {
+    values.iter().copied().map(bf16::from_f32).collect()
+}
+
 /// Rounds rows of `width` values to bf16, and copies them to the device.
 pub fn upload(device: &Device, rows: &[f32], width: usize) -> Result<Matrix> {
-    let rounded: Vec<_> = rows.iter().copied().map(bf16::from_f32).collect();
-    Ok(device.upload(&rounded, [rows.len() / width, width])?)
+    Ok(device.upload(&round(rows), [rows.len() / width, width])?)
 }
 
 pub struct RmsNorm {
@@ -19,7 +22,7 @@ pub struct RmsNorm {
 
 impl RmsNorm {
     pub fn load(checkpoint: &Checkpoint, config: Config, name: &str) -> Result<Self> {
-        let weights = checkpoint.floats(&format!("{name}.weight"), &[config.hidden_size])?;
+        let weights = checkpoint.tensor(&format!("{name}.weight"), &[config.hidden_size])?.values();
         Ok(Self { weights, epsilon: config.rms_norm_eps })
     }
 

@@ -16,7 +16,11 @@ mod experts;
 mod host;
 #[path = "../common/hub.rs"]
 mod hub;
+#[path = "../common/measure.rs"]
+mod measure;
 mod model;
+#[path = "../common/tensors.rs"]
+mod tensors;
 #[cfg(test)]
 mod tests;
 mod trace;

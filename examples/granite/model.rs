@@ -54,7 +54,7 @@ impl Model {
         Ok(Self {
             device: device.clone(),
             config,
-            embedding: checkpoint.matrix(device, "model.embed_tokens.weight", embedding_shape)?,
+            embedding: checkpoint.matrix(device, "model.embed_tokens.weight", &embedding_shape)?,
             layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
             final_norm: norm("model.norm")?,
         })

@@ -111,7 +111,7 @@ fn bad_input_is_explained() -> Result<()> {
         (Some(("model_type", json!("llama"))), "w1", r#"model_type is "llama""#),
         (Some(("num_experts_per_tok", json!(5))), "w1", "5 of 4 experts"),
         (Some(("num_hidden_layers", json!(3))), "w1", "model.layers.2.input_layernorm.weight is missing"),
-        (Some(("vocab_size", json!(60))), "w1", "is BF16 [50, 32], but must be BF16 [60, 32]"),
+        (Some(("vocab_size", json!(60))), "w1", "is bf16 [50, 32], but must be bf16 [60, 32]"),
     ] {
         let error = output(&tiny_model(change.as_slice())?, &[argument]).unwrap_err();
         assert!(format!("{error:#}").contains(explanation), "{error:#}");

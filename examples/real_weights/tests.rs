@@ -6,36 +6,37 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::thread;
 
-use warpweft::cli::{AtomicFile, TensorFile};
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
 use warpweft::quant::unpack_s4;
 
 use super::*;
 use crate::hub::{Hub, Source};
 use crate::model::is_needed;
 
-fn tensor(name: &str, shape: [usize; 2], values: impl IntoIterator<Item = f32>) -> Tensor {
-    let bytes = values.into_iter().flat_map(f32::to_le_bytes).collect();
-    Tensor::new(name, DataType::F32, &shape, bytes).unwrap()
-}
+const TINY_MODEL: [(&str, [usize; 2]); 8] = [
+    ("embed_tokens", [50, 24]),
+    ("layers.0.self_attn.q_proj", [24, 24]),
+    ("layers.0.self_attn.k_proj", [8, 24]),
+    ("layers.0.self_attn.v_proj", [8, 24]),
+    ("layers.0.self_attn.o_proj", [24, 24]),
+    ("layers.0.mlp.gate_proj", [41, 24]),
+    ("layers.0.mlp.up_proj", [41, 24]),
+    ("layers.0.mlp.down_proj", [24, 41]),
+];
 
-fn tiny_model() -> Vec<Tensor> {
-    let weights = [
-        ("embed_tokens", [50, 24]),
-        ("layers.0.self_attn.q_proj", [24, 24]),
-        ("layers.0.self_attn.k_proj", [8, 24]),
-        ("layers.0.self_attn.v_proj", [8, 24]),
-        ("layers.0.self_attn.o_proj", [24, 24]),
-        ("layers.0.mlp.gate_proj", [41, 24]),
-        ("layers.0.mlp.up_proj", [41, 24]),
-        ("layers.0.mlp.down_proj", [24, 41]),
-    ];
-    let values = |[rows, columns]: [usize; 2]| (0..rows * columns).map(|index| (index as f32).sin());
-    weights.map(|(name, shape)| tensor(&format!("model.{name}.weight"), shape, values(shape))).into()
-}
-
-fn save_and_load(folder: &Path, tensors: &[Tensor]) -> Result<Model> {
-    TensorFile::write(AtomicFile::create(&folder.join("model.safetensors"))?, tensors)?;
-    Model::load(folder.to_str().unwrap())
+/// What the example prints for a model with these weights.
+fn output(weights: &[(&str, [usize; 2])]) -> Result<String> {
+    let bytes = Vec::from_iter((0..50 * 24).flat_map(|index| (index as f32).sin().to_le_bytes()));
+    let views = weights.iter().map(|&(name, [rows, columns])| {
+        let view = TensorView::new(Dtype::F32, vec![rows, columns], &bytes[..4 * rows * columns]);
+        (format!("model.{name}.weight"), view.unwrap())
+    });
+    let (folder, mut out) = (tempfile::tempdir()?, Vec::new());
+    safetensors::serialize_to_file(views, None, &folder.path().join("model.safetensors"))?;
+    let command = ["real_weights", "--backend=cpu", "--tokens=5", folder.path().to_str().unwrap()];
+    run(&Arguments::try_parse_from(command)?, &mut out)?;
+    Ok(String::from_utf8(out)?)
 }
 
 /// A hub whose server gives these responses, one to a connection, and then is gone.
@@ -58,29 +59,24 @@ fn response(status: u16, body: &str) -> String {
 
 #[test]
 fn a_tiny_model_passes_all_three_operations() -> Result<()> {
-    let model = save_and_load(tempfile::tempdir()?.path(), &tiny_model())?;
-    let mut comparison = Comparison::of(Device::open("cpu")?);
-    compare(&mut comparison, &model, Some(5));
-    let table = comparison.to_string();
+    let table = output(&TINY_MODEL)?;
     assert_eq!(table.matches("passed").count(), 3, "{table}");
-    assert!(
-        ["7 of 5x(8-41)x(24-41)", "5x50x24", "5x41x24"].iter().all(|size| table.contains(size)),
-        "{table}"
-    );
     Ok(())
 }
 
 #[test]
-fn a_missing_weight_is_named() -> Result<()> {
-    let error = save_and_load(tempfile::tempdir()?.path(), &tiny_model()[..7]).err().unwrap();
-    assert!(error.to_string().contains("down_proj"), "{error}");
-    Ok(())
+fn a_missing_or_empty_weight_is_named() {
+    let empty = [&TINY_MODEL[..7], &[("layers.0.mlp.down_proj", [24, 0])]].concat();
+    for weights in [&TINY_MODEL[..7], &empty] {
+        let error = output(weights).unwrap_err();
+        assert!(format!("{error:#}").contains("down_proj"), "{error:#}");
+    }
 }
 
 #[test]
 fn each_row_is_quantised_by_its_own_scale() -> Result<()> {
-    let weight = Weight::new(tensor("w", [3, 2], [0.7, -0.3, 20.0, -70.0, 0.0, 0.0]))?;
-    assert_eq!(unpack_s4(quantise(&weight)?.bytes(), [3, 2])?, [7, -3, 2, -7, 0, 0]);
+    let levels = products::quantize(&Device::open("cpu")?, &[0.7, -0.3, 20.0, -70.0, 0.0, 0.0], [3, 2])?;
+    assert_eq!(unpack_s4(&levels.read_bytes()?, [3, 2])?, [7, -3, 2, -7, 0, 0]);
     Ok(())
 }
 

@@ -52,6 +52,7 @@ struct Scheduler {
     if (more) {
       const Tile tile = locate_tile(params, index);
       const int lane = lane_index();
+      static_assert(sizeof(Group) <= 32 * sizeof(u64), "a warp copies the group in one round");
       if (lane < sizeof(Group) / sizeof(u64)) {
         reinterpret_cast<u64*>(&work.group)[lane] =
             reinterpret_cast<const u64*>(params.groups() + tile.group)[lane];

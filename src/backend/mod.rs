@@ -37,8 +37,12 @@ pub trait Backend: Any + Send + Sync {
     /// Allocates `bytes` of zeros, aligned to at least 16. `bytes` is a positive multiple of 16.
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
 
-    /// Copies `bytes` to the start of `buffer`. The rest of the last 16 may be zeroed.
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()>;
+    /// Copies `bytes` to byte `offset` of `buffer`, a multiple of 4. It may zero the rest of the last 4.
+    ///
+    /// # Safety
+    ///
+    /// No other call may be reading those bytes as operands, or writing them.
+    unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()>;
 
     /// Waits for queued work, then fills `target` from byte `offset` of `buffer`.
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a>;

@@ -1,6 +1,6 @@
 //! Writing kernels into a bundle.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::Path;
 
@@ -21,6 +21,8 @@ pub struct Contents {
     pub files: usize,
     /// The compiled ones among them.
     pub cubins: usize,
+    /// What the bundle held before, and this build has no kernel for.
+    pub dropped: Vec<String>,
 }
 
 /// Adds `kernels` to the bundle in `folder`, with a cubin for each of `architectures` that runs them.
@@ -61,7 +63,10 @@ pub fn emit(folder: &Path, kernels: &[Kernel], architectures: &[Architecture]) -
     let text = serde_json::to_string_pretty(&index).map_err(|cause| error!(Io, "{cause}"))? + "\n";
     write(&folder.join(Index::FILE_NAME), text.as_bytes())?;
     let cubins = index.files.iter().filter(|entry| entry.cubin.is_some()).count();
-    Ok(Contents { kernels: jobs.len(), files: index.files.len(), cubins })
+    // The names that no job took are those of helpers, and of kernels that are gone.
+    let is_held = |name: &String| index.files.iter().any(|entry| entry.kernel.as_ref() == Some(name));
+    let dropped = targets.into_keys().filter(|name| !is_held(name)).collect();
+    Ok(Contents { kernels: jobs.len(), files: index.files.len(), cubins, dropped })
 }
 
 /// Waits for any other process that is writing to the folder. The turn lasts while the file is open.
@@ -72,8 +77,8 @@ fn lock(folder: &Path) -> Result<File> {
 }
 
 /// Each kernel in the folder's index, if there is one, with the architectures of its cubins.
-fn earlier_targets(folder: &Path) -> Result<HashMap<String, Vec<Architecture>>> {
-    let mut targets: HashMap<_, Vec<_>> = HashMap::new();
+fn earlier_targets(folder: &Path) -> Result<BTreeMap<String, Vec<Architecture>>> {
+    let mut targets: BTreeMap<_, Vec<_>> = BTreeMap::new();
     if folder.join(Index::FILE_NAME).exists() {
         let index = Index::read(folder)
             .map_err(|cause| error!(InvalidArgument, "{cause}; remove it, or choose another folder"))?;

@@ -1,6 +1,7 @@
-//! What the `warpweft` command and the examples are made of. It may change in any release.
+//! The `warpweft` command.
 
 pub mod bench;
+mod command;
 mod comparison;
 mod emit;
 pub mod filter;
@@ -14,10 +15,11 @@ mod scalings;
 mod tensors;
 mod text;
 
+pub use command::main;
 pub use comparison::{Comparison, Workload};
-pub use emit::{Contents, emit};
-pub use flags::{finite, parse_arguments, respell_flags};
-pub use job::{Inputs, Job, JobKind, LayerArgs, NarrowArgs, Uploaded};
+pub use emit::emit;
+pub use flags::{finite, parse_arguments};
+pub use job::{Job, JobKind, LayerArgs, NarrowArgs};
 pub use operation::{OperationName, SoftmaxMode};
 pub use output::{AtomicFile, exit_status, note, print};
 pub use probe::{BACKEND_VARIABLE, open_device, quiet_headless_mesa};

@@ -113,7 +113,7 @@ fn an_empty_or_bad_choice_is_explained() {
 }
 
 /// The paths in the index of the bundle `out`, each checked against its checksum.
-fn bundled(folder: &Folder) -> Names {
+pub fn bundled(folder: &Folder) -> Names {
     let index: Value = serde_json::from_slice(&fs::read(folder.path("out/index.json")).unwrap()).unwrap();
     assert_eq!(index["format"], 1);
     let checked = |entry: &Value| {

@@ -72,7 +72,7 @@ fn impossible_problems_are_named(device: &Target) -> Result<()> {
     ] {
         expect_error(device.select(&problem), kind, words)?;
     }
-    let layer = |make: fn(_, _, _, _) -> _| make([1, 32], 32, vec![0; 16], vec![1.0]);
+    let layer = |make: fn(_, _, _, _) -> _| make(vec![0; 16], vec![1.0], [1, 32], 32);
     let layers: [warpweft::Result<_>; 2] = [layer(QuantizedWeights::e2m1), layer(QuantizedWeights::new)];
     let layers = layers.into_iter().collect::<Result<Vec<_>, _>>()?;
     expect_error(device.upload_weights(&layers, BF16), Unsupported, "only one has e2m1")?;

@@ -54,8 +54,8 @@ impl Backend for Loops {
         Ok(Buffer::new(Mutex::new(vec![0.0f32; bytes / 4])))
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> warpweft::Result<()> {
-        bytemuck::cast_slice_mut(&mut memory(buffer)?)[..bytes.len()].copy_from_slice(bytes);
+    unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> warpweft::Result<()> {
+        bytemuck::cast_slice_mut(&mut memory(buffer)?)[offset..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 

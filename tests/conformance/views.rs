@@ -1,12 +1,13 @@
 //! Moving data, and windows on it.
 
+use std::iter::zip;
 use std::thread;
 
 use anyhow::Result;
 use warpweft::DataType::{BF16, F16, F32, S4};
 use warpweft::quant::{pack_s4, unpack_s4};
 use warpweft::verify::Reference;
-use warpweft::{DataType, ErrorKind, Gemm, Layout, Matrix, Region};
+use warpweft::{DataType, ErrorKind, Gemm, Layout, Matrix, Region, Shape, f16};
 
 use crate::support::*;
 
@@ -21,6 +22,8 @@ pub fn tests() -> Vec<Test> {
         empty_views_may_have_any_strides,
         halves_of_one_output_on_two_threads,
         writes_wait_their_turn,
+        rows_are_written_in_place,
+        heads_that_share_keys_are_one_launch,
     ]
 }
 
@@ -139,4 +142,52 @@ fn writes_wait_their_turn(device: &Target) -> Result<()> {
     device.run(Gemm::new(&input, input.t(), &mut d).accumulate(1.0))?;
     drop(input);
     expect(&d, &[40.0; 64])
+}
+
+fn rows_are_written_in_place(device: &Target) -> Result<()> {
+    let mut matrix = counting(device, F16, [5, 3])?;
+    matrix.view_mut().rows(2..4)?.write(&[f16::NEG_ONE; 6])?;
+    matrix.view_mut().rows(4..)?.write(&[f16::ZERO; 3])?;
+    matrix.view_mut().rows(1..1)?.write::<f16>(&[])?;
+    let mut refuse = |region: Region, words: &str| {
+        let mut view = matrix.region_mut(region)?;
+        let Shape { rows, columns, .. } = view.shape();
+        expect_error(view.write(&vec![f16::ONE; rows * columns]), ErrorKind::Shape, words)
+    };
+    refuse(Region::new([1, 3]), "bytes 0..6")?;
+    refuse(Region::new([1, 3]).offset(3), "bytes 6..12")?;
+    refuse(Region::new([2, 2]).leading_dimension(3), "has gaps")?;
+    refuse(Region::new([2, 2]).layout(Layout::ColumnMajor), "has gaps")?;
+    expect_error(matrix.view_mut().rows(..2)?.write(&[f16::ONE; 4]), ErrorKind::Shape, "takes 12 bytes")?;
+    expect(&matrix, &[&[0.0, 1.0, 2.0, 3.0, 4.0, 5.0][..], &[-1.0; 6], &[0.0; 3]].concat())?;
+
+    // The last byte of these seven values holds an eighth too.
+    let mut packed = device.zeros(S4, [2, 8])?;
+    expect_error(packed.view_mut().rows(..1)?.columns(..7)?.write_bytes(&[0; 4]), ErrorKind::Shape, "gaps")
+}
+
+fn heads_that_share_keys_are_one_launch(device: &Target) -> Result<()> {
+    let (heads, sharers, tokens, width) = (6, 2, 5, 8);
+    let queries = counting(device, BF16, [tokens, heads * width])?;
+    let keys = counting(device, BF16, [7, heads / sharers * width])?;
+    let mut scores = poisoned(device, BF16, [tokens, heads * 7])?;
+    let query_heads = queries.view().split_heads(heads)?.batch_chunks(sharers)?;
+    let key_heads = keys.view().split_heads(heads / sharers)?.batch_chunks(1)?;
+    expect(key_heads[2].rows(1..2)?.columns(..2)?, &[40.0, 41.0])?;
+    expect(keys.t().split_heads(7)?.batch(1..2)?.rows(..2)?, &[24.0, 25.0])?;
+
+    let outputs = scores.view_mut().split_heads(heads)?.batch_chunks(sharers)?;
+    let mut groups = Vec::from_iter(
+        zip(zip(query_heads, key_heads), outputs)
+            .map(|((queries, keys), d)| Gemm::new(queries, keys.t(), d).alpha(1e-5).softmax().causal()),
+    );
+    let reference = Reference::capture(&groups)?;
+    device.run(&mut groups)?;
+    let report = reference.check(&groups)?;
+    assert!(report.passed(), "{report}");
+
+    expect_error(keys.view().split_heads(5), ErrorKind::Shape, "24 columns do not make 5 heads")?;
+    expect_error(keys.view().split_heads(0), ErrorKind::Shape, "0 heads")?;
+    expect_error(keys.view().split_heads(2)?.split_heads(2), ErrorKind::Shape, "is a batch")?;
+    expect_error(keys.view().batch_chunks(0), ErrorKind::InvalidArgument, "at least one")
 }

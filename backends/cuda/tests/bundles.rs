@@ -11,14 +11,14 @@ use crate::backends::cuda::{Cuda, source};
 use crate::{DataType, Device, Gemm, bf16};
 
 fn first_release() -> Bundle {
-    Bundle::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/command/data/bundle-format-1")).unwrap()
+    Bundle::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/bundle-1")).unwrap()
 }
 
 #[test]
 fn a_bundle_from_other_sources_opens_but_supplies_nothing() {
     let message = first_release().cubin(source::WRITE_TABLE, 90).unwrap_err().to_string();
     assert!(message.contains("emitted by another version of warpweft (0.0.1)"), "{message}");
-    assert!(message.ends_with("bundle-format-1' --architectures=90a`"), "{message}");
+    assert!(message.ends_with("bundle-1' --architectures=90a`"), "{message}");
 }
 
 #[test]
@@ -87,7 +87,7 @@ mod emitted {
         fn allocate(&self, _: usize) -> Result<Buffer> {
             unreachable!()
         }
-        fn write(&self, _: &mut Buffer, _: &[u8]) -> Result<()> {
+        unsafe fn write(&self, _: &Buffer, _: usize, _: &[u8]) -> Result<()> {
             unreachable!()
         }
         fn read<'a>(&'a self, _: &'a Buffer, _: usize, _: &'a mut [u8]) -> Pending<'a> {

@@ -12,7 +12,6 @@ pub use self::inputs::Inputs;
 use self::inputs::{Factor, Group, check_ends, narrow_input, shared_type};
 pub use self::layer::LayerArgs;
 pub use self::narrow::NarrowArgs;
-pub use self::uploaded::Uploaded;
 use super::{SoftmaxMode, Tensor, TensorFile};
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
@@ -81,11 +80,7 @@ pub struct Job {
 impl Job {
     /// Checks the inputs. Alpha and beta start as 1, so that a C counts, and D has A's type,
     /// or bf16 if that is narrow.
-    pub fn new(kind: JobKind, groups: Vec<Inputs>) -> Result<Self> {
-        Self::with_ends(kind, groups, None)
-    }
-
-    fn with_ends(kind: JobKind, groups: Vec<Inputs>, ends: Option<Tensor>) -> Result<Self> {
+    fn new(kind: JobKind, groups: Vec<Inputs>, ends: Option<Tensor>) -> Result<Self> {
         let expected = kind.expected_tensors();
         ensure!(kind != JobKind::W4a16, InvalidArgument, "{expected}, so it has no b");
         ensure!(
@@ -149,7 +144,7 @@ impl Job {
         if let Some(name) = file.names().find(|&name| !taken.contains(name)) {
             return Err(error!(InvalidArgument, "tensor '{name}' is unexpected: {expected}"));
         }
-        let mut job = Self::with_ends(kind, groups, ends)?;
+        let mut job = Self::new(kind, groups, ends)?;
         narrow.read_scales(&mut job, file)?;
         Ok(job)
     }

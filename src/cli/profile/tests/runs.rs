@@ -5,7 +5,7 @@ use clap::{CommandFactory, Parser};
 use super::super::record::Disposition::{self, *};
 use super::super::{Profile, ProfileArgs, Results};
 use super::spy::{Log, Spy};
-use crate::cli::{exit_status, respell_flags};
+use crate::cli::{exit_status, flags::respell_flags};
 use crate::manifest::Kernel;
 use crate::{DataType, Operation, Options, Problem, Raster, Result, Tuning};
 

@@ -78,8 +78,9 @@ impl Backend for Spy {
         self.cpu.backend().allocate(bytes)
     }
 
-    fn write(&self, buffer: &mut Buffer, bytes: &[u8]) -> Result<()> {
-        self.cpu.backend().write(buffer, bytes)
+    unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.cpu.backend().write(buffer, offset, bytes) }
     }
 
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {

@@ -1,4 +1,4 @@
-//! The `warpweft` command.
+//! The subcommands, and their arguments.
 
 mod bench;
 mod compare;
@@ -9,12 +9,12 @@ mod run;
 
 use std::process::ExitCode;
 
+use crate::Device;
+use crate::cli::filter::FilterArgs;
+use crate::cli::profile::ProfileArgs;
+use crate::cli::{exit_status, note, parse_arguments, quiet_headless_mesa};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand};
-use warpweft::Device;
-use warpweft::cli::filter::FilterArgs;
-use warpweft::cli::profile::ProfileArgs;
-use warpweft::cli::{exit_status, note, parse_arguments, quiet_headless_mesa};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -50,8 +50,13 @@ fn backend_names() -> PossibleValuesParser {
     PossibleValuesParser::new(["auto"].iter().chain(Device::backend_names()))
 }
 
-fn main() -> ExitCode {
-    // SAFETY: no other thread has started.
+/// The command's entry point, which is no part of the API.
+///
+/// # Safety
+///
+/// No other thread may have started, since it sets an environment variable.
+pub unsafe fn main() -> ExitCode {
+    // SAFETY: the caller has started no thread.
     unsafe { quiet_headless_mesa() };
     let Arguments { backend, command } = parse_arguments(std::env::args_os());
     let backend = backend.as_deref();

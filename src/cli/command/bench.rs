@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use crate::Operation;
+use crate::cli::bench::{Benchmark, Case, ExtraForm, Form, Precision, Suite};
+use crate::cli::open_device;
 use anyhow::Result;
-use warpweft::Operation;
-use warpweft::cli::bench::{Benchmark, Case, ExtraForm, Form, Precision, Suite};
-use warpweft::cli::open_device;
 
 #[derive(clap::Args)]
 pub struct Arguments {

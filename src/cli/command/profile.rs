@@ -1,8 +1,8 @@
 //! `warpweft profile`: sweep, verify and time.
 
+use crate::cli::profile::{Profile, ProfileArgs};
+use crate::cli::{open_device, print};
 use anyhow::Result;
-use warpweft::cli::profile::{Profile, ProfileArgs};
-use warpweft::cli::{open_device, print};
 
 pub fn main(backend: Option<&str>, arguments: ProfileArgs) -> Result<()> {
     let profile = Profile::new(arguments)?;

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::cli::filter::{Filter, FilterArgs};
+use crate::cli::{emit, note, print};
+use crate::manifest::{self, Kernel, Level};
+use crate::{Error, ErrorKind};
 use anyhow::Result;
-use warpweft::cli::filter::{Filter, FilterArgs};
-use warpweft::cli::{emit, note, print};
-use warpweft::manifest::{self, Kernel, Level};
-use warpweft::{Error, ErrorKind};
 
 /// Cubins for Ampere also run on Ada.
 const USUAL_ARCHITECTURES: [&str; 2] = ["80", "90a"];
@@ -61,6 +61,9 @@ pub fn write(backend: Option<&str>, arguments: &EmitArguments) -> Result<()> {
         chosen => chosen.to_vec(),
     };
     let contents = emit(&arguments.output, &kernels, &architectures)?;
+    for name in &contents.dropped {
+        note(format_args!("warning: the bundle held {name}, which this warpweft does not have"));
+    }
     let (folder, kernels, files, cubins) =
         (arguments.output.display(), contents.kernels, contents.files, contents.cubins);
     Ok(print(format_args!("{folder}: kernels {kernels}, files {files}, cubins {cubins}"))?)

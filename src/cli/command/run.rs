@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use warpweft::cli::{
+use crate::cli::{
     AtomicFile, Job, JobKind, LayerArgs, NarrowArgs, SoftmaxMode, TensorFile, Workload, finite, note,
     open_device,
 };
-use warpweft::{DataType, Error, ErrorKind};
+use crate::{DataType, Error, ErrorKind};
+use anyhow::{Context, Result};
 
 #[derive(clap::Args)]
 pub struct Arguments {

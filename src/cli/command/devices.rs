@@ -2,10 +2,10 @@
 
 use std::env;
 
+use crate::Device;
+use crate::cli::{BACKEND_VARIABLE, open_device, print};
 use anyhow::Result;
 use indicatif::HumanBytes;
-use warpweft::Device;
-use warpweft::cli::{BACKEND_VARIABLE, open_device, print};
 
 pub fn main(backend: Option<&str>) -> Result<()> {
     if let Some(name) = backend {

@@ -1,9 +1,9 @@
 //! `warpweft compare`: the three operations on every backend, verified and timed.
 
+use crate::cli::{Comparison, print};
+use crate::verify::{Setup, Trial};
+use crate::{DataType, Operation, Problem};
 use anyhow::{Result, ensure};
-use warpweft::cli::{Comparison, print};
-use warpweft::verify::{Setup, Trial};
-use warpweft::{DataType, Operation, Problem};
 
 /// The tokens that each expert receives, in relative terms: uneven, and none at all for one.
 const EXPERT_LOADS: [usize; 8] = [9, 3, 0, 5, 7, 1, 4, 3];

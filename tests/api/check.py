@@ -1,0 +1,107 @@
+"""Holds the public API against listing.txt, from which no release may drop a line.
+
+    cargo doc --no-deps --all-features && cargo build --all-features
+    python3 tests/api/check.py [--add]
+
+A line is a feature, a flag of the command, or a declaration from rustdoc's pages. A type that cannot
+grow without a break, such as an exhaustive enum, is one line with all its members.
+"""
+
+import argparse
+import html
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import tomllib
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+LISTING = Path(__file__).with_name("listing.txt")
+
+PAGE = re.compile(r"(struct|enum|trait|fn|type|constant|macro)\.(\w+)\.html")
+DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
+# Group 1 is the kind of member, and group 2 its declaration.
+MEMBER = re.compile(
+    r'id="(impl|method|tymethod|variant|structfield|associatedconstant|associatedtype)[-.][^"]*"'
+    r'.*?<(?:h[34] class="code-header"|code)>(.*?)</(?:h[34]|code)>',
+    re.DOTALL,
+)
+# Whether the other automatic traits hold depends on the compiler and on dependencies.
+UNPROMISED = re.compile(r" (!\w+|Freeze|Unpin|UnsafeUnpin|\w*UnwindSafe|StructuralPartialEq) for ")
+
+
+def text(markup: str) -> str:
+    """A declaration on one line, however rustdoc wrapped it."""
+    markup = re.sub(r'<summary.*?</summary>|<a href="#" class="tooltip".*?</a>', "", markup)
+    plain = html.unescape(re.sub(r"<[^>]*>", "", markup.replace("<div", " <div")))
+    plain = " ".join(re.sub(r"// .*", "", plain).split())
+    return re.sub(r",? \)", ")", plain.replace("( ", "(")).removesuffix(",")
+
+
+def item(name: str, kind: str, page: str) -> Iterator[str]:
+    page = page.split('id="blanket-implementations"')[0].split('id="aliased-type"')[0]
+    found = DECLARATION.search(page)
+    if not found:
+        return
+    declaration = text(found[1])
+    can_grow = kind == "trait" or "non_exhaustive] pub" in declaration or "private fields" in declaration
+    yield f"{name}: {re.split(r' ?[{(]', declaration.removeprefix('#[non_exhaustive] '))[0] if can_grow else declaration}"
+    members = [(member, text(markup)) for member, markup in MEMBER.findall(page[found.end() :])]
+    if kind == "trait":
+        yield f"{name}: requires {'; '.join(line for member, line in members if member == 'tymethod')}"
+    owner = name
+    for member, line in members:
+        if member == "impl":
+            is_of_trait = " for " in line
+            owner = "" if is_of_trait else f"{name}: {line}"
+            if is_of_trait and not UNPROMISED.search(line):
+                yield f"{name}: {line}"
+        elif owner and member != "tymethod":
+            yield f"{owner}: {line}"
+
+
+def library() -> Iterator[str]:
+    pages = TARGET / "doc/warpweft"
+    for path in pages.rglob("*.html"):
+        if match := PAGE.fullmatch(path.name):
+            name = "::".join([*path.parent.relative_to(pages).parts, match[2]])
+            yield from item(name, match[1], path.read_text())
+
+
+def features() -> Iterator[str]:
+    table = tomllib.loads((ROOT / "Cargo.toml").read_text())["features"]
+    yield from (f"feature {name}" for name in table)
+    yield from (f"feature {name} is on by default" for name in table["default"])
+
+
+def command() -> Iterator[str]:
+    def usage(*words: str) -> str:
+        return subprocess.check_output([TARGET / "debug/warpweft", "help", *words], text=True)
+
+    for name in re.findall(r"^  ([a-z]+) ", usage(), re.MULTILINE):
+        if name != "help":
+            flags = re.findall(r"^ +(?:-\w, )?(--[\w-]+)", usage(name), re.MULTILINE)
+            yield from (f"warpweft {name} {flag}" for flag in flags)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--add", action="store_true", help="add what is new to the listing")
+    add = parser.parse_args().add
+
+    promised, found = set(LISTING.read_text().splitlines()), {*library(), *features(), *command()}
+    if add:
+        promised |= found
+        LISTING.write_text("".join(f"{line}\n" for line in sorted(promised)))
+    faults = [f"removed or changed: {line}" for line in sorted(promised - found)]
+    faults += [f"new, and not yet listed by --add: {line}" for line in sorted(found - promised)]
+    if faults:
+        raise SystemExit("\n".join(faults))
+    print(f"all {len(promised)} lines of the API's listing hold")
+
+
+if __name__ == "__main__":
+    main()
