@@ -63,9 +63,6 @@ fn problems_keep_their_tuning_classes() {
         tuning.insert(device.info(), problem, &device.select(problem).unwrap()).unwrap();
     }
     let written = tuning.to_json().unwrap().replace(&device.info().name, "any processor");
-    if std::env::var_os("MAKE").is_some() {
-        fs::write(sample("tuning-1-cpu.json"), &written).unwrap();
-    }
     let classes =
         |text: &str| BTreeSet::from_iter(entries(text).iter().map(|entry| entry["class"].to_string()));
     assert_eq!(classes(&written).len(), problems.len());
