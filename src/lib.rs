@@ -49,6 +49,7 @@ mod tuning;
 pub mod verify;
 mod view;
 
+#[doc(no_inline)]
 pub use half::{bf16, f16};
 
 pub use backend::DeviceInfo;

@@ -52,7 +52,11 @@ def run_example(arguments: argparse.Namespace, backend: str, precision: str) -> 
         subprocess.run([*command, *PROMPTS], env={**os.environ, "WARPWEFT_BACKEND": backend}, check=True)
         trace = load_file(path)
         return [
-            Answer(trace[f"{i}.prompt"].tolist(), trace[f"{i}.tokens"].tolist(), trace[f"{i}.probabilities"].double())
+            Answer(
+                trace[f"{i}.prompt"].tolist(),
+                trace[f"{i}.tokens"].tolist(),
+                trace[f"{i}.probabilities"].double(),
+            )
             for i in range(len(PROMPTS))
         ]
 
@@ -107,7 +111,9 @@ def agreement(model: PreTrainedModel, answers: list[Answer], greedy: list[list[i
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct", help="a name or a folder")
+    parser.add_argument(
+        "--model", default="ibm-granite/granite-3.1-1b-a400m-instruct", help="a name or a folder"
+    )
     parser.add_argument("--backends", nargs="+", default=["cpu", "wgpu"], choices=["cpu", "wgpu", "cuda"])
     parser.add_argument("--tokens", type=int, default=16, help="the length of each continuation")
     parser.add_argument("--example", default="target/release/examples/granite", help="the built example")

@@ -46,9 +46,10 @@ def item(name: str, kind: str, page: str) -> Iterator[str]:
     found = DECLARATION.search(page)
     if not found:
         return
-    declaration = text(found[1])
-    can_grow = kind == "trait" or "non_exhaustive] pub" in declaration or "private fields" in declaration
-    yield f"{name}: {re.split(r' ?[{(]', declaration.removeprefix('#[non_exhaustive] '))[0] if can_grow else declaration}"
+    declaration = text(found[1]).replace("]pub ", "] pub ")
+    if kind == "trait" or "#[non_exhaustive] pub" in declaration or "private fields" in declaration:
+        declaration = re.split(r" ?[{(]", declaration)[0]
+    yield f"{name}: {declaration}"
     members = [(member, text(markup)) for member, markup in MEMBER.findall(page[found.end() :])]
     if kind == "trait":
         yield f"{name}: requires {'; '.join(line for member, line in members if member == 'tymethod')}"
@@ -65,6 +66,7 @@ def item(name: str, kind: str, page: str) -> Iterator[str]:
 
 def library() -> Iterator[str]:
     pages = TARGET / "doc/warpweft"
+    yield from map(text, re.findall(r"<code>(pub use .*?)</code>", (pages / "index.html").read_text()))
     for path in pages.rglob("*.html"):
         if match := PAGE.fullmatch(path.name):
             name = "::".join([*path.parent.relative_to(pages).parts, match[2]])
