@@ -84,10 +84,17 @@ def continue_greedily(model: PreTrainedModel, prompt: list[int], tokens: int) ->
     return output[0, len(prompt) :].tolist()
 
 
-def predict(model: PreTrainedModel, answer: Answer) -> torch.Tensor:
-    """The reference's probabilities before each of the answer's tokens."""
-    logits = model(torch.tensor([answer.prompt + answer.tokens[:-1]])).logits
-    return logits[0, len(answer.prompt) - 1 :].double().softmax(-1)
+def predict(model: PreTrainedModel, prompt: list[int], tokens: list[int]) -> torch.Tensor:
+    """The probabilities before each of the tokens that follow the prompt."""
+    logits = model(torch.tensor([prompt + tokens[:-1]])).logits
+    return logits[0, len(prompt) - 1 :].double().softmax(-1)
+
+
+def run_transformers(name: str, prompts: list[list[int]], tokens: int) -> list[Answer]:
+    """What transformers itself makes of bf16, as a yardstick."""
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+    continuations = [continue_greedily(model, prompt, tokens) for prompt in prompts]
+    return [Answer(prompt, new, predict(model, prompt, new)) for prompt, new in zip(prompts, continuations)]
 
 
 def common_prefix(ours: list[int], theirs: list[int]) -> int:
@@ -96,7 +103,7 @@ def common_prefix(ours: list[int], theirs: list[int]) -> int:
 
 def agreement(model: PreTrainedModel, answers: list[Answer], greedy: list[list[int]]) -> list[str]:
     ours = torch.cat([answer.probabilities for answer in answers])
-    theirs = torch.cat([predict(model, answer) for answer in answers])
+    theirs = torch.cat([predict(model, answer.prompt, answer.tokens) for answer in answers])
     difference = (ours - theirs).abs()
     divergence = (theirs * (theirs / ours.clamp(min=torch.finfo(torch.float32).tiny)).log()).sum(-1)
     return [
@@ -127,6 +134,7 @@ def main() -> None:
     }
     if any([answer.prompt for answer in answers] != prompts for answers in runs.values()):
         raise SystemExit("the example's prompts differ from the chat template's")
+    runs["transformers", "bf16"] = run_transformers(arguments.model, prompts, arguments.tokens)
 
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     table = [COLUMNS, ["---"] * len(COLUMNS)]
