@@ -11,6 +11,7 @@ use crate::region::{Layout, MAX_EXTENT};
 
 /// Device memory that a kernel needs for each group, between its passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only CUDA copies A"))]
 pub(crate) enum Scratch {
     /// None.
     None,

@@ -9,7 +9,9 @@ mod table;
 #[cfg(test)]
 pub(crate) mod traces;
 
-pub(crate) use derive::{Derivation, bad_sizes};
+pub(crate) use derive::Derivation;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) use derive::bad_sizes;
 pub use order::Raster;
 pub(crate) use order::{Order, Tile, locate_tile};
 pub(crate) use table::{Group, Placement, Schedule};
