@@ -41,11 +41,11 @@ pub fn shaders(device: &Device) -> Vec<Check> {
 
 /// The choices that each put other WGSL in a kernel, or other constants in it.
 fn features(kernel: &Kernel) -> Vec<String> {
-    let Kernel { family, strategy, scale_span, tile: [rows, columns, _], .. } = kernel;
+    let Kernel { family, strategy, tile: [rows, columns, _], .. } = kernel;
     let Signature { operation, a, b, d, .. } = kernel.signature;
     let is_aligned = kernel.alignment > a.data_type.bits().div_ceil(8);
     let loader = match operation {
-        Operation::W4A16 => format!("weights by {scale_span}"),
+        Operation::W4A16 => format!("weights by {}", kernel.scale_span()),
         Operation::Int4 => "s4".to_owned(),
         Operation::Narrow => "narrow floats".to_owned(),
         _ => "floats".to_owned(),
