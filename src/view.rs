@@ -106,7 +106,13 @@ impl<'a, Access> View<'a, Access> {
         ensure!(size > 0, InvalidArgument, "a chunk of a batch needs at least one matrix");
         let batch = self.shape().batch;
         let chunk = |first: usize| self.slice(Axis::Batch, first..batch.min(first.saturating_add(size)));
-        (0..batch).step_by(size).map(chunk).collect()
+        // An empty or repeated view may have a vast batch.
+        let (mut chunks, count) = (Vec::new(), batch.div_ceil(size));
+        ensure!(chunks.try_reserve_exact(count).is_ok(), OutOfMemory, "the host cannot hold {count} views");
+        for first in (0..batch).step_by(size) {
+            chunks.push(chunk(first)?);
+        }
+        Ok(chunks)
     }
 
     fn slice(&self, axis: Axis, range: impl RangeBounds<usize>) -> Result<Self> {
@@ -198,7 +204,7 @@ impl ViewMut<'_> {
         ensure!(
             geometry.is_dense() && owns_its_bytes,
             Shape,
-            "only whole rows that follow each other can be written from the host, and {self:?} has gaps"
+            "only whole rows that follow each other can be written from the host, and {self:?} has gaps or another order"
         );
         ensure!(
             span.start.is_multiple_of(WORD_BYTES)

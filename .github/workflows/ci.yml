@@ -14,5 +14,7 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+      # For the lavapipe that has cooperative matrices.
+      - uses: mamba-org/setup-micromamba@v2
       - run: rustup update stable && rustup default stable
       - run: bash .ci/run

@@ -14,7 +14,9 @@ pub struct Chat {
 impl Chat {
     pub fn open(source: &Source, config: Config) -> Result<Self> {
         let path = source.file("tokenizer.json")?;
-        let tokenizer = Tokenizer::from_file(path).map_err(Error::from_boxed).context("tokenizer.json")?;
+        let tokenizer = Tokenizer::from_file(&path)
+            .map_err(Error::from_boxed)
+            .with_context(|| path.display().to_string())?;
         let (known, embedded) = (tokenizer.get_vocab_size(true), config.vocab_size);
         ensure!(known <= embedded, "tokenizer.json has {known} tokens, but the model has only {embedded}");
         Ok(Self { tokenizer, context_length: config.max_position_embeddings })

@@ -33,7 +33,8 @@ pub struct Config {
 
 impl Config {
     pub fn read(source: &Source) -> Result<Self> {
-        Self::parse(&fs::read(source.file("config.json")?)?).context("config.json")
+        let path = source.file("config.json")?;
+        Self::parse(&fs::read(&path)?).with_context(|| path.display().to_string())
     }
 
     fn parse(text: &[u8]) -> Result<Self> {
@@ -48,7 +49,8 @@ impl Config {
         ] {
             ensure!(json[key] == supported, "{key} is {}, but only {supported} is supported", json[key]);
         }
-        let config = Self::deserialize(json)?;
+        // From the text again, so that an error has its line.
+        let config: Self = serde_json::from_slice(text)?;
         config.validate()?;
         Ok(config)
     }

@@ -1,6 +1,6 @@
 //! The mixture of experts: a fused softmax routes each token, and two ragged GEMMs run all the experts.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use warpweft::quant::{QuantizedWeights, WeightFormat, Weights, Zeros};
 use warpweft::{DataType, Device, Gemm, Matrix};
 
@@ -132,7 +132,8 @@ impl Stack {
                     .values()
                     .chunks_exact(outputs * inputs)
                     .map(|expert| QuantizedWeights::quantize(expert, [outputs, inputs], format))
-                    .collect::<Result<Vec<_>, _>>()?;
+                    .collect::<Result<Vec<_>, _>>()
+                    .with_context(|| format!("cannot round {name}"))?;
                 Self::Int4(Box::new(device.upload_weights(&experts, DataType::BF16)?))
             }
         })

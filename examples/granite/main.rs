@@ -5,7 +5,7 @@
 //! cargo run --release --example granite -- --int4 --model path/to/folder "Why is the sky blue?"
 //! ```
 //!
-//! Read `model.rs` first, then `attention.rs` and `experts.rs`. `docs/granite.md` has the accuracy.
+//! Read `model.rs` first, then `attention.rs` and `experts.rs`. `docs/examples.md` has the accuracy.
 
 mod attention;
 mod chat;
@@ -99,12 +99,13 @@ fn run(device: &Device, arguments: &Arguments, out: &mut impl Write) -> Result<(
     let prompts = arguments.prompts.iter().map(|prompt| chat.encode(&arguments.system, prompt));
     let prompts = prompts.collect::<Result<Vec<_>>>()?;
 
+    let mut trace = arguments.trace.as_deref().map(Trace::create).transpose()?;
+
     let precision = if arguments.int4 { Precision::Int4 } else { Precision::Bf16 };
     let model = Checkpoint::open(&source)
         .and_then(|checkpoint| Model::load(device, &checkpoint, config, precision))
         .with_context(loading)?;
 
-    let mut trace = arguments.trace.as_deref().map(Trace::new);
     for prompt in &prompts {
         let (mut decode, mut times) = (chat.decoder(), vec![Instant::now()]);
         trace.iter_mut().for_each(|trace| trace.begin(prompt));

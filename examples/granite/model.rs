@@ -101,7 +101,12 @@ impl Model {
         let mut probabilities = device.zeros(DataType::F32, [1, config.vocab_size])?;
         let logits = Gemm::new(&last, self.embedding.t(), &mut probabilities);
         device.run(logits.alpha(config.logits_scaling.recip()).softmax())?;
-        Ok(probabilities.read()?)
+        let probabilities = probabilities.read::<f32>()?;
+        ensure!(
+            probabilities.iter().all(|p| p.is_finite()),
+            "the model predicts NaN: its weights or config are damaged"
+        );
+        Ok(probabilities)
     }
 
     /// The residual stream after the last layer. It stays in f32.

@@ -109,6 +109,12 @@ fn bad_input_is_explained() -> Result<()> {
         (None, &long_prompt, "the prompt is too long"),
         (None, "--check-layer=2", "there is no layer 2"),
         (Some(("model_type", json!("llama"))), "w1", r#"model_type is "llama""#),
+        (Some(("logits_scaling", json!(0))), "w1", "predicts NaN"),
+        (
+            Some(("eos_token_id", json!([1, 2]))),
+            "w1",
+            "config.json: invalid type: sequence, expected u32 at line",
+        ),
         (Some(("num_experts_per_tok", json!(5))), "w1", "5 of 4 experts"),
         (Some(("num_hidden_layers", json!(3))), "w1", "model.layers.2.input_layernorm.weight is missing"),
         (Some(("vocab_size", json!(60))), "w1", "is bf16 [50, 32], but must be bf16 [60, 32]"),

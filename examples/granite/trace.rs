@@ -1,6 +1,8 @@
 //! `--trace`: a record of each answer, which `compare.py` holds against `transformers`.
 
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use bytemuck::cast_slice;
@@ -8,7 +10,7 @@ use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
 pub struct Trace {
-    path: PathBuf,
+    file: File,
     answers: Vec<Answer>,
 }
 
@@ -21,8 +23,10 @@ struct Answer {
 }
 
 impl Trace {
-    pub fn new(path: &Path) -> Self {
-        Self { path: path.into(), answers: Vec::new() }
+    /// Makes the file at once, so that a bad path wastes no work.
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { file, answers: Vec::new() })
     }
 
     pub fn begin(&mut self, prompt: &[u32]) {
@@ -53,7 +57,6 @@ impl Trace {
                 tensors.push((format!("{index}.{name}"), TensorView::new(data_type, shape, bytes)?));
             }
         }
-        safetensors::serialize_to_file(tensors, None, &self.path)
-            .with_context(|| format!("cannot write {}", self.path.display()))
+        (&self.file).write_all(&safetensors::serialize(tensors, None)?).context("cannot write the trace")
     }
 }

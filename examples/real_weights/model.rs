@@ -59,12 +59,18 @@ impl<'a> Model<'a> {
             })
         };
         let embedding = require(EMBEDDING)?;
-        Ok(Self {
+        let model = Self {
             projections: PROJECTIONS.into_iter().map(require).collect::<Result<_>>()?,
             up_projection: require(UP_PROJECTION)?,
             // A model without a head of its own ties it to the embedding.
             head: find(HEAD)?.unwrap_or(embedding),
             embedding,
-        })
+        };
+        // The embedding's rows serve as activations.
+        let types = model.projections.iter().chain([&model.head]).map(|weight| weight.data_type);
+        for found in types {
+            ensure!(found == embedding.data_type, "its weights mix {found} and {}", embedding.data_type);
+        }
+        Ok(model)
     }
 }

@@ -1,9 +1,9 @@
 """Holds the public API against listing.txt, from which no release may drop a line.
 
-    cargo doc --no-deps --all-features && cargo build --all-features
+    cargo doc --no-deps --all-features
     python3 tests/api/check.py [--add]
 
-A line is a feature, a flag of the command, or a declaration from rustdoc's pages. A type that cannot
+A line is a feature, an environment variable, or a declaration from rustdoc's pages. A type that cannot
 grow without a break, such as an exhaustive enum, is one line with all its members.
 """
 
@@ -11,7 +11,6 @@ import argparse
 import html
 import os
 import re
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -79,14 +78,9 @@ def features() -> Iterator[str]:
     yield from (f"feature {name} is on by default" for name in table["default"])
 
 
-def command() -> Iterator[str]:
-    def usage(*words: str) -> str:
-        return subprocess.check_output([TARGET / "debug/warpweft", "help", *words], text=True)
-
-    for name in re.findall(r"^  ([a-z]+) ", usage(), re.MULTILINE):
-        if name != "help":
-            flags = re.findall(r"^ +(?:-\w, )?(--[\w-]+)", usage(name), re.MULTILINE)
-            yield from (f"warpweft {name} {flag}" for flag in flags)
+def variables() -> Iterator[str]:
+    for path in [*ROOT.glob("src/**/*.rs"), *ROOT.glob("backends/**/*.rs")]:
+        yield from (f"variable {name}" for name in re.findall(r'"(WARPWEFT_[A-Z_]+)"', path.read_text()))
 
 
 def main() -> None:
@@ -94,7 +88,7 @@ def main() -> None:
     parser.add_argument("--add", action="store_true", help="add what is new to the listing")
     add = parser.parse_args().add
 
-    promised, found = set(LISTING.read_text().splitlines()), {*library(), *features(), *command()}
+    promised, found = set(LISTING.read_text().splitlines()), {*library(), *features(), *variables()}
     if add:
         promised |= found
         LISTING.write_text("".join(f"{line}\n" for line in sorted(promised)))

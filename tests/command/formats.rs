@@ -1,4 +1,5 @@
-//! What users have stored must open whole in every later release. Never edit a sample in `tests/formats`.
+//! What users have stored must open whole in every later release. Never edit a sample in `tests/formats`:
+//! if a kernel that one names is renamed, the readers must learn its old name.
 
 use std::collections::BTreeSet;
 use std::fs;

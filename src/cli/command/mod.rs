@@ -73,3 +73,45 @@ pub unsafe fn main() -> ExitCode {
     note(format_args!("error: {error:#}"));
     error.downcast_ref().map(exit_status).map_or(ExitCode::FAILURE, ExitCode::from)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use clap::CommandFactory;
+
+    use super::*;
+
+    /// Every flag and alias, hidden or not, and every value that clap knows for one.
+    fn spellings() -> BTreeSet<String> {
+        let (mut command, mut lines) = (Arguments::command(), BTreeSet::new());
+        command.build();
+        for subcommand in command.get_subcommands() {
+            for argument in subcommand.get_arguments() {
+                let flags =
+                    argument.get_long().into_iter().chain(argument.get_all_aliases().unwrap_or_default());
+                let mut names = Vec::from_iter(flags.map(|flag| format!("{subcommand} --{flag}")));
+                names.extend(argument.get_index().map(|place| format!("{subcommand} <{place}>")));
+                if !argument.is_hide_possible_values_set() {
+                    for value in argument.get_possible_values() {
+                        lines.extend(
+                            value.get_name_and_aliases().map(|value| format!("{}={value}", names[0])),
+                        );
+                    }
+                }
+                lines.extend(names);
+            }
+        }
+        lines
+    }
+
+    #[test]
+    fn every_released_spelling_remains() {
+        let listed =
+            BTreeSet::from_iter(include_str!("../../../tests/api/command.txt").lines().map(String::from));
+        let found = spellings();
+        let [gone, new] = [&listed - &found, &found - &listed].map(|lines| Vec::from_iter(lines).join("\n"));
+        assert!(gone.is_empty(), "scripts may rely on these:\n{gone}");
+        assert!(new.is_empty(), "add these to tests/api/command.txt:\n{new}\n");
+    }
+}
