@@ -4,8 +4,10 @@
 //! for a good one, each that may have caused one hears of it, besides the first thread that waits.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread::{self, ThreadId};
+
+use crate::blocking::lock;
 
 #[derive(Default)]
 pub(super) struct Listeners(Mutex<Counts>);
@@ -21,25 +23,21 @@ struct Counts {
 impl Listeners {
     /// To be called before this thread queues a run with sizes on the device.
     pub fn join(&self) {
-        let counts = &mut *self.counts();
+        let counts = &mut *lock(&self.0);
         counts.at_first_run.entry(thread::current().id()).or_insert(counts.heard);
     }
 
     /// Whether this thread has joined since it last waited.
     #[cfg(feature = "wgpu")]
     pub fn has_joined(&self) -> bool {
-        self.counts().at_first_run.contains_key(&thread::current().id())
+        lock(&self.0).at_first_run.contains_key(&thread::current().id())
     }
 
     /// Whether any of the `bad_runs` that a wait found is news to this thread.
     pub fn is_news(&self, bad_runs: u32) -> bool {
-        let mut counts = self.counts();
+        let mut counts = lock(&self.0);
         let known = counts.at_first_run.remove(&thread::current().id()).unwrap_or(counts.heard);
         counts.heard = counts.heard.max(bad_runs);
         bad_runs > known
-    }
-
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,4 +1,6 @@
-//! The blocking forms of asynchronous calls.
+//! Waiting for asynchronous calls and for locks.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Result, ensure};
 
@@ -11,4 +13,9 @@ pub(crate) fn wait<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
          await open_async, read_async, synchronize_async or check_async instead"
     );
     pollster::block_on(work)
+}
+
+/// Locks a value that a panic cannot leave half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::backend::{Backend, Buffer, DeviceInfo, Program};
 use crate::backends;
-use crate::blocking;
+use crate::blocking::{self, lock};
 use crate::element::{DataType, Element};
 use crate::error::{ErrorKind, Result};
 use crate::gemm::Gemm;
@@ -188,7 +188,7 @@ impl Device {
     }
 
     fn recent(&self) -> MutexGuard<'_, VecDeque<(Problem, Prepared)>> {
-        self.planner.recent.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.planner.recent)
     }
 
     fn take_recent(&self, problem: &Problem) -> Option<Prepared> {

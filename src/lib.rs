@@ -48,6 +48,7 @@ mod sizes;
 mod tuning;
 pub mod verify;
 mod view;
+mod view_copies;
 
 #[doc(no_inline)]
 pub use half::{bf16, f16};

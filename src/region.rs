@@ -226,13 +226,10 @@ impl Geometry {
         self.data_type.line_bytes(span.start)..self.data_type.line_bytes(span.end)
     }
 
-    /// Whether the elements lie as those of a new matrix of this shape would.
-    pub fn is_dense(&self) -> bool {
-        let Shape { rows, columns, .. } = self.shape;
-        let row = columns.next_multiple_of(self.data_type.packing());
-        let dense = [rows.saturating_mul(row), row, 1];
-        let mut axes = self.extents().into_iter().zip(self.strides()).zip(dense);
-        axes.all(|((extent, stride), dense)| extent <= 1 || stride == dense)
+    /// Whether the elements lie as far apart as those of `other`, which has the same shape.
+    pub fn is_spaced_like(&self, other: &Self) -> bool {
+        let mut axes = self.extents().into_iter().zip(self.strides()).zip(other.strides());
+        axes.all(|((extent, stride), other)| extent <= 1 || stride == other)
     }
 
     /// Whether two positions could be the same element, which forbids writing.

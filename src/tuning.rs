@@ -185,9 +185,14 @@ impl Tuning {
         Ok(())
     }
 
+    /// [`Self::load`] for a flag or a variable, where an unreadable file is bad input too.
+    pub(crate) fn load_argument(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load(path).map_err(|error| error!(InvalidArgument, "{error}"))
+    }
+
     pub(crate) fn from_environment() -> Result<Option<Self>> {
         let path = env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty());
-        path.map(Self::load).transpose().map_err(|error| error!(InvalidArgument, "{FILE_VARIABLE}: {error}"))
+        path.map(Self::load_argument).transpose().map_err(|error| error.within(FILE_VARIABLE))
     }
 
     pub(crate) fn winner(&self, device: &DeviceInfo, problem: &Problem, alignment: usize) -> Option<&Winner> {

@@ -3,12 +3,13 @@
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
 
 use super::library;
+use crate::blocking::lock;
 use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// CUDA 12.0 brought tensor maps and cluster launches, whose symbols cudarc would panic without.
@@ -137,7 +138,7 @@ impl Context {
 
     /// Keeps other threads' passes from coming between those of one run, since plans may share a workspace.
     pub fn take_turn(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.turn)
     }
 
     /// Frees an allocation once the work queued so far is done, along with any that a capture held up.
@@ -146,12 +147,12 @@ impl Context {
     ///
     /// It must be this context's own, and no later work may use it.
     pub unsafe fn free(&self, address: u64) -> Result<()> {
-        self.unfreed.lock().unwrap_or_else(PoisonError::into_inner).push(address);
+        lock(&self.unfreed).push(address);
         self.free_unfreed()
     }
 
     pub fn free_unfreed(&self) -> Result<()> {
-        let mut unfreed = self.unfreed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unfreed = lock(&self.unfreed);
         if unfreed.is_empty() || self.with(|| self.is_capturing())? {
             return Ok(());
         }

@@ -1,12 +1,13 @@
 //! A word of host memory in which kernels report bad sizes, so that checking it needs no copy.
 
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys;
 
 use super::driver::{Context, check, output};
 use crate::backends::listeners::Listeners;
+use crate::blocking::lock;
 use crate::error::Result;
 use crate::schedule::bad_sizes;
 use crate::sizes::Sizes;
@@ -39,7 +40,7 @@ impl Fault {
 
     /// Reports a fault of a finished run, once to each of its listeners.
     pub fn check(&self) -> Result<()> {
-        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = lock(&self.taken);
         if let word @ 1.. = self.take() {
             *taken = (taken.0.saturating_add(1), word);
         }

@@ -28,7 +28,7 @@ mod timing;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
 
@@ -42,6 +42,7 @@ use self::memory::Memory;
 use self::module::Module;
 use self::program::CudaProgram;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
+use crate::blocking::lock;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::manifest::{Kernel, Selection};
 
@@ -138,14 +139,8 @@ impl Cuda {
 
     /// Loads the cubin of a source, once.
     fn module(&self, source: &str) -> Result<Arc<Module>> {
-        let slot = self
-            .modules
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(source.into())
-            .or_default()
-            .clone();
-        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = lock(&self.modules).entry(source.into()).or_default().clone();
+        let mut slot = lock(&slot);
         if let Some(module) = &*slot {
             return Ok(module.clone());
         }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::gpu::{Gpu, lock};
+use super::gpu::Gpu;
+use crate::blocking::lock;
 use crate::error::Result;
 
 /// About what wgpu and a driver hold for a queued dispatch or copy.

@@ -5,8 +5,9 @@ use std::sync::Mutex;
 
 use wgpu::{BindGroup, BindGroupLayout, BufferBindingType, ComputePipeline};
 
-use super::gpu::{Gpu, lock};
+use super::gpu::Gpu;
 use super::operand::{Slot, Window};
+use crate::blocking::lock;
 use crate::error::{ErrorKind, Result};
 
 const READ: BufferBindingType = BufferBindingType::Storage { read_only: true };

@@ -4,13 +4,14 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use futures_channel::oneshot;
 use wgpu::ErrorFilter;
 
 use super::backlog::Backlog;
+use crate::blocking::lock;
 use crate::error::{Error, ErrorKind, Result, error};
 
 /// The outcome of calls that wgpu has been asked to check.
@@ -151,9 +152,4 @@ impl Gpu {
 
 fn poll_once(verdict: &mut Verdict) -> Poll<Result<()>> {
     verdict.as_mut().poll(&mut Context::from_waker(Waker::noop()))
-}
-
-/// Locks a collection that a panic cannot leave half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -54,7 +54,8 @@ fn head_softmax(device: &Device, model: &Model, tokens: usize) -> Result<Outcome
 fn int4_mlp(device: &Device, model: &Model, tokens: usize) -> Result<Outcome> {
     let up = model.up_projection;
     let [outputs, inputs] = [up.shape[0], up.shape[1]];
-    let x = Vec::from_iter(model.embedding.values().into_iter().cycle().take(tokens * inputs));
+    let bytes = &activation_bytes(model, tokens * inputs);
+    let x = Tensor { shape: &[tokens, inputs], bytes, ..model.embedding }.values();
     let x = quantize(device, &x, [tokens, inputs])?;
     let weight = quantize(device, &up.values(), [outputs, inputs])?;
     let mut y = device.zeros(DataType::I32, [tokens, outputs])?;
@@ -62,11 +63,14 @@ fn int4_mlp(device: &Device, model: &Model, tokens: usize) -> Result<Outcome> {
     Ok(Outcome { measurement: measure(device, &mut [gemm])?, operations: operations(tokens, &up) })
 }
 
-/// The embeddings of the first tokens. A wider input runs on into the next tokens' values.
 fn activations(device: &Device, model: &Model, shape @ [tokens, width]: [usize; 2]) -> Result<Matrix> {
+    Ok(device.upload_bytes(&activation_bytes(model, tokens * width), model.embedding.data_type, shape)?)
+}
+
+/// The embeddings of the first tokens. A wider input runs on into the next tokens' values.
+fn activation_bytes(model: &Model, elements: usize) -> Vec<u8> {
     let Tensor { data_type, bytes, .. } = model.embedding;
-    let bytes = Vec::from_iter(bytes.iter().copied().cycle().take(tokens * width * data_type.bits() / 8));
-    Ok(device.upload_bytes(&bytes, data_type, shape)?)
+    bytes.iter().copied().cycle().take(elements * data_type.bits() / 8).collect()
 }
 
 /// Scales each row so that its largest magnitude is 7, and rounds it to 4 bits.

@@ -74,7 +74,7 @@ impl HostWeights {
         device.upload_weights_as(self.format, &self.layers, self.activations)
     }
 
-    /// Reads the device's arrays by the description in [`WeightFormat`], without the packer's help.
+    /// Reads the device's arrays by the description in `quant/weights.rs`, without the packer's help.
     pub fn download(weights: &Weights) -> Result<Self> {
         let (format, crate::Shape { batch: count, rows: n, columns: k }) =
             (weights.format(), weights.shape());

@@ -37,10 +37,11 @@ fn counting(device: &Target, data_type: DataType, [rows, columns]: [usize; 2]) -
     )
 }
 
-fn run_and_check(device: &Target, mut gemm: Gemm<'_>) -> Result<()> {
-    let reference = Reference::capture(&gemm)?;
-    device.run(&mut gemm)?;
-    let report = reference.check(&gemm)?;
+fn run_and_check<'a>(device: &Target, mut groups: impl AsMut<[Gemm<'a>]>) -> Result<()> {
+    let groups = groups.as_mut();
+    let reference = Reference::capture(&groups)?;
+    device.run(&mut *groups)?;
+    let report = reference.check(&groups)?;
     assert!(report.passed(), "{report}");
     Ok(())
 }
@@ -177,14 +178,11 @@ fn heads_that_share_keys_are_one_launch(device: &Target) -> Result<()> {
     expect(keys.t().split_heads(7)?.batch(1..2)?.rows(..2)?, &[24.0, 25.0])?;
 
     let outputs = scores.view_mut().split_heads(heads)?.batch_chunks(sharers)?;
-    let mut groups = Vec::from_iter(
+    let groups = Vec::from_iter(
         zip(zip(query_heads, key_heads), outputs)
             .map(|((queries, keys), d)| Gemm::new(queries, keys.t(), d).alpha(1e-5).softmax().causal()),
     );
-    let reference = Reference::capture(&groups)?;
-    device.run(&mut groups)?;
-    let report = reference.check(&groups)?;
-    assert!(report.passed(), "{report}");
+    run_and_check(device, groups)?;
 
     expect_error(keys.view().split_heads(5), ErrorKind::Shape, "24 columns do not make 5 heads")?;
     expect_error(keys.view().split_heads(0), ErrorKind::Shape, "0 heads")?;

@@ -34,7 +34,7 @@ use self::space::Allowed;
 use super::comparison::sizes;
 use super::note;
 use crate::device::Device;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::manifest::Options;
 use crate::problem::Signature;
 use crate::tuning::Tuning;
@@ -53,8 +53,7 @@ impl Profile {
         check_flags(&args)?;
         let allowed = Allowed::new(&args)?;
         let points = space::points(&args, &allowed)?;
-        let tuning = args.tuning.tuning_file.as_ref().map(Tuning::load).transpose();
-        let tuning = tuning.map_err(|cause| error!(InvalidArgument, "{cause}"))?;
+        let tuning = args.tuning.tuning_file.as_ref().map(Tuning::load_argument).transpose()?;
         Ok(Self { args, allowed, points, options: tuning.into_iter().fold(Options::new(), Options::tuning) })
     }
 

@@ -15,11 +15,7 @@ pub(super) fn check(path: &Path) -> Result<()> {
 }
 
 fn existing(path: &Path) -> Result<Tuning> {
-    if path.exists() {
-        Tuning::load(path).map_err(|cause| error!(InvalidArgument, "{cause}"))
-    } else {
-        Ok(Tuning::new())
-    }
+    if path.exists() { Tuning::load_argument(path) } else { Ok(Tuning::new()) }
 }
 
 /// Saves the records that passed. Of several in one class, the one with the highest rate stays.
