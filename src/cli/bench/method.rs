@@ -45,7 +45,14 @@ impl Work {
 }
 
 /// The median time of one call, over replays that rotate through copies of the trial's operands.
-pub(super) fn time(device: &Device, plan: &mut Plan, trial: Trial, work: Work) -> Result<Duration> {
+/// It is measured anew for as long as `again`, which is given each result, asks.
+pub(super) fn time(
+    device: &Device,
+    plan: &mut Plan,
+    trial: Trial,
+    work: Work,
+    mut again: impl FnMut(Duration) -> Result<bool>,
+) -> Result<Duration> {
     let copies = work.copies(device.info().cache_bytes);
     let mut trials = (1..copies).map(|_| trial.duplicate()).collect::<Result<Vec<_>>>()?;
     trials.push(trial);
@@ -56,9 +63,14 @@ pub(super) fn time(device: &Device, plan: &mut Plan, trial: Trial, work: Work) -
         plan.time(&mut operands, &Timing::new(calls(copies as u32, one_call), REPLAYS))?;
     }
     let one_call = plan.time(&mut operands, &Timing::new(copies as u32, 1))?[0];
-    let mut times = plan.time(&mut operands, &Timing::new(calls(copies as u32, one_call), REPLAYS))?;
-    times.sort();
-    Ok(times[times.len() / 2])
+    loop {
+        let mut times = plan.time(&mut operands, &Timing::new(calls(copies as u32, one_call), REPLAYS))?;
+        times.sort();
+        let median = times[times.len() / 2];
+        if !again(median)? {
+            return Ok(median);
+        }
+    }
 }
 
 /// Whole rounds of the copies, for about [`REPLAY_TIME`].

@@ -135,8 +135,9 @@ fn compile(device: &Device, jobs: &[Job<'_>]) {
 
 fn measure(device: &Device, case: &Case, posed: &Posed, audience: Audience) -> Result<Measurement> {
     let operands = Operands::generate(&posed.problem, &posed.setup)?;
-    audience.ask_for_device()?;
-    let turn = take_turn(device, case, posed, &operands);
+    let holds = audience.ask_for_device()?;
+    let again = |time| Ok(holds && audience.ask_for_another_lap(case, posed, time)?);
+    let turn = take_turn(device, case, posed, &operands, again);
     // The turn's memory is free only once the queue has drained.
     let drained = device.synchronize();
     audience.release_device(case)?;
@@ -153,13 +154,14 @@ fn take_turn(
     case: &Case,
     Posed { form, problem, .. }: &Posed,
     operands: &Operands,
+    again: impl FnMut(Duration) -> Result<bool>,
 ) -> Result<(Outputs, Measurement)> {
     let mut plan = device.plan(problem)?;
     let mut trial = operands.upload(device)?;
     plan.run(trial.groups())?;
     let outputs = trial.download()?;
     let work = case.work(problem);
-    let time = method::time(device, &mut plan, trial, work)?;
+    let time = method::time(device, &mut plan, trial, work, again)?;
     let (kernel, workspace_bytes) = (plan.selection().kernel.to_string(), plan.selection().workspace_bytes);
     Ok((outputs, Measurement { kernel, form: *form, workspace_bytes, work, time }))
 }

@@ -2,10 +2,11 @@
 
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Case, Measurement};
+use super::{Case, Measurement, Posed};
 use crate::backend::DeviceInfo;
 use crate::cli::{AtomicFile, note, print};
 use crate::error::{Result, ensure, error};
@@ -84,15 +85,21 @@ pub(super) enum Audience {
 }
 
 impl Audience {
-    /// Waits until the device may be used.
-    pub fn ask_for_device(self) -> Result<()> {
-        if self == Self::Pacer {
-            print(json!({ "event": "ready" }))?;
-            let read = io::stdin().lock().read_until(b'\n', &mut Vec::new());
-            let read = read.map_err(|cause| error!(Io, "cannot read standard input: {cause}"))?;
-            ensure!(read > 0, Io, "standard input ended while --paced waited for its turn");
+    /// Waits until the device may be used. Returns whether the pacer wants the case held there for more laps.
+    pub fn ask_for_device(self) -> Result<bool> {
+        if self == Self::Person {
+            return Ok(false);
         }
-        Ok(())
+        print(json!({ "event": "ready" }))?;
+        pacer_answers("hold")
+    }
+
+    /// Gives the pacer one time of a held case, and waits to hear whether it wants another.
+    pub fn ask_for_another_lap(self, case: &Case, posed: &Posed, time: Duration) -> Result<bool> {
+        let (form, us, work) = (posed.form.to_string(), time.as_secs_f64() * 1e6, case.work(&posed.problem));
+        let lap = json!({ "form": form, "us": us, "operations": work.operations, "bytes": work.bytes });
+        self.event("lap", case, lap)?;
+        pacer_answers("again")
     }
 
     pub fn release_device(self, case: &Case) -> Result<()> {
@@ -124,4 +131,12 @@ impl Audience {
         fields["case"] = case.name.as_str().into();
         print(fields)
     }
+}
+
+fn pacer_answers(word: &str) -> Result<bool> {
+    let mut line = Vec::new();
+    let read = io::stdin().lock().read_until(b'\n', &mut line);
+    let read = read.map_err(|cause| error!(Io, "cannot read standard input: {cause}"))?;
+    ensure!(read > 0, Io, "standard input ended while --paced waited for its turn");
+    Ok(line.trim_ascii() == word.as_bytes())
 }
