@@ -1,36 +1,21 @@
 #!/usr/bin/env python3
-"""Times warpweft and its peers alternately, case by case, on one GPU. Prints the ratios and draws the chart.
+"""Races warpweft against its peers, or against another build of itself. Prints the ratios and draws the chart.
 
-One `warpweft bench --paced` process serves the whole run. It uses the GPU only in the turns that this
-script gives it, and checks a result or makes up the next operands while the peers have theirs.
+The sides take turns on each case, in both orders. docs/performance.md gives the method.
 """
 
 import argparse
-import csv
 import importlib
-import itertools
 import json
-import os
-import subprocess
 import sys
-from collections.abc import Iterable
 from pathlib import Path
-from types import ModuleType
-from typing import IO
 
 import chart
-from ratios import (
-    COLUMNS,
-    Case,
-    Row,
-    Workloads,
-    case_line,
-    needed_forms,
-    needed_peers,
-    read_rows,
-    standings,
-    summary,
-)
+import paced
+import race_builds
+import race_peers
+from ratios import SUITES, Workloads, needed_forms, standings, summary
+from table import Table, read_rows
 
 HERE = Path(__file__).resolve().parent
 
@@ -52,141 +37,88 @@ def parse_arguments() -> argparse.Namespace:
         help="time these peers, or all, or none (default: those that the ratios need)",
     )
     add("--warpweft", metavar="PATH", help="a built warpweft command (default: cargo builds one)")
+    add("--against", metavar="PATH", help="race this other build instead of the peers (default type: bf16)")
+    add("--rounds", metavar="N", type=int, default=1, help="times that a case is raced in both orders")
     add("--backend", default="cuda", help="our backend (default: cuda)")
     add("--workloads", metavar="FILE", type=Path, default=HERE / "workloads.json")
     add("--output", metavar="FILE.csv", type=Path, default=Path("comparison.csv"))
     add("--chart", metavar="FILE.svg", type=Path, help="where the chart goes (default: beside the CSV)")
     add("--redraw", metavar="FILE.csv", type=Path, help="time nothing; print and draw this earlier table")
     add("--peer-module", metavar="NAME", default="peers", help="the Python module that times the peers")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if arguments.against and (arguments.peers or arguments.also):
+        parser.error("--against takes neither --peers nor --also")
+    return arguments
 
 
-def forms_for_targets(arguments: argparse.Namespace, workloads: Workloads) -> list[str]:
-    """What the chosen cases must run besides bf16, so that every contest has its figures."""
-
-    def is_chosen(name: str, names: str | None) -> bool:
-        return not names or name in map(str.strip, names.split(","))
-
-    return [
-        f"--also={case['name']}:{form}"
-        for suite, cases in workloads.items()
-        for case in cases
-        if is_chosen(suite, (arguments.suite or "").lower()) and is_chosen(case["name"], arguments.case)
-        for form in sorted(needed_forms(suite, case) - {"bf16"})
-    ]
+def split(names: str | None) -> list[str]:
+    return [name.strip() for name in names.split(",")] if names else []
 
 
-def start_bench(arguments: argparse.Namespace, workloads: Workloads) -> subprocess.Popen[str]:
+def chosen_cases(arguments: argparse.Namespace, workloads: Workloads) -> Workloads:
+    """In the order in which `bench` runs them."""
+    suites, names = split((arguments.suite or "").lower()), split(arguments.case)
+    for suite in [*suites, *workloads]:
+        if suite not in SUITES:
+            raise ValueError(f"no suite is named {suite!r}; there are {', '.join(SUITES)}")
+    for suite in suites:
+        if not workloads.get(suite):
+            raise ValueError(f"the {suite} suite has no cases")
+    cases = {suite: workloads.get(suite, []) for suite in SUITES if suite in suites or not suites}
+    known = [case["name"] for suite in cases for case in cases[suite]]
+    for name in names:
+        if name not in known:
+            raise ValueError(f"no case is named {name!r}; there are {', '.join(known)}")
+    cases = {suite: [case for case in cases[suite] if case["name"] in names or not names] for suite in cases}
+    return {suite: cases[suite] for suite in cases if cases[suite]}
+
+
+def our_command(arguments: argparse.Namespace) -> list[str]:
     cargo = ["cargo", "run", "--release", f"--manifest-path={HERE.parent / 'Cargo.toml'}", "--"]
-    command = [arguments.warpweft] if arguments.warpweft else cargo
-    command += ["bench", str(arguments.workloads), "--paced"]
-    command += [
+    return [arguments.warpweft] if arguments.warpweft else cargo
+
+
+def against_peers(arguments: argparse.Namespace, cases: Workloads, table: Table) -> int:
+    flags = [
         f"--{flag}={value}"
         for flag in ("backend", "suite", "case", "type", "also")
         if (value := getattr(arguments, flag))
     ]
-    command += [] if arguments.type else forms_for_targets(arguments, workloads)
-    # Our host work must leave cores for the peers, or a late launch would count against them.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    environment = {"RAYON_NUM_THREADS": str(max(1, cores - 2)), **os.environ}
-    return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8", env=environment
-    )
+    if not arguments.type:
+        flags += [
+            f"--also={case['name']}:{form}"
+            for suite in cases
+            for case in cases[suite]
+            for form in sorted(needed_forms(suite, case) - {"bf16"})
+        ]
+    with paced.start([*our_command(arguments), "bench", str(arguments.workloads), *flags]) as bench:
+        # PyTorch loads while our kernels compile.
+        peers = None
+        if arguments.peers != "none":
+            peers = race_peers.Peers(importlib.import_module(arguments.peer_module), split(arguments.peers))
+            peers.warm_up(set(cases))
+        return race_peers.run(bench, peers, cases, table, arguments.rounds)
 
 
-class Comparison:
-    """The rows of a run, each written out as soon as it is known."""
-
-    def __init__(
-        self, out: IO[str], workloads: Workloads, peers: ModuleType | None, wanted: str | None
-    ) -> None:
-        self.out, self.workloads, self.peers, self.wanted = out, workloads, peers, wanted
-        self.table = csv.DictWriter(out, COLUMNS, lineterminator="\n")
-        self.table.writeheader()
-        self.rows: list[Row] = []
-        self.peer_rows: dict[tuple[str, str], list[Row]] = {}
-        self.complete = True
-
-    def follow(self, events: Iterable[str], answers: IO[str]) -> None:
-        """Answers `bench` until it ends. A `ready` is read only after the peers have left the GPU."""
-        for line in events:
-            event = json.loads(line)
-            key = event.get("suite"), event.get("case")
-            if event["event"] == "ready":
-                print("go", file=answers, flush=True)
-            elif event["event"] == "released" and key not in self.peer_rows:
-                self.peer_rows[key] = self.time_peers(*key)
-            elif event["event"] == "timed":
-                row = event["row"]
-                if event["form"] != "bf16":
-                    row["peer"] += f"-{event['form']}"
-                self.add(row)
-                print(case_line(row, self.peer_rows[key]), flush=True)
-                if event["form"].endswith("logsumexp"):
-                    case = self.case(*key)
-                    share = event["workspace"] / (2 * case["batch"] * case["m"] * case["n"])
-                    print(f"{'':<8}its workspace is {event['workspace']} bytes, {share:.2%} of 16-bit logits")
-
-    def case(self, suite: str, name: str) -> Case:
-        return next(case for case in self.workloads[suite] if case["name"] == name)
-
-    def time_peers(self, suite: str, name: str) -> list[Row]:
-        if self.peers is None:
-            return []
-        case = self.case(suite, name)
-        wanted = set(self.wanted.split(",")) if self.wanted else needed_peers(suite, case)
-        try:
-            gpu, timings = (
-                self.peers.device_name(),
-                self.peers.time_case(suite, case, None if "all" in wanted else wanted),
-            )
-        except Exception as error:  # The later cases may still run.
-            print(f"{suite} {name}: the peers failed: {error}", file=sys.stderr)
-            timings = {}
-        if missing := wanted & needed_peers(suite, case) - set(timings):
-            print(f"{suite} {name}: no time for {', '.join(sorted(missing))}", file=sys.stderr)
-            self.complete = False
-        rows = []
-        for peer, (us, ops, size) in timings.items():
-            figures = [f"{us:.3f}", f"{ops / us / 1e6:.4f}", f"{size / us / 1e6:.4f}"]
-            rows.append(dict(zip(COLUMNS, [gpu, suite, name, peer, *figures, ""])))
-            self.add(rows[-1])
-        return rows
-
-    def add(self, row: Row) -> None:
-        self.rows.append(row)
-        # The apostrophe keeps a spreadsheet from taking a name for a formula.
-        self.table.writerow({key: "'" * cell.startswith(tuple("=+-@")) + cell for key, cell in row.items()})
-        self.out.flush()
-
-
-def measure(arguments: argparse.Namespace, workloads: Workloads) -> tuple[list[Row], int]:
-    """Returns the rows and the exit status."""
-    with start_bench(arguments, workloads) as bench:
-        try:
-            # PyTorch loads while our kernels compile.
-            peers = None if arguments.peers == "none" else importlib.import_module(arguments.peer_module)
-            assert bench.stdin and bench.stdout
-            # A run that is refused leaves the earlier table as it was.
-            if not (first := bench.stdout.readline()):
-                return [], 2 if bench.wait() == 2 else 1
-            with arguments.output.open("w", newline="", encoding="utf-8") as out:
-                comparison = Comparison(out, workloads, peers, arguments.peers)
-                comparison.follow(itertools.chain([first], bench.stdout), bench.stdin)
-        except BaseException:
-            bench.kill()
-            raise
-    if bench.returncode < 0:
-        print(f"warpweft was ended by signal {-bench.returncode}", file=sys.stderr)
-    return comparison.rows, 2 if bench.returncode == 2 else int(
-        bench.returncode != 0 or not comparison.complete
-    )
+def against_build(arguments: argparse.Namespace, cases: Workloads, table: Table) -> int:
+    commands, status = [our_command(arguments), [arguments.against]], 0
+    for name in dict.fromkeys(split((arguments.type or "bf16").lower())):
+        flags = [f"--backend={arguments.backend}", f"--type={name}"]
+        status = max(status, race_builds.run(commands, flags, cases, table, arguments.rounds))
+    return status
 
 
 def main() -> int:
     arguments = parse_arguments()
     workloads = json.loads(arguments.workloads.read_bytes())
-    rows, status = (read_rows(arguments.redraw), 0) if arguments.redraw else measure(arguments, workloads)
+    if arguments.redraw:
+        rows, status = read_rows(arguments.redraw, workloads), 0
+    else:
+        race, table = against_build if arguments.against else against_peers, Table(arguments.output)
+        status = race(arguments, chosen_cases(arguments, workloads), table)
+        rows = table.rows
     if found := standings(rows, workloads):
         path = arguments.chart or (arguments.redraw or arguments.output).with_suffix(".svg")
         print(f"\n{summary(found)}\n\nA ratio is the peer's time over ours. The chart is {path}.")

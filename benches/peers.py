@@ -2,7 +2,8 @@
 
 The data are random normal. Copies of the operands rotate until they exceed three times the L2 cache, the
 calls are captured in a CUDA graph, and a figure is the median of seven replays of about 10 ms each.
-A peer that offers several algorithms is reported at its fastest.
+A peer that offers several algorithms is reported at its fastest. The latest case stays on the GPU, so that
+its peers can be timed again with no pause before them.
 """
 
 import ctypes
@@ -13,6 +14,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import torch
+from turns import both_orders
 
 Call = Callable[[], object]
 Case = dict[str, Any]
@@ -54,16 +56,24 @@ def capture(calls: list[Call], count: int) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def time_us(make_call: Callable[[], Call], operand_bytes: int) -> float:
-    """`make_call` allocates one copy of the operands and returns the call that uses it."""
-    l2 = torch.cuda.get_device_properties(0).L2_cache_size
-    calls = [make_call() for _ in range(min(1 + 3 * l2 // operand_bytes, 128))]
-    for call in calls:
-        call()
-    one_round = replay_ms(capture(calls, len(calls)))
-    count = len(calls) * max(1, min(round(10 / one_round), 400 // len(calls)))
-    graph = capture(calls, count)
-    return statistics.median(replay_ms(graph) for _ in range(7)) * 1e3 / count
+class Replays:
+    """A peer's calls in a graph. `make_call` allocates one copy of the operands and returns its call."""
+
+    def __init__(self, make_call: Callable[[], Call], operations: int, operand_bytes: int) -> None:
+        self.work = operations, operand_bytes
+        l2 = torch.cuda.get_device_properties(0).L2_cache_size
+        # The calls own the operands, which the graph only points at.
+        self.calls = [make_call() for _ in range(min(1 + 3 * l2 // operand_bytes, 128))]
+        for call in self.calls:
+            call()
+        copies = len(self.calls)
+        one_round = replay_ms(capture(self.calls, copies))
+        self.count = copies * max(1, min(round(10 / one_round), 400 // copies))
+        self.graph = capture(self.calls, self.count)
+
+    def time_us(self) -> float:
+        replay_ms(self.graph)  # Each of our timings also starts with a replay that does not count.
+        return statistics.median(replay_ms(self.graph) for _ in range(7)) * 1e3 / self.count
 
 
 def bind(function: Callable[..., Any], *args: object, **kwargs: object) -> Callable[[], Any]:
@@ -287,20 +297,56 @@ def w4a16(case: Case) -> Iterator[Entry]:
 SUITES = {suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16)}
 
 
-def time_case(suite: str, case: Case, wanted: Container[str] | None) -> dict[str, tuple[float, int, int]]:
-    """The microseconds, operations and bytes of each wanted peer. It leaves the GPU idle."""
-    fastest: dict[str, tuple[float, int, int]] = {}
+# The peers of the latest case, by its suite and name.
+staged: dict[tuple[str, str], dict[str, Replays]] = {}
+
+
+def stage(suite: str, case: Case, wanted: Container[str] | None) -> dict[str, Replays]:
+    algorithms: dict[str, list[Replays]] = {}
     for peer, make_call, ops, size in SUITES[suite](case):
         if wanted is not None and peer not in wanted:
             continue
         try:
-            timing = time_us(make_call, size), ops, size
-            fastest[peer] = min(timing, fastest.get(peer, timing))
+            replays = Replays(make_call, ops, size)
+            algorithms.setdefault(peer, []).append(replays)
         except Exception as error:  # One peer's failure, of whatever kind, must not stop the others.
             print(f"{suite} {case['name']} {peer}: not timed: {str(error)[:150]}", file=sys.stderr)
+    return {peer: fastest(choices) for peer, choices in algorithms.items()}
+
+
+def fastest(choices: list[Replays]) -> Replays:
+    if len(choices) == 1:
+        return choices[0]
+    total = dict.fromkeys(choices, 0.0)
+    for choice in both_orders(choices):
+        total[choice] += choice.time_us()
+    return min(choices, key=total.__getitem__)
+
+
+def time_case(suite: str, case: Case, wanted: Container[str] | None) -> dict[str, tuple[float, int, int]]:
+    """The microseconds, operations and bytes of each wanted peer. It leaves the GPU idle.
+
+    The first call for a case sets up its peers, and later calls choose among those.
+    """
+    key = suite, case["name"]
+    if key not in staged:
+        staged.clear()
+        torch.cuda.empty_cache()
+        staged[key] = stage(suite, case, wanted)
+    return {
+        peer: (replays.time_us(), *replays.work)
+        for peer, replays in staged[key].items()
+        if wanted is None or peer in wanted
+    }
+
+
+def warm_up(suites: Container[str]) -> None:
+    """Pays for starting CUDA, cuBLAS and PyTorch's compiler, while our kernels compile."""
+    a = randn(64, 64)
+    torch.mm(a, a)
+    if "softmax" in suites:
+        torch.compile(lambda a: torch.softmax(a @ a, dim=-1), dynamic=False)(a)
     torch.cuda.synchronize()
-    torch.cuda.empty_cache()
-    return fastest
 
 
 def device_name() -> str:

@@ -1,20 +1,19 @@
 """Which peer each case is held against, and the ratios in a table of times."""
 
-import csv
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 Case = dict[str, Any]
 Row = dict[str, str]
 Workloads = dict[str, list[Case]]
 
-COLUMNS = ["gpu", "suite", "case", "peer", "us", "tera_ops_per_s", "tera_bytes_per_s", "kernel"]
 OURS = "warpweft-"
+OTHER_BUILD = "other-build"
+SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16"
 # A mixture of experts is decoding when its experts have at most this many rows on average.
 DECODE_ROWS = 16
 
@@ -86,6 +85,9 @@ CONTESTS = [
     Contest("MXFP4 experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("mxfp4",)),
 ]
 
+TYPES = "bf16", "f16", "f32", "fp8", "w4a16", "mxfp4"
+BUILD_CONTESTS = [Contest(suite, suite, "the other build", (OTHER_BUILD,), forms=TYPES) for suite in SUITES]
+
 
 def contests_of(suite: str, case: Case) -> list[Contest]:
     return [contest for contest in CONTESTS if contest.suite == suite and contest.covers(case)]
@@ -93,6 +95,10 @@ def contests_of(suite: str, case: Case) -> list[Contest]:
 
 def needed_peers(suite: str, case: Case) -> set[str]:
     return {peer for contest in contests_of(suite, case) for peer in contest.peers}
+
+
+def peers_of_form(suite: str, case: Case, form: str) -> set[str]:
+    return {peer for contest in contests_of(suite, case) if form in contest.forms for peer in contest.peers}
 
 
 def needed_forms(suite: str, case: Case) -> set[str]:
@@ -140,12 +146,13 @@ class Standing:
 
 
 def standings(rows: Iterable[Row], workloads: Workloads) -> list[Standing]:
-    times: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    # By suite, case, and the side of ours that the time was raced beside. A blank stands for any.
+    times: dict[tuple[str, str, str], dict[str, float]] = defaultdict(dict)
     for row in rows:
-        times[row["suite"], row["case"]][row["peer"]] = float(row["us"])
+        times[row["suite"], row["case"], row["beside"]][row["peer"]] = float(row["us"])
     sides = sorted({peer for case in times.values() for peer in case if peer.startswith(OURS)})
     found = []
-    for contest in CONTESTS:
+    for contest in CONTESTS + BUILD_CONTESTS:
         names = [case["name"] for case in workloads.get(contest.suite, []) if contest.covers(case)]
         for side in sides:
             plain, form = split_side(side)
@@ -153,7 +160,7 @@ def standings(rows: Iterable[Row], workloads: Workloads) -> list[Standing]:
                 continue
             ratios, absent = {}, set()
             for name in names:
-                us = times[contest.suite, name]
+                us = times[contest.suite, name, ""] | times[contest.suite, name, side]
                 rivals = [us[peer] for peer in contest.peers or (plain,) if peer in us]
                 if rivals and side in us:
                     ratios[name] = min(rivals) / us[side]
@@ -179,16 +186,3 @@ def summary(found: list[Standing]) -> str:
         table.append((s.contest.title, s.side, s.contest.against, mean, worst, s.verdict, s.caveat))
     widths = [max(map(len, column)) for column in zip(*table)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-
-
-def read_rows(path: Path) -> list[Row]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        table = csv.DictReader(file)
-        if missing := {"gpu", "suite", "case", "peer", "us"} - set(table.fieldnames or []):
-            raise ValueError(f"{path} lacks the columns {', '.join(sorted(missing))}")
-        rows = []
-        for row in table:
-            if not (row["us"] or "").replace(".", "", 1).isdecimal() or float(row["us"]) == 0:
-                raise ValueError(f"{path}: line {table.line_num}: {row['us']!r} is not a time")
-            rows.append({column: (cell or "").removeprefix("'") for column, cell in row.items() if column})
-        return rows

@@ -1,6 +1,5 @@
 //! `warpweft bench`, and the script that alternates it with the peers.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::process::{Command, Stdio};
 
@@ -106,51 +105,4 @@ fn names_cannot_break_the_table() {
 fn a_paced_run_times_nothing_without_a_turn() {
     let printed = expect_status(bench(&workloads(), "--paced").stdin(Stdio::null()), 1);
     assert_eq!(printed.stdout.trim(), r#"{"event":"ready"}"#);
-}
-
-#[test]
-#[cfg_attr(windows, ignore = "needs python3")]
-fn the_comparison_outlasts_a_failing_peer_and_redraws_from_its_table() {
-    let (root, folder) = (env!("CARGO_MANIFEST_DIR"), workloads());
-    let compare = |flags: &str, status| {
-        let mut command = Command::new("python3");
-        command.args([
-            "-B",
-            &format!("{root}/benches/compare.py"),
-            "--warpweft",
-            env!("CARGO_BIN_EXE_warpweft"),
-        ]);
-        command.args(["--workloads", INPUT]).args(flags.split(' ')).current_dir(folder.path(""));
-        expect_status(command.env("PYTHONPATH", format!("{root}/tests/command/data")), status)
-    };
-    let flags =
-        "--backend=cpu --peer-module=fake_peers --output=out.csv --case=experts,mixed,layer --type=bf16,f16";
-    assert_mentions(&compare(flags, 1).stderr, &["grouped mixed: the peers failed: out of order"]);
-    let [bf16, f16] = ["warpweft-cpu", "warpweft-cpu-f16"];
-    let theirs = ["cutlass-grouped-bf16", "cutlass-grouped-fp8-rowwise"];
-    let mut peers = column(&folder, "peer");
-    peers[..2].sort();
-    assert_eq!(peers, [&theirs[..], &[bf16, f16, bf16, f16, "cublaslt-int8", bf16]].concat());
-    assert!(folder.path("out.svg").exists());
-
-    // Left alone, it runs each form that a target needs, and each peer once.
-    let renamed = WORKLOADS.replace("scores", "vocab-llama");
-    fs::write(folder.path(INPUT), renamed).unwrap();
-    let flags = "--backend=cpu --peer-module=fake_peers --output=out.csv --case=experts,vocab-llama";
-    assert_mentions(
-        &compare(flags, 0).stdout,
-        &["4-bit experts", "our bf16", "0.91, 0.91: met", "workspace"],
-    );
-    let peers = column(&folder, "peer");
-    let ragged = peers[..7].iter().map(|peer| peer.trim_start_matches(bf16)).collect::<BTreeSet<_>>();
-    assert_eq!(ragged, ["", "-f16", "-fp8", "-mxfp4", "-w4a16"].into_iter().chain(theirs).collect());
-    assert_eq!(peers[10..], [bf16, "warpweft-cpu-logsumexp"]);
-
-    let times = [("dense", 9, 3), ("experts", 1, 4)].map(|(case, ours, theirs)| {
-        let row = |peer, us| format!("G,ragged,{case},{peer},{us},0,0,\n");
-        row(bf16, ours) + &row("cutlass-grouped-bf16", theirs) + &row("cublas-loop-bf16", 18)
-    });
-    fs::write(folder.path("out.csv"), format!("{HEADER}\n{}", times.concat())).unwrap();
-    assert_mentions(&compare("--redraw=out.csv", 0).stdout, &["4.00 experts", "2.00 dense"]);
-    assert_mentions(&fs::read_to_string(folder.path("out.svg")).unwrap(), &["4.00×", "2.00×"]);
 }

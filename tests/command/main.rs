@@ -3,6 +3,7 @@
 mod backends;
 mod bad_input;
 mod bench;
+mod compare;
 mod formats;
 mod harness;
 mod kernels;
