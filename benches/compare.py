@@ -107,6 +107,9 @@ def against_build(arguments: argparse.Namespace, cases: Workloads, table: Table)
     for name in dict.fromkeys(split((arguments.type or "bf16").lower())):
         flags = [f"--backend={arguments.backend}", f"--type={name}"]
         status = max(status, race_builds.run(commands, flags, cases, table, arguments.rounds))
+        # The s4 suite is the same in every type.
+        if not (cases := {suite: cases[suite] for suite in cases if suite != "w4a4"}):
+            break
     return status
 
 

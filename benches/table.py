@@ -40,6 +40,9 @@ class Table:
     def add_race(self, ours: Row, form: str, rivals: dict[str, Row]) -> None:
         side = ours["peer"] + ("" if form == "bf16" else f"-{form}")
         ours = ours | {"peer": side, "beside": ""}
+        # Two types may mean the same for a suite, as bf16 and w4a16 do for 4-bit layers.
+        if any(all(row[key] == ours[key] for key in ("suite", "case", "peer")) for row in self.rows):
+            return
         theirs = [
             ours | {"kernel": ""} | row | {"peer": peer, "beside": side} for peer, row in rivals.items()
         ]

@@ -77,6 +77,13 @@ fn losing_a_case_that_the_other_build_runs_is_a_failure() {
 }
 
 #[test]
+fn a_case_that_is_the_same_in_two_types_gets_one_time() {
+    let folder = folder_with(TWO_CASES);
+    compare(&folder, "--warpweft=./us --against=./slow --type=bf16,w4a16", 0);
+    assert_eq!(sides(&folder), ["other-build", "warpweft-fake"].repeat(2));
+}
+
+#[test]
 fn the_command_races_itself_on_every_suite() {
     let folder = folder_with(WORKLOADS);
     let printed = compare(&folder, &format!("{ON_THE_CPU} --against=./real"), 0);
