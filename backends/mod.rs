@@ -4,7 +4,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
-mod listeners;
+mod refusals;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
@@ -100,15 +100,43 @@ async fn open_best() -> Result<(Box<dyn Backend>, DeviceInfo)> {
 }
 
 async fn open_named(name: &str) -> Result<Box<dyn Backend>> {
-    match name.trim().to_ascii_lowercase().as_str() {
+    let (backend, number) = parse_name(name)?;
+    match backend {
         #[cfg(feature = "cuda")]
-        "cuda" => Ok(Box::new(cuda::Cuda::open()?)),
+        "cuda" => Ok(Box::new(cuda::Cuda::open(number.unwrap_or(0))?)),
         #[cfg(feature = "wgpu")]
-        "wgpu" => Ok(Box::new(wgpu::Wgpu::open().await?)),
-        "cpu" => Ok(Box::new(cpu::Cpu::open()?)),
-        known if NAMES.contains(&known) => {
-            Err(error!(Unavailable, "this build leaves out warpweft's '{known}' feature"))
+        "wgpu" => Ok(Box::new(wgpu::Wgpu::open(number).await?)),
+        "cpu" => {
+            let cpu = cpu::Cpu::open()?;
+            choose_device(backend, &[cpu.info()], number.unwrap_or(0), |info| info.name.clone())?;
+            Ok(Box::new(cpu))
         }
-        _ => Err(error!(InvalidArgument, "unknown backend '{name}'; choose auto, {}", NAMES.join(", "))),
+        _ => Err(error!(Unavailable, "this build leaves out warpweft's '{backend}' feature")),
     }
+}
+
+/// Splits a name such as `cuda` or `cuda:1` into one of [`NAMES`] and the number of a device.
+pub(crate) fn parse_name(name: &str) -> Result<(&'static str, Option<usize>)> {
+    let (backend, number) = name.split_once(':').map_or((name, None), |(left, right)| (left, Some(right)));
+    let backend = NAMES.into_iter().find(|known| known.eq_ignore_ascii_case(backend.trim()));
+    let unknown = || error!(InvalidArgument, "unknown backend '{name}'; choose auto, {}", NAMES.join(", "));
+    let backend = backend.ok_or_else(unknown)?;
+    let no_number =
+        |_| error!(InvalidArgument, "'{name}' must end in a device's number, as {backend}:0 does");
+    Ok((backend, number.map(|number| number.trim().parse().map_err(no_number)).transpose()?))
+}
+
+/// The device of this number, or an error that lists those there are.
+fn choose_device<'a, T>(
+    backend: &str,
+    devices: &'a [T],
+    number: usize,
+    name: impl Fn(&T) -> String,
+) -> Result<&'a T> {
+    devices.get(number).ok_or_else(|| {
+        let entry = |(number, device)| format!("{backend}:{number} ({})", name(device));
+        let listed = Vec::from_iter(devices.iter().enumerate().map(entry)).join(", ");
+        let listed = if devices.is_empty() { "none" } else { &listed };
+        error!(Unavailable, "there is no {backend}:{number}; this machine has {listed}")
+    })
 }

@@ -10,7 +10,7 @@ use crate::blocking::{self, lock};
 use crate::element::{DataType, Element};
 use crate::error::{ErrorKind, Result};
 use crate::gemm::Gemm;
-use crate::manifest::{self, Kernel, Options, Selection};
+use crate::manifest::{self, Failures, Kernel, Options, Selection};
 use crate::matrix::{Matrix, expect_bytes};
 use crate::plan::{Plan, Prepared};
 use crate::problem::Problem;
@@ -27,6 +27,7 @@ const CACHED_WORKSPACE_BYTES: usize = 32 << 20;
 #[derive(Clone)]
 pub struct Device {
     backend: Arc<dyn Backend>,
+    failures: Arc<Failures>,
     planner: Arc<Planner>,
 }
 
@@ -48,6 +49,7 @@ impl Device {
 
     /// Opens the backend of this name, one of [`Self::backend_names`], or `auto`.
     ///
+    /// A number after the name, as in `cuda:1`, chooses among its devices.
     /// A backend that cannot open is an error, never a fallback. `wgpu` accepts a software adapter.
     pub fn open(backend: &str) -> Result<Self> {
         blocking::wait(Self::open_async(backend))
@@ -87,11 +89,18 @@ impl Device {
     #[must_use]
     pub fn with_options(&self, mut options: Options) -> Self {
         options.tuning = options.tuning.or_else(|| self.planner.options.tuning.clone());
-        Self::assemble(self.backend.clone(), self.info().clone(), options)
+        Self {
+            failures: self.failures.clone(),
+            ..Self::assemble(self.backend.clone(), self.info().clone(), options)
+        }
     }
 
     fn assemble(backend: Arc<dyn Backend>, info: DeviceInfo, options: Options) -> Self {
-        Self { backend, planner: Arc::new(Planner { info, options, recent: Mutex::default() }) }
+        Self {
+            backend,
+            failures: Arc::default(),
+            planner: Arc::new(Planner { info, options, recent: Mutex::default() }),
+        }
     }
 
     /// Which backend and hardware this is, and why.
@@ -130,15 +139,16 @@ impl Device {
 
     /// Says how a problem would run and with how much workspace, or why it cannot. Compiles nothing.
     ///
-    /// A plan differs from this only if the kernel then cannot launch, and it [falls back](Options::fallback_cluster).
+    /// A plan differs from this only if the kernel then [fails to compile](Selection::passed_over), or cannot
+    /// launch and [falls back](Options::fallback_cluster).
     pub fn select(&self, problem: &Problem) -> Result<Selection> {
-        manifest::select(self.backend(), problem, &self.planner.options, |_| Ok(()))
+        manifest::select(self.backend(), &self.failures, problem, &self.planner.options, |_| Ok(()))
             .map(|(selection, ())| selection)
     }
 
     /// Compiles the first choice of kernel that can launch.
     pub(crate) fn compile(&self, problem: &Problem) -> Result<(Selection, Box<dyn Program>)> {
-        manifest::select(self.backend(), problem, &self.planner.options, |selection| {
+        manifest::select(self.backend(), &self.failures, problem, &self.planner.options, |selection| {
             self.backend.compile(selection)
         })
     }

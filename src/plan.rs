@@ -247,7 +247,7 @@ impl Prepared {
             variant.expect(gemm)?;
             let has_sides = |gemm: &Gemm<'_>| gemm.sides().map(|side| side.is_some());
             ensure!(
-                has_sides(gemm) == has_sides(&operands[0]),
+                gemm.weights.is_some() || has_sides(gemm) == has_sides(&operands[0]),
                 InvalidArgument,
                 "all groups must have the same kinds of scales or picked columns"
             );

@@ -12,8 +12,9 @@ use crate::region::Shape;
 /// one of them is out of range, the run writes nothing, and it or the next read or
 /// [synchronisation](crate::Device::synchronize) returns an error. An empty product reads no sizes.
 ///
-/// Threads that share a device share such errors: one reaches the first thread that waits, and every
-/// thread that has queued a run with sizes on the device since it last waited.
+/// Threads that share a device share such errors, and each hears of one once. It reaches the first thread
+/// that waits, every thread that has queued a run with sizes on the device since it last waited, and every
+/// thread that reads the run's output or anything computed from it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Sizes {

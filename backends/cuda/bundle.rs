@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::compiler::{source_hash, target_name};
+use super::compiler::source_hash;
 use super::source;
-use crate::error::{Result, ensure, error};
+use super::version::{Target, cubin_serves};
+use crate::error::{ErrorKind, Result, ensure, error};
 use crate::manifest::bundle::{Build, Entry, Index, checksum};
 use crate::manifest::{Kernel, Level};
 
@@ -39,19 +40,23 @@ impl Bundle {
         Ok(Self { folder: std::path::absolute(folder).unwrap_or(folder.into()), version, cubins })
     }
 
-    /// The cubin of `source`. An error says what is wrong, and how to mend the bundle.
-    pub fn cubin(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
+    /// Hands `load` the cubin of `source`. An error says what is wrong, and how to mend the bundle.
+    pub fn load<T>(&self, source: &str, architecture: u32, load: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
         let (name, folder) = (name_of(source), self.folder.display());
-        let read = |entry: &Entry| {
+        let read = |(build, entry): &(Build, Entry)| {
             let cubin = fs::read(self.folder.join(&entry.path));
             let cubin = cubin.map_err(|cause| error!(Io, "cannot read {}: {cause}", entry.path))?;
             ensure!(checksum(&cubin) == entry.checksum, Io, "{} is damaged", entry.path);
-            Ok(cubin)
+            load(&cubin)
+                .map_err(|error| error.within(format_args!("{} is from {}", entry.path, build.compiler)))
         };
         self.find(name, source, architecture).and_then(read).map_err(|cause| {
+            if matches!(cause.kind(), ErrorKind::OutOfMemory | ErrorKind::Device) {
+                return cause;
+            }
             let is_helper = HELPERS.iter().any(|(helper, _)| *helper == name);
             let kernels = if is_helper { String::new() } else { format!(" --kernels={name}") };
-            let target = target_name(architecture).replace("sm_", "");
+            let target = Target::Cubin(architecture).to_string().replace("sm_", "");
             let command = format!("warpweft emit --output='{folder}' --architectures={target}{kernels}");
             error!(
                 Unavailable,
@@ -60,16 +65,14 @@ impl Bundle {
         })
     }
 
-    fn find(&self, name: &str, source: &str, architecture: u32) -> Result<&Entry> {
-        // A cubin also runs on the later chips of its own generation.
-        let runs = |built: u32| built / 10 == architecture / 10 && built <= architecture;
+    fn find(&self, name: &str, source: &str, architecture: u32) -> Result<&(Build, Entry)> {
         let mut cubins: Vec<_> = self.cubins.get(name).into_iter().flatten().collect();
-        cubins.retain(|(build, _)| runs(build.architecture));
-        ensure!(!cubins.is_empty(), Unavailable, "it has no such cubin for {}", target_name(architecture));
+        cubins.retain(|(build, _)| cubin_serves(build.architecture, architecture));
+        ensure!(!cubins.is_empty(), Unavailable, "it has no such cubin for {}", Target::Cubin(architecture));
         let hash = source_hash(source);
         cubins.retain(|(build, _)| build.source_hash == hash);
         let newest = cubins.into_iter().max_by_key(|(build, _)| build.architecture);
-        newest.map(|(_, entry)| entry).ok_or_else(|| {
+        newest.ok_or_else(|| {
             let (then, now) = (&self.version, env!("CARGO_PKG_VERSION"));
             error!(Unavailable, "it was emitted by another version of warpweft ({then}), whose kernels differ from this one's ({now})")
         })

@@ -53,7 +53,8 @@ fn read_entry(path: &Path) -> Option<Vec<u8>> {
 
 fn write_entry(folder: &Path, path: &Path, cubin: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    // `create_new` follows the umask, where a temporary file would be private to this user.
+    let mut file = tempfile::Builder::new().make_in(folder, |draft| fs::File::create_new(draft))?;
     file.write_all(blake3::hash(cubin).as_bytes())?;
     file.write_all(cubin)?;
     file.persist(path)?;
@@ -96,6 +97,15 @@ mod tests {
         });
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
         assert_eq!(fetch(&cache, ["a", "b"], b"unused"), cubin);
+    }
+
+    #[test]
+    fn entries_are_as_readable_as_any_new_file() {
+        let folder = tempfile::tempdir().unwrap();
+        fetch(&Cache { folder: Some(folder.path().into()) }, ["a", "b"], b"made");
+        let entry = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().metadata().unwrap();
+        let plain = fs::File::create(folder.path().join("plain")).unwrap().metadata().unwrap();
+        assert_eq!(entry.permissions(), plain.permissions());
     }
 
     #[test]

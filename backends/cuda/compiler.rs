@@ -1,30 +1,15 @@
-//! NVRTC, which turns a stub and the embedded headers into a cubin with no GPU or toolkit.
+//! Choosing an NVRTC, and turning a stub and the embedded headers into a cubin with no GPU or toolkit.
 
 use std::env;
-use std::ffi::{CStr, CString, c_char};
-use std::ptr::null_mut;
 use std::sync::LazyLock;
 
-use cudarc::nvrtc::sys::{self, nvrtcResult};
-
 use super::cache::{Cache, digest};
-use super::driver::Version;
-use super::library;
+use super::nvrtc::{Compiled, Nvrtc};
 use super::source::HEADERS;
+use super::version::{Target, Version};
 use crate::error::{Result, ensure, error};
 
-/// Earlier releases lack `tensormap.replace`, or scale its strides differently.
-const OLDEST: Version = Version(12, 5);
-
 const OPTIONS: [&str; 2] = ["--std=c++17", "--device-as-default-execution-space"];
-
-const HOW_TO_GET: &str =
-    "install the CUDA toolkit, or PyPI's nvidia-cuda-nvrtc with its lib folder on the library path";
-
-/// The name of a compute capability's target. Hopper's own instructions need the `a` form.
-pub fn target_name(architecture: u32) -> String {
-    format!("sm_{architecture}{}", if architecture == 90 { "a" } else { "" })
-}
 
 /// Identifies all the text that a source's cubin is made from.
 pub fn source_hash(source: &str) -> String {
@@ -34,135 +19,87 @@ pub fn source_hash(source: &str) -> String {
 }
 
 pub struct Compiler {
-    pub version: Version,
+    nvrtc: &'static Nvrtc,
     cache: Cache,
 }
 
 impl Compiler {
-    pub fn open() -> Result<Self> {
-        match env::var_os("WARPWEFT_NVRTC")
-            .unwrap_or_default()
-            .to_string_lossy()
-            .trim()
-            .to_lowercase()
-            .as_str()
-        {
+    /// The newest NVRTC that serves all the `architectures`, and whose code the `driver`, if any, loads.
+    pub fn open(architectures: &[u32], driver: Option<Version>) -> Result<Self> {
+        let switch = env::var_os("WARPWEFT_NVRTC").unwrap_or_default();
+        match switch.to_string_lossy().trim().to_lowercase().as_str() {
             "" | "on" => {}
             "off" => return Err(error!(Unavailable, "WARPWEFT_NVRTC turns NVRTC off")),
             other => return Err(error!(InvalidArgument, "WARPWEFT_NVRTC must be on or off, not '{other}'")),
         }
-        ensure!(library::load(&["nvrtc"]), Unavailable, "NVRTC (libnvrtc) was not found; {HOW_TO_GET}");
-        let mut version = Version(0, 0);
-        // SAFETY: the library is loaded, and every version has this function.
-        check(unsafe { sys::nvrtcVersion(&mut version.0, &mut version.1) })?;
-        ensure!(version >= OLDEST, Unavailable, "NVRTC {version} is older than {OLDEST}; {HOW_TO_GET}");
-        Ok(Self { version, cache: Cache::from_environment() })
-    }
-
-    /// The cubin of `source`, from the disk cache if it is there.
-    pub fn cubin(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
-        let target = target_name(architecture);
-        let (version, hash) = (self.version.to_string(), source_hash(source));
-        let inputs = [&*hash, &version, &target];
-        let cubin = self.cache.get_or_make(inputs, || Program::compile(source, &target, &[])?.cubin());
-        cubin.map_err(|error| error.within(format_args!("NVRTC {version} failed to compile for {target}")))
-    }
-}
-
-#[cfg(test)]
-impl Compiler {
-    /// Compiles to machine code with one more option, and returns the assembler's warnings.
-    pub fn warnings(&self, source: &str, architecture: u32, option: Option<&str>) -> Result<Vec<String>> {
-        let program = Program::compile(source, &target_name(architecture), option.as_slice())?;
-        ensure!(program.cubin()?.starts_with(b"\x7fELF"), Compile, "the cubin is no ELF file");
-        Ok(program.log()?.lines().filter(|line| line.starts_with("ptxas")).map(Into::into).collect())
-    }
-}
-
-/// A cubin loads on any driver of its own major version or a later one.
-pub fn check_versions(nvrtc: Version, driver: Version) -> Result<()> {
-    ensure!(
-        nvrtc.0 <= driver.0,
-        Unavailable,
-        "NVRTC {nvrtc} is too new for the driver, which supports CUDA {driver}; update the driver or use NVRTC {}",
-        driver.0
-    );
-    Ok(())
-}
-
-fn check(status: nvrtcResult) -> Result<()> {
-    ensure!(status == nvrtcResult::NVRTC_SUCCESS, Compile, "{status:?}");
-    Ok(())
-}
-
-fn c_strings<'a>(texts: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>> {
-    let convert = |text| CString::new(text).map_err(|_| error!(Compile, "the source holds a zero byte"));
-    texts.into_iter().map(convert).collect()
-}
-
-fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).collect()
-}
-
-struct Program(sys::nvrtcProgram);
-
-impl Program {
-    fn new(source: &str) -> Result<Self> {
-        let source = c_strings([source])?;
-        let names = c_strings(HEADERS.iter().map(|(name, _)| *name))?;
-        let texts = c_strings(HEADERS.iter().map(|(_, text)| *text))?;
-        let mut program = null_mut();
-        // SAFETY: every string outlives the call, and NVRTC copies them.
-        check(unsafe {
-            sys::nvrtcCreateProgram(
-                &mut program,
-                source[0].as_ptr(),
-                c"kernel.cu".as_ptr(),
-                HEADERS.len() as i32,
-                pointers(&texts).as_ptr(),
-                pointers(&names).as_ptr(),
-            )
+        let chip = architectures.iter().copied().max_by_key(|&chip| Version::needed_for(chip)).unwrap_or(80);
+        let (installed, oldest) = (Nvrtc::installed(), Version::needed_for(chip));
+        let objection = |nvrtc: &Nvrtc| match (nvrtc.version, driver) {
+            (version, _) if version < oldest => {
+                Some(format!("NVRTC {version} is too old for sm_{chip}, which needs {oldest} or later"))
+            }
+            // A cubin loads on any driver of its own major version or a later one.
+            (version, Some(driver)) if version.0 > driver.0 => {
+                Some(format!("NVRTC {version} is too new for the driver, which supports CUDA {driver}"))
+            }
+            _ => None,
+        };
+        let fitting = installed.iter().filter(|nvrtc| objection(nvrtc).is_none());
+        let nvrtc = fitting.max_by_key(|nvrtc| nvrtc.version).ok_or_else(|| {
+            let mut causes = Vec::from_iter(installed.iter().filter_map(objection));
+            causes.sort();
+            causes.dedup();
+            if causes.is_empty() {
+                causes.push(format!("NVRTC was not found, and sm_{chip} needs {oldest} or later"));
+            }
+            error!(Unavailable, "{}; {}", causes.join("; "), advice(oldest, driver))
         })?;
-        Ok(Self(program))
+        Ok(Self { nvrtc, cache: Cache::from_environment() })
     }
 
-    fn compile(source: &str, target: &str, more_options: &[&str]) -> Result<Self> {
-        let (program, target) = (Self::new(source)?, format!("--gpu-architecture={target}"));
-        let options = c_strings([&[&*target], &OPTIONS[..], more_options].concat())?;
-        // SAFETY: the program is valid, and the options outlive the call.
-        let status =
-            unsafe { sys::nvrtcCompileProgram(program.0, options.len() as i32, pointers(&options).as_ptr()) };
-        ensure!(status == nvrtcResult::NVRTC_SUCCESS, Compile, "{status:?}\n{}", program.log()?.trim_end());
-        Ok(program)
+    pub fn version(&self) -> Version {
+        self.nvrtc.version
     }
 
-    fn cubin(&self) -> Result<Vec<u8>> {
-        self.fetch(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)
+    /// A cubin for the chip or, if the chip is newer than this NVRTC, PTX for the latest that it knows.
+    pub fn target_for(&self, chip: u32) -> Target {
+        match self.nvrtc.architectures.iter().copied().filter(|&known| known <= chip).max() {
+            Some(latest) if latest < chip => Target::Ptx(latest),
+            _ => Target::Cubin(chip),
+        }
     }
 
-    fn log(&self) -> Result<String> {
-        let log = self.fetch(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
-        Ok(CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into())
+    /// The code of `source`, from the disk cache if it is there.
+    pub fn image(&self, source: &str, target: Target) -> Result<Vec<u8>> {
+        let inputs = [source_hash(source), self.version().to_string(), target.to_string()];
+        let compile = || Ok(self.compile(source, target, &[])?.image);
+        self.cache.get_or_make(inputs.iter().map(String::as_str), compile)
     }
 
-    fn fetch(
-        &self,
-        size_of: unsafe fn(sys::nvrtcProgram, *mut usize) -> nvrtcResult,
-        copy: unsafe fn(sys::nvrtcProgram, *mut c_char) -> nvrtcResult,
-    ) -> Result<Vec<u8>> {
-        let mut size = 0;
-        // SAFETY: the program is valid.
-        check(unsafe { size_of(self.0, &mut size) })?;
-        let mut bytes = vec![0u8; size];
-        // SAFETY: the buffer has the size that NVRTC asked for.
-        check(unsafe { copy(self.0, bytes.as_mut_ptr().cast()) })?;
-        Ok(bytes)
+    pub fn compile(&self, source: &str, target: Target, more_options: &[&str]) -> Result<Compiled> {
+        let (version, known) = (self.version(), &self.nvrtc.architectures);
+        if let Target::Cubin(chip) = target {
+            ensure!(
+                known.contains(&chip),
+                Unavailable,
+                "NVRTC {version} does not know {target}; install a later one"
+            );
+        }
+        let compiled = self.nvrtc.compile(source, HEADERS, target, &[&OPTIONS[..], more_options].concat());
+        compiled.map_err(|error| error.within(format_args!("NVRTC {version} failed to compile for {target}")))
     }
 }
 
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program is ours, and is not used again.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
-    }
+/// How to get an NVRTC of at least `oldest` that fits the driver.
+fn advice(oldest: Version, driver: Option<Version>) -> String {
+    let wheel = match driver {
+        Some(Version(major, _)) if major < oldest.0 => return format!("update the driver to CUDA {oldest}"),
+        Some(Version(12, _)) => format!("nvidia-cuda-nvrtc-cu12>={oldest}"),
+        Some(Version(major, _)) => format!("nvidia-cuda-nvrtc=={major}.*"),
+        None => "nvidia-cuda-nvrtc".into(),
+    };
+    let path = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
+    format!(
+        "run `pip install \"{wheel}\"`, or install that CUDA toolkit, and put the library's folder in {path}"
+    )
 }

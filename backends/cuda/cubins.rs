@@ -5,8 +5,9 @@ use std::path::Path;
 
 use super::Cuda;
 use super::bundle::Bundle;
-use super::compiler::{Compiler, check_versions};
-use super::driver::{Context, Version};
+use super::compiler::Compiler;
+use super::driver::Context;
+use super::version::{Target, Version};
 use crate::device::Device;
 use crate::error::Result;
 use crate::manifest::Kernel;
@@ -14,17 +15,16 @@ use crate::manifest::Kernel;
 pub enum Cubins {
     Compiled(Compiler),
     Bundled(Bundle),
-    /// What the bundle cannot supply is compiled.
+    /// What the bundle lacks, or the driver rejects, is compiled.
     Both(Bundle, Compiler),
 }
 
 impl Cubins {
-    /// Takes the bundle in `folder`, or else in `WARPWEFT_BUNDLE`, and NVRTC if it suits the driver.
-    pub fn open(folder: Option<&Path>, driver: Version) -> Result<Self> {
+    /// Takes the bundle in `folder`, or else in `WARPWEFT_BUNDLE`, and NVRTC if it suits the chip and the driver.
+    pub fn open(folder: Option<&Path>, architecture: u32, driver: Version) -> Result<Self> {
         let named = env::var_os("WARPWEFT_BUNDLE").filter(|folder| !folder.is_empty());
         let bundle = folder.or(named.as_ref().map(Path::new)).map(Bundle::open).transpose()?;
-        let compiler =
-            Compiler::open().and_then(|found| check_versions(found.version, driver).map(|()| found));
+        let compiler = Compiler::open(&[architecture], Some(driver));
         Ok(match (bundle, compiler) {
             (Some(bundle), Ok(compiler)) => Self::Both(bundle, compiler),
             (Some(bundle), Err(_)) => Self::Bundled(bundle),
@@ -32,12 +32,17 @@ impl Cubins {
         })
     }
 
-    pub fn get(&self, source: &str, architecture: u32) -> Result<Vec<u8>> {
+    /// Hands `load` the code of a source, from each origin in turn until it takes one.
+    pub fn load<T>(&self, source: &str, architecture: u32, load: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
+        let compiled = |compiler: &Compiler| {
+            let image = compiler.image(source, compiler.target_for(architecture))?;
+            load(&image).map_err(|error| error.within(format_args!("code from NVRTC {}", compiler.version())))
+        };
         match self {
-            Self::Compiled(compiler) => compiler.cubin(source, architecture),
-            Self::Bundled(bundle) => bundle.cubin(source, architecture),
+            Self::Compiled(compiler) => compiled(compiler),
+            Self::Bundled(bundle) => bundle.load(source, architecture, &load),
             Self::Both(bundle, compiler) => {
-                bundle.cubin(source, architecture).or_else(|_| compiler.cubin(source, architecture))
+                bundle.load(source, architecture, &load).or_else(|_| compiled(compiler))
             }
         }
     }
@@ -49,12 +54,16 @@ impl Cubins {
         }
     }
 
-    pub fn describe(&self) -> String {
+    pub fn describe(&self, architecture: u32) -> String {
+        let name = |compiler: &Compiler| match (compiler.version(), compiler.target_for(architecture)) {
+            (version, Target::Cubin(_)) => format!("NVRTC {version}"),
+            (version, target) => format!("NVRTC {version}, as PTX for {target} that the driver compiles"),
+        };
         match self {
-            Self::Compiled(compiler) => format!("NVRTC {}", compiler.version),
+            Self::Compiled(compiler) => name(compiler),
             Self::Bundled(bundle) => format!("the bundle {} alone", bundle.folder.display()),
             Self::Both(bundle, compiler) => {
-                format!("the bundle {}, then NVRTC {}", bundle.folder.display(), compiler.version)
+                format!("the bundle {}, then {}", bundle.folder.display(), name(compiler))
             }
         }
     }
@@ -74,6 +83,6 @@ impl Device {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn open_cuda_bundle(folder: impl AsRef<Path>) -> Result<Self> {
-        Cuda::open_in(Some(folder.as_ref()), Context::open).and_then(Self::built_in)
+        Cuda::open_in(Some(folder.as_ref()), |driver| Context::open(driver, 0)).and_then(Self::built_in)
     }
 }

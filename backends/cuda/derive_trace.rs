@@ -1,9 +1,10 @@
 //! Traces `kernels/derive.cuh`, to compare it with the Rust twin.
 
 use super::Cuda;
-use super::compiler::Compiler;
 use super::memory::Memory;
 use super::module::Queue;
+use super::tests::compiler;
+use super::version::Target;
 use crate::schedule::{Derivation, Group, Order, traces};
 
 /// Each block derives one row. It puts the row's number of tiles in `first_tile`, or ~0 if it is bad.
@@ -33,13 +34,13 @@ struct Trace(Group, Derivation, Order, u64, u64);
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn the_trace_compiles_with_the_arguments_of_rust() {
     let source = format!("{SOURCE}static_assert(sizeof(Trace) == {});", size_of::<Trace>());
-    Compiler::open().expect("scripts/test installs NVRTC").cubin(&source, 90).unwrap();
+    compiler().image(&source, Target::Cubin(90)).unwrap();
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
 fn cuda_derives_the_same_table_as_rust() {
-    let cuda = Cuda::open().unwrap();
+    let cuda = Cuda::open(0).unwrap();
     let context = &cuda.context;
     let trace = cuda.module(SOURCE).unwrap().function(c"trace", 0, 1).unwrap();
     for (schedule, sizes) in traces::derivations() {

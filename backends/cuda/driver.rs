@@ -1,46 +1,35 @@
 //! Owning wrappers around the CUDA driver's handles. Each call makes its context current only for
 //! its own duration, so the caller's thread is left as it was.
 
-use std::ffi::CStr;
-use std::ptr::null_mut;
+use std::ffi::{CStr, c_char};
+use std::ptr::{null, null_mut};
 use std::sync::{Mutex, MutexGuard};
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use cudarc::driver::{DriverError, result};
-
-use super::library;
+use super::sys::{self, DeviceAttribute, Status};
+use super::version::Version;
+use crate::backends::choose_device;
 use crate::blocking::lock;
-use crate::error::{Error, ErrorKind, Result, ensure};
-
-/// CUDA 12.0 brought tensor maps and cluster launches, whose symbols cudarc would panic without.
-const OLDEST_DRIVER: Version = Version(12, 0);
-
-/// A CUDA release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub i32, pub i32);
-
-impl std::fmt::Display for Version {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
-    }
-}
+use crate::error::{Error, ErrorKind, Result};
 
 /// Turns a driver status into an error that says what was being done.
-pub fn check(status: CUresult, doing: &str) -> Result<()> {
-    status.result().map_err(|failure| describe(failure, doing))
-}
-
-pub fn describe(failure: DriverError, doing: &str) -> Error {
-    let kind = match failure.0 {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+pub fn check(status: Status, doing: &str) -> Result<()> {
+    let kind = match status {
+        sys::SUCCESS => return Ok(()),
+        sys::ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+        _ if sys::IMAGE_ERRORS.contains(&status) => ErrorKind::Compile,
         _ => ErrorKind::Device,
     };
-    let cause = failure.error_string().map_or("unknown error".into(), CStr::to_string_lossy);
-    Error::new(kind, format!("CUDA failed {doing}: {cause} ({:?})", failure.0))
+    let [cause, name] = [sys::cuGetErrorString, sys::cuGetErrorName].map(|ask| {
+        let mut text = null();
+        // SAFETY: on success the driver gives a static string.
+        unsafe { (ask(status, &mut text) == sys::SUCCESS).then(|| CStr::from_ptr(text).to_string_lossy()) }
+    });
+    let (cause, name) = cause.zip(name).unwrap_or(("unknown error".into(), status.to_string().into()));
+    Err(Error::new(kind, format!("CUDA failed {doing}: {cause} ({name})")))
 }
 
 /// Calls a driver function that returns a plain value through a pointer.
-pub fn output<T: Copy>(mut value: T, doing: &str, call: impl FnOnce(*mut T) -> CUresult) -> Result<T> {
+pub fn output<T: Copy>(mut value: T, doing: &str, call: impl FnOnce(*mut T) -> Status) -> Result<T> {
     check(call(&raw mut value), doing)?;
     Ok(value)
 }
@@ -67,30 +56,35 @@ unsafe impl Sync for Context {}
 
 /// Loads and initialises the driver, and returns its version.
 pub fn initialize() -> Result<Version> {
-    ensure!(
-        library::load(library::DRIVER),
-        Unavailable,
-        "the NVIDIA driver (libcuda) was not found; install it to use an NVIDIA GPU"
-    );
-    // SAFETY: the library is loaded, and every version has this function.
-    let number = output(0, "to report its version", |number| unsafe { sys::cuDriverGetVersion(number) })?;
-    let version = Version(number / 1000, number % 1000 / 10);
-    ensure!(
-        version >= OLDEST_DRIVER,
-        Unavailable,
-        "the NVIDIA driver supports CUDA {version}; update it to one for {OLDEST_DRIVER} or later"
-    );
-    result::init().map_err(|failure| describe(failure, "to start"))?;
+    let version = sys::load()?;
+    // SAFETY: it may be called any number of times.
+    check(unsafe { sys::cuInit(0) }, "to start")?;
     Ok(version)
 }
 
+fn name_of(device: sys::CUdevice) -> Result<String> {
+    let mut name = [0u8; 256];
+    // SAFETY: the driver is told the buffer's size.
+    check(
+        unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 256, device) },
+        "to name a device",
+    )?;
+    Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into())
+}
+
 impl Context {
-    /// Opens the first visible device.
-    pub fn open(driver: Version) -> Result<Self> {
-        let device = result::device::get(0).map_err(|failure| describe(failure, "to find a device"))?;
-        // SAFETY: `device` came from the driver.
-        let handle = unsafe { result::primary_ctx::retain(device) }
-            .map_err(|failure| describe(failure, "to create a context"))?;
+    /// Opens the visible device of this number.
+    pub fn open(driver: Version, number: usize) -> Result<Self> {
+        // SAFETY: the driver checks the numbers, and writes one value for each call.
+        let (device, handle) = unsafe {
+            let count = output(0, "to count devices", |count| sys::cuDeviceGetCount(count))?;
+            let find = |ordinal| output(0, "to find a device", |device| sys::cuDeviceGet(device, ordinal));
+            let devices = (0..count).map(find).collect::<Result<Vec<_>>>()?;
+            let device =
+                *choose_device("cuda", &devices, number, |&device| name_of(device).unwrap_or_default())?;
+            let retain = |context| sys::cuDevicePrimaryCtxRetain(context, device);
+            (device, output(null_mut(), "to create a context", retain)?)
+        };
         let mut context = Self::new(handle, null_mut(), driver, true);
         context.device = device;
         context.stream = context.with(create_stream)?;
@@ -124,13 +118,13 @@ impl Context {
     }
 
     fn detect_pools(mut self) -> Result<Self> {
-        self.pooled = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
+        self.pooled = self.attribute(DeviceAttribute::MemoryPoolsSupported)? != 0;
         Ok(self)
     }
 
     /// Whether the caller is recording the stream into a graph. The context must be current.
     pub fn is_capturing(&self) -> Result<bool> {
-        let idle = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let idle = sys::STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream lives as long as `self`.
         let ask = |status| unsafe { sys::cuStreamIsCapturing(self.stream, status) };
         Ok(!self.owned && output(idle, "to ask whether a stream is captured", ask)? != idle)
@@ -177,20 +171,25 @@ impl Context {
         outcome.and_then(|value| popped.map(|_| value))
     }
 
-    pub fn attribute(&self, attribute: Attribute) -> Result<u32> {
+    pub fn attribute(&self, attribute: DeviceAttribute) -> Result<u32> {
         // SAFETY: the device is valid.
-        let value = unsafe { result::device::get_attribute(self.device, attribute) };
-        value.map(|value| value as u32).map_err(|failure| describe(failure, "to describe the device"))
+        let ask = |value| unsafe { sys::cuDeviceGetAttribute(value, attribute, self.device) };
+        Ok(output(0, "to describe the device", ask)? as u32)
+    }
+
+    /// The compute capability, such as 90 for 9.0.
+    pub fn architecture(&self) -> Result<u32> {
+        let major = self.attribute(DeviceAttribute::ComputeCapabilityMajor)?;
+        Ok(10 * major + self.attribute(DeviceAttribute::ComputeCapabilityMinor)?)
     }
 
     pub fn name(&self) -> Result<String> {
-        result::device::get_name(self.device).map_err(|failure| describe(failure, "to name the device"))
+        name_of(self.device)
     }
 
     pub fn memory_bytes(&self) -> Result<usize> {
         // SAFETY: the device is valid.
-        unsafe { result::device::total_mem(self.device) }
-            .map_err(|failure| describe(failure, "to size its memory"))
+        output(0, "to size its memory", |bytes| unsafe { sys::cuDeviceTotalMem_v2(bytes, self.device) })
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -212,12 +211,13 @@ impl Drop for Context {
                 .and(self.with(|| check(unsafe { sys::cuStreamDestroy_v2(self.stream) }, "")));
         }
         // SAFETY: this balances the retain in `open`.
-        let _ = unsafe { result::primary_ctx::release(self.device) };
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
     }
 }
 
 /// A stream in the current context that does not wait for the default one.
 pub fn create_stream() -> Result<sys::CUstream> {
-    let stream = result::stream::create(result::stream::StreamKind::NonBlocking);
-    stream.map_err(|failure| describe(failure, "to create a stream"))
+    // SAFETY: the driver checks that a context is current.
+    let create = |stream| unsafe { sys::cuStreamCreate(stream, sys::STREAM_NON_BLOCKING) };
+    output(null_mut(), "to create a stream", create)
 }

@@ -3,8 +3,9 @@
 use rayon::prelude::*;
 
 use super::bundle::HELPERS;
-use super::compiler::{Compiler, source_hash, target_name};
+use super::compiler::{Compiler, source_hash};
 use super::source::{self, HEADERS};
+use super::version::Target;
 use crate::error::Result;
 use crate::manifest::bundle::{Artifact, Build};
 use crate::manifest::{Architecture, Kernel};
@@ -36,17 +37,17 @@ pub(crate) fn artifacts(
         return Ok(sources.collect());
     }
 
-    let compiler =
-        Compiler::open().map_err(|error| error.within("only --sources-only works without NVRTC"))?;
+    let compiler = Compiler::open(&Vec::from_iter(targets.iter().map(|target| target.number)), None)
+        .map_err(|error| error.within("only --sources-only works without NVRTC"))?;
     let builds: Vec<_> = modules
         .iter()
         .flat_map(|(name, text, targets)| targets.iter().map(move |target| (name, text, target.number)))
         .collect();
     let cubins = builds.par_iter().with_max_len(1).map(|&(name, text, architecture)| {
-        let cubin = compiler.cubin(text, architecture).map_err(|error| error.within(name))?;
-        let mut artifact =
-            Artifact::new(format!("cuda/{}/{name}.cubin", target_name(architecture)), Some(name), cubin);
-        let compiler = format!("NVRTC {}", compiler.version);
+        let target = Target::Cubin(architecture);
+        let cubin = compiler.image(text, target).map_err(|error| error.within(name))?;
+        let mut artifact = Artifact::new(format!("cuda/{target}/{name}.cubin"), Some(name), cubin);
+        let compiler = format!("NVRTC {}", compiler.version());
         artifact.entry.cubin = Some(Build { architecture, source_hash: source_hash(text), compiler });
         compiled(builds.len());
         Ok(artifact)

@@ -3,10 +3,9 @@
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys;
-
 use super::driver::{Context, check, output};
-use crate::backends::listeners::Listeners;
+use super::sys;
+use crate::backends::refusals::Refusals;
 use crate::blocking::lock;
 use crate::error::Result;
 use crate::schedule::bad_sizes;
@@ -16,9 +15,8 @@ use crate::sizes::Sizes;
 pub struct Fault {
     /// With unified addressing, the host and the device use the same address.
     pub address: u64,
-    pub listeners: Listeners,
-    /// How many times the word was found set, and its last value.
-    taken: Mutex<(u32, u64)>,
+    /// How many times the word was found set.
+    count: Mutex<u32>,
     context: Arc<Context>,
 }
 
@@ -26,29 +24,19 @@ impl Fault {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         // SAFETY: the context is current.
         let allocate =
-            |word| unsafe { sys::cuMemHostAlloc(word, size_of::<u64>(), sys::CU_MEMHOSTALLOC_DEVICEMAP) };
+            |word| unsafe { sys::cuMemHostAlloc(word, size_of::<u64>(), sys::MEMHOSTALLOC_DEVICEMAP) };
         let word = context.with(|| output(null_mut(), "to allocate pinned memory", allocate))?;
-        let fault = Self {
-            address: word as u64,
-            listeners: Listeners::default(),
-            taken: Mutex::default(),
-            context: context.clone(),
-        };
+        let fault = Self { address: word as u64, count: Mutex::default(), context: context.clone() };
         fault.take();
         Ok(fault)
     }
 
-    /// Reports a fault of a finished run, once to each of its listeners.
-    pub fn check(&self) -> Result<()> {
-        let mut taken = lock(&self.taken);
-        if let word @ 1.. = self.take() {
-            *taken = (taken.0.saturating_add(1), word);
-        }
-        let (count, word) = *taken;
-        match self.listeners.is_news(count) {
-            true => Err(bad_sizes(Sizes::from_number((word >> 32) as u32), word as u32)),
-            false => Ok(()),
-        }
+    /// Notes a fault of the `runs` that have finished.
+    pub fn collect(&self, runs: u64, refusals: &Refusals) {
+        let mut count = lock(&self.count);
+        let word = self.take();
+        *count = count.saturating_add((word != 0).into());
+        refusals.note(runs, *count, || bad_sizes(Sizes::from_number((word >> 32) as u32), word as u32));
     }
 
     fn take(&self) -> u64 {

@@ -3,9 +3,8 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUresult};
-
 use super::driver::{Context, check, output};
+use super::sys::{self, Status};
 use crate::error::{Result, ensure, error};
 
 /// Device memory. Dropping it frees it once the work queued so far is done.
@@ -65,7 +64,7 @@ impl Memory {
         })
     }
 
-    fn copy(&self, queue: impl FnOnce(sys::CUstream) -> CUresult) -> Result<()> {
+    fn copy(&self, queue: impl FnOnce(sys::CUstream) -> Status) -> Result<()> {
         self.context.with(|| check(queue(self.context.stream), "to copy memory"))?;
         self.context.synchronize()
     }

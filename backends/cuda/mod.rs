@@ -15,25 +15,26 @@ mod library;
 mod manifest;
 mod memory;
 mod module;
+mod nvrtc;
 mod params;
 mod passes;
 mod program;
 mod recipe;
 mod source;
+mod sys;
 mod table;
 mod tensor_map;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod version;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cudarc::driver::sys::CUdevice_attribute as Attribute;
-
 use self::cubins::Cubins;
-use self::driver::{Context, Version};
+use self::driver::Context;
 #[cfg(feature = "cli")]
 pub(crate) use self::emit::artifacts;
 use self::fault::Fault;
@@ -41,7 +42,10 @@ pub(crate) use self::manifest::manifest;
 use self::memory::Memory;
 use self::module::Module;
 use self::program::CudaProgram;
+use self::sys::DeviceAttribute;
+use self::version::Version;
 use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
+use crate::backends::refusals::Refusals;
 use crate::blocking::lock;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::manifest::{Kernel, Selection};
@@ -62,51 +66,51 @@ pub(crate) struct Cuda {
     modules: Mutex<HashMap<String, ModuleSlot>>,
     /// Made by the first plan whose sizes lie on the device.
     fault: OnceLock<Arc<Fault>>,
+    refusals: Arc<Refusals>,
 }
 
 impl Cuda {
-    pub fn open() -> Result<Self> {
-        Self::open_in(None, Context::open)
+    /// Opens the visible GPU of this number.
+    pub fn open(number: usize) -> Result<Self> {
+        Self::open_in(None, |driver| Context::open(driver, number))
     }
 
     fn open_in(bundle: Option<&Path>, context: impl FnOnce(Version) -> Result<Context>) -> Result<Self> {
         let open = || {
-            let driver = driver::initialize()?;
-            let cubins = Cubins::open(bundle, driver)?;
-            Self::new(context(driver)?, cubins)
+            let context = context(driver::initialize()?)?;
+            let (name, architecture) = (context.name()?, context.architecture()?);
+            ensure!(
+                architecture >= OLDEST_ARCHITECTURE,
+                Unavailable,
+                "{name} is sm_{architecture}, and the CUDA kernels need sm_{OLDEST_ARCHITECTURE} or later; use wgpu"
+            );
+            let cubins = Cubins::open(bundle, architecture, context.driver)?;
+            Self::new(context, cubins)
         };
         open().map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))
     }
 
     fn new(context: Context, cubins: Cubins) -> Result<Self> {
         let attribute = |attribute| context.attribute(attribute);
-        let name = context.name()?;
-        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let architecture = 10 * major + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        ensure!(
-            architecture >= OLDEST_ARCHITECTURE,
-            Unavailable,
-            "{name} is sm_{architecture}, and the CUDA kernels need sm_{OLDEST_ARCHITECTURE} or later; use wgpu"
-        );
-        let shared_memory =
-            attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
-        let memory_gigahertz = f64::from(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?) / 1e6;
-        let bus_bytes = f64::from(attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
+        let (name, architecture) = (context.name()?, context.architecture()?);
+        let shared_memory = attribute(DeviceAttribute::MaxSharedMemoryPerBlockOptin)? as usize;
+        let memory_gigahertz = f64::from(attribute(DeviceAttribute::MemoryClockRate)?) / 1e6;
+        let bus_bytes = f64::from(attribute(DeviceAttribute::GlobalMemoryBusWidth)?) / 8.0;
 
         let mut info = DeviceInfo::new("cuda", name);
         info.is_gpu = true;
-        info.compute_units = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        info.compute_units = attribute(DeviceAttribute::MultiprocessorCount)?;
         // Data moves on both edges of the clock, and about nine tenths of that can be had.
         info.memory_bytes_per_ns = (2.0 * memory_gigahertz * bus_bytes * 0.9).max(info.memory_bytes_per_ns);
         info.memory_bytes = Some(context.memory_bytes()? as u64);
-        info.cache_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+        info.cache_bytes = attribute(DeviceAttribute::L2CacheSize)? as usize;
         let tensor_cores = if architecture == 90 { "wgmma with TMA, and mma.sync" } else { "mma.sync" };
         info.abilities = vec![
-            ("architecture", compiler::target_name(architecture)),
+            ("architecture", version::Target::Cubin(architecture).to_string()),
             ("tensor cores", tensor_cores.into()),
             ("shared memory", format!("{} KiB a block", shared_memory >> 10)),
             ("driver", format!("CUDA {}", context.driver)),
-            ("cubins from", cubins.describe()),
+            ("cubins from", cubins.describe(architecture)),
         ];
         let mut kernels = manifest::kernels_for(architecture, shared_memory);
         cubins.confine(&mut kernels, architecture);
@@ -118,6 +122,7 @@ impl Cuda {
             kernels,
             modules: Mutex::default(),
             fault: OnceLock::new(),
+            refusals: Arc::default(),
         };
         // Cubins and a driver that cannot serve this device should fail here, where `auto` moves on.
         cuda.module(source::WRITE_TABLE)?;
@@ -132,9 +137,14 @@ impl Cuda {
         Ok(self.fault.get_or_init(|| made).clone())
     }
 
-    /// Reports bad sizes in the runs that have finished.
-    fn check_fault(&self) -> Result<()> {
-        self.fault.get().map_or(Ok(()), |fault| fault.check())
+    /// Makes a call that waits for the stream and may `read` a buffer, and then reports bad sizes.
+    fn wait(&self, read: Option<&Buffer>, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        let runs = self.refusals.unchecked_runs();
+        call()?;
+        if let Some((runs, fault)) = runs.zip(self.fault.get()) {
+            fault.collect(runs, &self.refusals);
+        }
+        self.refusals.tell(read)
     }
 
     /// Loads the cubin of a source, once.
@@ -144,10 +154,12 @@ impl Cuda {
         if let Some(module) = &*slot {
             return Ok(module.clone());
         }
-        let cubin = self.cubins.get(source, self.architecture)?;
-        let (origin, driver) = (self.cubins.describe(), self.context.driver);
-        let module = Module::load(&self.context, &cubin)
-            .map_err(|error| error.within(format_args!("with {origin} and a driver for CUDA {driver}")))?;
+        let driver = self.context.driver;
+        let load = |image: &[u8]| {
+            let loaded = Module::load(&self.context, image);
+            loaded.map_err(|error| error.within(format_args!("on a driver for CUDA {driver}")))
+        };
+        let module = self.cubins.load(source, self.architecture, load)?;
         Ok(slot.insert(module).clone())
     }
 }
@@ -166,13 +178,12 @@ impl Backend for Cuda {
     }
 
     unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.refusals.settle(buffer);
         buffer.get::<Memory>()?.write(offset, bytes)
     }
 
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {
-        Box::pin(
-            async move { buffer.get::<Memory>()?.read(offset, target).and_then(|()| self.check_fault()) },
-        )
+        Box::pin(async move { self.wait(Some(buffer), || buffer.get::<Memory>()?.read(offset, target)) })
     }
 
     fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>> {
@@ -180,6 +191,6 @@ impl Backend for Cuda {
     }
 
     fn synchronize(&self) -> Pending<'_> {
-        Box::pin(async { self.context.synchronize().and_then(|()| self.check_fault()) })
+        Box::pin(async { self.wait(None, || self.context.synchronize()) })
     }
 }

@@ -4,9 +4,8 @@ use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUlaunchAttributeID as LaunchAttribute};
-
 use super::driver::{Context, check, output};
+use super::sys::{self, FunctionAttribute, LaunchAttribute, LaunchAttributeId};
 use crate::error::Result;
 
 /// Larger clusters must be asked for, and may not fit.
@@ -46,10 +45,10 @@ pub struct Queue {
 }
 
 impl Module {
-    /// Loads a cubin that NVRTC made.
-    pub fn load(context: &Arc<Context>, cubin: &[u8]) -> Result<Arc<Self>> {
-        // SAFETY: the context is current, and the image is a whole cubin.
-        let load = |module| unsafe { sys::cuModuleLoadData(module, cubin.as_ptr().cast()) };
+    /// Loads a cubin or PTX that NVRTC made.
+    pub fn load(context: &Arc<Context>, image: &[u8]) -> Result<Arc<Self>> {
+        // SAFETY: the context is current, and the image is whole.
+        let load = |module| unsafe { sys::cuModuleLoadData(module, image.as_ptr().cast()) };
         let handle = context.with(|| output(null_mut(), "to load a kernel", load))?;
         Ok(Arc::new(Self { handle, context: context.clone() }))
     }
@@ -60,13 +59,13 @@ impl Module {
         self.context.with(|| unsafe {
             let find = |function| sys::cuModuleGetFunction(function, self.handle, name.as_ptr());
             let handle = output(null_mut(), "to find a kernel", find)?;
-            let shared = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            let shared = FunctionAttribute::MaxDynamicSharedSizeBytes;
             check(sys::cuFuncSetAttribute(handle, shared, shared_bytes as i32), "to reserve shared memory")?;
             if cluster > PORTABLE_CLUSTER {
-                let larger = Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+                let larger = FunctionAttribute::NonPortableClusterSizeAllowed;
                 check(sys::cuFuncSetAttribute(handle, larger, 1), "to allow large clusters")?;
             }
-            let bound = Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+            let bound = FunctionAttribute::MaxThreadsPerBlock;
             let threads =
                 output(0, "to describe a kernel", |value| sys::cuFuncGetAttribute(value, bound, handle))?;
             Ok(Function {
@@ -125,30 +124,23 @@ impl Function {
         })
     }
 
-    fn configure<T>(&self, blocks: u32, queue: Queue, then: impl FnOnce(&sys::CUlaunchConfig) -> T) -> T {
-        // SAFETY: all zeros is the attribute that the driver ignores.
-        let [mut cluster, mut overlap]: [sys::CUlaunchAttribute; 2] = unsafe { std::mem::zeroed() };
-        if self.cluster > 1 {
-            cluster.id = LaunchAttribute::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-            (cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z) =
-                (self.cluster, 1, 1);
-        }
-        if queue.overlap {
-            overlap.id = LaunchAttribute::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-            overlap.value.programmaticStreamSerializationAllowed = 1;
-        }
-        let mut attributes = [cluster, overlap];
-        then(&sys::CUlaunchConfig {
-            gridDimX: blocks,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: self.threads,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: self.shared_bytes,
-            hStream: queue.stream,
-            attrs: attributes.as_mut_ptr(),
-            numAttrs: attributes.len() as u32,
+    fn configure<T>(&self, blocks: u32, queue: Queue, then: impl FnOnce(&sys::LaunchConfig) -> T) -> T {
+        let attribute = |is_wanted: bool, id, words: &[u32]| {
+            let mut value = [0; 16];
+            value[..words.len()].copy_from_slice(words);
+            LaunchAttribute { id: if is_wanted { id } else { LaunchAttributeId::Ignore }, padding: 0, value }
+        };
+        let attributes = [
+            attribute(self.cluster > 1, LaunchAttributeId::ClusterDimension, &[self.cluster, 1, 1]),
+            attribute(queue.overlap, LaunchAttributeId::ProgrammaticStreamSerialization, &[1]),
+        ];
+        then(&sys::LaunchConfig {
+            grid: [blocks, 1, 1],
+            block: [self.threads, 1, 1],
+            shared_bytes: self.shared_bytes,
+            stream: queue.stream,
+            attributes: attributes.as_ptr(),
+            attribute_count: attributes.len() as u32,
         })
     }
 }

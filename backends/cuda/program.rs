@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use bytemuck::Zeroable;
 
-use super::driver::{Context, Version};
+use super::driver::Context;
 use super::fault::Fault;
 use super::memory::Memory;
 use super::module::Queue;
 use super::params::{Form, Params};
 use super::passes::{self, Pass};
 use super::recipe::Recipe;
+use super::sys::CUstream;
 use super::table::Table;
+use super::version::Version;
 use super::{Cuda, source, tensor_map, timing};
 use crate::backend::{Buffer, Launch, Program};
+use crate::backends::refusals::Refusals;
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Selection};
 use crate::plan::Timing;
@@ -35,6 +38,7 @@ pub struct CudaProgram {
     table: Option<Table>,
     /// Where a run that derives its table reports bad sizes.
     fault: Option<Arc<Fault>>,
+    refusals: Arc<Refusals>,
     /// This run's rows, with offsets counted from the first group's buffers.
     rows: Vec<Group>,
     /// For a split K, a count per tile and warp, which is 0 between runs.
@@ -64,6 +68,7 @@ impl CudaProgram {
             uses_tensor_maps: recipe.family.is_hopper(),
             table: (groups > 1 || derives).then(table).transpose()?,
             fault: derives.then(|| cuda.fault()).transpose()?,
+            refusals: cuda.refusals.clone(),
             rows: Vec::with_capacity(groups),
             arrivals: (order.splits > 1).then(arrivals).transpose()?,
             descriptors_offset: selection.descriptors_offset as u64,
@@ -114,7 +119,7 @@ impl CudaProgram {
     /// # Safety
     ///
     /// As for [`Program::launch`], and the context must be current.
-    unsafe fn enqueue(&mut self, launch: &Launch<'_>, stream: cudarc::driver::sys::CUstream) -> Result<()> {
+    unsafe fn enqueue(&mut self, launch: &Launch<'_>, stream: CUstream) -> Result<()> {
         let queue = Queue { stream, overlap: self.overlap };
         let bases = self.place_rows(launch)?;
         let workspace = launch.workspace.get::<Memory>()?.address;
@@ -140,7 +145,6 @@ impl CudaProgram {
         if let (Some(derivation), Some(sizes), Some(fault)) =
             (launch.schedule.derivation, launch.sizes(), &self.fault)
         {
-            fault.listeners.join();
             // A wrapped list of no sizes may be at address 0, which kernels take for sizes on the host.
             let sizes = sizes.get::<Memory>()?.address.max(MAX_ALIGNMENT as u64);
             (params.derivation, params.sizes, params.fault) = (derivation, sizes, fault.address);
@@ -175,19 +179,22 @@ fn scalings(launch: &Launch<'_>) -> [Scaling; 3] {
 
 impl Program for CudaProgram {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
-        let context = self.context.clone();
+        let (context, refusals) = (self.context.clone(), self.refusals.clone());
         let _turn = context.take_turn();
-        // SAFETY: the caller's promises, with the context current.
-        context.with(|| unsafe { self.enqueue(launch, context.stream) })
+        context.with(|| {
+            let is_captured = self.fault.is_some() && context.is_capturing()?;
+            // SAFETY: the caller's promises, with the context current.
+            refusals.track(&[*launch], is_captured, || unsafe { self.enqueue(launch, context.stream) })
+        })
     }
 
     unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
-        let context = self.context.clone();
+        let (context, refusals) = (self.context.clone(), self.refusals.clone());
         let _turn = context.take_turn();
         // SAFETY: the caller's promises; `measure` makes the context current, and waits for its work.
         let enqueue =
             |call: u32, stream| unsafe { self.enqueue(&launches[call as usize % launches.len()], stream) };
-        let totals = timing::measure(&context, timing, enqueue);
+        let totals = refusals.track(launches, false, || timing::measure(&context, timing, enqueue));
         if let Some(table) = &mut self.table {
             table.forget();
         }

@@ -4,13 +4,11 @@
 //! swizzles but no operand, which `kernels/load/describe.cuh` completes for each group.
 
 use bytemuck::Zeroable;
-use cudarc::driver::sys::{
-    self, CUtensorMapDataType as MapType, CUtensorMapL2promotion as Fetch, CUtensorMapSwizzle as Swizzle,
-};
 
 use super::driver::check;
 use super::params::{Form, Params};
 use super::recipe::Recipe;
+use super::sys::{self, MapFetch, MapSwizzle, MapType};
 use crate::element::DataType;
 use crate::error::Result;
 use crate::manifest::Kernel;
@@ -124,11 +122,7 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result
     let wide = rows.iter().all(|row| {
         lines_are_wide(&row.a, signature.a.data_type) && lines_are_wide(&row.b, signature.b.data_type)
     });
-    let fetch = if wide {
-        Fetch::CU_TENSOR_MAP_L2_PROMOTION_L2_256B
-    } else {
-        Fetch::CU_TENSOR_MAP_L2_PROMOTION_L2_128B
-    };
+    let fetch = if wide { MapFetch::Bytes256 } else { MapFetch::Bytes128 };
     Ok([
         encode(if loads { a() } else { nothing }, a_box, fetch)?,
         encode(if loads { b() } else { nothing }, b_box, fetch)?,
@@ -136,24 +130,23 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result
     ])
 }
 
-fn encode(lines: Lines, shape: BoxShape, fetch: Fetch) -> Result<TensorMap> {
+fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
     let map_type = match shape.element_bytes {
-        1 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
-        2 => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        _ => MapType::CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        1 => MapType::U8,
+        2 => MapType::U16,
+        _ => MapType::U32,
     };
     let swizzle = match shape.line_bytes {
-        PANEL_BYTES => Swizzle::CU_TENSOR_MAP_SWIZZLE_128B,
-        64 => Swizzle::CU_TENSOR_MAP_SWIZZLE_64B,
-        _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_32B,
+        PANEL_BYTES => MapSwizzle::Bytes128,
+        64 => MapSwizzle::Bytes64,
+        _ => MapSwizzle::Bytes32,
     };
     let batch = if lines.strides[1] == 0 { 1 } else { lines.batch };
     let extents = [lines.length / u64::from(shape.element_bytes), lines.count.into(), batch.into()];
     let strides = lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64));
     let box_extents = [shape.line_bytes / shape.element_bytes, shape.lines, 1];
-    // Newer headers ask for twice the alignment that the kernel's parameter has.
-    // SAFETY: all zeros is a value of this plain array.
-    let mut map: sys::CUtensorMap = unsafe { std::mem::zeroed() };
+    let mut map = sys::TensorMap([0; 16]);
+    let (no_interleave, fill_with_zeros) = (0, 0);
     // SAFETY: every array has the length that three axes need. The driver only records the address.
     let status = unsafe {
         sys::cuTensorMapEncodeTiled(
@@ -165,12 +158,12 @@ fn encode(lines: Lines, shape: BoxShape, fetch: Fetch) -> Result<TensorMap> {
             strides.as_ptr(),
             box_extents.as_ptr(),
             [1; 3].as_ptr(),
-            sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
+            no_interleave,
             swizzle,
             fetch,
-            sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            fill_with_zeros,
         )
     };
     check(status, "to describe an operand to TMA")?;
-    Ok(TensorMap(map.opaque))
+    Ok(TensorMap(map.0))
 }

@@ -1,17 +1,18 @@
 //! What can be checked of the CUDA backend from inside, mostly without a GPU.
 
 mod bundles;
+mod platforms;
 
 use std::collections::HashSet;
 use std::mem::offset_of;
 
 use rayon::prelude::*;
 
-use super::compiler::{Compiler, check_versions};
-use super::driver::Version;
+use super::compiler::Compiler;
 use super::memory::Memory;
 use super::module::Queue;
 use super::params::Params;
+use super::version::{Target, Version};
 use super::{Cuda, manifest, source};
 use crate::manifest::{Kernel, Level};
 use crate::problem::Signature;
@@ -20,20 +21,28 @@ use crate::schedule::{Group, Order, Tile, traces};
 /// Each architecture's shared memory per block.
 const ARCHITECTURES: [(u32, usize); 4] = [(80, 163 << 10), (89, 99 << 10), (90, 227 << 10), (120, 99 << 10)];
 
-fn compiler() -> Compiler {
-    Compiler::open().expect("scripts/test installs NVRTC")
+pub(super) fn compiler() -> Compiler {
+    Compiler::open(&ARCHITECTURES.map(|(architecture, _)| architecture), None)
+        .expect("scripts/test installs NVRTC")
 }
 
 fn warnings(kernel: &Kernel, architecture: u32, option: Option<&str>) -> Vec<String> {
-    let warnings = compiler().warnings(&source::stub(kernel).unwrap(), architecture, option);
-    let warnings = warnings.unwrap_or_else(|error| panic!("{kernel}: {error}"));
-    warnings.iter().map(|warning| format!("{kernel}: {warning}")).collect()
+    let compiled =
+        compiler().compile(&source::stub(kernel).unwrap(), Target::Cubin(architecture), option.as_slice());
+    let compiled = compiled.unwrap_or_else(|error| panic!("{kernel}: {error}"));
+    assert!(compiled.image.starts_with(b"\x7fELF"), "{kernel}");
+    compiled
+        .log
+        .lines()
+        .filter(|line| line.starts_with("ptxas"))
+        .map(|warning| format!("{kernel}: {warning}"))
+        .collect()
 }
 
 fn compile_all(jobs: Vec<(u32, Kernel)>) {
     // Less optimisation still goes all the way to machine code, in a quarter of the time. The
     // level `max` would also change the process's later compilations.
-    let hurry = (compiler().version >= Version(13, 0)).then_some("--Ofast-compile=mid");
+    let hurry = (compiler().version() >= Version(13, 0)).then_some("--Ofast-compile=mid");
     jobs.par_iter().for_each(|(architecture, kernel)| drop(warnings(kernel, *architecture, hurry)));
 }
 
@@ -88,7 +97,7 @@ fn rust_and_cuda_lay_out_the_arguments_alike() {
     for (name, offset) in offsets {
         text += &format!("static_assert(__INTADDR__(&((Params*)0)->{name}) == {offset});\n");
     }
-    compiler().cubin(&text, 90).unwrap();
+    compiler().image(&text, Target::Cubin(90)).unwrap();
 }
 
 #[test]
@@ -108,17 +117,9 @@ fn names_are_unique() {
 }
 
 #[test]
-fn a_compiler_too_new_for_the_driver_names_both_versions() {
-    let message = check_versions(Version(13, 0), Version(12, 4)).unwrap_err().to_string();
-    assert!(message.contains("NVRTC 13.0") && message.contains("CUDA 12.4"), "{message}");
-    check_versions(Version(13, 2), Version(13, 0)).unwrap();
-    check_versions(Version(12, 8), Version(13, 0)).unwrap();
-}
-
-#[test]
 #[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
 fn cuda_visits_the_same_tiles_as_rust() {
-    let cuda = Cuda::open().unwrap();
+    let cuda = Cuda::open(0).unwrap();
     let context = &cuda.context;
     let trace =
         cuda.module(include_str!("../../kernels/trace.cu")).unwrap().function(c"trace", 0, 1).unwrap();

@@ -1,19 +1,15 @@
 //! Times runs between two events, replayed from a graph or launched one by one.
 
 use std::ptr::null_mut;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use cudarc::driver::result;
-use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
-
-use super::driver::{Context, check, create_stream, describe, output};
-use super::library;
+use super::driver::{Context, check, create_stream, output};
+use super::sys::{self, CUevent, CUstream, Status};
 use crate::error::Result;
 use crate::plan::Timing;
 
 /// A driver handle that is destroyed when dropped, while its context is still current.
-struct Owned<T: Copy>(T, unsafe fn(T) -> CUresult);
+struct Owned<T: Copy>(T, unsafe fn(T) -> Status);
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
@@ -51,32 +47,13 @@ pub fn measure(
                 replay()?;
                 check(sys::cuEventRecord(end.0, stream), "to record an event")?;
                 check(sys::cuEventSynchronize(end.0), "in timed work")?;
-                Ok(Duration::from_secs_f64(f64::from(milliseconds(start.0, end.0)?).max(0.0) / 1e3))
+                let elapsed = |time| sys::cuEventElapsedTime(time, start.0, end.0);
+                let milliseconds = output(0.0, "to read its clock", elapsed)?;
+                Ok(Duration::from_secs_f64(f64::from(milliseconds).max(0.0) / 1e3))
             }
         };
         (0..timing.replays).map(&mut timed_replay).collect()
     })
-}
-
-/// The time between two events. Built for CUDA 13, cudarc asks for a newer form of this function,
-/// and panics on the drivers before 12.8, which lack it.
-///
-/// # Safety
-///
-/// Both events must be valid and complete.
-unsafe fn milliseconds(start: CUevent, end: CUevent) -> Result<f32> {
-    const DOING: &str = "to read its clock";
-    type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
-    // SAFETY: that is its type, and there are no events without the driver.
-    static ORIGINAL: LazyLock<Option<ElapsedTime>> =
-        LazyLock::new(|| unsafe { library::driver_function("cuEventElapsedTime") });
-    // SAFETY: the caller's promises.
-    unsafe {
-        match *ORIGINAL {
-            Some(elapsed) => output(0.0, DOING, |time| elapsed(time, start, end)),
-            None => result::event::elapsed(start, end).map_err(|failure| describe(failure, DOING)),
-        }
-    }
 }
 
 fn event() -> Result<Owned<CUevent>> {
@@ -91,10 +68,7 @@ fn capture(record: impl FnOnce(CUstream) -> Result<()>) -> Result<Owned<sys::CUg
     let stream = Owned(create_stream()?, sys::cuStreamDestroy_v2);
     // SAFETY: the context is current, each handle is valid, and the capture is ended whatever happens.
     unsafe {
-        check(
-            sys::cuStreamBeginCapture_v2(stream.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED),
-            DOING,
-        )?;
+        check(sys::cuStreamBeginCapture_v2(stream.0, sys::STREAM_CAPTURE_MODE_RELAXED), DOING)?;
         let recorded = record(stream.0);
         let graph = output(null_mut(), DOING, |graph| sys::cuStreamEndCapture(stream.0, graph));
         let graph = graph.map(|graph| Owned(graph, sys::cuGraphDestroy));

@@ -47,14 +47,14 @@ impl Opened {
     }
 }
 
-pub(super) async fn open(tier: Tier) -> Result<Opened> {
+pub(super) async fn open(tier: Tier, number: Option<usize>) -> Result<Opened> {
     ensure!(
         !Instance::enabled_backend_features().is_empty(),
         Unavailable,
         "wgpu has no backend for this platform"
     );
     let instance = Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
-    let adapter = choose(&instance).await?;
+    let adapter = choose(&instance, number).await?;
     let matrices = match (tier, adapter.get_info().device_type) {
         (Tier::Baseline | Tier::Extended, _) => return request(&instance, &adapter, tier).await,
         (Tier::Auto, DeviceType::Cpu) => Err(error!(Unavailable, "software would only emulate them")),
@@ -136,8 +136,14 @@ async fn matrices_of(info: &wgpu::AdapterInfo) -> Result<Matrices> {
     Matrices::offered(found.ok_or_else(|| error!(Unavailable, "the device's adapter was not found"))?)
 }
 
-/// The adapter that `WGPU_ADAPTER_NAME` names, or else wgpu's choice, which puts software last.
-async fn choose(instance: &Instance) -> Result<Adapter> {
+/// The adapter of this number, or that `WGPU_ADAPTER_NAME` names, or else wgpu's choice, which puts software last.
+async fn choose(instance: &Instance, number: Option<usize>) -> Result<Adapter> {
+    if let Some(number) = number {
+        let adapters = instance.enumerate_adapters(wgpu::Backends::all()).await;
+        let name =
+            |adapter: &Adapter| format!("{} on {}", adapter.get_info().name, adapter.get_info().backend);
+        return crate::backends::choose_device(NAME, &adapters, number, name).cloned();
+    }
     // wgpu's own helper for this variable panics when nothing matches.
     if let Ok(wanted) = env::var("WGPU_ADAPTER_NAME") {
         let adapters = instance.enumerate_adapters(wgpu::Backends::all()).await;

@@ -1,7 +1,6 @@
 //! Running inside another wgpu program: on its device and queue, on its buffers, and in its encoder.
 
 use std::any::Any;
-use std::sync::atomic::Ordering;
 
 use super::adapter;
 use super::bounds::VECTOR_BYTES;
@@ -91,10 +90,9 @@ impl Plan {
             let passes =
                 passes.ok_or_else(|| error!(WrongDevice, "{} cannot use a wgpu encoder", device.info()))?;
             let commands = passes.record(launch)?;
-            if let Some(deriver) = &passes.deriver {
-                deriver.fault.is_always_watched.store(true, Ordering::Release);
-            }
-            passes.gpu.checked(ErrorKind::Device, || command::record(encoder, &commands, None))
+            let record =
+                || passes.gpu.checked(ErrorKind::Device, || command::record(encoder, &commands, None));
+            passes.fault.refusals.track(&[*launch], true, record)
         })
     }
 }

@@ -67,13 +67,9 @@ pub(crate) struct Wgpu {
 }
 
 impl Wgpu {
-    /// Opens the best adapter, which is a software one if there is no other.
-    pub async fn open() -> Result<Self> {
-        Self::open_tier(Tier::from_env()?).await
-    }
-
-    async fn open_tier(tier: Tier) -> Result<Self> {
-        Self::new(adapter::open(tier).await?)
+    /// Opens the adapter of this number, or else the best, which is a software one if there is no other.
+    pub async fn open(number: Option<usize>) -> Result<Self> {
+        Self::new(adapter::open(Tier::from_env()?, number).await?)
     }
 
     fn new(opened: Opened) -> Result<Self> {
@@ -112,6 +108,7 @@ impl Backend for Wgpu {
 
     unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         let memory = buffer.get::<Memory>()?;
+        self.fault.refusals.settle(buffer);
         self.gpu.write(&memory.buffer, memory.offset + offset as u64, bytes)
     }
 
@@ -119,7 +116,7 @@ impl Backend for Wgpu {
         Box::pin(async move {
             let memory = buffer.get::<Memory>()?;
             self.gpu.read(&memory.buffer, memory.offset + offset as u64, target).await?;
-            self.fault.check(&self.gpu).await
+            self.fault.check(&self.gpu, Some(buffer)).await
         })
     }
 
@@ -130,7 +127,7 @@ impl Backend for Wgpu {
     fn synchronize(&self) -> Pending<'_> {
         Box::pin(async {
             self.gpu.synchronize().await?;
-            self.fault.check(&self.gpu).await
+            self.fault.check(&self.gpu, None).await
         })
     }
 }

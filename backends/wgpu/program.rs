@@ -10,7 +10,7 @@ use super::backlog::DISPATCH_BYTES;
 use super::bounds::Bounds;
 use super::command::{self, Command};
 use super::compiler;
-use super::derive::Deriver;
+use super::derive::{Deriver, Fault};
 use super::dispatch::{Dispatch, Role, Script};
 use super::gpu::Gpu;
 use super::operand::{Slot, Window};
@@ -31,7 +31,8 @@ pub(super) struct Passes {
     kernel: Kernel,
     passes: Vec<Pass>,
     /// Present when the sizes lie on the device.
-    pub deriver: Option<Deriver>,
+    deriver: Option<Deriver>,
+    pub fault: Arc<Fault>,
     /// Present when K may have to be taken in parts.
     carry: Option<Buffer>,
     /// The script of the last submitted run. The queue orders each rewriting after the runs before it.
@@ -116,6 +117,7 @@ impl Passes {
                 .map(compile)
                 .collect::<Result<_>>()?,
             deriver: deriver.transpose()?,
+            fault: fault.clone(),
             carry: carry.transpose()?,
             submitted: Uploaded::new(gpu, script_bytes.min(gpu.limits.max_buffer_size))?,
             recorded: None,
@@ -124,9 +126,6 @@ impl Passes {
 
     fn script<'a>(&self, launch: &Launch<'a>) -> Result<Script<'a>> {
         let Self { kernel, bounds, .. } = self;
-        if let Some(deriver) = &self.deriver {
-            deriver.fault.listeners.join();
-        }
         if self.carry.is_none() {
             carry::refuse_wider_strides(launch, kernel, bounds)?;
         }
@@ -205,10 +204,19 @@ impl Passes {
         Some(Command { pipeline: deriver.pipeline.clone(), bindings, grid: [1, 1], estimated_ns: 0.0 })
     }
 
-    fn watch_for_bad_sizes(&self) {
-        if let Some(deriver) = &self.deriver {
-            deriver.fault.watch();
+    fn run(&mut self, launch: &Launch<'_>) -> Result<()> {
+        let (script, passes) = (self.script(launch)?, 0..self.passes.len());
+        if script.bytes.len() as u64 <= self.submitted.buffer.size() {
+            return self.submit(passes, &script);
         }
+        // Work that is cut this finely goes through the buffer a dispatch at a time.
+        for pass in passes {
+            for index in self.passes[pass].order(&script) {
+                let excerpt = script.excerpt(&script.dispatches[index], self.bounds.alignment);
+                self.submit(pass..pass + 1, &excerpt)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -219,20 +227,7 @@ fn steering<'a>(script: &'a Buffer, dispatch: &Dispatch<'_>) -> [Window<'a>; 2] 
 
 impl Program for Passes {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
-        let (script, passes) = (self.script(launch)?, 0..self.passes.len());
-        if script.bytes.len() as u64 <= self.submitted.buffer.size() {
-            self.submit(passes, &script)?;
-        } else {
-            // Work that is cut this finely goes through the buffer a dispatch at a time.
-            for pass in passes {
-                for index in self.passes[pass].order(&script) {
-                    let excerpt = script.excerpt(&script.dispatches[index], self.bounds.alignment);
-                    self.submit(pass..pass + 1, &excerpt)?;
-                }
-            }
-        }
-        self.watch_for_bad_sizes();
-        Ok(())
+        self.fault.clone().refusals.track(&[*launch], false, || self.run(launch))
     }
 
     unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
@@ -249,8 +244,7 @@ impl Program for Passes {
         );
         let calls: Vec<_> = copies.iter().cycle().take(timing.calls as usize).flatten().cloned().collect();
         let batches = command::batches(&calls, self.bounds.submission_ns);
-        let totals = (0..timing.replays).map(|_| timing::time(&self.gpu, &batches)).collect();
-        self.watch_for_bad_sizes();
-        totals
+        let replays = || (0..timing.replays).map(|_| timing::time(&self.gpu, &batches)).collect();
+        self.fault.refusals.track(launches, false, replays)
     }
 }

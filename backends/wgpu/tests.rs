@@ -22,7 +22,9 @@ use crate::verify::{Setup, Trial};
 use crate::{DataType, Device, ErrorKind, Gemm, Operation, Problem, Sizes, Timing, bf16, f16};
 
 fn open(tier: Tier) -> Wgpu {
-    pollster::block_on(Wgpu::open_tier(tier)).expect("these tests need a wgpu adapter")
+    pollster::block_on(super::adapter::open(tier, None))
+        .and_then(Wgpu::new)
+        .expect("these tests need a wgpu adapter")
 }
 
 /// A device and its queue, as another program would open them.

@@ -62,7 +62,29 @@ impl<'a> Launch<'a> {
 
     /// The buffers of a group's `Group::a_side` and `Group::b_side`. All groups have the same ones or none.
     pub(crate) fn side_buffers(&self, group: usize) -> [Option<&'a Buffer>; 2] {
-        self.gemm(group).sides().map(|side| side.map(|side| &side.matrix.buffer))
+        let [a_side, b_side] = self.gemm(group).sides().map(|side| side.map(|side| &side.matrix.buffer));
+        [a_side.filter(|_| self.weights.is_none_or(|format| format.reordered)), b_side]
+    }
+
+    /// Every buffer that the run writes.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    pub(crate) fn written_buffers(&self) -> impl Iterator<Item = &'a Buffer> {
+        self.operands
+            .iter()
+            .flat_map(|gemm| {
+                let scales = gemm.row_scales.filter(|_| gemm.operation == crate::Operation::Quantize);
+                [gemm.d.matrix].into_iter().chain(scales.or(gemm.d_side()).map(|scales| scales.matrix))
+            })
+            .map(|matrix| &matrix.buffer)
+    }
+
+    /// Every buffer that the run reads or writes, but for its sizes.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    pub(crate) fn all_buffers(&self) -> impl Iterator<Item = &'a Buffer> {
+        (0..self.operands.len()).flat_map(|group| {
+            let sides = self.side_buffers(group).into_iter().chain([self.d_side_buffer(group)]);
+            self.buffers(group).into_iter().chain(sides.flatten())
+        })
     }
 
     /// The buffer of a group's `Group::d_side`. Either all groups have one or none has.

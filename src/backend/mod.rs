@@ -13,6 +13,7 @@ mod launch;
 
 use std::any::Any;
 use std::pin::Pin;
+use std::sync::Mutex;
 use std::time::Duration;
 
 pub use self::info::DeviceInfo;
@@ -49,7 +50,8 @@ pub trait Backend: Any + Send + Sync {
 
     /// Compiles the selected kernel, and allocates all that its launches need.
     ///
-    /// A kernel that cannot launch on this device is `Unsupported`, on which the planner falls back.
+    /// A kernel that cannot launch on this device is `Unsupported`, on which the planner falls back to
+    /// another cluster. One that fails to build is `Compile`, on which it takes the next best kernel.
     fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>>;
 
     /// Waits for queued work, and reports any failure in it.
@@ -86,16 +88,36 @@ pub trait Program: Any + Send {
 
 /// Device memory, as whatever type its backend chose.
 #[derive(Debug)]
-pub struct Buffer(Box<dyn Any + Send + Sync>);
+pub struct Buffer {
+    allocation: Box<dyn Any + Send + Sync>,
+    #[cfg_attr(
+        not(any(feature = "cuda", feature = "wgpu")),
+        expect(dead_code, reason = "the CPU refuses at once")
+    )]
+    pub(crate) doubt: Mutex<Option<Doubt>>,
+}
+
+/// A buffer's content is stale if the device's count of refusals passed `refusals` by the end of `run`.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(
+    not(any(feature = "cuda", feature = "wgpu")),
+    expect(dead_code, reason = "the CPU refuses at once")
+)]
+pub(crate) struct Doubt {
+    pub refusals: u32,
+    pub run: u64,
+}
 
 impl Buffer {
     /// Wraps a backend's allocation, which frees itself when dropped.
     pub fn new(allocation: impl Any + Send + Sync) -> Self {
-        Self(Box::new(allocation))
+        Self { allocation: Box::new(allocation), doubt: Mutex::default() }
     }
 
     /// The allocation, or an error if it is not a `T`.
     pub fn get<T: Any>(&self) -> Result<&T> {
-        self.0.downcast_ref().ok_or_else(|| error!(WrongDevice, "the buffer belongs to another backend"))
+        self.allocation
+            .downcast_ref()
+            .ok_or_else(|| error!(WrongDevice, "the buffer belongs to another backend"))
     }
 }

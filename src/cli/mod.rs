@@ -22,7 +22,7 @@ pub use flags::{finite, parse_arguments};
 pub use job::{Job, JobKind, LayerArgs, NarrowArgs};
 pub use operation::{OperationName, SoftmaxMode};
 pub use output::{AtomicFile, exit_status, note, print};
-pub use probe::{BACKEND_VARIABLE, open_device, quiet_headless_mesa};
+pub use probe::{BACKEND_VARIABLE, BackendName, open_device, quiet_headless_mesa, show_warnings};
 pub use scalings::{InputScalings, ScalingFlag};
 pub use tensors::{Tensor, TensorFile};
 pub use text::{read_lines, read_text};

@@ -16,7 +16,7 @@ pub use kernel::{Kernel, Level, Strategy};
 pub(crate) use kernel::{Scratch, cover};
 pub use options::Options;
 pub use select::Selection;
-pub(crate) use select::select;
+pub(crate) use select::{Failures, select};
 
 /// Every kernel of every backend in this build. It needs no device.
 ///

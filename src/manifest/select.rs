@@ -1,12 +1,15 @@
 //! Choosing a kernel and its schedule for a problem.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::RangeInclusive;
+use std::sync::Mutex;
 
 use super::options::SPLITS;
 use super::{Kernel, Level, Options, cost};
 use crate::backend::{Backend, Tile};
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::blocking::lock;
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::problem::{Extents, Problem};
 use crate::schedule::{Raster, Schedule};
 use crate::sizes::Sizes;
@@ -26,6 +29,9 @@ pub struct Selection {
     ///
     /// A plan also has small tables of its own, and on wgpu up to 64 MiB if it takes K in parts.
     pub workspace_bytes: usize,
+    /// The names of kernels that serve the problem but have failed to compile on this device, each with
+    /// the cause. Each failure is also a warning to the [`log`] crate.
+    pub passed_over: Vec<(String, String)>,
     /// Where the descriptors start in the workspace, after the groups' scratch.
     pub(crate) descriptors_offset: usize,
     /// Where the partial tiles start: 32-bit accumulators, a whole tile per index.
@@ -60,24 +66,53 @@ impl Selection {
     }
 }
 
+/// The kernels that have failed to compile on a device, by name. None is tried twice, since one may take long.
+#[derive(Default)]
+pub(crate) struct Failures(Mutex<HashMap<String, Error>>);
+
+impl Failures {
+    /// Takes the failed kernels out of `kernels`.
+    fn remove_from(&self, kernels: &mut Vec<&Kernel>) -> Vec<(String, Error)> {
+        let (failures, mut removed) = (lock(&self.0), Vec::new());
+        if !failures.is_empty() {
+            kernels.retain(|kernel| {
+                let failure = failures.get_key_value(&kernel.to_string());
+                removed.extend(failure.map(|(name, cause)| (name.clone(), cause.clone())));
+                failure.is_none()
+            });
+        }
+        removed
+    }
+}
+
 /// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
 ///
-/// Only `Unsupported`, from the manifest or from `accept`, moves on to the next.
+/// `Unsupported`, from the manifest or from `accept`, moves on to the next of those. `Compile` from
+/// `accept` strikes the kernel out, and the next best is offered.
 pub(crate) fn select<T>(
     backend: &dyn Backend,
+    failures: &Failures,
     problem: &Problem,
     options: &Options,
     mut accept: impl FnMut(&Selection) -> Result<T>,
 ) -> Result<(Selection, T)> {
     let alignment = problem.validate()?;
     options.validate()?;
-    let mut attempt = |options: &Options| {
-        let outcome = cheapest(backend, problem, alignment, options)
-            .and_then(|selection| accept(&selection).map(|accepted| (selection, accepted)));
-        match outcome {
-            Err(refusal) if refusal.kind() == ErrorKind::Unsupported => Continue(refusal),
-            settled => Break(settled),
+    let mut first_to_compile = |options: &Options| loop {
+        let selection = cheapest(backend, failures, problem, alignment, options)?;
+        match accept(&selection) {
+            Err(cause) if cause.kind() == ErrorKind::Compile => {
+                log::warn!("{} did not compile, and is passed over from now on: {cause}", selection.kernel);
+                lock(&failures.0).insert(selection.kernel.to_string(), cause);
+            }
+            outcome => return outcome.map(|accepted| (selection, accepted)),
         }
+    };
+    let mut attempt = |options: &Options| match first_to_compile(options) {
+        Err(refusal) if matches!(refusal.kind(), ErrorKind::Unsupported | ErrorKind::Compile) => {
+            Continue(refusal)
+        }
+        settled => Break(settled),
     };
     let winner = options.tuning.as_ref().and_then(|tuning| tuning.winner(backend.info(), problem, alignment));
     if let Some(Break(tuned)) = winner.and_then(|winner| options.following(winner)).as_ref().map(&mut attempt)
@@ -91,7 +126,7 @@ pub(crate) fn select<T>(
     match options.fallback().as_ref().map(attempt) {
         Some(Break(fallback)) => fallback,
         Some(Continue(second)) if options.fallback_cluster.is_some() && second != refusal => {
-            Err(error!(Unsupported, "{refusal}; as for the fallback, {second}"))
+            Err(Error::new(refusal.kind(), format!("{refusal}; as for the fallback, {second}")))
         }
         _ => Err(refusal),
     }
@@ -121,6 +156,7 @@ fn default_swizzle(kernel: &Kernel, groups: &[Extents], raster: Raster) -> u32 {
 /// Picks the kernel with the least estimated time, or says why none serves.
 fn cheapest(
     backend: &dyn Backend,
+    failures: &Failures,
     problem: &Problem,
     alignment: usize,
     options: &Options,
@@ -185,6 +221,10 @@ fn cheapest(
     if kernels.iter().any(|kernel| kernel.level <= Level::Planned) {
         kernels.retain(|kernel| kernel.level <= Level::Planned);
     }
+    let failed = failures.remove_from(&mut kernels);
+    if let ([], [(_, cause), ..]) = (&kernels[..], &failed[..]) {
+        return Err(cause.clone().within(format_args!("no kernel for {wanted} compiles")));
+    }
 
     let groups = &*problem.typical_groups();
     let candidates = kernels.into_iter().flat_map(|kernel| {
@@ -208,6 +248,7 @@ fn cheapest(
         kernel: kernel.clone(),
         schedule,
         workspace_bytes: partials_offset.saturating_add(partials),
+        passed_over: failed.into_iter().map(|(name, cause)| (name, cause.to_string())).collect(),
         descriptors_offset,
         partials_offset,
         overlap: options.overlap.unwrap_or(true),

@@ -5,6 +5,7 @@ mod scales;
 mod signature;
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt;
 
 pub use self::operation::Operation;
@@ -85,8 +86,9 @@ impl Variant {
             InvalidArgument,
             "the plan and all its groups must be causal, or none"
         );
-        if let (Some(found), Some(planned)) = (found.weights, self.weights) {
-            ensure!(found == planned, Type, "its weights are {found:?}, in a launch of {planned:?}");
+        if let (Some(found), Some(planned)) = (group.weights, self.weights) {
+            let own = found.format();
+            ensure!(found.can_be_read_as(planned), Type, "its weights are {own}, in a launch of {planned}");
         }
         for ((name, found), planned) in ["A", "B", "D"].into_iter().zip(found.scalings).zip(self.scalings) {
             ensure!(
@@ -153,7 +155,8 @@ impl Problem {
         let first = groups
             .first()
             .ok_or_else(|| error!(Shape, "an empty list of groups has no types to plan for"))?;
-        let (signature, variant) = (Signature::of(first), first.variant());
+        let (signature, mut variant) = (Signature::of(first), first.variant());
+        variant.weights = shared_weight_format(groups).or(variant.weights);
         signature.validate()?;
         let mut extents = Vec::with_capacity(groups.len());
         each_group(groups, |_, group| {
@@ -329,6 +332,14 @@ impl Problem {
             if gathers_a || self.variant.sizes.cuts_lines(&self.signature) { 1 } else { alignment };
         Ok(alignment.clamp(self.signature.least_alignment(), MAX_ALIGNMENT))
     }
+}
+
+/// The first of the groups' formats of weights that serves them all.
+fn shared_weight_format(groups: &[Gemm<'_>]) -> Option<WeightFormat> {
+    let all = || groups.iter().filter_map(|group| group.weights);
+    let mut tried = HashSet::new();
+    let mut formats = all().map(|weights| weights.format()).filter(|&format| tried.insert(format));
+    formats.find(|&format| all().all(|weights| weights.can_be_read_as(format)))
 }
 
 /// Visits the groups in order. An error names the group, if there are several.

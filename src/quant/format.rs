@@ -1,5 +1,7 @@
 //! How 4-bit weights are scaled.
 
+use std::fmt;
+
 use super::QuantizedWeights;
 use crate::error::{Result, ensure};
 
@@ -146,6 +148,37 @@ impl WeightFormat {
 
     /// The stored inputs of a layer that has `k`.
     pub(crate) fn stored_depth(self, k: usize) -> usize {
-        if self.reordered { k.div_ceil(self.group_size).saturating_mul(self.stored_group_size()) } else { k }
+        match self.reordered {
+            true if k > self.group_size => {
+                k.div_ceil(self.group_size).saturating_mul(self.stored_group_size())
+            }
+            true => k.next_multiple_of(Self::GROUP_MULTIPLE),
+            false => k,
+        }
+    }
+
+    /// The same, but with one scale for each output if that is what it comes to for `k` inputs.
+    pub(crate) fn simplified_for(self, k: usize) -> Self {
+        if k <= self.group_size {
+            Self { group_size: Self::WHOLE_ROW, reordered: false, ..self }
+        } else {
+            self
+        }
+    }
+}
+
+impl fmt::Display for WeightFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match (self.codes, self.zeros) {
+            (Codes::E2M1, _) => "e2m1 codes",
+            (_, Zeros::Symmetric) => "symmetric codes",
+            (_, Zeros::Points) => "codes with zero points",
+            (_, Zeros::Offsets) => "codes with offsets",
+        };
+        match self.group_size() {
+            Some(size) if self.reordered => write!(f, "{kind} in reordered groups of {size}"),
+            Some(size) => write!(f, "{kind} in groups of {size}"),
+            None => write!(f, "{kind} with one scale for each output"),
+        }
     }
 }

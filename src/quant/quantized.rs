@@ -22,7 +22,7 @@ pub(crate) enum ZeroValues {
 pub struct QuantizedWeights {
     pub(crate) n: usize,
     pub(crate) k: usize,
-    /// At most K, and at least 1.
+    /// As it was given, so it may pass K.
     pub(crate) group_size: usize,
     /// `[n, k / 2]`, rounded up, with even k in the low nibble.
     pub(crate) codes: Vec<u8>,
@@ -30,7 +30,7 @@ pub struct QuantizedWeights {
     /// `[n, groups]`.
     pub(crate) scales: Vec<f32>,
     pub(crate) zeros: ZeroValues,
-    /// Each input's group, when that is not `k / group_size`.
+    /// Each input's group, if they were named.
     pub(crate) group_of_input: Option<Vec<u32>>,
 }
 
@@ -51,7 +51,6 @@ impl QuantizedWeights {
         );
         let (needed, given) = (n as u64 * k.div_ceil(2) as u64, codes.len() as u64);
         ensure!(needed == given, Shape, "the codes of [{n}, {k}] take {needed} bytes, not {given}");
-        let group_size = group_size.min(k).max(1);
         let weights = Self {
             n,
             k,
@@ -77,12 +76,7 @@ impl QuantizedWeights {
         self.expect_one_per_group("zero points", points.len())?;
         let largest = points.iter().copied().max().unwrap_or(0);
         ensure!(largest <= 16, InvalidArgument, "a zero point of {largest} is outside 0 to 16");
-        let zeros = if points.iter().all(|&point| point == 8) {
-            ZeroValues::Symmetric
-        } else {
-            ZeroValues::Points(points)
-        };
-        Ok(Self { zeros, ..self })
+        Ok(Self { zeros: ZeroValues::Points(points), ..self })
     }
 
     /// Makes each weight `code * scale + offset`, with `offsets` `[N, groups]`.
@@ -93,6 +87,8 @@ impl QuantizedWeights {
     }
 
     /// Names each input's group, as GPTQ's activation order does. No group may pass the group size.
+    ///
+    /// The [format](Self::format) is then reordered, which is slower, even if the groups are in order.
     pub fn with_groups(self, group_of_input: Vec<u32>) -> Result<Self> {
         let (k, given, groups) = (self.k, group_of_input.len(), self.groups());
         ensure!(given == k, Shape, "the weights have {k} inputs, but {given} are given a group");
@@ -111,11 +107,7 @@ impl QuantizedWeights {
                 self.group_size
             );
         }
-        let in_order = group_of_input
-            .iter()
-            .enumerate()
-            .all(|(input, &group)| input / self.group_size == group as usize);
-        Ok(Self { group_of_input: (!in_order).then_some(group_of_input), ..self })
+        Ok(Self { group_of_input: Some(group_of_input), ..self })
     }
 
     /// `[N, K]`.
@@ -123,24 +115,38 @@ impl QuantizedWeights {
         [self.n, self.k]
     }
 
-    /// What a [`Problem`](crate::Problem) needs to know of them.
+    /// What a [`Problem`](crate::Problem) needs to know of them. It does not depend on their values.
     pub fn format(&self) -> WeightFormat {
+        self.given_format().simplified_for(self.k)
+    }
+
+    /// The format with the group size as it was given, even if one group holds all inputs.
+    pub(super) fn given_format(&self) -> WeightFormat {
         let zeros = match self.zeros {
             ZeroValues::Symmetric => Zeros::Symmetric,
             ZeroValues::Points(_) => Zeros::Points,
             ZeroValues::Offsets(_) => Zeros::Offsets,
         };
-        let format = if self.groups() == 1 {
-            WeightFormat::per_channel()
+        let format = WeightFormat::grouped(self.group_size).with_codes(self.kind).with_zeros(zeros);
+        if self.group_of_input.is_some() && format.group_size().is_some() {
+            format.with_reordering()
         } else {
-            WeightFormat::grouped(self.group_size)
-        };
-        WeightFormat {
-            codes: self.kind,
-            zeros,
-            reordered: format.reordered || self.group_of_input.is_some(),
-            ..format
+            format
         }
+    }
+
+    /// Whether they have no zero points that make a difference.
+    pub(super) fn is_symmetric(&self) -> bool {
+        match &self.zeros {
+            ZeroValues::Symmetric => true,
+            ZeroValues::Points(points) => points.iter().all(|&point| point == 8),
+            ZeroValues::Offsets(_) => false,
+        }
+    }
+
+    /// Whether each group is a run of consecutive inputs.
+    pub(super) fn is_in_order(&self) -> bool {
+        (0..self.k).all(|input| self.group_of(input) == input / self.group_size)
     }
 
     /// The weights `[N, K]` as floats.

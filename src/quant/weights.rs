@@ -34,8 +34,12 @@ pub struct Weights {
     pub(crate) codes: Matrix,
     pub(crate) scales: Matrix,
     pub(crate) order: Option<Matrix>,
-    format: WeightFormat,
+    /// How the arrays are laid out.
+    pub(crate) stored: WeightFormat,
     k: usize,
+    /// Whether they also read rightly without their zero points, and without their order.
+    is_symmetric: bool,
+    is_in_order: bool,
 }
 
 impl Weights {
@@ -46,7 +50,19 @@ impl Weights {
 
     /// What a [`Problem`](crate::Problem) needs to know of them.
     pub fn format(&self) -> WeightFormat {
-        self.format
+        self.stored.simplified_for(self.k)
+    }
+
+    /// Whether a kernel that reads them as `format` gets their values.
+    pub(crate) fn can_be_read_as(&self, format: WeightFormat) -> bool {
+        let (stored, has_one_group) = (self.stored, self.k <= self.stored.group_size.min(format.group_size));
+        let zeros_agree =
+            format.zeros == stored.zeros || format.zeros == Zeros::Symmetric && self.is_symmetric;
+        let order_agrees = if format.reordered { stored.reordered } else { self.is_in_order };
+        format.codes == stored.codes
+            && (format.group_size == stored.group_size || has_one_group)
+            && zeros_agree
+            && order_agrees
     }
 
     /// The device memory that they take.
@@ -123,17 +139,20 @@ impl Device {
                 [layers.len(), groups, row],
             )?,
             order: format.reordered.then(|| self.upload(&orders, [layers.len(), 1, depth])).transpose()?,
-            format,
+            stored: format,
             k,
+            is_symmetric: layers.iter().all(QuantizedWeights::is_symmetric),
+            is_in_order: layers.iter().all(QuantizedWeights::is_in_order),
         })
     }
 }
 
 /// One format for all: layers that need no zero points or no reordering can do with them.
 fn shared_format(first: &QuantizedWeights, layers: &[QuantizedWeights]) -> Result<WeightFormat> {
-    let mut shared = first.format();
+    let mut shared = first.given_format();
     for (index, layer) in layers.iter().enumerate() {
-        let (format, kind) = (layer.format(), |layer: &QuantizedWeights| (layer.shape(), layer.group_size));
+        let (format, kind) =
+            (layer.given_format(), |layer: &QuantizedWeights| (layer.shape(), layer.format().group_size));
         ensure!(
             kind(layer) == kind(first),
             Shape,
@@ -149,7 +168,7 @@ fn shared_format(first: &QuantizedWeights, layers: &[QuantizedWeights]) -> Resul
             Unsupported,
             "of layer {index} and the first, only one has offsets"
         );
-        shared.reordered |= format.reordered;
+        shared.reordered |= format.reordered && shared.group_size().is_some();
         if format.zeros == Zeros::Points {
             shared.zeros = Zeros::Points;
         }

@@ -76,8 +76,7 @@ impl HostWeights {
 
     /// Reads the device's arrays by the description in `quant/weights.rs`, without the packer's help.
     pub fn download(weights: &Weights) -> Result<Self> {
-        let (format, crate::Shape { batch: count, rows: n, columns: k }) =
-            (weights.format(), weights.shape());
+        let (format, crate::Shape { batch: count, rows: n, columns: k }) = (weights.stored, weights.shape());
         let (packed, line) = (weights.codes.view().read_bytes()?, weights.codes.shape().columns / 2);
         let (rows, groups) = (HostMatrix::download(&weights.scales.view())?, weights.scales.shape().rows);
         let orders = weights.order.as_ref().map(|order| order.read::<i32>()).transpose()?;

@@ -90,13 +90,31 @@ fn a_named_backend_that_cannot_open_is_never_a_fallback() {
     }
 }
 
-/// The harness refuses even a caught panic, so this also holds under `panic = "abort"`.
 #[test]
 fn without_cuda_the_next_backend_runs_and_says_why() {
     let folder = small_input();
     let printed = expect_status(without_cuda(&mut folder.run("grouped")), 0);
     assert_mentions(&printed.stderr, &["passed over cuda: ", "running on "]);
     assert_eq!(folder.output(), [tensor("d.0", F32, &[1, 1], &[3.0])]);
+}
+
+#[test]
+fn a_number_chooses_among_a_backends_devices() {
+    for backend in available_backends() {
+        let printed = expect_status(&mut warpweft(&format!("devices --backend={backend}:0")), 0);
+        assert_mentions(&printed.stdout, &[&format!("{backend}: ")]);
+        let printed = expect_status(&mut warpweft(&format!("devices --backend={backend}:99")), 1);
+        assert_mentions(
+            &printed.stderr,
+            &[&format!("there is no {backend}:99; this machine has {backend}:0 (")],
+        );
+    }
+    for (name, words) in [("cpu:one", "a device's number"), ("cpu:", "a device's number"), ("tpu:0", "tpu")] {
+        assert_mentions(
+            &expect_status(&mut warpweft(&format!("devices --backend={name}")), 2).stderr,
+            &[words],
+        );
+    }
 }
 
 #[test]

@@ -4,6 +4,8 @@ mod backends;
 mod bad_input;
 mod bench;
 mod compare;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod cuda;
 mod formats;
 mod harness;
 mod kernels;

@@ -23,6 +23,7 @@ pub fn tests() -> Vec<Test> {
         bad_sizes_write_nothing_and_are_reported,
         bad_sizes_outlast_a_good_run,
         bad_sizes_reach_their_thread_though_another_waits_first,
+        a_refused_runs_output_is_an_error_to_every_reader,
         queued_runs_see_their_own_sizes,
         plans_rerun_with_new_sizes,
         timing_derives_every_copy,
@@ -177,11 +178,41 @@ fn bad_sizes_reach_their_thread_though_another_waits_first(target: &Target) -> R
     let (device, problem) = (&target.alone()?, layer(Sizes::RaggedRows, [2, 24, 16, 32]));
     let mut bad = Trial::new(device, &problem, &Setup::new().sizes([9, 4]))?;
     let queued = device.run(bad.groups());
-    let others =
-        thread::scope(|scope| scope.spawn(|| [device.synchronize(), device.synchronize()]).join().unwrap());
+    let others = on_another_thread(|| [device.synchronize(), device.synchronize()]);
     ensure!(others[0].is_ok() == queued.is_err() && others[1].is_ok(), "the other thread got {others:?}");
     expect_error(queued.and_then(|()| device.synchronize()), ErrorKind::InvalidArgument, "group 1")?;
     expect_correct(&bad)
+}
+
+fn on_another_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+fn a_refused_runs_output_is_an_error_to_every_reader(target: &Target) -> Result<()> {
+    let device = &target.alone()?;
+    let (a, b) = (filled(device, BF16, 1.0, [8, 8])?, filled(device, BF16, 1.0, [2, 8, 8])?);
+    let (good, bad) = (device.upload(&[3, 8], [1, 2])?, device.upload(&[3, 1], [1, 2])?);
+    let zeros = || device.zeros(BF16, [8, 8]);
+    let (mut earlier, mut d, mut later) = (zeros()?, zeros()?, zeros()?);
+    device.run(Gemm::new(&a, b.t(), &mut earlier).ragged_rows(&good))?;
+    device.synchronize()?;
+    let queued = on_another_thread(|| {
+        device.run(Gemm::new(&a, b.t(), &mut d).ragged_rows(&bad))?;
+        device.run(Gemm::new(&d, a.t(), &mut later))
+    });
+    if device.info().backend == "cpu" {
+        return expect_error(queued, ErrorKind::InvalidArgument, "group 1");
+    }
+    queued?;
+    for matrix in [&a, &d, &later, &d] {
+        expect_error(on_another_thread(|| matrix.read_bytes()), ErrorKind::InvalidArgument, "group 1")?;
+    }
+    on_another_thread(|| expect(&earlier, &[8.0; 64]))?;
+    // A thread hears of it once, and what it then writes is good for all.
+    expect_error(d.read_bytes(), ErrorKind::InvalidArgument, "group 1")?;
+    device.run(Gemm::new(&a, b.t(), &mut d).ragged_rows(&good))?;
+    later.write_bytes(&[0; 128])?;
+    on_another_thread(|| expect(&d, &[8.0; 64]).and(expect(&later, &[0.0; 64])))
 }
 
 fn queued_runs_see_their_own_sizes(device: &Target) -> Result<()> {

@@ -7,10 +7,11 @@
 //! A software adapter takes seconds to compile each shader, so there the tests that repeat others in
 //! further types are ignored, unless `WARPWEFT_TEST_EVERYTHING` is set.
 //!
-//! wgpu must open. Without CUDA its tests are ignored, with the reason.
+//! wgpu must open, and so must CUDA if `nvidia-smi` finds a GPU for it. Else its tests are ignored.
 
 mod device_sizes;
 mod errors;
+mod fallback;
 mod hard_cases;
 mod int4;
 mod int4_scaled;
@@ -18,12 +19,16 @@ mod int4_scaled;
 mod interop;
 mod kernels;
 mod large;
+#[path = "../common/machine.rs"]
+mod machine;
 mod narrow;
 mod narrow_errors;
 mod outside_backend;
 mod plans;
 mod properties;
 mod softmax;
+#[cfg(all(unix, feature = "cuda"))]
+mod suite;
 mod support;
 mod verifier;
 mod verifier_narrow;
@@ -48,18 +53,22 @@ fn main() -> ExitCode {
         verifier_narrow::tests(),
         narrow_errors::tests(),
         outside_backend::tests(),
+        fallback::tests(),
         int4::host_tests(),
+        #[cfg(all(unix, feature = "cuda"))]
+        suite::tests(),
     ];
     let mut trials = bind("host", &cpu, "", true, host_tests.into_iter().flatten());
+    let needs_cuda = machine::must_open("cuda");
     for (name, device, required) in
-        [("cpu", &cpu, true), ("wgpu", &wgpu, cfg!(feature = "wgpu")), ("cuda", &cuda, false)]
+        [("cpu", &cpu, true), ("wgpu", &wgpu, machine::must_open("wgpu")), ("cuda", &cuda, needs_cuda)]
     {
         let forced = device.as_ref().map(kernels::tests).unwrap_or_default();
         trials.extend(bind(name, device, "", required, suite().chain(forced)));
     }
-    trials.extend(bind("cuda-mma", &cuda, "_mma_", false, suite()));
+    trials.extend(bind("cuda-mma", &cuda, "_mma_", needs_cuda, suite()));
     #[cfg(feature = "cuda")]
-    trials.extend(bind("cuda", &cuda, "", false, interop::tests().into_iter()));
+    trials.extend(bind("cuda", &cuda, "", needs_cuda, interop::tests().into_iter()));
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 

@@ -53,18 +53,8 @@ fn scaled(problem: Problem, [a, b]: [Option<Scaling>; 2]) -> Problem {
     b.into_iter().fold(a.into_iter().fold(problem, Problem::a_scales), Problem::b_scales)
 }
 
-/// Skips a target that has no narrow kernels at all. One that has any must serve everything.
-fn require_kernels(target: &Target) -> Result<()> {
-    let mut kernels = target.kernels().iter().filter(|kernel| kernel.matches(&target.narrowed("")));
-    match kernels.any(|kernel| kernel.signature.operation == Operation::Narrow) {
-        true => Ok(()),
-        false => Err(Skipped("it has no kernels for narrow floats".into()).into()),
-    }
-}
-
 /// On real numbers, and then exactly, with C and with the scales in their other layout.
 fn verify_twice(target: &Target, problem: &Problem) -> Result<()> {
-    require_kernels(target)?;
     verify(target, problem, &Setup::new().alpha(0.3))?;
     let exact = Setup::new().distribution(Distribution::SmallIntegers).alpha(0.25).beta(2.0);
     verify(target, problem, &exact.transposed_scales().separate_buffers()).map(drop)
@@ -104,7 +94,6 @@ fn sizes_on_the_device(target: &Target) -> Result<()> {
 
 /// Without promotion to f32, tensor cores would lose a large part of a long sum of positive products.
 fn long_sums_stay_accurate(target: &Target) -> Result<()> {
-    require_kernels(target)?;
     let long = problem([E4M3, E4M3, BF16], &[[1, 9, 40, 16384]]);
     let positive = Setup::new().distribution(Distribution::Uniform { min: 0.0, max: 4.0 });
     verify(target, &long, &positive)?;
@@ -113,7 +102,6 @@ fn long_sums_stay_accurate(target: &Target) -> Result<()> {
 
 /// A NaN scale stays in its row or column, and the far ends of ue8m0 cancel.
 fn special_scales(target: &Target) -> Result<()> {
-    require_kernels(target)?;
     let ones = narrow(target, E4M3, &[1.0; 2 * 32], [2, 32])?;
     let of_rows = target.upload_bytes(&[1, 0xFF], UE8M0, [2, 1])?;
     let of_columns = target.upload_bytes(&[253, 250], UE8M0, [1, 2])?;
@@ -204,7 +192,6 @@ fn sixteen_bit_activations(target: &Target) -> Result<()> {
 
 /// From floats to a result that is near theirs, with a matrix of scales for each expert.
 fn quantised_operands_multiply(target: &Target) -> Result<()> {
-    require_kernels(target)?;
     let [m, n, k] = [3, 130, 272];
     let x = Vec::from_iter((0..m * k).map(|at| 1e-3 * (1 + at % k / 128 + at / k) as f32));
     let w = Vec::from_iter((0..2 * n * k).map(|at| 1e4 * (1 + at / k / 100) as f32));
@@ -218,7 +205,6 @@ fn quantised_operands_multiply(target: &Target) -> Result<()> {
 }
 
 fn e2m1_weights(target: &Target) -> Result<()> {
-    require_kernels(target)?;
     let exact = Setup::new().distribution(Distribution::SmallIntegers);
     for format in [WeightFormat::mxfp4(), WeightFormat::grouped(16).with_codes(Codes::E2M1)] {
         let weights =

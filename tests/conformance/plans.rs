@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         int4_reruns_on_new_operands,
         queued_runs_keep_their_own_operands,
         same_bits_every_time,
+        same_bits_every_time_from_a_split_k,
         same_bits_every_time_from_softmax,
         selection_matches_the_plan,
         selection_says_why_not,
@@ -83,11 +84,12 @@ fn repeats_its_bits(device: &Device, softmax: bool, runs: usize) -> Result<()> {
 }
 
 fn same_bits_every_time(device: &Target) -> Result<()> {
-    let split = device.with(|options| options.splits(4));
-    if split.select(&Problem::new(Operation::Gemm, BF16, [[1, 512, 1024]]).d_type(F32)).is_ok() {
-        repeats_its_bits(&split, false, 100)?;
-    }
     repeats_its_bits(device, false, 100)
+}
+
+fn same_bits_every_time_from_a_split_k(device: &Target) -> Result<()> {
+    ensure!(device.can_split_k(), Skipped("its kernels do not split K".into()));
+    repeats_its_bits(&device.with(|options| options.splits(4)), false, 100)
 }
 
 fn same_bits_every_time_from_softmax(device: &Target) -> Result<()> {

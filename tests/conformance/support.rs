@@ -38,6 +38,11 @@ impl Target {
         Self::new(device, self.pattern)
     }
 
+    /// Whether it must be able to cut K among blocks. Asking its kernels would hide their loss.
+    pub fn can_split_k(&self) -> bool {
+        self.info().backend == "cuda"
+    }
+
     /// The device with further options.
     pub fn with(&self, more: impl FnOnce(Options) -> Options) -> Device {
         self.device.with_options(more(Options::new().kernels_matching(self.pattern)))

@@ -23,6 +23,8 @@ pub fn tests() -> Vec<Test> {
         split_k_repeats_its_bits,
         nan_stays_in_its_row,
         experts_of_mixed_formats,
+        plans_take_all_weights_that_their_format_describes,
+        a_list_may_have_a_layer_of_one_group,
         duplicates_can_be_timed,
         weights_stay_packed,
         refusals,
@@ -58,10 +60,11 @@ pub fn random_layer([n, k]: [usize; 2], format: WeightFormat, random: &mut Rng) 
         Zeros::Offsets => layer.with_offsets(offsets)?,
         _ => layer,
     };
-    let mut groups = Vec::from_iter((0..k).map(|input| (input / group_size) as u32));
-    if format.is_reordered() {
-        random.shuffle(&mut groups);
+    if !format.is_reordered() {
+        return Ok(layer);
     }
+    let mut groups = Vec::from_iter((0..k).map(|input| (input / group_size) as u32));
+    random.shuffle(&mut groups);
     Ok(layer.with_groups(groups)?)
 }
 
@@ -151,6 +154,47 @@ fn experts_of_mixed_formats(device: &Target) -> Result<()> {
     expect(&y, &[80.0, 16.0, 16.0, 32.0, 0.0])
 }
 
+/// Values that happen to need no zero points or order, and a K of one group, fit either format.
+fn plans_take_all_weights_that_their_format_describes(device: &Target) -> Result<()> {
+    let grouped = WeightFormat::grouped(128);
+    let (points, reordered) = (grouped.with_zeros(Zeros::Points), grouped.with_reordering());
+    let [one_group, two_groups] = [nines([8, 128], 128, vec![1.0; 8])?, nines([8, 256], 128, vec![1.0; 16])?];
+    let all_eight = two_groups.clone().with_zero_points(vec![8; 16])?;
+    let in_order = two_groups.with_groups((0..256).map(|k| k / 128).collect())?;
+    assert_eq!([all_eight.format(), in_order.format()], [points, reordered]);
+    for (layer, formats) in [
+        (all_eight, [points, grouped]),
+        (in_order, [reordered, grouped]),
+        (one_group, [grouped, WeightFormat::per_channel()]),
+        (nines([8, 24], 24, vec![1.0; 8])?, [WeightFormat::grouped(24), WeightFormat::per_channel()]),
+    ] {
+        let ([n, k], weights) = (layer.shape(), device.upload_weights(&[layer], F16)?);
+        for format in formats {
+            let (x, mut y) = (filled(device, F16, 1.0, [1, k])?, poisoned(device, F32, [1, n])?);
+            let problem = Problem::new(Operation::W4A16, F16, [[1, n, k]]).d_type(F32).weights(format);
+            device.plan(&problem)?.run(Gemm::with_weights(&x, &weights, &mut y))?;
+            expect(&y, &[k as f32; 8])?;
+        }
+    }
+    Ok(())
+}
+
+fn a_list_may_have_a_layer_of_one_group(device: &Target) -> Result<()> {
+    for (size, depths) in [(128, [256, 128]), (128, [100, 256]), (24, [24, 48])] {
+        let operands = |k: usize| -> Result<_> {
+            let scales = Vec::from_iter((0..k.div_ceil(size)).map(|group| 1.0 + group as f32));
+            let weights = device.upload_weights(&[nines([1, k], size, scales)?], F16)?;
+            Ok((filled(device, F16, 1.0, [1, k])?, weights, poisoned(device, F32, [1, 1])?))
+        };
+        let mut layers = [operands(depths[0])?, operands(depths[1])?];
+        device.run(layers.each_mut().map(|(x, weights, y)| Gemm::with_weights(&*x, weights, y)))?;
+        for ((.., y), k) in layers.iter().zip(depths) {
+            expect(y, &[if k > size { 3 * size } else { k } as f32])?;
+        }
+    }
+    Ok(())
+}
+
 fn duplicates_can_be_timed(device: &Target) -> Result<()> {
     let problem = Problem::new(Operation::W4A16, BF16, [[3, 9, 40, 64]]).sizes(Sizes::RaggedRows);
     let problem = problem.weights(format(32, Zeros::Points, true));
@@ -211,7 +255,7 @@ fn refusals(device: &Target) -> Result<()> {
     expect_error(
         device.plan(&problem)?.run(Gemm::with_weights(&half, &weights, &mut y)),
         Type,
-        "its weights are",
+        "its weights are symmetric codes in groups of 16, in a launch of symmetric codes in groups of 128",
     )?;
     expect_error(device.select(&problem.clone().sizes(Sizes::RaggedK)), Unsupported, "ragged K")?;
     let whole = WeightFormat::per_channel().with_reordering();
@@ -242,8 +286,7 @@ fn random_problems(target: &Target, group_size: usize) -> Result<()> {
         };
         let setup = if random.bool() { setup.distribution(Distribution::SmallIntegers) } else { setup };
         let split = target.with(|options| options.splits(random.u32(2..6)));
-        let can_split = [1, 16].iter().all(|&bytes| split.select(&problem.clone().alignment(bytes)).is_ok());
-        verify(if can_split && random.bool() { &split } else { target }, &problem, &setup)?;
+        verify(if target.can_split_k() && random.bool() { &split } else { target }, &problem, &setup)?;
     }
     Ok(())
 }

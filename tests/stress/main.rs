@@ -2,13 +2,15 @@
 //!
 //! A software adapter gets a twentieth of the launches and plans, unless `WARPWEFT_TEST_EVERYTHING` is set.
 
+#[path = "../common/machine.rs"]
+mod machine;
 mod memory;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{env, iter, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Arguments, Completion};
 use warpweft::DataType::{BF16, F32, S4};
 use warpweft::verify::{Setup, Trial};
@@ -18,10 +20,11 @@ use memory::Usage;
 
 type Test = fn(&Device) -> Result<Completion>;
 
-const TESTS: [(&str, Test); 5] = [
+const TESTS: [(&str, Test); 6] = [
     ("eight_threads_share_a_device", eight_threads_share_a_device),
     ("launches_keep_memory_flat", launches_keep_memory_flat),
     ("plans_keep_memory_flat", plans_keep_memory_flat),
+    ("a_planted_leak_is_seen", a_planted_leak_is_seen),
     ("ten_times_the_work_costs_in_proportion", ten_times_the_work_costs_in_proportion),
     ("a_full_device_recovers", a_full_device_recovers),
 ];
@@ -30,7 +33,7 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     for &backend in Device::backend_names() {
         let device = Device::open(backend);
-        let is_required = backend == "cpu" || backend == "wgpu" && cfg!(feature = "wgpu");
+        let is_required = machine::must_open(backend);
         for (name, test) in TESTS {
             let device = device.clone();
             trials.push(libtest_mimic::Trial::ignorable_test(format!("{backend}::{name}"), move || {
@@ -131,6 +134,19 @@ fn plans_keep_memory_flat(device: &Device) -> Result<Completion> {
     })?;
     assert_eq!(total.read::<f32>()?, [expected]);
     Ok(outcome)
+}
+
+fn a_planted_leak_is_seen(device: &Device) -> Result<Completion> {
+    let (ones, mut leaked) = (vec![1.0f32; 1 << 18], Vec::new());
+    let outcome = keeps_memory_flat(device, 500, |_| {
+        leaked.push(device.upload(&ones, [1, ones.len()])?);
+        Ok(())
+    });
+    match outcome {
+        Err(error) if error.to_string().starts_with("500 of them took") => Ok(Completion::Completed),
+        Ok(Completion::Completed) => bail!("a leak of 500 MiB went unseen"),
+        other => other,
+    }
 }
 
 /// The least time that planning and running takes, and the workspace.

@@ -7,8 +7,13 @@ use super::compiler;
 use crate::backends::cuda::bundle::Bundle;
 use crate::backends::cuda::cubins::Cubins;
 use crate::backends::cuda::driver::{self, Context};
+use crate::backends::cuda::version::Target;
 use crate::backends::cuda::{Cuda, source};
-use crate::{DataType, Device, Gemm, bf16};
+use crate::{DataType, Device, Gemm, Result, bf16};
+
+fn copy(image: &[u8]) -> Result<Vec<u8>> {
+    Ok(image.into())
+}
 
 fn first_release() -> Bundle {
     Bundle::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/bundle-1")).unwrap()
@@ -16,7 +21,7 @@ fn first_release() -> Bundle {
 
 #[test]
 fn a_bundle_from_other_sources_opens_but_supplies_nothing() {
-    let message = first_release().cubin(source::WRITE_TABLE, 90).unwrap_err().to_string();
+    let message = first_release().load(source::WRITE_TABLE, 90, copy).unwrap_err().to_string();
     assert!(message.contains("emitted by another version of warpweft (0.0.1)"), "{message}");
     assert!(message.ends_with("bundle-1' --architectures=90a`"), "{message}");
 }
@@ -24,8 +29,8 @@ fn a_bundle_from_other_sources_opens_but_supplies_nothing() {
 #[test]
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn nvrtc_makes_up_for_a_stale_bundle() {
-    let cubin = Cubins::Both(first_release(), compiler()).get(source::WRITE_TABLE, 90);
-    assert_eq!(cubin, compiler().cubin(source::WRITE_TABLE, 90));
+    let cubin = Cubins::Both(first_release(), compiler()).load(source::WRITE_TABLE, 90, copy);
+    assert_eq!(cubin, compiler().image(source::WRITE_TABLE, Target::Cubin(90)));
 }
 
 #[test]
@@ -33,7 +38,8 @@ fn nvrtc_makes_up_for_a_stale_bundle() {
 fn the_first_result_comes_within_100_ms_of_a_context() {
     let time_to_result = || {
         let driver = driver::initialize().unwrap();
-        let (cubins, context) = (Cubins::open(None, driver).unwrap(), Context::open(driver).unwrap());
+        let context = Context::open(driver, 0).unwrap();
+        let cubins = Cubins::open(None, context.architecture().unwrap(), driver).unwrap();
         let start = Instant::now();
         let device = Device::from_backend(Cuda::new(context, cubins).unwrap());
         let ones = device.upload(&[bf16::ONE; 128 * 128], [128, 128]).unwrap();
@@ -57,7 +63,7 @@ mod emitted {
     use crate::backends::cuda::manifest::kernels_for;
     use crate::manifest::{Kernel, Level, Selection};
     use crate::verify::{Setup, Trial};
-    use crate::{Operation, Problem, Result};
+    use crate::{Operation, Problem};
 
     /// A bundle of one small bf16 kernel, which the planner would never choose by itself.
     fn emit_one(architecture: u32) -> (tempfile::TempDir, Kernel) {
@@ -115,13 +121,14 @@ mod emitted {
 
         let stub = source::stub(&bundled).unwrap();
         for source in [&stub, source::WRITE_TABLE] {
-            assert_eq!(cubins.get(source, 89), compiler().cubin(source, 80));
+            assert_eq!(cubins.load(source, 89, copy), compiler().image(source, Target::Cubin(80)));
         }
         let refuses = |source: &str, architecture, cause: &str| {
-            let message = cubins.get(source, architecture).unwrap_err().to_string();
+            let message = cubins.load(source, architecture, copy).unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
         };
         refuses(&source::stub(&absent).unwrap(), 89, &format!("--architectures=89 --kernels={absent}`"));
+        refuses(&stub, 87, "no such cubin for sm_87");
         refuses(&stub, 90, "no such cubin for sm_90a");
         refuses(&format!("{stub}\n"), 80, "emitted by another version");
         fs::write(folder.path().join(format!("cuda/sm_80/{bundled}.cubin")), "\x7fELF").unwrap();
@@ -131,8 +138,8 @@ mod emitted {
     #[test]
     #[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
     fn a_bundle_runs_without_a_compiler() {
-        let (folder, bundled) = emit_one(Cuda::open().unwrap().architecture);
-        let context = Context::open(driver::initialize().unwrap()).unwrap();
+        let (folder, bundled) = emit_one(Cuda::open(0).unwrap().architecture);
+        let context = Context::open(driver::initialize().unwrap(), 0).unwrap();
         let cubins = Cubins::Bundled(Bundle::open(folder.path()).unwrap());
         let device = Device::from_backend(Cuda::new(context, cubins).unwrap());
         let mut plan = device.plan(&problem(DataType::BF16)).unwrap();

@@ -27,7 +27,7 @@ fn open_with(matrices: Matrices, may_fall_back: bool) -> Result<Wgpu> {
 
 /// Checks the kernel named like `pattern` on a device whose abilities have been changed.
 fn verify_changed(tier: Tier, change: impl FnOnce(&mut Abilities), pattern: &str) {
-    let mut opened: Opened = pollster::block_on(adapter::open(tier)).unwrap();
+    let mut opened: Opened = pollster::block_on(adapter::open(tier, None)).unwrap();
     change(&mut opened.abilities);
     let device = Device::from_backend(Wgpu::new(opened).unwrap())
         .with_options(Options::new().kernels_matching(pattern));

@@ -42,7 +42,7 @@ fn describe(device: &Device) -> Result<()> {
 fn explain_auto(device: &Device) -> Result<()> {
     let info = device.info();
     let reason = match env::var(BACKEND_VARIABLE) {
-        Ok(name) if name.trim().eq_ignore_ascii_case(info.backend) => format!("{BACKEND_VARIABLE} names it"),
+        Ok(name) if crate::backends::parse_name(&name).is_ok() => format!("{BACKEND_VARIABLE} names it"),
         _ if info.is_gpu => "it is the first backend with a GPU".into(),
         _ => "no backend has a GPU".into(),
     };
@@ -55,7 +55,7 @@ fn requirements(backend: &str) -> Option<&'static str> {
     match backend {
         "cuda" => Some(
             "an NVIDIA GPU of sm_80 or later, its driver, and NVRTC on the library path \
-             (from the CUDA toolkit, or `pip install nvidia-cuda-nvrtc`) \
+             (from the CUDA toolkit or PyPI) \
              or a bundle from `warpweft emit` in WARPWEFT_BUNDLE",
         ),
         "wgpu" => Some("a Vulkan, Metal or DirectX 12 driver (on Debian, `apt install mesa-vulkan-drivers`)"),

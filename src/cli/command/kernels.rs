@@ -71,7 +71,8 @@ pub fn write(backend: Option<&str>, arguments: &EmitArguments) -> Result<()> {
 
 /// The kernels that pass, or why there are none.
 fn choose(backend: Option<&str>, filter: &Filter) -> Result<Vec<Kernel>, &'static str> {
-    let backend = backend.filter(|name| !name.eq_ignore_ascii_case("auto"));
+    let backend =
+        backend.and_then(|name| name.split(':').next()).filter(|name| !name.eq_ignore_ascii_case("auto"));
     let mut kernels = manifest::all();
     kernels.retain(|kernel| backend.is_none_or(|name| name.eq_ignore_ascii_case(kernel.backend)));
     let (kept, dropped): (Vec<_>, Vec<_>) = kernels.into_iter().partition(|kernel| filter.keeps(kernel));

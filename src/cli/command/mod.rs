@@ -9,19 +9,17 @@ mod run;
 
 use std::process::ExitCode;
 
-use crate::Device;
 use crate::cli::filter::FilterArgs;
 use crate::cli::profile::ProfileArgs;
-use crate::cli::{exit_status, note, parse_arguments, quiet_headless_mesa};
-use clap::builder::PossibleValuesParser;
+use crate::cli::{BackendName, exit_status, note, parse_arguments, quiet_headless_mesa, show_warnings};
 use clap::{Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(version, about)]
 #[command(after_help = "Exit status: 0 all well, 1 a wrong result or failed run, 2 bad usage or input.")]
 struct Arguments {
-    /// Use this backend alone; it is an error if it cannot open. WARPWEFT_BACKEND overrides auto
-    #[arg(long, global = true, ignore_case = true, value_parser = backend_names())]
+    /// Use this backend alone, or one of its devices, as in cuda:1; it is an error if it cannot open. WARPWEFT_BACKEND overrides auto
+    #[arg(long, global = true, ignore_case = true, value_parser = BackendName)]
     backend: Option<String>,
 
     #[command(subcommand)]
@@ -46,10 +44,6 @@ enum Command {
     Bench(bench::Arguments),
 }
 
-fn backend_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(["auto"].iter().chain(Device::backend_names()))
-}
-
 /// The command's entry point, which is no part of the API.
 ///
 /// # Safety
@@ -58,6 +52,7 @@ fn backend_names() -> PossibleValuesParser {
 pub unsafe fn main() -> ExitCode {
     // SAFETY: the caller has started no thread.
     unsafe { quiet_headless_mesa() };
+    show_warnings();
     let Arguments { backend, command } = parse_arguments(std::env::args_os());
     let backend = backend.as_deref();
     let outcome = match command.unwrap_or(Command::Compare) {

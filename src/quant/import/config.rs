@@ -124,6 +124,7 @@ fn gptq(config: Section<'_>) -> Result<Importer> {
         _ => CheckpointFormat::Gptq,
     };
     let mut importer = with_group_sizes(format, config)?;
+    importer.is_symmetric = config.is("sym", true);
     let is_grouped = importer.group_sizes != [Importer::PER_CHANNEL];
     if config.is("desc_act", true) && !config.is("static_groups", true) && is_grouped {
         importer.promised.push("g_idx");

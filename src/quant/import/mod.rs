@@ -11,6 +11,7 @@ use std::str::FromStr;
 use self::layer::Layer;
 pub use self::tensor::StoredTensor;
 use super::QuantizedWeights;
+use super::quantized::ZeroValues;
 use crate::error::{Error, Result, ensure, error};
 
 /// The ways in which checkpoints store a 4-bit layer.
@@ -102,6 +103,8 @@ pub struct Importer {
     inputs: Option<usize>,
     /// Optional tensors that the config says every layer has.
     promised: Vec<&'static str>,
+    /// Whether the config says that the zero points, which the format stores anyway, are all 8.
+    is_symmetric: bool,
 }
 
 impl Importer {
@@ -110,7 +113,7 @@ impl Importer {
 
     /// For a checkpoint with no config. The group size follows from the shapes where they leave no doubt.
     pub fn new(format: CheckpointFormat) -> Self {
-        Self { format, group_sizes: Vec::new(), inputs: None, promised: Vec::new() }
+        Self { format, group_sizes: Vec::new(), inputs: None, promised: Vec::new(), is_symmetric: false }
     }
 
     /// Takes the format and the group size from the text of a model's `config.json`,
@@ -149,7 +152,7 @@ impl Importer {
         find: impl FnMut(&str) -> Option<StoredTensor<'a>>,
     ) -> Result<QuantizedWeights> {
         let layer = Layer::gather(self, prefix, find)?;
-        match self.format {
+        let mut weights = match self.format {
             CheckpointFormat::Gptq => formats::gptq(&layer, formats::GPTQ_V1_BIAS),
             CheckpointFormat::GptqV2 => formats::gptq(&layer, 0),
             CheckpointFormat::Awq => formats::awq(&layer),
@@ -157,7 +160,15 @@ impl Importer {
             CheckpointFormat::Q4_0 => formats::gguf(&layer, false),
             CheckpointFormat::Q4_1 => formats::gguf(&layer, true),
             CheckpointFormat::MatMulNBits => formats::matmulnbits(&layer),
+        }?;
+        // Files store zero points and an order even when the scheme has none, and kernels are faster without.
+        if self.is_symmetric && weights.is_symmetric() {
+            weights.zeros = ZeroValues::Symmetric;
         }
+        if !self.promised.iter().any(|name| name.ends_with("g_idx")) && weights.is_in_order() {
+            weights.group_of_input = None;
+        }
+        Ok(weights)
     }
 }
 
