@@ -5,11 +5,13 @@ use crate::element::Element;
 use crate::error::{Result, ensure, zeroed_vec};
 use crate::matrix::{Matrix, expect_bytes};
 use crate::quant::codes::{code_at, set_code};
-use crate::region::{Geometry, Region};
+use crate::region::{Axis, Geometry, Region, Shape};
 use crate::view::{View, ViewMut};
 
 /// The unit in which every backend can write.
 const WORD_BYTES: usize = 4;
+/// A view with gaps or another order passes through the host in parts that span at most this much.
+const PART_BYTES: usize = 16 << 20;
 
 impl<'a, Access> View<'a, Access> {
     /// Waits for queued work, and copies the elements to the host in row-major order.
@@ -44,9 +46,12 @@ impl<'a, Access> View<'a, Access> {
         } else if source.is_spaced_like(&dense) && source.shape.columns == dense.leading_dimension {
             device.backend().read(buffer, span.start, target).await?;
         } else {
-            let mut strided = zeroed_vec(span.len())?;
-            device.backend().read(buffer, span.start, &mut strided).await?;
-            gather(&strided, &source, target);
+            let mut strided = zeroed_vec(span.len().min(PART_BYTES))?;
+            for part in Part::cut(source, PART_BYTES)? {
+                let span = part.geometry.byte_span();
+                device.backend().read(buffer, span.start, &mut strided[..span.len()]).await?;
+                part.gather(&strided, source.shape, target);
+            }
         }
         Ok(elements)
     }
@@ -105,23 +110,84 @@ impl ViewMut<'_> {
     }
 }
 
-/// Copies the elements of a non-empty `geometry`, whose first is at `strided[0]`, into zeroed rows.
-fn gather(strided: &[u8], geometry: &Geometry, dense: &mut [u8]) {
-    let Geometry { data_type, shape, .. } = *geometry;
-    let [batch_stride, row_stride, column_stride] = geometry.strides();
-    let size = data_type.bytes(1);
-    for (line, target) in dense.chunks_exact_mut(data_type.line_bytes(shape.columns)).enumerate() {
-        let first = line / shape.rows * batch_stride + line % shape.rows * row_stride;
-        let sources = (0..shape.columns).map(|column| first + column * column_stride);
-        if data_type.packing() > 1 {
-            for (column, source) in sources.enumerate() {
-                set_code(target, data_type, column, code_at(strided, data_type, source));
+/// A box of a view's elements.
+struct Part {
+    geometry: Geometry,
+    /// The batch, row and column of its first element in the view.
+    corner: [usize; 3],
+}
+
+impl Part {
+    /// Halves a non-empty view along the axis that reaches furthest, until no part spans more than `limit` bytes.
+    fn cut(geometry: Geometry, limit: usize) -> Result<Vec<Self>> {
+        let (mut parts, mut pending) = (Vec::new(), vec![Self { geometry, corner: [0; 3] }]);
+        while let Some(Self { geometry, mut corner }) = pending.pop() {
+            let reach = |&axis: &Axis| (geometry.extent(axis) - 1) * geometry.strides()[axis as usize];
+            let furthest = [Axis::Batch, Axis::Rows, Axis::Columns].into_iter().max_by_key(reach);
+            let Some(axis) = furthest.filter(|_| geometry.byte_span().len() > limit) else {
+                parts.push(Self { geometry, corner });
+                continue;
+            };
+            // A power of two keeps both halves of a long packed line on whole bytes.
+            let (extent, middle) = (geometry.extent(axis), geometry.extent(axis).next_power_of_two() / 2);
+            pending.push(Self { geometry: geometry.sliced(axis, 0..middle)?, corner });
+            corner[axis as usize] += middle;
+            pending.push(Self { geometry: geometry.sliced(axis, middle..extent)?, corner });
+        }
+        Ok(parts)
+    }
+
+    /// Copies the elements, whose first is at `strided[0]`, to their places in the zeroed rows of the `whole` view.
+    fn gather(&self, strided: &[u8], whole: Shape, dense: &mut [u8]) {
+        let (Geometry { data_type, shape, .. }, [batch, row, column]) = (self.geometry, self.corner);
+        let [batch_stride, row_stride, column_stride] = self.geometry.strides();
+        let (size, line_bytes) = (data_type.bytes(1), data_type.line_bytes(whole.columns));
+        for (matrix, line) in (0..shape.batch * shape.rows).map(|at| (at / shape.rows, at % shape.rows)) {
+            let target =
+                &mut dense[((batch + matrix) * whole.rows + row + line) * line_bytes..][..line_bytes];
+            let first = matrix * batch_stride + line * row_stride;
+            let sources = (0..shape.columns).map(|at| first + at * column_stride);
+            if data_type.packing() > 1 {
+                for (column, source) in (column..).zip(sources) {
+                    set_code(target, data_type, column, code_at(strided, data_type, source));
+                }
+                continue;
             }
-        } else if column_stride == 1 {
-            target.copy_from_slice(&strided[first * size..][..target.len()]);
-        } else {
-            for (element, source) in target.chunks_exact_mut(size).zip(sources) {
-                element.copy_from_slice(&strided[source * size..][..size]);
+            let target = &mut target[column * size..][..shape.columns * size];
+            if column_stride == 1 {
+                target.copy_from_slice(&strided[first * size..][..target.len()]);
+            } else {
+                for (element, source) in target.chunks_exact_mut(size).zip(sources) {
+                    element.copy_from_slice(&strided[source * size..][..size]);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DataType, Layout};
+
+    #[test]
+    fn a_view_gathered_in_parts_equals_one_gathered_whole() {
+        let mut memory = vec![0; 1 << 18];
+        fastrand::Rng::with_seed(1).fill(&mut memory);
+        for data_type in [DataType::F32, DataType::E4M3, DataType::E3M2, DataType::S4] {
+            for layout in Layout::ALL {
+                let region = Region::new([3, 13, 203]).layout(layout).offset(8).leading_dimension(208);
+                let view = region.batch_stride(24).resolve(data_type).unwrap();
+                let gathered = |limit| {
+                    let mut dense = vec![0; 3 * 13 * data_type.line_bytes(203)];
+                    for part in Part::cut(view, limit).unwrap() {
+                        let span = part.geometry.byte_span();
+                        assert!(span.len() <= limit);
+                        part.gather(&memory[span], view.shape, &mut dense);
+                    }
+                    dense
+                };
+                assert_eq!(gathered(32), gathered(usize::MAX), "{layout} {data_type}");
             }
         }
     }
