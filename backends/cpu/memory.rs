@@ -16,6 +16,13 @@ pub(super) fn system_field(path: &str, name: &str) -> Option<String> {
     fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into())
 }
 
+/// What `ulimit -v` and `ulimit -d` allow.
+fn process_limit() -> Option<u64> {
+    let limits = fs::read_to_string("/proc/self/limits").ok()?;
+    let soft_limit = |name| limits.split_once(name)?.1.split_whitespace().next()?.parse().ok();
+    ["Max address space", "Max data size"].into_iter().filter_map(soft_limit).min()
+}
+
 /// The bytes in use. Linux grants more than it has, and kills the process that then touches them.
 pub(super) struct Ledger {
     capacity: Option<u64>,
@@ -30,7 +37,10 @@ impl Ledger {
         let container_limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
             .into_iter()
             .filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
-        Self { capacity: container_limits.chain(installed).min(), used: AtomicU64::new(0) }
+        Self {
+            capacity: container_limits.chain(installed).chain(process_limit()).min(),
+            used: AtomicU64::new(0),
+        }
     }
 
     pub fn capacity(&self) -> Option<u64> {

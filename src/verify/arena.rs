@@ -152,7 +152,7 @@ impl Arena {
         Ok(arena)
     }
 
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.slots.last().map_or(0, |slot| slot.bytes.end)
     }
 

@@ -5,9 +5,9 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::bound::Estimate;
-use super::host::HostMatrix;
+use super::host::{HostMatrix, stretches};
 use super::live::Live;
-use super::panel::{Columns, LANES, Panel, Row};
+use super::panel::{Aligned, Columns, Dot, LANES, Panel, Row};
 use super::report::{Method, Report};
 use super::tolerance::Tolerance;
 use super::{narrow, peer, quantize, screen, softmax};
@@ -18,6 +18,8 @@ use crate::problem::{Extents, Operation};
 const FULL_CHECK_LIMIT: f64 = (1u64 << 31) as f64;
 /// The rows that share one widening of B.
 pub(super) const BLOCK_ROWS: usize = 32;
+/// A block of long rows has fewer of them, to stay near this many elements.
+pub(super) const BLOCK_ELEMENTS: usize = 1 << 22;
 /// Suspects are compared this many blocks at a time, until a round finds a mismatch.
 const BLOCKS_PER_ROUND: usize = 16;
 
@@ -107,12 +109,6 @@ pub(super) struct Block {
     pub columns: Range<usize>,
 }
 
-impl Block {
-    pub fn cover(rows: &[usize], columns: Range<usize>) -> impl Iterator<Item = Self> {
-        rows.chunks(BLOCK_ROWS).map(move |rows| Self { rows: rows.to_vec(), columns: columns.clone() })
-    }
-}
-
 /// One non-empty matrix of one group, with its result.
 pub(super) struct Product<'a> {
     pub case: &'a Case,
@@ -122,12 +118,25 @@ pub(super) struct Product<'a> {
 }
 
 impl Product<'_> {
+    /// Blocks of a bounded size, except that a softmax needs a whole row at once.
+    pub fn cover(&self, rows: &[usize], columns: Range<usize>) -> Vec<Block> {
+        let bands = match self.case.operation.is_softmax() {
+            true => vec![columns],
+            false => stretches(columns).collect(),
+        };
+        let blocks = bands.iter().flat_map(|columns| {
+            let height = (BLOCK_ELEMENTS / columns.len()).clamp(1, BLOCK_ROWS);
+            rows.chunks(height).map(|rows| Block { rows: rows.to_vec(), columns: columns.clone() })
+        });
+        blocks.collect()
+    }
+
     fn compare_all(&self) -> Report {
         self.compare_rows(&Vec::from_iter(0..self.case.extents.m))
     }
 
     fn compare_rows(&self, rows: &[usize]) -> Report {
-        self.compare_blocks(&Vec::from_iter(Block::cover(rows, 0..self.case.extents.n)))
+        self.compare_blocks(&self.cover(rows, 0..self.case.extents.n))
     }
 
     /// The screens only raise suspicion. The verdict is always an element's own, so they can be strict.
@@ -172,11 +181,18 @@ impl Product<'_> {
         let mut sums = vec![[Estimate::default(); LANES]; block.columns.len().div_ceil(LANES) * rows.len()];
         sums.par_chunks_mut(rows.len()).enumerate().for_each_init(Panel::default, |panel, (index, sums)| {
             let start = block.columns.start + index * LANES;
-            let columns = panel.load(b, self.batch, start..block.columns.end.min(start + LANES), extents.k);
-            for (row, estimates) in rows.iter().zip(sums) {
-                let dots = panel.dots(&row.values);
-                let aligned =
-                    if self.case.is_fp8() { panel.alignments(&row.values) } else { Default::default() };
+            let columns = start..block.columns.end.min(start + LANES);
+            let mut running = vec![([Dot::default(); LANES], [Aligned::default(); LANES]); rows.len()];
+            let columns = panel.sweep(b, self.batch, columns, extents.k, |stretch, panel| {
+                for (row, (dots, aligned)) in rows.iter().zip(&mut running) {
+                    let values = row.values(stretch.clone());
+                    panel.add_dots(&values, dots);
+                    if self.case.is_fp8() {
+                        panel.add_alignments(&values, aligned);
+                    }
+                }
+            });
+            for ((row, (dots, aligned)), estimates) in rows.iter().zip(&running).zip(sums) {
                 *estimates = std::array::from_fn(|lane| match operation {
                     Operation::Int4 => Estimate::exactly(dots[lane].sum),
                     Operation::Narrow => Estimate::of_narrow_dot(

@@ -1,5 +1,6 @@
 //! A copy of an operand in host memory, in the type and layout that it has on the device.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use half::{bf16, f16};
@@ -17,6 +18,14 @@ use crate::view::View;
 type Values = LazyLock<Vec<f32>>;
 static F16: Values = LazyLock::new(|| (0..=u16::MAX).map(|bits| f16::from_bits(bits).into()).collect());
 static BF16: Values = LazyLock::new(|| (0..=u16::MAX).map(|bits| bf16::from_bits(bits).into()).collect());
+
+/// Lines are widened to f64 this many elements at a time, so that a long one takes no more memory.
+pub(super) const STRETCH: usize = 1 << 16;
+
+/// Cuts a range into stretches.
+pub(super) fn stretches(Range { start, end }: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    (start..end).step_by(STRETCH).map(move |first| first..end.min(first + STRETCH))
+}
 
 #[derive(Clone)]
 pub(super) struct HostMatrix {
@@ -51,8 +60,8 @@ impl HostMatrix {
     /// The largest power of two, up to 1, that divides the scales of a row's first `length` elements.
     pub fn grain_of_scales(&self, [batch, row]: [usize; 2], length: usize) -> f64 {
         let Some((scales, scaling)) = self.scales() else { return 1.0 };
-        let line = scales.line([batch, row / scaling.lines, 0], length.div_ceil(scaling.length));
-        line.into_iter().map(grain).fold(1.0, f64::min)
+        let line = scales.elements([batch, row / scaling.lines, 0], length.div_ceil(scaling.length));
+        line.map(grain).fold(1.0, f64::min)
     }
 
     pub fn download<Access>(view: &View<'_, Access>) -> Result<Self> {
@@ -154,6 +163,12 @@ impl HostMatrix {
         let mut line = vec![0.0; length];
         self.widen(place, line.iter_mut());
         line
+    }
+
+    /// [`Self::line`] for one of any length.
+    pub fn elements(&self, [batch, row, column]: [usize; 3], length: usize) -> impl Iterator<Item = f64> {
+        stretches(column..column + length)
+            .flat_map(move |part| self.line([batch, row, part.start], part.len()))
     }
 }
 

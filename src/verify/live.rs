@@ -124,8 +124,8 @@ impl Live {
         let compare_row = |line: usize| {
             let (matrix, row, mut report) = (line / m, line % m, Report::empty());
             let first = if row < corners[matrix][0] { corners[matrix][1] } else { 0 };
-            let [old, new] = [before, after].map(|d| d.line([matrix, row, first], n - first));
-            for ((expected, found), column) in old.into_iter().zip(new).zip(first..) {
+            let [old, new] = [before, after].map(|d| d.elements([matrix, row, first], n - first));
+            for ((expected, found), column) in old.zip(new).zip(first..) {
                 if expected.to_bits() != found.to_bits() {
                     let verdict = Verdict { expected, bound: 0.0, error: f64::INFINITY };
                     report.record([matrix, 0, row, column], found, verdict);

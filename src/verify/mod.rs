@@ -30,6 +30,7 @@ mod peer;
 mod quantize;
 mod reference;
 mod report;
+mod room;
 mod screen;
 mod setup;
 mod softmax;

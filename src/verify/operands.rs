@@ -10,6 +10,7 @@ use super::distribution::{Distribution, Generator, bits_of, draw_scale, line_ran
 use super::host::HostMatrix;
 use super::live::{self, Live};
 use super::panel::Columns;
+use super::room;
 use super::setup::Setup;
 use super::weights::HostWeights;
 use crate::element::DataType;
@@ -80,12 +81,13 @@ impl Operands {
         let weights = problem.variant.weights;
         let weight_shapes = Vec::from_iter(shapes.iter().filter_map(|shapes| weights.and(Some(shapes[B]))));
         let reserved = reserve(&arenas, &weight_shapes)?;
+        let outputs: &[_] = if operation == Operation::Quantize { &[D, A_SIDE] } else { &[D, D_SIDE] };
+        room::expect(host_bytes(problem, &arenas, outputs, &weight_shapes))?;
 
         let mut random = Rng::with_seed(setup.seed);
         let sizes = device_sizes(problem, setup, &mut random)?;
         let reduced = (operation == Operation::LogSumExp).then_some(1 + usize::from(setup.picking));
         let mut live = (form != Sizes::Host).then(|| Live::new(form, problem.groups[0], &sizes, reduced));
-        let outputs: &[_] = if operation == Operation::Quantize { &[D, A_SIDE] } else { &[D, D_SIDE] };
         let c_source = if setup.in_place && setup.beta != 0.0 { D } else { C };
         for (operand, (arenas, format)) in arenas.iter_mut().zip(formats).enumerate() {
             let Some(Format { data_type, .. }) = format else { continue };
@@ -148,6 +150,18 @@ impl Operands {
             reserved,
         ))
     }
+}
+
+/// What the host needs for the operands, for the outputs once more when they come back, and for the check.
+fn host_bytes(problem: &Problem, arenas: &PerOperand<Arena>, outputs: &[usize], weights: &[Shape]) -> u128 {
+    let copies = arenas.iter().chain(outputs.iter().map(|&operand| &arenas[operand])).flatten();
+    let weights =
+        weights.iter().filter_map(|&shape| Some(room::to_make_weights(problem.variant.weights?, shape)));
+    let live = problem.groups.iter().filter(|_| problem.variant.sizes != Sizes::Host);
+    let live = live.map(|capacity| capacity.batch as u128 * room::BYTES_PER_LIVE_GROUP);
+    let check =
+        room::to_compare(problem.groups.iter().map(|&extents| (problem.signature.operation, extents)));
+    copies.map(|arena| arena.bytes() as u128).chain(weights).chain(live).sum::<u128>() + check
 }
 
 /// Checks that the setup asks only for what the operation has.

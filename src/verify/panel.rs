@@ -1,9 +1,10 @@
 //! Dot products in f64, of one row with several columns at once.
 
 use std::array::from_fn;
+use std::borrow::Cow;
 use std::ops::Range;
 
-use super::host::HostMatrix;
+use super::host::{HostMatrix, STRETCH, stretches};
 use super::weights::HostWeights;
 use crate::element::DataType;
 
@@ -29,21 +30,37 @@ pub(super) struct Magnitude {
 fn grain_if_common(grain: f64, mut values: impl Iterator<Item = f64>) -> f64 {
     let is_integer = |value: f64| f64::from(value as i32) == value;
     let inverse = grain.recip();
-    if values.all(|value| is_integer(value * inverse)) { grain } else { 0.0 }
+    if grain > 0.0 && values.all(|value| is_integer(value * inverse)) { grain } else { 0.0 }
 }
 
 /// One row of A.
-pub(super) struct Row {
-    pub values: Vec<f64>,
+pub(super) struct Row<'a> {
+    a: &'a HostMatrix,
+    place: [usize; 2],
+    /// The first stretch, which is usually the only one.
+    head: Vec<f64>,
     pub magnitude: Magnitude,
 }
 
-impl Row {
-    pub fn new(a: &HostMatrix, batch: usize, row: usize, depth: usize) -> Self {
-        let values = a.line([batch, row, 0], depth);
-        let norm = values.iter().map(|value| value * value).sum::<f64>().sqrt();
-        let grain = grain_if_common(a.grain_of_scales([batch, row], depth), values.iter().copied());
-        Self { values, magnitude: Magnitude { norm, grain } }
+impl<'a> Row<'a> {
+    pub fn new(a: &'a HostMatrix, batch: usize, row: usize, depth: usize) -> Self {
+        let head = a.line([batch, row, 0], depth.min(STRETCH));
+        let line = Self { a, place: [batch, row], head, magnitude: Magnitude::default() };
+        let (mut squares, mut grain) = (0.0, a.grain_of_scales([batch, row], depth));
+        for values in stretches(0..depth).map(|stretch| line.values(stretch)) {
+            squares = values.iter().fold(squares, |squares, value| squares + value * value);
+            grain = grain_if_common(grain, values.iter().copied());
+        }
+        Self { magnitude: Magnitude { norm: f64::sqrt(squares), grain }, ..line }
+    }
+
+    /// The values in one of the row's [`stretches`].
+    pub fn values(&self, stretch: Range<usize>) -> Cow<'_, [f64]> {
+        let [batch, row] = self.place;
+        match stretch.start {
+            0 => Cow::Borrowed(&self.head),
+            start => Cow::Owned(self.a.line([batch, row, start], stretch.len())),
+        }
     }
 }
 
@@ -74,7 +91,7 @@ impl Columns {
 }
 
 /// One dot product.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Dot {
     pub sum: f64,
     /// The sum, over K, of the running sum's size. Each addition errs in proportion to its term.
@@ -90,75 +107,79 @@ pub(super) struct Aligned {
     pub peak: f64,
 }
 
-/// Up to [`LANES`] columns side by side, indexed by K. Spare lanes hold zeros.
+/// A stretch of up to [`LANES`] columns side by side, indexed by K. Spare lanes hold zeros.
 #[derive(Default)]
 pub(super) struct Panel(pub Vec<[f64; LANES]>);
 
 impl Panel {
-    /// Takes some columns of B, and returns their magnitudes.
-    pub fn load(
+    /// Shows `visit` each stretch of some columns of B in turn, and returns their magnitudes.
+    pub fn sweep(
         &mut self,
         b: &Columns,
         batch: usize,
         columns: Range<usize>,
         depth: usize,
+        mut visit: impl FnMut(Range<usize>, &Self),
     ) -> [Magnitude; LANES] {
         if columns.len() < LANES {
             self.0.clear();
         }
-        self.0.resize(depth, [0.0; LANES]);
         let column = |lane: usize| (columns.start + lane).min(columns.end - 1);
-        let grains: [f64; LANES] = match b {
-            Columns::Dense(transposed) => {
-                self.widen(transposed, batch, columns.clone());
-                from_fn(|lane| match transposed.data_type() {
-                    DataType::S4 => 1.0,
-                    _ => grain_if_common(
-                        transposed.grain_of_scales([batch, column(lane)], depth),
-                        self.0.iter().map(|lanes| lanes[lane]),
-                    ),
-                })
+        let mut grains: [f64; LANES] = from_fn(|lane| match b {
+            Columns::Dense(transposed) => transposed.grain_of_scales([batch, column(lane)], depth),
+            Columns::Weights(weights) => weights.grain(batch, column(lane)),
+        });
+        let mut squares = [0.0; LANES];
+        for stretch in stretches(0..depth) {
+            self.0.resize(stretch.len(), [0.0; LANES]);
+            match b {
+                Columns::Dense(transposed) => {
+                    self.widen(transposed, batch, columns.clone(), stretch.start);
+                    if transposed.data_type() != DataType::S4 {
+                        grains = from_fn(|lane| {
+                            grain_if_common(grains[lane], self.0.iter().map(|lanes| lanes[lane]))
+                        });
+                    }
+                }
+                Columns::Weights(weights) => {
+                    weights.decode(batch, columns.clone(), stretch.start, &mut self.0)
+                }
             }
-            Columns::Weights(weights) => {
-                weights.decode(batch, columns.clone(), &mut self.0);
-                from_fn(|lane| weights.grain(batch, column(lane)))
-            }
-        };
-        let norms = self.norms();
-        from_fn(|lane| Magnitude { norm: norms[lane], grain: grains[lane] })
+            squares = self.add_squares(squares);
+            visit(stretch, self);
+        }
+        from_fn(|lane| Magnitude { norm: squares[lane].sqrt(), grain: grains[lane] })
     }
 
-    fn widen(&mut self, transposed_b: &HostMatrix, batch: usize, columns: Range<usize>) {
+    fn widen(&mut self, transposed_b: &HostMatrix, batch: usize, columns: Range<usize>, start: usize) {
         for (index, piece) in self.0.chunks_mut(PIECE).enumerate() {
             for (lane, column) in (0..LANES).zip(columns.clone()) {
                 let targets = piece.iter_mut().map(|lanes| &mut lanes[lane]);
-                transposed_b.widen([batch, column, index * PIECE], targets);
+                transposed_b.widen([batch, column, start + index * PIECE], targets);
             }
         }
     }
 
-    fn norms(&self) -> [f64; LANES] {
-        let mut squares = [0.0; LANES];
+    fn add_squares(&self, mut squares: [f64; LANES]) -> [f64; LANES] {
         for lanes in &self.0 {
             for lane in 0..LANES {
                 squares[lane] += lanes[lane] * lanes[lane];
             }
         }
-        squares.map(f64::sqrt)
+        squares
     }
 
     /// One instruction adds a stride of products to the sum since the last promotion, whenever that was.
-    pub fn alignments(&self, row: &[f64]) -> [Aligned; LANES] {
+    pub fn add_alignments(&self, row: &[f64], aligned: &mut [Aligned; LANES]) {
         const WINDOW: usize = STRIDE * STRIDES_PER_PROMOTION;
-        let mut aligned = [Aligned::default(); LANES];
         for (factors, window) in row.chunks(WINDOW).zip(self.0.chunks(WINDOW)) {
             let [mut sums, mut lowest, mut highest] = [[0.0f64; LANES]; 3];
-            for (factors, stretch) in factors.chunks(STRIDE).zip(window.chunks(STRIDE)) {
+            for (factors, stride) in factors.chunks(STRIDE).zip(window.chunks(STRIDE)) {
                 let held = |sums: &[f64; LANES], lane: usize| {
                     (sums[lane] - lowest[lane]).max(highest[lane] - sums[lane])
                 };
                 let mut largest: [f64; LANES] = from_fn(|lane| held(&sums, lane));
-                for (factor, lanes) in factors.iter().zip(stretch) {
+                for (factor, lanes) in factors.iter().zip(stride) {
                     for lane in 0..LANES {
                         let product = factor * lanes[lane];
                         sums[lane] += product;
@@ -175,13 +196,13 @@ impl Panel {
                 highest = from_fn(|lane| highest[lane].max(sums[lane]));
             }
         }
-        aligned
     }
 
-    pub fn dots(&self, row: &[f64]) -> [Dot; LANES] {
-        let (mut sums, mut paths) = ([0.0f64; LANES], [0.0; LANES]);
-        for (factors, stretch) in row.chunks(STRIDE).zip(self.0.chunks(STRIDE)) {
-            for (factor, lanes) in factors.iter().zip(stretch) {
+    /// Carries the dot products with a row on through this stretch.
+    pub fn add_dots(&self, row: &[f64], dots: &mut [Dot; LANES]) {
+        let (mut sums, mut paths) = (dots.map(|dot| dot.sum), dots.map(|dot| dot.path));
+        for (factors, stride) in row.chunks(STRIDE).zip(self.0.chunks(STRIDE)) {
+            for (factor, lanes) in factors.iter().zip(stride) {
                 for lane in 0..LANES {
                     sums[lane] += factor * lanes[lane];
                 }
@@ -190,6 +211,6 @@ impl Panel {
                 paths[lane] += sums[lane].abs() * factors.len() as f64;
             }
         }
-        from_fn(|lane| Dot { sum: sums[lane], path: paths[lane] })
+        *dots = from_fn(|lane| Dot { sum: sums[lane], path: paths[lane] });
     }
 }

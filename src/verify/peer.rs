@@ -17,15 +17,15 @@ pub(super) fn suspects(product: &Product<'_>, peer: &HostMatrix) -> Vec<Block> {
     let is_reduced = product.case.operation == Operation::LogSumExp;
     let width = if is_reduced { peer.columns() } else { extents.n };
     let differs = |&row: &usize| {
-        let [ours, theirs] = [product.d, peer].map(|d| d.line([product.batch, row, 0], width));
-        let finite = theirs.iter().filter(|value| value.is_finite());
+        let line = |d| HostMatrix::elements(d, [product.batch, row, 0], width);
+        let finite = line(peer).filter(|value| value.is_finite());
         let typical = (finite.map(|value| value * value).sum::<f64>() / width as f64).sqrt();
-        let agree = |(ours, theirs): (&f64, &f64)| match theirs.is_finite() {
+        let agree = |(ours, theirs): (f64, f64)| match theirs.is_finite() {
             true => (ours - theirs).abs() <= 2.0 * half_ulp(theirs.abs(), output) + noise * typical,
             false => ours == theirs,
         };
-        !ours.iter().zip(&theirs).all(agree)
+        !line(product.d).zip(line(peer)).all(agree)
     };
     let rows: Vec<_> = (0..extents.m).into_par_iter().filter(differs).collect();
-    Block::cover(&rows, 0..extents.n).collect()
+    product.cover(&rows, 0..extents.n)
 }

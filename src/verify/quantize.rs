@@ -14,9 +14,9 @@ pub(super) fn compare(group: usize, case: &Case, codes: &HostMatrix, scales: &Ho
     let (m, k) = (case.extents.m, case.extents.k);
     let compare_row = |line: usize| {
         let (batch, row, mut report) = (line / m, line % m, Report::empty());
-        let values = case.a.line([batch, row, 0], k);
-        let scale = match values.iter().all(|value| value.is_finite()) {
-            true => values.iter().fold(0.0, |largest, value| value.abs().max(largest)) / LARGEST_CODE,
+        let values = || case.a.elements([batch, row, 0], k);
+        let scale = match values().all(f64::is_finite) {
+            true => values().fold(0.0, |largest, value| value.abs().max(largest)) / LARGEST_CODE,
             false => f64::NAN,
         };
         let slack = if scale > 0.0 { DIVISION * scale + FLUSHED } else { 0.0 };
@@ -25,7 +25,7 @@ pub(super) fn compare(group: usize, case: &Case, codes: &HostMatrix, scales: &Ho
         report.record([group, batch, row, k], found, verdict);
         // Without a usable scale, the codes may be anything.
         if scale == 0.0 || scale >= FLUSHED {
-            for (column, (value, found)) in values.iter().zip(codes.line([batch, row, 0], k)).enumerate() {
+            for (column, (value, found)) in values().zip(codes.elements([batch, row, 0], k)).enumerate() {
                 let expected = if scale == 0.0 { 0.0 } else { value / scale };
                 let bound = 0.5 + 2.0 * DIVISION * expected.abs();
                 let verdict = Verdict { expected, bound, error: (found - expected).abs() };

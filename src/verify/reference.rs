@@ -7,6 +7,7 @@ use super::host::HostMatrix;
 use super::live::Live;
 use super::panel::Columns;
 use super::report::{Method, Report};
+use super::room;
 use super::weights::HostWeights;
 use crate::error::{Result, ensure, error};
 use crate::gemm::Gemm;
@@ -121,6 +122,7 @@ impl Reference {
             download_scaled(&gemm.d, gemm.block_scales[2].filter(|_| is_narrow)).map(|d| results.push(d))
         })?;
         results.append(&mut scales);
+        room::expect(room::to_compare(self.cases.iter().map(|case| (case.operation, case.extents))))?;
         Ok(case::compare(&self.cases, &results, method))
     }
 }

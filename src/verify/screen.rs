@@ -10,14 +10,15 @@ use rayon::prelude::*;
 
 use super::bound::{self, UNIT};
 use super::case::{Block, Case, Product};
-use super::panel::{Columns, LANES, Magnitude, Panel, Row};
+use super::host::stretches;
+use super::panel::{Columns, Dot, LANES, Magnitude, Panel, Row};
 use super::softmax;
 use crate::element::DataType;
 use crate::problem::{Extents, Operation};
 
 /// Freivalds' test runs on bands of this many columns. It then costs this fraction of the product,
 /// and one wrong element is not lost in the rounding of a whole row.
-const BAND: usize = 256;
+pub(super) const BAND: usize = 256;
 /// A band is suspect beyond this many times its errors' root sum of squares: about 5 sigma.
 const SPREAD: f64 = 2.0;
 /// The rows of a GEMM that are compared whatever the screen says, besides the last.
@@ -28,7 +29,7 @@ const CLOSE_ROW_SPACING: usize = 64;
 /// The [`bound::FP8_UNIT`]s of a result that fp8 tensor cores usually lose at most, on positive data.
 const USUAL_FP8_UNITS: f64 = 32.0;
 /// The rows that take their turn at each panel of probes while it is in the cache.
-const ROWS_PER_TASK: usize = 8;
+const ROWS_PER_TASK: usize = 16;
 
 fn random(product: &Product<'_>) -> Rng {
     Rng::with_seed((product.group as u64) << 32 | product.batch as u64)
@@ -53,13 +54,13 @@ pub(super) fn suspects(product: &Product<'_>, rows: &[usize]) -> Vec<Block> {
         _ => return suspect_bands(product, rows),
     };
     let odd: Vec<_> = rows.par_iter().copied().filter(|&row| !is_plausible(product, row)).collect();
-    Block::cover(&odd, 0..product.case.extents.n).collect()
+    product.cover(&odd, 0..product.case.extents.n)
 }
 
 fn exponentials_sum_to_one(product: &Product<'_>, row: usize) -> bool {
     let (n, output) = (product.case.extents.n, product.d.data_type());
     let (mut total, mut roundings) = (0.0, 0.0);
-    for logarithm in product.d.line([product.batch, row, 0], n) {
+    for logarithm in product.d.elements([product.batch, row, 0], n) {
         if logarithm != f64::NEG_INFINITY {
             let probability = logarithm.exp();
             total += probability;
@@ -117,10 +118,12 @@ impl Probe {
         scaled.iter_mut().zip(&weights).for_each(|(scale, weight)| *scale *= weight);
         scaled.resize(BAND, 0.0);
         for (start, weights) in columns.clone().step_by(LANES).zip(scaled.as_chunks::<LANES>().0) {
-            let magnitudes = panel.load(b, product.batch, start..columns.end.min(start + LANES), extents.k);
-            for (sum, lanes) in folded.iter_mut().zip(&panel.0) {
-                *sum += lanes.iter().zip(weights).map(|(value, weight)| value * weight).sum::<f64>();
-            }
+            let lanes = start..columns.end.min(start + LANES);
+            let magnitudes = panel.sweep(b, product.batch, lanes, extents.k, |stretch, panel| {
+                for (sum, lanes) in folded[stretch].iter_mut().zip(&panel.0) {
+                    *sum += lanes.iter().zip(weights).map(|(value, weight)| value * weight).sum::<f64>();
+                }
+            });
             for (column, weight) in magnitudes.iter().zip(weights) {
                 largest.norm = largest.norm.max(column.norm);
                 largest.grain = largest.grain.min(column.grain);
@@ -179,7 +182,7 @@ fn suspect_bands(product: &Product<'_>, rows: &[usize]) -> Vec<Block> {
     let failures = Vec::from_iter(failures);
     let blocks = failures.chunk_by(|left, right| left.0 == right.0).flat_map(|band| {
         let (start, rows) = (band[0].0 * BAND, Vec::from_iter(band.iter().map(|&(_, row)| row)));
-        Vec::from_iter(Block::cover(&rows, start..n.min(start + BAND)))
+        product.cover(&rows, start..n.min(start + BAND))
     });
     blocks.collect()
 }
@@ -191,22 +194,25 @@ fn freivalds(product: &Product<'_>, b: &Columns, rows: &[usize]) -> BTreeSet<(us
         (0..n).step_by(BAND).map(|start| (start..n.min(start + BAND), random.fork())).collect();
     let (probes, folded): (Vec<_>, Vec<_>) =
         bands.into_par_iter().map(|(columns, random)| Probe::new(product, b, columns, random)).unzip();
-    let side_by_side = |bands: &[Vec<f64>]| {
-        Panel(
-            (0..k)
-                .map(|at| std::array::from_fn(|lane| bands.get(lane).map_or(0.0, |band| band[at])))
-                .collect(),
-        )
+    let side_by_side = |bands: &[Vec<f64>], stretch: Range<usize>| {
+        let lanes = |at: usize| std::array::from_fn(|lane| bands.get(lane).map_or(0.0, |band| band[at]));
+        Panel(stretch.map(lanes).collect())
     };
-    let panels: Vec<_> = folded.par_chunks(LANES).map(side_by_side).collect();
 
     let failures = rows.par_chunks(ROWS_PER_TASK).flat_map_iter(|rows| {
         let lines: Vec<_> =
             rows.iter().map(|&row| Row::new(&product.case.a, product.batch, row, k)).collect();
         let mut failures = Vec::new();
-        for (panel, first_band) in panels.iter().zip((0..).step_by(LANES)) {
-            for (&row, line) in rows.iter().zip(&lines) {
-                for (band, dot) in (first_band..probes.len()).zip(panel.dots(&line.values)) {
+        for (bands, first_band) in folded.chunks(LANES).zip((0..).step_by(LANES)) {
+            let mut dots = [[Dot::default(); LANES]; ROWS_PER_TASK];
+            for stretch in stretches(0..k) {
+                let panel = side_by_side(bands, stretch.clone());
+                for (line, dots) in lines.iter().zip(&mut dots) {
+                    panel.add_dots(&line.values(stretch.clone()), dots);
+                }
+            }
+            for ((&row, line), dots) in rows.iter().zip(&lines).zip(dots) {
+                for (band, dot) in (first_band..probes.len()).zip(dots) {
                     if !probes[band].accepts(product, row, line.magnitude, dot.sum) {
                         failures.push((band, row));
                     }

@@ -129,10 +129,10 @@ impl HostWeights {
         Self { rounded: false, ..self.clone() }
     }
 
-    /// For each group of one output, the weight of code 0 and the step from level to level.
-    fn lines(&self, batch: usize, output: usize) -> impl Iterator<Item = [f64; 2]> {
+    /// For some groups of one output, the weight of code 0 and the step from level to level.
+    fn lines(&self, batch: usize, output: usize, groups: Range<usize>) -> impl Iterator<Item = [f64; 2]> {
         let layer = self.layer(batch);
-        (output * layer.groups()..(output + 1) * layer.groups()).map(|at| {
+        groups.map(move |group| output * layer.groups() + group).map(|at| {
             let scale = f64::from(layer.scales[at]);
             match &layer.zeros {
                 _ if layer.kind == Codes::E2M1 => [0.0, scale / 2.0],
@@ -158,15 +158,19 @@ impl HostWeights {
 
     /// A power of two that divides every weight of one output.
     pub fn grain(&self, batch: usize, output: usize) -> f64 {
-        self.lines(batch, output).flatten().map(grain).fold(1.0, f64::min)
+        self.lines(batch, output, 0..self.layer(batch).groups()).flatten().map(grain).fold(1.0, f64::min)
     }
 
-    /// Decodes up to [`LANES`] outputs side by side.
-    pub fn decode(&self, batch: usize, outputs: Range<usize>, panel: &mut [[f64; LANES]]) {
+    /// Decodes up to [`LANES`] outputs side by side, from the input `first` on.
+    pub fn decode(&self, batch: usize, outputs: Range<usize>, first: usize, panel: &mut [[f64; LANES]]) {
         let (layer, levels) = (self.layer(batch), self.levels());
-        let mut tables = vec![[[0.0; 16]; LANES]; layer.groups()];
+        let groups = match layer.group_of_input {
+            Some(_) => 0..layer.groups(),
+            None => layer.group_of(first)..layer.group_of(first + panel.len() - 1) + 1,
+        };
+        let mut tables = vec![[[0.0; 16]; LANES]; groups.len()];
         for (lane, output) in outputs.clone().enumerate() {
-            for (table, [base, scale]) in tables.iter_mut().zip(self.lines(batch, output)) {
+            for (table, [base, scale]) in tables.iter_mut().zip(self.lines(batch, output, groups.clone())) {
                 for (weight, level) in table[lane].iter_mut().zip(levels) {
                     let exact = base + level * scale;
                     *weight = if self.rounded { round_once(exact, self.activations) } else { exact };
@@ -177,8 +181,8 @@ impl HostWeights {
         let codes: [_; LANES] = std::array::from_fn(|lane| {
             &layer.codes[(outputs.start + lane).min(outputs.end - 1) * line..][..line]
         });
-        for (input, lanes) in panel.iter_mut().enumerate() {
-            let (table, shift) = (&tables[layer.group_of(input)], input % 2 * 4);
+        for (input, lanes) in (first..).zip(panel) {
+            let (table, shift) = (&tables[layer.group_of(input) - groups.start], input % 2 * 4);
             for lane in 0..LANES {
                 lanes[lane] = table[lane][usize::from(codes[lane][input / 2] >> shift & 0xF)];
             }
