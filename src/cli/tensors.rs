@@ -1,26 +1,34 @@
-//! Reading and writing safetensors files, with errors that name the tensor.
+//! Reading safetensors files, with errors that name the tensor.
+//!
+//! Elements pass between a file and a device in pieces, so the host never holds a whole tensor.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo, TensorView};
+use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::AtomicFile;
+use crate::device::Device;
 use crate::element::DataType;
 use crate::error::{Result, ensure, error, zeroed_vec};
+use crate::matrix::Matrix;
 use crate::quant::StoredTensor;
-use crate::region::Shape;
+use crate::region::{Region, Shape};
 
 /// A file opens with its header's length, as a little-endian u64.
-const LENGTH_BYTES: u64 = 8;
+pub(super) const LENGTH_BYTES: u64 = 8;
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// The header's one entry that is not a tensor.
 const METADATA_KEY: &str = "__metadata__";
+
+/// The elements in a piece. They fill whole words in any type.
+const PIECE: usize = 1 << 20;
 
 /// How each type is stored. A U8 holds two s4.
 const STORAGE: [(DataType, Dtype); 11] = [
@@ -37,31 +45,35 @@ const STORAGE: [(DataType, Dtype); 11] = [
     (DataType::UE8M0, Dtype::F8_E8M0),
 ];
 
-/// A named row-major array on the host, as a file stores it.
-#[derive(Clone, Debug, PartialEq)]
+pub(super) fn stored_type(name: &str, data_type: DataType) -> Result<Dtype> {
+    let stored = STORAGE.into_iter().find(|&(known, _)| known == data_type).map(|(_, dtype)| dtype);
+    stored.ok_or_else(|| error!(Type, "safetensors cannot hold '{name}' as {data_type}"))
+}
+
+/// Cuts a range of a matrix's elements, which has no gaps, into pieces.
+pub(super) fn pieces(Range { start, end }: Range<usize>) -> impl Iterator<Item = Region> {
+    (start..end).step_by(PIECE).map(move |first| Region::new([1, PIECE.min(end - first)]).offset(first))
+}
+
+#[derive(Debug)]
+struct OpenFile {
+    file: File,
+    path: PathBuf,
+}
+
+/// A named row-major array in a file. Its elements stay there until they are needed.
+#[derive(Clone, Debug)]
 pub struct Tensor {
     name: String,
     dtype: Dtype,
     shape: Vec<usize>,
-    bytes: Vec<u8>,
+    source: Arc<OpenFile>,
+    /// Where its bytes start in the file.
+    start: u64,
+    length: usize,
 }
 
 impl Tensor {
-    /// Wraps little-endian bytes. The last extent of an s4 tensor counts bytes.
-    pub fn new(
-        name: impl Into<String>,
-        data_type: DataType,
-        shape: &[usize],
-        bytes: Vec<u8>,
-    ) -> Result<Self> {
-        let name = name.into();
-        let stored = STORAGE.into_iter().find(|&(known, _)| known == data_type);
-        let (_, dtype) =
-            stored.ok_or_else(|| error!(Type, "safetensors cannot hold '{name}' as {data_type}"))?;
-        expect_length(&name, dtype, shape, bytes.len())?;
-        Ok(Self { name, dtype, shape: shape.to_vec(), bytes })
-    }
-
     /// The name in the file.
     pub fn name(&self) -> &str {
         &self.name
@@ -77,9 +89,45 @@ impl Tensor {
         &self.shape
     }
 
-    /// The elements, little-endian.
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// Reads all the elements, little-endian.
+    pub(super) fn bytes(&self) -> Result<Vec<u8>> {
+        self.read(0..self.length)
+    }
+
+    fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let mut bytes = zeroed_vec(range.len()).map_err(|error| error.within(self))?;
+        let (mut file, path) = (&self.source.file, self.source.path.display());
+        let sought = file.seek(SeekFrom::Start(self.start + range.start as u64));
+        let filled = sought.and_then(|_| file.read_exact(&mut bytes));
+        filled.map_err(|cause| error!(Io, "cannot read {self} of {path}: {cause}"))?;
+        Ok(bytes)
+    }
+
+    /// Reads I32 or I64 positions, as the i32 that kernels take.
+    pub(super) fn indices(&self) -> Result<Vec<i32>> {
+        ensure!(matches!(self.dtype, Dtype::I32 | Dtype::I64), Type, "{self} must be I32 or I64");
+        let (bytes, mut indices) = (self.bytes()?, zeroed_vec(self.shape.iter().product())?);
+        for (at, index) in indices.iter_mut().enumerate() {
+            let value = match self.dtype {
+                Dtype::I64 => i64::from_le_bytes(bytes.as_chunks().0[at]),
+                _ => i32::from_le_bytes(bytes.as_chunks().0[at]).into(),
+            };
+            *index = i32::try_from(value).map_err(|_| {
+                error!(Overflow, "element {at} of {self} is {value}, which does not fit in i32")
+            })?;
+        }
+        Ok(indices)
+    }
+
+    /// Copies the elements to a new matrix.
+    pub(super) fn upload(&self, device: &Device) -> Result<Matrix> {
+        let (data_type, shape) = self.as_matrix()?;
+        let mut matrix = device.zeros(data_type, shape).map_err(|error| error.within(self))?;
+        for piece in pieces(matrix.geometry.span()) {
+            let mut view = matrix.region_mut(piece)?;
+            view.write_bytes(&self.read(view.geometry.byte_span())?)?;
+        }
+        Ok(matrix)
     }
 
     /// The tensor as `data_type`, which it must have already, or be the packed bytes of.
@@ -96,12 +144,14 @@ impl Tensor {
         );
         self.shape.pop();
         self.shape.push((bytes / unit).saturating_mul(data_type.packing()));
-        Self::new(self.name, data_type, &self.shape, self.bytes)
+        self.dtype = stored_type(&self.name, data_type)?;
+        expect_length(&self.name, self.dtype, &self.shape, self.length)?;
+        Ok(self)
     }
 
-    /// As the importers take it.
-    pub(super) fn stored(&self) -> StoredTensor<'_> {
-        StoredTensor::new(self.dtype, &self.shape, &self.bytes)
+    /// With its [bytes](Self::bytes), as the importers take it.
+    pub(super) fn stored<'a>(&'a self, bytes: &'a [u8]) -> StoredTensor<'a> {
+        StoredTensor::new(self.dtype, &self.shape, bytes)
     }
 
     /// The type and the shape that the tensor has on a device.
@@ -149,11 +199,10 @@ fn expect_length(name: &str, dtype: Dtype, shape: &[usize], given: usize) -> Res
     Ok(())
 }
 
-/// A safetensors file whose header has been checked. Tensors are read when asked for.
+/// A safetensors file whose header has been checked.
 #[derive(Debug)]
 pub struct TensorFile {
-    file: File,
-    path: PathBuf,
+    source: Arc<OpenFile>,
     data_start: u64,
     tensors: BTreeMap<String, TensorInfo>,
 }
@@ -179,10 +228,10 @@ impl TensorFile {
         let data_start = LENGTH_BYTES + length;
         ensure!(data_start <= size, InvalidArgument, "it is truncated inside its header of {length} bytes");
 
-        let mut header = vec![0; length as usize];
+        let mut header = zeroed_vec(length as usize)?;
         file.read_exact(&mut header).map_err(unreadable)?;
         let tensors = parse_header(&header, size - data_start)?;
-        Ok(Self { file, path: path.into(), data_start, tensors })
+        Ok(Self { source: Arc::new(OpenFile { file, path: path.into() }), data_start, tensors })
     }
 
     /// The tensors' names, sorted.
@@ -195,29 +244,14 @@ impl TensorFile {
         self.tensors.contains_key(name)
     }
 
-    /// Reads one tensor.
-    pub fn read(&mut self, name: &str) -> Result<Tensor> {
-        let path = self.path.display();
+    /// The tensor of this name.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let Some(TensorInfo { dtype, shape, data_offsets: (start, end) }) = self.tensors.get(name).cloned()
         else {
-            return Err(error!(InvalidArgument, "{path} has no tensor '{name}'"));
+            return Err(error!(InvalidArgument, "{} has no tensor '{name}'", self.source.path.display()));
         };
-        let mut bytes =
-            zeroed_vec(end - start).map_err(|error| error.within(format_args!("tensor '{name}'")))?;
-        let sought = self.file.seek(SeekFrom::Start(self.data_start + start as u64));
-        let filled = sought.and_then(|_| self.file.read_exact(&mut bytes));
-        filled.map_err(|cause| error!(Io, "cannot read tensor '{name}' of {path}: {cause}"))?;
-        Ok(Tensor { name: name.into(), dtype, shape, bytes })
-    }
-
-    /// Writes `tensors` as the whole of `file`.
-    pub fn write(file: AtomicFile, tensors: &[Tensor]) -> Result<()> {
-        let views = tensors.iter().map(|Tensor { name, dtype, shape, bytes }| {
-            TensorView::new(*dtype, shape.clone(), bytes).map(|view| (name, view))
-        });
-        let bytes =
-            views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, None));
-        file.finish(&bytes.map_err(|cause| error!(Io, "cannot encode the tensors: {cause}"))?[..])
+        let (source, length) = (self.source.clone(), end - start);
+        Ok(Tensor { name: name.into(), dtype, shape, source, start: self.data_start + start as u64, length })
     }
 }
 

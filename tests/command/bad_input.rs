@@ -1,6 +1,6 @@
 //! Bad usage and bad files end with status 2 and a message that names the cause.
 
-use safetensors::Dtype::{BF16, F16, F32, F64, I32, U8};
+use safetensors::Dtype::{BF16, F16, F32, F64, I32, I64, U8};
 
 use crate::harness::*;
 
@@ -45,6 +45,7 @@ fn mismatched_tensors_are_named() {
         ("grouped", "a.0 b.0 c.0 a.1 b.1", ones("c.1", F16, &[2, 2]), "must have the type of tensor 'c.0'"),
         ("grouped", "b.0", ones("a.0", F64, &[2, 2]), "F16, BF16 or F32"),
         ("grouped", "a.0 b.0", ones("c.0", F32, &[2, 3]), "[2, 2]"),
+        ("grouped", "a.0 b.0", ones("c.0", F32, &[3]), "[2, 2]"),
         ("softmax", "a b", ones("c", I32, &[2, 2]), "F16, BF16 or F32"),
         ("softmax", "a", ones("b", F32, &[1, 2, 2]), "or both three"),
         ("ragged", "a ends", ones("b", F32, &[2, 2]), "three"),
@@ -70,7 +71,8 @@ fn bad_ends_are_named() {
         (tensor("ends", I32, &[2], &[1.0, 5.0]), "the 4 rows"),
         (ones("ends", I32, &[3]), "one end for each matrix"),
         (ones("ends", I32, &[1, 2]), "one end for each matrix"),
-        (ones("ends", F32, &[2]), "must be I32"),
+        (ones("ends", F32, &[2]), "must be I32 or I64"),
+        (tensor("ends", I64, &[2], &[1.0, 4294967296.0]), "is 4294967296, which does not fit in i32"),
     ] {
         let folder = Folder::with(&[ones("a", F32, &[4, 2]), ones("b", F32, &[2, 3, 2]), ends]);
         assert_refused(&folder, "ragged", &["'ends'", message]);

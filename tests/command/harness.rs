@@ -66,6 +66,7 @@ pub fn tensor(name: &str, dtype: Dtype, shape: &[usize], values: &[f32]) -> Tens
         Dtype::F32 => value.to_le_bytes().to_vec(),
         Dtype::F64 => f64::from(value).to_le_bytes().to_vec(),
         Dtype::I32 => (value as i32).to_le_bytes().to_vec(),
+        Dtype::I64 => (value as i64).to_le_bytes().to_vec(),
         Dtype::U8 | Dtype::F8_E4M3 | Dtype::F8_E8M0 => vec![value as u8],
         other => panic!("the tests have no use for {other}"),
     };

@@ -9,6 +9,7 @@ mod cuda;
 mod formats;
 mod harness;
 mod kernels;
+mod memory;
 mod narrow;
 mod profile;
 mod run;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use safetensors::Dtype::{BF16, F16, F32, I32, U8};
+use safetensors::Dtype::{BF16, F16, F32, I32, I64, U8};
 
 use crate::harness::*;
 
@@ -68,12 +68,25 @@ fn a_given_c_is_added_by_default_and_never_dropped_in_silence() {
 }
 
 #[test]
+fn a_bias_is_repeated_along_the_axes_that_it_lacks() {
+    for (shape, values, sums) in [
+        (&[2][..], &[10.0, 20.0][..], [13.0, 23.0, 13.0, 23.0]),
+        (&[1, 2], &[10.0, 20.0], [13.0, 23.0, 13.0, 23.0]),
+        (&[2, 1], &[10.0, 20.0], [13.0, 13.0, 23.0, 23.0]),
+    ] {
+        let inputs =
+            [ones("a.0", F16, &[2, 3]), ones("b.0", F16, &[2, 3]), tensor("c.0", F32, shape, values)];
+        assert_gives("grouped", &inputs, &[tensor("d.0", F16, &[2, 2], &sums)]);
+    }
+}
+
+#[test]
 fn ragged_gives_each_group_its_rows_and_zeroes_the_rest() {
-    for dtype in [F16, BF16, F32] {
+    for (dtype, index) in [(F16, I32), (BF16, I64), (F32, I32)] {
         let inputs = [
             tensor("a", dtype, &[4, 2], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]),
             tensor("b", dtype, &[3, 1, 2], &[1.0, 0.0, 9.0, 9.0, 0.0, -1.0]),
-            tensor("ends", I32, &[3], &[1.0, 1.0, 3.0]),
+            tensor("ends", index, &[3], &[1.0, 1.0, 3.0]),
         ];
         assert_gives("ragged --alpha=2", &inputs, &[tensor("d", dtype, &[4, 1], &[2.0, -8.0, -12.0, 0.0])]);
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::cli::{
     AtomicFile, Job, JobKind, LayerArgs, NarrowArgs, SoftmaxMode, TensorFile, Workload, finite, note,
-    open_device,
+    open_device, save_tensors,
 };
 use crate::{DataType, Error, ErrorKind};
 use anyhow::{Context, Result};
@@ -62,15 +62,15 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
 
     let mut uploaded = job.upload(&device)?;
     device.run(uploaded.groups())?;
-    Ok(TensorFile::write(output, &uploaded.download()?)?)
+    Ok(save_tensors(output, uploaded.outputs())?)
 }
 
 fn read_job(arguments: &Arguments) -> Result<Job> {
     let Arguments { operation, input, alpha, beta, output_type, mode, causal, layer, narrow, .. } = arguments;
     narrow.expect_for(*operation)?;
     let job = match operation {
-        JobKind::W4a16 => layer.read(&mut TensorFile::open(input)?)?,
-        _ if *layer == LayerArgs::default() => Job::read(*operation, &mut TensorFile::open(input)?, narrow)
+        JobKind::W4a16 => layer.read(&TensorFile::open(input)?)?,
+        _ if *layer == LayerArgs::default() => Job::read(*operation, &TensorFile::open(input)?, narrow)
             .with_context(|| input.display().to_string())?,
         _ => {
             let misuse = "--weight-format, --group-size, --prefix, --config and --weights are for w4a16";

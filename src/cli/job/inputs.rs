@@ -14,7 +14,7 @@ pub struct Inputs {
     pub a: Tensor,
     /// `[N, K]`, as a linear layer stores its weight, or `[G, N, K]` for ragged rows.
     pub b: Tensor,
-    /// `[M, N]`.
+    /// `[M, N]`, or a shape that repeats to it, such as a bias of `[N]`.
     pub c: Option<Tensor>,
 }
 
@@ -40,24 +40,16 @@ impl Inputs {
             _ => return Err(error!(Shape, "{a} and {b} must both have two axes")),
         };
         ensure!(depths[0] == depths[1], Shape, "{a} and {b} differ in K, which is the last axis of both");
-        match &c {
-            Some(c) if kind == JobKind::Softmax => expect_repeatable(c, &shape)?,
-            Some(c) => {
-                ensure!(c.shape() == shape, Shape, "{c} must have the product's shape, {shape:?}");
-            }
-            None => {}
-        }
+        c.iter().try_for_each(|c| expect_repeatable(c, &shape))?;
         Ok(Group { a, b: Factor::Dense(b), c, shape, scales: [None, None] })
     }
 }
 
-/// Checks each group's end row, for an A and a B whose shapes suit ragged rows.
-pub(super) fn check_ends(a: &Tensor, b: &Tensor, ends: &Tensor) -> Result<()> {
-    ensure!(ends.data_type() == Some(DataType::I32), Type, "{ends} must be I32");
+/// Reads each group's end row, for an A and a B whose shapes suit ragged rows.
+pub(super) fn read_ends(a: &Tensor, b: &Tensor, ends: &Tensor) -> Result<Vec<i32>> {
     ensure!(ends.shape() == &b.shape()[..1], Shape, "{ends} must list one end for each matrix of {b}");
-    let (mut begin, rows) = (0, a.shape()[0] as i64);
-    for (group, &bytes) in ends.bytes().as_chunks().0.iter().enumerate() {
-        let end = i32::from_le_bytes(bytes).into();
+    let (values, mut begin, rows) = (ends.indices()?, 0, a.shape()[0] as i64);
+    for (group, end) in values.iter().copied().map(i64::from).enumerate() {
         ensure!(
             (begin..=rows).contains(&end),
             InvalidArgument,
@@ -65,7 +57,7 @@ pub(super) fn check_ends(a: &Tensor, b: &Tensor, ends: &Tensor) -> Result<()> {
         );
         begin = end;
     }
-    Ok(())
+    Ok(values)
 }
 
 /// What A is multiplied by.

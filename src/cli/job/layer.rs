@@ -53,16 +53,16 @@ impl LayerArgs {
     }
 
     /// Reads the activations and the layer. Tensors of other layers are passed over.
-    pub fn read(&self, input: &mut TensorFile) -> Result<Job> {
+    pub fn read(&self, input: &TensorFile) -> Result<Job> {
         let (importer, expected) = (self.importer()?, JobKind::W4a16.expected_tensors());
         ensure!(input.contains("a"), InvalidArgument, "tensor 'a' is missing: {expected}");
-        let (a, c) = (input.read("a")?, input.contains("c").then(|| input.read("c")).transpose()?);
+        let (a, c) = (input.tensor("a")?, input.contains("c").then(|| input.tensor("c")).transpose()?);
         let Some(activations @ (DataType::F16 | DataType::BF16)) = a.data_type() else {
             return Err(error!(Type, "{a} must be F16 or BF16"));
         };
         let &[m, k] = a.shape() else { return Err(error!(Shape, "{a} must have two axes")) };
 
-        let mut checkpoint = self.weights.as_deref().map(TensorFile::open).transpose()?;
+        let checkpoint = self.weights.as_deref().map(TensorFile::open).transpose()?;
         if checkpoint.is_some() {
             expect_only(
                 input,
@@ -72,11 +72,14 @@ impl LayerArgs {
             )?;
         }
         let prefix = self.prefix.as_deref().unwrap_or_default();
-        let tensors = read_layer(checkpoint.as_mut().unwrap_or(input), prefix, importer.format())?;
-        let find = |name: &str| tensors.iter().find(|tensor| tensor.name() == name);
-        let weights = importer.inputs(k).read(prefix, |name| find(name).map(Tensor::stored))?;
+        let tensors = read_layer(checkpoint.as_ref().unwrap_or(input), prefix, importer.format())?;
+        let bytes = tensors.iter().map(Tensor::bytes).collect::<Result<Vec<_>>>()?;
+        let find = |name: &str| tensors.iter().position(|tensor| tensor.name() == name);
+        let weights =
+            importer.inputs(k).read(prefix, |name| find(name).map(|at| tensors[at].stored(&bytes[at])))?;
 
-        let (shape, bias) = (vec![m, weights.shape()[0]], find(&format!("{prefix}{BIAS}")));
+        let (shape, bias) =
+            (vec![m, weights.shape()[0]], find(&format!("{prefix}{BIAS}")).map(|at| &tensors[at]));
         if let (Some(bias), Some(c)) = (bias, &c) {
             return Err(error!(InvalidArgument, "only one of {bias} and {c} can be added"));
         }
@@ -92,7 +95,7 @@ impl LayerArgs {
 }
 
 /// The layer's tensors, with its bias. One that the format does not know might change the result.
-fn read_layer(file: &mut TensorFile, prefix: &str, format: CheckpointFormat) -> Result<Vec<Tensor>> {
+fn read_layer(file: &TensorFile, prefix: &str, format: CheckpointFormat) -> Result<Vec<Tensor>> {
     let parts = format.tensor_names();
     let mut names: Vec<_> = parts.iter().chain(&[BIAS]).map(|part| format!("{prefix}{part}")).collect();
     if !file.contains(&names[0]) {
@@ -103,7 +106,7 @@ fn read_layer(file: &mut TensorFile, prefix: &str, format: CheckpointFormat) -> 
     let is_known = |name: &str| ["a", "c"].contains(&name) || names.iter().any(|known| known == name);
     expect_only(file, prefix, is_known, &format!("{format} has {} and {BIAS}", parts.join(", ")))?;
     names.retain(|name| file.contains(name));
-    names.iter().map(|name| file.read(name)).collect()
+    names.iter().map(|name| file.tensor(name)).collect()
 }
 
 fn expect_only(file: &TensorFile, prefix: &str, is_known: impl Fn(&str) -> bool, rule: &str) -> Result<()> {

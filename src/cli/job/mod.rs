@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 
 pub use self::inputs::Inputs;
-use self::inputs::{Factor, Group, check_ends, narrow_input, shared_type};
+use self::inputs::{Factor, Group, narrow_input, read_ends, shared_type};
 pub use self::layer::LayerArgs;
 pub use self::narrow::NarrowArgs;
 use super::{SoftmaxMode, Tensor, TensorFile};
@@ -22,9 +22,9 @@ const ENDS: &str = "ends";
 /// The operations on files. Each multiplies `a` by the transpose of `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum JobKind {
-    /// a.0 (M,K), b.0 (N,K) and an optional c.0 (M,N) give d.0; then a.1, and so on
+    /// a.0 (M,K), b.0 (N,K) and an optional c.0 (M,N) or (N) give d.0; then a.1, and so on
     Grouped,
-    /// a (M,K), b (G,N,K) and ends I32 (G), each group's end row, give d (M,N), zero after the last end
+    /// a (M,K), b (G,N,K) and ends I32 or I64 (G), each group's end row, give d (M,N), zero after the last end
     Ragged,
     /// a (M,K), b (N,K) and an optional c (M,N), or all with a leading batch, give the row softmax d
     Softmax,
@@ -61,13 +61,13 @@ impl JobKind {
     }
 }
 
-/// An operation with inputs that fit each other, on the host.
+/// An operation with inputs that fit each other.
 #[derive(Clone, Debug)]
 pub struct Job {
     kind: JobKind,
     groups: Vec<Group>,
     /// Of ragged rows.
-    ends: Option<Tensor>,
+    ends: Option<Vec<i32>>,
     mode: SoftmaxMode,
     causal: bool,
     alpha: f32,
@@ -97,9 +97,10 @@ impl Job {
         let input = input.ok_or_else(|| error!(Shape, "there are no groups"))?;
         shared_type(groups.iter().filter_map(|inputs| inputs.c.as_ref()), kind)?;
         let groups = groups.into_iter().map(|inputs| inputs.check(kind)).collect::<Result<Vec<_>>>()?;
-        if let (Some(ends), Group { a, b: Factor::Dense(b), .. }) = (&ends, &groups[0]) {
-            check_ends(a, b, ends)?;
-        }
+        let ends = match (&ends, &groups[0]) {
+            (Some(ends), Group { a, b: Factor::Dense(b), .. }) => Some(read_ends(a, b, ends)?),
+            _ => None,
+        };
         let output = match input {
             DataType::S4 => DataType::I32,
             _ if input.is_narrow() => DataType::BF16,
@@ -114,7 +115,7 @@ impl Job {
     }
 
     /// Reads the inputs from a file that holds nothing else.
-    pub fn read(kind: JobKind, file: &mut TensorFile, narrow: &NarrowArgs) -> Result<Self> {
+    pub fn read(kind: JobKind, file: &TensorFile, narrow: &NarrowArgs) -> Result<Self> {
         let names = |group| ['a', 'b', 'c'].map(|operand| kind.tensor_name(operand, group));
         let is_present = |&group: &usize| names(group).iter().any(|name| file.contains(name));
         let count = if kind == JobKind::Grouped { 1 + (1..).take_while(is_present).count() } else { 1 };
@@ -128,7 +129,7 @@ impl Job {
                 ensure!(file.contains(name), InvalidArgument, "tensor '{name}' is missing: {expected}");
             }
             let c = (matches!(kind, JobKind::Grouped | JobKind::Softmax) && file.contains(&c)).then_some(c);
-            let addend = c.as_ref().map(|c| file.read(c)).transpose()?;
+            let addend = c.as_ref().map(|c| file.tensor(c)).transpose()?;
             groups.push(Inputs {
                 a: narrow.read_factor(file, &a, 0)?,
                 b: narrow.read_factor(file, &b, 1)?,
@@ -139,7 +140,7 @@ impl Job {
                 taken.extend(['a', 'b'].map(|operand| kind.scale_name(operand, group)));
             }
         }
-        let ends = (kind == JobKind::Ragged && file.contains(ENDS)).then(|| file.read(ENDS)).transpose()?;
+        let ends = (kind == JobKind::Ragged && file.contains(ENDS)).then(|| file.tensor(ENDS)).transpose()?;
         taken.extend(ends.iter().map(|ends| ends.name().into()));
         if let Some(name) = file.names().find(|&name| !taken.contains(name)) {
             return Err(error!(InvalidArgument, "tensor '{name}' is unexpected: {expected}"));

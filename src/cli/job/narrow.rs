@@ -48,12 +48,12 @@ impl NarrowArgs {
     }
 
     /// Reads A (0) or B (1), as the type that its flag says.
-    pub(super) fn read_factor(&self, file: &mut TensorFile, name: &str, operand: usize) -> Result<Tensor> {
-        [self.a_type, self.b_type][operand].into_iter().try_fold(file.read(name)?, Tensor::holding)
+    pub(super) fn read_factor(&self, file: &TensorFile, name: &str, operand: usize) -> Result<Tensor> {
+        [self.a_type, self.b_type][operand].into_iter().try_fold(file.tensor(name)?, Tensor::holding)
     }
 
     /// Reads the scales of the groups that a job has already.
-    pub(super) fn read_scales(&self, job: &mut Job, file: &mut TensorFile) -> Result<()> {
+    pub(super) fn read_scales(&self, job: &mut Job, file: &TensorFile) -> Result<()> {
         job.d_scaling =
             self.scaling_d.unwrap_or_default().0.map(|scaling| (scaling, self.normalization.unwrap_or(1.0)));
         for (index, Group { a, b, scales, .. }) in job.groups.iter_mut().enumerate() {
@@ -75,7 +75,7 @@ impl NarrowArgs {
                     InvalidArgument,
                     "tensor '{name}' is missing: blocks of {scaling} in {operand} need {blocks}"
                 );
-                let tensor = file.read(&name)?.holding(scaling.data_type)?;
+                let tensor = file.tensor(&name)?.holding(scaling.data_type)?;
                 let found = tensor.as_matrix()?.1;
                 ensure!(
                     [1, experts].contains(&found.batch) && Shape { batch: blocks.batch, ..found } == blocks,

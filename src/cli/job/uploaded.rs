@@ -4,7 +4,7 @@ use super::inputs::{Factor, Group};
 use super::narrow::Scales;
 use super::{Job, JobKind};
 use crate::cli::tensors::expect_whole_rows;
-use crate::cli::{SoftmaxMode, Tensor, Workload};
+use crate::cli::{SavedTensor, SoftmaxMode, Tensor, Workload};
 use crate::device::Device;
 use crate::error::Result;
 use crate::gemm::Gemm;
@@ -40,10 +40,7 @@ struct Operands {
 impl Job {
     /// Copies the inputs to a device, and makes room for the outputs.
     pub fn upload(&self, device: &Device) -> Result<Uploaded> {
-        let upload = |tensor: &Tensor| {
-            let (data_type, shape) = tensor.as_matrix()?;
-            device.upload_bytes(tensor.bytes(), data_type, shape).map_err(|error| error.within(tensor))
-        };
+        let upload = |tensor: &Tensor| tensor.upload(device);
         let mut groups = Vec::new();
         for (group, Group { a, b, c, shape, scales }) in self.groups.iter().enumerate() {
             let (a, c) = (upload(a)?, c.as_ref().map(upload).transpose()?);
@@ -80,7 +77,7 @@ impl Job {
                 shape,
             });
         }
-        let ends = self.ends.as_ref().map(upload).transpose()?;
+        let ends = self.ends.as_ref().map(|ends| device.upload(ends, [1, ends.len()])).transpose()?;
         let softmax = (self.kind == JobKind::Softmax).then_some(self.mode);
         let Self { kind, causal, alpha, beta, .. } = *self;
         let normalization = self.d_scaling.map_or(1.0, |(_, constant)| constant);
@@ -89,20 +86,22 @@ impl Job {
 }
 
 impl Uploaded {
-    /// Waits for the run, and reads the outputs.
-    pub fn download(&self) -> Result<Vec<Tensor>> {
-        let download = |name, matrix: &Matrix, shape: &[usize]| {
-            Tensor::new(name, matrix.data_type(), shape, matrix.view().read_bytes()?)
-        };
+    /// What the output file is to hold.
+    pub fn outputs(&self) -> Vec<SavedTensor<'_>> {
         let mut outputs = Vec::new();
         for (group, Operands { d, scales, shape, .. }) in self.groups.iter().enumerate() {
-            outputs.push(download(self.kind.tensor_name('d', group), d, shape)?);
+            let name = self.kind.tensor_name('d', group);
+            outputs.push(SavedTensor { name, shape: shape.clone(), view: d.view() });
             if let Some((scales, _)) = &scales[2] {
-                let blocks = [scales.shape().rows, scales.shape().columns];
-                outputs.push(download(self.kind.scale_name('d', group), scales, &blocks)?);
+                let shape = vec![scales.shape().rows, scales.shape().columns];
+                outputs.push(SavedTensor {
+                    name: self.kind.scale_name('d', group),
+                    shape,
+                    view: scales.view(),
+                });
             }
         }
-        Ok(outputs)
+        outputs
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::point::Point;
-use crate::cli::{AtomicFile, SoftmaxMode, Tensor, TensorFile};
+use crate::cli::{AtomicFile, SavedTensor, SoftmaxMode, save_tensors};
 use crate::device::Device;
 use crate::error::Result;
 use crate::gemm::Gemm;
@@ -53,12 +53,12 @@ pub(super) fn save(
         for (group, operands) in products_of_file.iter().enumerate() {
             let suffix = if operation == "grouped" { format!(".{group}") } else { String::new() };
             for (name, view) in operands {
-                tensors.push(tensor(format!("{name}{suffix}"), view)?);
+                tensors.push(tensor(format!("{name}{suffix}"), *view));
             }
         }
         let part = if products.len() > per_file { format!(".{part}") } else { String::new() };
         let path = folder.join(format!("{}_{}{part}.safetensors", point.name.snake_case(), point.number));
-        TensorFile::write(AtomicFile::create(&path)?, &tensors)?;
+        save_tensors(AtomicFile::create(&path)?, tensors)?;
         let (path, backend) = (path.display(), device.info().backend);
         commands.push(format!(
             "replay with: warpweft run {operation} {path} d.safetensors --backend={backend}{scalars}"
@@ -67,12 +67,7 @@ pub(super) fn save(
     Ok(commands)
 }
 
-fn tensor(name: String, view: &View<'_>) -> Result<Tensor> {
-    let (data_type, shape) = (view.data_type(), view.shape());
-    Tensor::new(
-        name,
-        data_type,
-        &[shape.rows, shape.columns.div_ceil(data_type.packing())],
-        view.read_bytes()?,
-    )
+fn tensor(name: String, view: View<'_>) -> SavedTensor<'_> {
+    let shape = vec![view.shape().rows, view.shape().columns.div_ceil(view.data_type().packing())];
+    SavedTensor { name, shape, view }
 }
