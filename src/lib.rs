@@ -45,6 +45,7 @@ mod region;
 mod scaling;
 mod schedule;
 mod sizes;
+mod text;
 mod tuning;
 pub mod verify;
 mod view;

@@ -1,9 +1,9 @@
 //! Measured winners, which plans prefer to the cost model. `docs/profiler.md` describes the file.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::Path;
 use std::sync::Arc;
-use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,7 @@ use crate::manifest::{Options, Selection};
 use crate::problem::{Extents, Problem, Signature, Variant};
 use crate::schedule::Raster;
 use crate::sizes::Sizes;
+use crate::text;
 
 const FORMAT_VERSION: u64 = 1;
 const FILE_VARIABLE: &str = "WARPWEFT_TUNING_FILE";
@@ -140,7 +141,7 @@ impl Tuning {
     /// Reads a tuning file. One that is missing, damaged or of a newer format is an error.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = fs::read_to_string(path).map_err(|cause| error!(Io, "cannot read it: {cause}"));
+        let text = text::read(path).map_err(|cause| error!(Io, "cannot read it: {cause}"));
         let tuning = text.and_then(|text| Self::from_json(&text));
         tuning.map_err(|error| error.within(format_args!("tuning file {}", path.display())))
     }
@@ -148,6 +149,7 @@ impl Tuning {
     /// Reads the text of a tuning file, such as one that a program embeds.
     pub fn from_json(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
+        ensure!(!text.trim().is_empty(), InvalidArgument, "it is empty");
         let damaged = |cause| error!(InvalidArgument, "it is damaged: {cause}");
         let Header { version } = serde_json::from_str(text).map_err(damaged)?;
         ensure!(

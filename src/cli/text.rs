@@ -1,26 +1,14 @@
-//! Text files as people save them.
+//! The text files that flags name.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use crate::error::{Result, ensure, error};
+use crate::text;
 
-/// No list that a person wrote is longer, and an endless file must not fill the memory.
-const MAX_BYTES: u64 = 64 << 20;
-
-/// A file in UTF-8 or UTF-16, without its byte-order marks, and with `\n` for every line ending.
-///
-/// Bytes that are neither become U+FFFD, which does no harm in a comment.
+/// The text of a file that a flag names, where an unreadable one is bad input.
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|cause| error!(InvalidArgument, "cannot read {}: {cause}", path.display()))?;
-    let mebibytes = MAX_BYTES >> 20;
-    ensure!(bytes.len() as u64 <= MAX_BYTES, InvalidArgument, "{} is over {mebibytes} MiB", path.display());
-    Ok(decode(&bytes))
+    text::read(path).map_err(|cause| error!(InvalidArgument, "cannot read {}: {cause}", path.display()))
 }
 
 /// Parses each line that holds more than spaces and a `#` comment. An error names the file and line.
@@ -39,25 +27,6 @@ fn parse_lines<T, E: Display>(text: &str, mut parse: impl FnMut(&str) -> Result<
     parsed.collect()
 }
 
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let cut_short = rest.iter().map(|_| 0xFFFD);
-        String::from_utf16_lossy(&Vec::from_iter(pairs.iter().copied().map(unit).chain(cut_short)))
-    };
-    // Without a mark, UTF-16 shows by the zero half of its first character.
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    // Joined files hold marks in the middle, pasted text zero-width spaces, and DOS files a last Ctrl-Z.
-    text.trim_end_matches('\x1A')
-        .replace(['\u{FEFF}', '\u{200B}'], "")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -66,7 +35,7 @@ mod tests {
     use super::*;
 
     fn numbers(bytes: &[u8]) -> Result<Vec<u32>> {
-        parse_lines(&decode(bytes), str::parse)
+        parse_lines(&text::decode(bytes), str::parse)
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! The index of a bundle: a folder of kernels' sources and cubins, written by `warpweft emit`.
 
-use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, ensure, error};
+use crate::text;
 
 /// Rises only with a change that an older reader would misread. Unknown fields are ignored.
 const FORMAT: u32 = 1;
@@ -52,23 +52,23 @@ impl Index {
 
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(Self::FILE_NAME);
-        let bytes = fs::read(&path).map_err(|cause| error!(Io, "cannot read the bundle's index: {cause}"));
-        bytes.and_then(|bytes| Self::parse(&bytes)).map_err(|error| error.within(path.display()))
+        let text = text::read(&path).map_err(|cause| error!(Io, "cannot read the bundle's index: {cause}"));
+        text.and_then(|text| Self::parse(&text)).map_err(|error| error.within(path.display()))
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Head {
             format: u32,
         }
         let malformed = |cause| -> Error { error!(InvalidArgument, "this is not a bundle's index: {cause}") };
-        let Head { format } = serde_json::from_slice(bytes).map_err(malformed)?;
+        let Head { format } = serde_json::from_str(text).map_err(malformed)?;
         ensure!(
             format == FORMAT,
             InvalidArgument,
             "the bundle has format {format}, and this warpweft reads {FORMAT}"
         );
-        serde_json::from_slice(bytes).map_err(malformed)
+        serde_json::from_str(text).map_err(malformed)
     }
 }
 
@@ -99,12 +99,22 @@ mod tests {
 
     #[test]
     fn only_a_known_format_is_read() {
-        let message = |text: &str| Index::parse(text.as_bytes()).unwrap_err().to_string();
+        let message = |text: &str| Index::parse(text).unwrap_err().to_string();
         assert_eq!(
             message(r#"{"format": 2, "files": 7}"#),
             "the bundle has format 2, and this warpweft reads 1"
         );
         assert!(message(r#"{"format": 1, "fil"#).starts_with("this is not a bundle's index"));
-        Index::parse(br#"{"format": 1, "warpweft": "9.0.0", "files": [], "added_later": true}"#).unwrap();
+        Index::parse(r#"{"format": 1, "warpweft": "9.0.0", "files": [], "added_later": true}"#).unwrap();
+    }
+
+    #[test]
+    fn an_index_that_windows_saved_is_read() {
+        let text = "\u{FEFF}{\"format\": 1,\r\n\"warpweft\": \"9.0.0\", \"files\": []}\r\n";
+        let folder = tempfile::tempdir().unwrap();
+        for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
+            std::fs::write(folder.path().join(Index::FILE_NAME), bytes).unwrap();
+            assert_eq!(Index::read(folder.path()).unwrap().warpweft, "9.0.0");
+        }
     }
 }

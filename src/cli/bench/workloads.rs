@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use super::form::{Form, Precision};
 use super::method::Work;
@@ -13,7 +13,7 @@ use crate::cli::read_text;
 use crate::element::DataType;
 use crate::error::{Result, ensure, error};
 use crate::problem::{Operation, Problem};
-use crate::quant::WeightFormat;
+use crate::quant::{Importer, WeightFormat};
 use crate::sizes::Sizes;
 use crate::verify::{Distribution, Setup};
 
@@ -87,7 +87,18 @@ struct Dense {
 struct Quantized {
     #[serde(flatten)]
     sizes: Dense,
+    #[serde(deserialize_with = "group_size")]
     group_size: usize,
+}
+
+/// -1 is one group for the whole of K, as in a checkpoint's config.
+fn group_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    match i64::deserialize(deserializer)? {
+        -1 => Ok(Importer::PER_CHANNEL),
+        size => size
+            .try_into()
+            .map_err(|_| de::Error::custom(format!("group_size must be positive or -1, not {size}"))),
+    }
 }
 
 /// A case in one form, ready to be planned.
