@@ -98,5 +98,5 @@ fn write(path: &Path, content: &[u8]) -> Result<()> {
     }
     // A folder that cannot be made shows in the error about its file.
     let _ = path.parent().map(fs::create_dir_all);
-    AtomicFile::create(path)?.finish(content)
+    AtomicFile::create(path)?.write(content)
 }

@@ -15,8 +15,12 @@ use crate::manifest::{self, Architecture, Kernel, Level};
 #[command(next_help_heading = "Kernel filters")]
 pub struct FilterArgs {
     /// Keep names that match any pattern. Its pieces, split at `*`, must appear in order
-    #[arg(long, value_name = "PATTERNS")]
+    #[arg(long, alias = "operation-names", value_name = "PATTERNS")]
     kernels: Vec<String>,
+
+    /// More patterns for --kernels, one a line
+    #[arg(long, value_name = "FILE")]
+    kernels_file: Option<PathBuf>,
 
     /// Drop names that match any pattern
     #[arg(long, value_name = "PATTERNS")]
@@ -44,6 +48,11 @@ pub struct FilterArgs {
 }
 
 impl FilterArgs {
+    /// Keeps the names that match this pattern, in place of those that the flags name.
+    pub fn name_only(&mut self, pattern: &str) {
+        (self.kernels, self.kernels_file, self.kernel_filter_file) = (vec![pattern.into()], None, None);
+    }
+
     /// Reads the lists and the filter file. Unless a level was given, it takes all that the planner may use.
     pub fn build(&self) -> Result<Filter> {
         self.build_at(Level::Planned)
@@ -59,6 +68,17 @@ impl FilterArgs {
             ensure!(!expressions.is_empty(), InvalidArgument, "{} holds no expression", path.display());
             Ok(expressions)
         });
+        let mut wanted = self.kernels.clone();
+        if let Some(path) = &self.kernels_file {
+            let patterns: Vec<String> = read_lines(path, str::parse)?;
+            ensure!(
+                items(&patterns).next().is_some(),
+                InvalidArgument,
+                "{} holds no pattern",
+                path.display()
+            );
+            wanted.extend(patterns);
+        }
         let is_all = |item: &str| item.eq_ignore_ascii_case("all");
         let mut operations = Vec::new();
         for item in items(&self.operations) {
@@ -72,7 +92,7 @@ impl FilterArgs {
             Instantiation::UpTo(level) => (level, None),
         };
         Ok(Filter {
-            wanted: items(&self.kernels).map(|item| if is_all(item) { "*" } else { item }.into()).collect(),
+            wanted: items(&wanted).map(|item| if is_all(item) { "*" } else { item }.into()).collect(),
             unwanted: items(&self.ignore_kernels)
                 .chain(items(&self.exclude_kernels))
                 .map(Into::into)

@@ -1,11 +1,13 @@
 //! The `warpweft` command.
 
+mod atomic_file;
 pub mod bench;
 mod command;
 mod comparison;
 mod emit;
 pub mod filter;
 mod flags;
+mod interrupts;
 mod job;
 mod operation;
 mod output;
@@ -13,18 +15,21 @@ mod probe;
 pub mod profile;
 mod saved_tensors;
 mod scalings;
+mod spreadsheet;
 mod tensors;
 mod text;
 
+pub use atomic_file::AtomicFile;
 pub use command::main;
 pub use comparison::{Comparison, Workload};
 pub use emit::emit;
 pub use flags::{finite, parse_arguments};
 pub use job::{Job, JobKind, LayerArgs, NarrowArgs};
 pub use operation::{OperationName, SoftmaxMode};
-pub use output::{AtomicFile, exit_status, note, print};
+pub use output::{exit_status, note, print};
 pub use probe::{BACKEND_VARIABLE, BackendName, open_device, quiet_headless_mesa, show_warnings};
 pub use saved_tensors::{SavedTensor, save_tensors};
 pub use scalings::{InputScalings, ScalingFlag};
+pub use spreadsheet::csv_lines;
 pub use tensors::{Tensor, TensorFile};
 pub use text::{read_lines, read_text};

@@ -21,12 +21,23 @@ pub enum OperationName {
     Int4Gemm,
     /// 4-bit weights with 16-bit activations.
     W4A16Gemm,
+    /// A narrow product with an f32 scale for each block.
+    BlockwiseGemm,
+    /// A narrow product with a narrow scale for each short run of values.
+    BlockScaledGemm,
 }
 
 impl OperationName {
     /// Every name.
-    pub const ALL: [Self; 5] =
-        [Self::GroupedGemm, Self::Gemm, Self::GemmSoftmax, Self::Int4Gemm, Self::W4A16Gemm];
+    pub const ALL: [Self; 7] = [
+        Self::GroupedGemm,
+        Self::Gemm,
+        Self::GemmSoftmax,
+        Self::Int4Gemm,
+        Self::W4A16Gemm,
+        Self::BlockwiseGemm,
+        Self::BlockScaledGemm,
+    ];
 
     /// The operations of the kernels that serve it, with the usual one first.
     pub fn operations(self) -> &'static [Operation] {
@@ -35,6 +46,7 @@ impl OperationName {
             Self::GemmSoftmax => &[Operation::Softmax, Operation::LogSoftmax, Operation::LogSumExp],
             Self::Int4Gemm => &[Operation::Int4, Operation::Quantize],
             Self::W4A16Gemm => &[Operation::W4A16],
+            Self::BlockwiseGemm | Self::BlockScaledGemm => &[Operation::Narrow],
         }
     }
 
@@ -46,6 +58,8 @@ impl OperationName {
             Self::GemmSoftmax => "gemm_softmax",
             Self::Int4Gemm => "int4_gemm",
             Self::W4A16Gemm => "w4a16_gemm",
+            Self::BlockwiseGemm => "blockwise_gemm",
+            Self::BlockScaledGemm => "block_scaled_gemm",
         }
     }
 }
@@ -63,7 +77,7 @@ impl FromStr for OperationName {
         let typed = text.trim().replace(['_', '-'], "");
         Self::ALL.into_iter().find(|name| name.to_string().eq_ignore_ascii_case(&typed)).ok_or_else(|| {
             let known = Self::ALL.map(|name| name.to_string()).join(", ");
-            error!(InvalidArgument, "unknown operation '{text}'; the operations are {known}")
+            error!(InvalidArgument, "unknown operation '{text}'; there are kernels only for {known}")
         })
     }
 }

@@ -39,7 +39,7 @@ pub fn save_tensors(file: AtomicFile, tensors: Vec<SavedTensor<'_>>) -> Result<(
     }
     let mut content =
         Content { piece: Cursor::new(header(entries)?), views: views.into_iter(), failure: None };
-    file.finish(&mut content).map_err(|error| content.failure.unwrap_or(error))
+    file.write(&mut content).map_err(|error| content.failure.unwrap_or(error))
 }
 
 fn header(entries: Vec<(String, TensorInfo)>) -> Result<Vec<u8>> {

@@ -39,8 +39,17 @@ impl FromStr for ScalingFlag {
                 "unknown scaling '{text}'; give one of {names}, or blocks as in 1x128 or 1x32:ue8m0"
             )
         })?;
-        let scaling = scaling.stored_as(data_type.parse::<DataType>()?);
+        let scaling = scaling.stored_as(scale_type(data_type)?);
         scaling.validate().map(|()| Self(Some(scaling)))
+    }
+}
+
+/// CUTLASS has its own names for the types of scales.
+fn scale_type(name: &str) -> Result<DataType> {
+    match name {
+        "fue8m0" => Ok(DataType::UE8M0),
+        "fue4m3" | "ue4m3" => Ok(DataType::E4M3),
+        _ => name.parse(),
     }
 }
 

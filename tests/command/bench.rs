@@ -1,6 +1,7 @@
 //! `warpweft bench`, and the script that alternates it with the peers.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 use crate::harness::{Folder, INPUT, assert_mentions, expect_status};
@@ -78,6 +79,7 @@ fn bad_workloads_are_refused_before_any_work() {
         (WORKLOADS.into(), "--also=dens:f16", "--also names 'dens'"),
         (WORKLOADS.into(), "--also=dense", "CASE:TYPE, CASE:logsumexp or CASE:gemm"),
         (WORKLOADS.replace("size\": 128", "size\": 0"), "", "a group size of 0"),
+        (WORKLOADS.replace("size\": 128", "size\": -2"), "", "group_size must be positive or -1, not -2"),
         (WORKLOADS.into(), "--suite=moe", "ragged, grouped"),
         (WORKLOADS.replace("\"softmax\"", "\"softmux\""), "", "unknown field `softmux`"),
         (WORKLOADS.replace("experts", "dense"), "", "ragged dense is listed twice"),
@@ -89,6 +91,50 @@ fn bad_workloads_are_refused_before_any_work() {
         assert_mentions(&expect_status(&mut bench(&folder, flags), 2).stderr, &[cause]);
         assert_eq!(folder.file_count(), 1);
     }
+}
+
+#[test]
+fn a_group_size_of_minus_one_is_all_of_k() {
+    let folder =
+        Folder::with_bytes(br#"{"w4a16": [{"name": "x", "m": 1, "n": 8, "k": 72, "group_size": -1}]}"#);
+    expect_status(&mut bench(&folder, ""), 0);
+    assert_eq!(column(&folder, "case"), ["x"]);
+}
+
+#[test]
+fn a_run_that_times_nothing_leaves_the_old_table() {
+    let folder = workloads();
+    fs::write(folder.path("out.csv"), "old").unwrap();
+    for flags in ["--case=mixed --type=mxfp4", "--paced"] {
+        expect_status(bench(&folder, flags).stdin(Stdio::null()), 1);
+        assert_eq!((fs::read(folder.path("out.csv")).unwrap(), folder.file_count()), (b"old".into(), 2));
+    }
+}
+
+#[test]
+fn a_killed_run_keeps_its_rows() {
+    let folder = workloads();
+    let mut run = bench(&folder, "--paced").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    run.stdin.as_ref().unwrap().write_all(b"\n\n").unwrap();
+    let events = BufReader::new(run.stdout.take().unwrap()).lines().map(Result::unwrap);
+    events.filter(|event| event.contains("\"timed\"")).nth(1).unwrap();
+    run.kill().and_then(|()| run.wait()).unwrap();
+    assert_eq!(column(&folder, "case"), ["dense", "experts"]);
+    assert_eq!(folder.file_count(), 2);
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /dev/full")]
+fn a_pipe_gets_each_row_once_and_a_full_disk_stops_no_case() {
+    let folder = workloads();
+    let to = |output| {
+        folder.warpweft(&format!("bench {INPUT} --backend=cpu --case=layer,mixed --output={output}"))
+    };
+    let piped = expect_status(&mut to("/dev/stdout"), 0).stdout;
+    assert_eq!([HEADER, ",warpweft-cpu,"].map(|part| piped.matches(part).count()), [1, 2]);
+    let printed = expect_status(&mut to("/dev/full"), 1);
+    assert_mentions(&printed.stdout, &["grouped mixed", "w4a4 layer"]);
+    assert_mentions(&printed.stderr, &["error: cannot write /dev/full"]);
 }
 
 #[test]

@@ -74,7 +74,7 @@ impl Benchmark<'_> {
                 Err(reason) => audience.untimed("skipped", case, &reason.to_string())?,
                 Ok(Ok(measurement)) => {
                     timed += 1;
-                    audience.timed(case, &measurement, table.add(device.info(), case, &measurement)?)?;
+                    audience.timed(case, &measurement, table.add(device.info(), case, &measurement))?;
                 }
                 Ok(Err(error)) if error.kind() == ErrorKind::Io => return Err(error),
                 Ok(Err(error)) => {
@@ -83,7 +83,7 @@ impl Benchmark<'_> {
                 }
             }
         }
-        table.finish()?;
+        table.save()?;
         ensure!(failed == 0, Device, "{failed} of {} cases failed", failed + timed);
         ensure!(timed > 0, Unsupported, "every case was skipped");
         Ok(())

@@ -1,38 +1,39 @@
 //! What a benchmark tells people, its CSV file, and a program that paces it.
 
 use std::io::{self, BufRead};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::{Case, Measurement, Posed};
 use crate::backend::DeviceInfo;
-use crate::cli::{AtomicFile, note, print};
+use crate::cli::{AtomicFile, csv_lines, note, print};
 use crate::error::{Result, ensure, error};
 
 const COLUMNS: [&str; 8] =
     ["gpu", "suite", "case", "peer", "us", "tera_ops_per_s", "tera_bytes_per_s", "kernel"];
 
-/// The rows so far. Their file is rewritten after each, so that an interrupted run keeps them.
+/// The rows so far. Their file is brought up to date after each, so that an interrupted run keeps them.
 pub(super) struct Table {
+    /// The header comes first.
     rows: Vec<[String; COLUMNS.len()]>,
-    path: Option<PathBuf>,
-    /// Made first, so that a bad path shows before any work.
-    last_copy: Option<AtomicFile>,
+    file: Option<AtomicFile>,
+    /// The rows that the file holds.
+    saved: usize,
 }
 
 impl Table {
     pub fn create(path: Option<&Path>) -> Result<Self> {
-        let last_copy = path.map(AtomicFile::create).transpose()?;
-        // A pipe cannot be rewritten.
-        let path = path.filter(|path| path.is_file() || !path.exists()).map(Into::into);
-        let last_copy = last_copy.filter(|_| path.is_none());
-        Ok(Self { rows: Vec::new(), path, last_copy })
+        Ok(Self {
+            rows: vec![COLUMNS.map(Into::into)],
+            file: path.map(AtomicFile::create).transpose()?,
+            saved: 0,
+        })
     }
 
     /// Adds a row, and returns it by column name.
-    pub fn add(&mut self, device: &DeviceInfo, case: &Case, measurement: &Measurement) -> Result<Value> {
+    pub fn add(&mut self, device: &DeviceInfo, case: &Case, measurement: &Measurement) -> Value {
         let [us, operations, bytes] = measurement.figures();
         let row = [
             device.name.clone(),
@@ -46,32 +47,21 @@ impl Table {
         ];
         let named = COLUMNS.into_iter().zip(row.clone()).collect();
         self.rows.push(row);
-        if let Some(path) = &self.path {
-            self.write(AtomicFile::create(path)?)?;
+        if let Err(error) = self.save() {
+            note(format_args!("warning: {error}; the cases go on"));
         }
-        Ok(named)
+        named
     }
 
-    pub fn finish(mut self) -> Result<()> {
-        let file = self.path.as_deref().map(AtomicFile::create).transpose()?;
-        file.or(self.last_copy.take()).map_or(Ok(()), |file| self.write(file))
-    }
-
-    fn write(&self, file: AtomicFile) -> Result<()> {
-        let mut text = COLUMNS.join(",") + "\n";
-        for row in &self.rows {
-            text += &(row.each_ref().map(|text| cell(text)).join(",") + "\n");
-        }
-        file.finish(text.as_bytes())
-    }
-}
-
-/// Quotes a cell that needs it, and keeps a spreadsheet from taking it for a formula.
-fn cell(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    match text.contains([',', '"', '\n', '\r']) {
-        true => format!("\"{guard}{}\"", text.replace('"', "\"\"")),
-        false => format!("{guard}{text}"),
+    /// Writes what the file lacks. Without a row, an older file stays.
+    pub fn save(&mut self) -> Result<()> {
+        let Some(file) = self.file.as_ref().filter(|_| self.rows.len() > self.saved.max(1)) else {
+            return Ok(());
+        };
+        let first = if file.is_stream() { self.saved } else { 0 };
+        file.write(&csv_lines(&self.rows[first..])?[..])?;
+        self.saved = self.rows.len();
+        Ok(())
     }
 }
 

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, Args, ValueEnum, value_parser};
 
+use super::allowed::OpClass;
+use super::cutlass;
 use super::shapes::{Groups, parse_groups};
 use super::sweep::Integers;
 use super::values::{self, Dist, Operand, Tag};
@@ -37,16 +39,28 @@ impl FlagStyle for Arg {
 
 /// The flags of `warpweft profile`.
 #[derive(Clone, Debug, Args)]
-#[command(args_override_self = true)]
+#[command(args_override_self = true, args = cutlass::fixed_flags())]
 #[command(after_help = "Comma lists form a Cartesian product. INTS also takes start:end[:step], \
     rand:min:max:count[:multiple] and randlg2:min:max:count[:multiple]. In flag names - and _ are the same.")]
 pub struct ProfileArgs {
-    /// profile runs, dry_run only plans, and enumerate lists the kernels that could serve
+    /// profile runs, trace runs once untimed, dry_run only plans, and enumerate lists the kernels that could serve
     #[arg(long, default_value = "profile", ignore_case = true)]
     pub(super) mode: Mode,
     /// Whose kernels to run; cutlass means ours
-    #[arg(long, list = "NAMES", value_parser = ["cutlass", "warpweft"])]
-    providers: Vec<String>,
+    #[arg(long, list = "NAMES", value_parser = cutlass::providers())]
+    pub(super) providers: Vec<String>,
+    /// A CSV of problems: a kernel's name or pattern, and then columns named as the flags are
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["kernels", "kernels_file", "kernel_filter_file"])]
+    pub(super) testlist_file: Option<PathBuf>,
+    /// Run on the backend's device of this number
+    #[arg(long, alias = "device", value_name = "N", value_parser = cutlass::one_device)]
+    pub devices: Option<u32>,
+    /// Do as `warpweft devices` does
+    #[arg(long)]
+    pub device_info: bool,
+    /// Print the version
+    #[arg(long)]
+    pub version: bool,
     #[arg(long, hide = true, switch = true, alias = "error-if-nothing-is-profiled")]
     error_on_no_match: bool,
     #[command(flatten)]
@@ -67,18 +81,30 @@ pub struct ProfileArgs {
     pub(super) tile: TileArgs,
 }
 
+impl ProfileArgs {
+    /// Turns a trace into the flags that it stands for.
+    pub(super) fn settled(mut self) -> Self {
+        if self.mode == Mode::Trace {
+            (self.mode, self.timing.profiling_enabled) = (Mode::Profile, false);
+            self.verification.verification_providers = vec![Provider::Host];
+        }
+        self
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(super) enum Mode {
     Profile,
-    #[value(name = "dry_run", alias = "dry-run")]
+    #[value(name = "dry_run", aliases = ["dry-run", "dry"])]
     DryRun,
     Enumerate,
+    Trace,
 }
 
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Problems")]
 pub(super) struct ProblemArgs {
-    /// GroupedGemm, Gemm, GemmSoftmax, Int4Gemm or W4A16Gemm [default: each that the other flags allow]
+    /// GroupedGemm, Gemm, GemmSoftmax, Int4Gemm, W4A16Gemm, BlockwiseGemm or BlockScaledGemm [default: each that the other flags allow]
     #[arg(long, alias = "function", list = "NAMES")]
     pub operation: Vec<OperationName>,
     /// The groups of a problem, as '[MxNxK][MxNxK]'; a comma starts another problem
@@ -139,6 +165,15 @@ pub(super) struct ProblemArgs {
     /// The block scales of narrow A and B: none, blockwise, tensor, row, mx, nvfp4, LINESxLENGTH[:TYPE], or A's/B's
     #[arg(long, list = "SCALINGS")]
     pub scaling: Vec<InputScalings>,
+    /// The rows of A that share a scale [default: 1]
+    #[arg(long, list = "INTS", conflicts_with = "scaling")]
+    pub scale_vec_size_m: Vec<Integers>,
+    /// The columns of B that share a scale [default: 128, or 1 in BlockScaledGemm]
+    #[arg(long, list = "INTS", conflicts_with = "scaling")]
+    pub scale_vec_size_n: Vec<Integers>,
+    /// The stretch of K that shares a scale [default: 128, or 32 in BlockScaledGemm]
+    #[arg(long, list = "INTS", conflicts_with = "scaling")]
+    pub scale_vec_size_k: Vec<Integers>,
     /// The scales generated for a narrow D: none, mx, nvfp4, 1x16:TYPE or 1x32:TYPE
     #[arg(long, list = "SCALINGS")]
     pub scaling_d: Vec<ScalingFlag>,
@@ -163,6 +198,13 @@ impl ProblemArgs {
     pub fn has_scalings(&self) -> bool {
         self.scaling.iter().any(|flag| flag.0 != [None; 2])
             || self.scaling_d.iter().any(|flag| flag.0.is_some())
+            || self.has_scale_sizes()
+    }
+
+    pub fn has_scale_sizes(&self) -> bool {
+        [&self.scale_vec_size_m, &self.scale_vec_size_n, &self.scale_vec_size_k]
+            .iter()
+            .any(|list| !list.is_empty())
     }
 }
 
@@ -215,6 +257,18 @@ pub(super) struct TileArgs {
     /// Run every kernel with this many stages
     #[arg(long, alias = "threadblock-stages", list = "INTS")]
     pub stages: Vec<Integers>,
+    /// Keep the kernels that multiply on ordinary cores (simt) or on tensor cores (tensorop)
+    #[arg(long, alias = "opcode-class", list = "CLASSES", value_parser = OpClass::parse)]
+    pub op_class: Vec<OpClass>,
+    /// Keep the CUDA kernels that run on this compute capability, such as 80, or on a later one
+    #[arg(long, alias = "minimum-compute-capability", value_name = "CC")]
+    pub min_cc: Option<u32>,
+    /// On this one, or on an earlier one
+    #[arg(long, alias = "maximum-compute-capability", value_name = "CC")]
+    pub max_cc: Option<u32>,
+    /// On this one
+    #[arg(long, value_name = "CC")]
+    pub compute_capability: Option<u32>,
 }
 
 /// Bounds a graph's size, and the wait for a mistyped count.
@@ -243,6 +297,9 @@ pub(super) struct TimingArgs {
     /// Copies of the operands that runs take in turn [default: enough to exceed three times the L2]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_COPIES))]
     pub workspace_count: Option<u32>,
+    /// The size of the L2 that those copies are counted for [default: the device's]
+    #[arg(long, value_name = "KIB")]
+    pub llc_capacity: Option<u32>,
     /// Replay the timed runs from a CUDA graph, which leaves out the host's time to launch
     #[arg(long, switch = false)]
     pub use_cuda_graphs: bool,
@@ -331,6 +388,15 @@ pub(super) struct ReportArgs {
     /// Put the fastest first
     #[arg(long, switch = false)]
     pub sort_results_flops_per_sec: bool,
+    /// Put the fewest flops for a byte first
+    #[arg(long, alias = "sort-results", switch = false)]
+    pub sort_results_flops_per_byte: bool,
+    /// Also report the kernels that the filters drop, as not_run
+    #[arg(long, switch = false)]
+    pub report_not_run: bool,
+    /// Print each kernel's name before it runs, to find one that hangs
+    #[arg(long, switch = false)]
+    pub print_kernel_before_running: bool,
     /// Print the table, and not only what went wrong
     #[arg(long, switch = true)]
     pub verbose: bool,

@@ -1,14 +1,17 @@
 //! The CSV report, in cutlass_profiler's columns.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+
+use csv::Reader;
 
 use super::record::Record;
 use super::shapes::spell;
 use super::values::Tag;
-use crate::cli::{AtomicFile, SoftmaxMode};
-use crate::error::{Result, ensure, error};
+use crate::cli::{AtomicFile, SoftmaxMode, csv_lines};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::problem::Extents;
 
 /// A column's name, and its cell for a record on a backend. An unknown value leaves the cell empty.
@@ -26,7 +29,7 @@ const COLUMNS: &[Column] = &[
     ("k", |it, _| shared(it, |group| group.k)),
     ("num_groups", |it, _| text(it.point.groups.len())),
     ("batch_count", |it, _| shared(it, |group| group.batch)),
-    ("problem-sizes", |it, _| text(quote(&spell(&it.point.groups)))),
+    ("problem-sizes", |it, _| text(spell(&it.point.groups))),
     ("A", |it, _| text(it.point.formats.signature.a.spelling())),
     ("B", |it, _| text(it.point.formats.signature.b.spelling())),
     ("C", |it, _| text(it.point.formats.c.spelling())),
@@ -62,7 +65,7 @@ const COLUMNS: &[Column] = &[
     ("workspace-count", |it, _| text(it.measurement?.copies)),
     ("Bytes", |it, _| text(it.point.bytes())),
     ("Flops", |it, _| text(it.point.flops())),
-    ("Flops/Byte", |it, _| figure(it.point.flops() as f64 / it.point.bytes() as f64)),
+    ("Flops/Byte", |it, _| figure(it.point.flops_per_byte())),
     ("Runtime", |it, _| figure(it.seconds()? * 1e3)),
     ("GB/s", |it, _| figure(it.gibibytes_per_second()?)),
     ("GFLOPs", |it, _| figure(it.gigaflops()?)),
@@ -83,13 +86,6 @@ fn shared(record: &Record, extent: fn(&Extents) -> usize) -> Option<String> {
     extents.next().filter(|&first| extents.all(|other| other == first)).and_then(text)
 }
 
-/// Quotes text, with an apostrophe before what a spreadsheet would run as a formula.
-pub(super) fn quote(text: &str) -> String {
-    let is_number = text.parse().is_ok_and(f64::is_finite);
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && !is_number;
-    format!("\"{}{}\"", if is_formula { "'" } else { "" }, text.replace('"', "\"\""))
-}
-
 /// Refuses tags that would make two columns of one name.
 pub(super) fn check_tags(tags: &[Tag]) -> Result<()> {
     for (index, Tag { key, .. }) in tags.iter().enumerate() {
@@ -100,66 +96,88 @@ pub(super) fn check_tags(tags: &[Tag]) -> Result<()> {
     Ok(())
 }
 
-/// A report that is ready to be written.
-pub(super) struct CsvFile {
-    target: Target,
-    header: String,
-    tags: Vec<String>,
+pub(super) fn header(tags: &[Tag]) -> Result<Vec<u8>> {
+    csv_lines([tags.iter().map(|tag| tag.key.as_str()).chain(COLUMNS.iter().map(|&(name, _)| name))])
 }
 
-enum Target {
-    Replace(AtomicFile),
-    Append(File, PathBuf),
+pub(super) fn rows(tags: &[Tag], backend: &str, records: &[&Record]) -> Result<Vec<u8>> {
+    csv_lines(records.iter().map(|record| {
+        let cells = COLUMNS.iter().map(|(_, cell)| cell(record, backend).unwrap_or_default());
+        tags.iter().map(|tag| tag.value.clone()).chain(cells)
+    }))
 }
 
-impl CsvFile {
-    pub fn create(path: &Path, tags: &[Tag], append: bool) -> Result<Self> {
-        let is_plain = |key: &str| key.chars().all(|c| c.is_alphanumeric() || c == '_');
-        let keys = tags.iter().map(|Tag { key, .. }| if is_plain(key) { key.clone() } else { quote(key) });
-        let header = keys.chain(COLUMNS.iter().map(|&(name, _)| name.into())).collect::<Vec<_>>().join(",");
-        let target = if append {
-            let unusable = |cause| error!(InvalidArgument, "cannot append to {}: {cause}", path.display());
-            let file = File::options().read(true).append(true).create(true).open(path).map_err(unusable)?;
-            file.lock()
-                .and_then(|()| preamble(&file, &header))
-                .and_then(|_| file.unlock())
-                .map_err(unusable)?;
-            Target::Append(file, path.into())
+/// Adds a sweep's rows to a file, which other sweeps may be adding to as well.
+///
+/// While its rows are the file's last, it writes them again with the new ones, which keeps them sorted.
+pub(super) struct Appender {
+    path: PathBuf,
+    header: Vec<u8>,
+    /// The rows that it wrote last, counted in the order that they finished.
+    rows: Range<usize>,
+    /// Where they lie.
+    bytes: Range<u64>,
+}
+
+impl Appender {
+    /// Refuses a file that cannot be written, or that has other columns.
+    pub fn new(path: &Path, tags: &[Tag]) -> Result<Self> {
+        let appender = Self { path: path.into(), header: header(tags)?, rows: 0..0, bytes: 0..0 };
+        if path.exists() {
+            let checked = appender.open().and_then(|file| appender.preamble(&file));
+            checked.map_err(|cause| appender.error(ErrorKind::InvalidArgument, cause))?;
         } else {
-            Target::Replace(AtomicFile::create(path)?)
-        };
-        Ok(Self { target, header, tags: tags.iter().map(|tag| quote(&tag.value)).collect() })
-    }
-
-    pub fn finish(self, backend: &str, records: &[&Record]) -> Result<()> {
-        let row = |record: &&Record| {
-            let cells = COLUMNS.iter().map(|(_, cell)| cell(record, backend).unwrap_or_default());
-            self.tags.iter().cloned().chain(cells).collect::<Vec<_>>().join(",") + "\n"
-        };
-        let rows: String = records.iter().map(row).collect();
-        match self.target {
-            Target::Replace(file) => file.finish(format!("{}\n{rows}", self.header).as_bytes()),
-            Target::Append(mut file, path) => {
-                let start = file.lock().and_then(|()| preamble(&file, &self.header));
-                let written = start.and_then(|start| file.write_all((start + &rows).as_bytes()));
-                written.map_err(|cause| error!(Io, "cannot append to {}: {cause}", path.display()))
-            }
+            AtomicFile::create(path)?;
         }
+        Ok(appender)
     }
-}
 
-/// What must come before more rows: the header in an empty file, or the end of an unfinished line.
-fn preamble(mut file: &File, header: &str) -> std::io::Result<String> {
-    if file.metadata()?.len() == 0 {
-        return Ok(format!("{header}\n"));
+    /// Brings the file up to `count` rows. `lines_from` gives the lines of those from a number on.
+    pub fn write(&mut self, count: usize, lines_from: impl Fn(usize) -> Result<Vec<u8>>) -> Result<()> {
+        self.try_write(count, lines_from).map_err(|cause| self.error(ErrorKind::Io, cause))
     }
-    let (mut first_line, mut last_byte) = (String::new(), [0]);
-    file.rewind()?;
-    BufReader::new(file).read_line(&mut first_line)?;
-    if first_line.trim_start_matches('\u{FEFF}').trim_end() != header {
-        return Err(std::io::Error::other("its columns differ from this run's; were its tags the same?"));
+
+    fn try_write(&mut self, count: usize, lines_from: impl Fn(usize) -> Result<Vec<u8>>) -> io::Result<()> {
+        let mut file = self.open()?;
+        let preamble = self.preamble(&file)?;
+        let length = file.seek(SeekFrom::End(0))?;
+        let (first, start) = match !self.rows.is_empty() && length == self.bytes.end {
+            true => (self.rows.start, self.bytes.start),
+            false => (self.rows.end, length + preamble.len() as u64),
+        };
+        let lines = lines_from(first).map_err(io::Error::other)?;
+        // The file grows first, so that a full disk spoils no row that it holds.
+        let (rewritten, added) = lines.split_at(length.saturating_sub(start) as usize);
+        file.write_all(&[preamble, added].concat()).inspect_err(|_| drop(file.set_len(length)))?;
+        file.seek(SeekFrom::Start(start))?;
+        file.write_all(rewritten)?;
+        (self.rows, self.bytes) = (first..count, start..start + lines.len() as u64);
+        Ok(())
     }
-    file.seek(SeekFrom::End(-1))?;
-    file.read_exact(&mut last_byte)?;
-    Ok(if last_byte == *b"\n" { "" } else { "\n" }.into())
+
+    /// The file, locked for as long as it is open.
+    fn open(&self) -> io::Result<File> {
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(&self.path)?;
+        file.lock().map(|()| file)
+    }
+
+    /// What must come before more rows: the header in an empty file, or the end of an unfinished line.
+    fn preamble(&self, mut file: &File) -> io::Result<&[u8]> {
+        if file.metadata()?.len() == 0 {
+            return Ok(&self.header);
+        }
+        if Reader::from_reader(file).byte_headers()?
+            != Reader::from_reader(&self.header[..]).byte_headers()?
+        {
+            return Err(io::Error::other("its columns differ from this run's; were its tags the same?"));
+        }
+        let mut last_byte = [0];
+        file.seek(SeekFrom::End(-1))?;
+        file.read_exact(&mut last_byte)?;
+        Ok(if last_byte == *b"\n" { b"" } else { b"\n" })
+    }
+
+    fn error(&self, kind: ErrorKind, cause: io::Error) -> Error {
+        Error::new(kind, format!("cannot append to {}: {cause}", self.path.display()))
+    }
 }

@@ -32,8 +32,16 @@ pub(super) fn fitting_or_first<T>(mut all: Vec<T>, formats: impl Fn(&T) -> &Vec<
 fn expand(args: &ProblemArgs, operation: Operation, open: bool) -> Result<Vec<Formats>> {
     let a = with_runtime_types(&args.a, &args.runtime_input_datatype_a)?;
     let b = with_runtime_types(&args.b, &args.runtime_input_datatype_b)?;
+    let [c, d] = [&args.c, &args.d].map(|list| list.iter().flat_map(|operand| operand.spelt_out()).collect());
+    let is_void = |operand: &Operand| operand.is_void;
+    ensure!(![&a, &b, &d].into_iter().flatten().any(is_void), InvalidArgument, "only C can be void");
+    ensure!(
+        !args.c.iter().any(is_void) || args.beta.iter().all(|&beta| beta == 0.0),
+        InvalidArgument,
+        "--C=void leaves nothing for --beta to scale"
+    );
     let mut wishes = Sweep::of([Operand::default(); 4]);
-    for (place, list) in [&a, &b, &args.c, &args.d].into_iter().enumerate() {
+    for (place, list) in [&a, &b, &c, &d].into_iter().enumerate() {
         wishes = wishes.by(list, |operands, operand| operands[place] = operand)?;
     }
     let valid: Vec<_> = Signature::all().collect();
@@ -64,6 +72,17 @@ fn with_runtime_types(operands: &[Operand], runtime_types: &[DataType]) -> Resul
     for stated in operands.iter().filter_map(|operand| operand.data_type.only()) {
         let agrees = runtime_types.iter().all(|&runtime| runtime == stated);
         ensure!(agrees, InvalidArgument, "an operand of {stated} cannot have another runtime input datatype");
+    }
+    if runtime_types.is_empty() {
+        return Ok(operands.iter().flat_map(|operand| operand.spelt_out()).collect());
+    }
+    for width in operands.iter().filter_map(|operand| operand.width) {
+        let agrees = runtime_types.iter().all(|runtime| runtime.is_narrow() && runtime.bits() == width);
+        ensure!(
+            agrees,
+            InvalidArgument,
+            "an operand of f{width} needs a runtime input datatype of {width} bits"
+        );
     }
     let operands = Sweep::of(Operand::default()).by(operands, |operand, given| *operand = given)?;
     Ok(operands.by(runtime_types, |operand, runtime| operand.data_type = Wish::Only(runtime))?.0)

@@ -1,7 +1,9 @@
 //! `warpweft profile`: sweeps problems, and verifies and times kernels on them. See `docs/profiler.md`.
 
+mod allowed;
 mod args;
 mod csv;
+mod cutlass;
 mod formats;
 mod junit;
 mod operands;
@@ -10,101 +12,93 @@ mod record;
 mod reports;
 mod results;
 mod runner;
+mod scribe;
 mod shapes;
 mod space;
 mod sweep;
+mod testlist;
 #[cfg(test)]
 mod tests;
 mod values;
 mod winners;
 mod workspace;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::sync::mpsc;
 use std::time::Duration;
+use std::{panic, thread};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
+use self::allowed::Allowed;
 pub use self::args::ProfileArgs;
 use self::args::{Mode, SaveWorkspace};
 use self::point::Point;
-use self::reports::Reports;
+use self::reports::Report;
 pub use self::results::Results;
 use self::runner::Runner;
-use self::space::Allowed;
+use self::scribe::Scribe;
+use self::space::Space;
 use super::comparison::sizes;
-use super::note;
+use super::{OperationName, note};
 use crate::device::Device;
 use crate::error::{Result, ensure};
 use crate::manifest::Options;
-use crate::problem::Signature;
 use crate::tuning::Tuning;
 
 /// A sweep whose flags and input files have been checked.
 pub struct Profile {
     args: ProfileArgs,
-    allowed: Allowed,
-    points: Vec<Point>,
+    /// One for the command line, or for each row of a test list.
+    spaces: Vec<Space>,
     options: Options,
 }
 
 impl Profile {
     /// Refuses all that can be refused without a device.
     pub fn new(args: ProfileArgs) -> Result<Self> {
+        let args = args.settled();
         check_flags(&args)?;
-        let allowed = Allowed::new(&args)?;
-        let points = space::points(&args, &allowed)?;
+        let spaces = match &args.testlist_file {
+            Some(path) => testlist::read(path, &args)?,
+            None => vec![Space::new(&args)?],
+        };
         let tuning = args.tuning.tuning_file.as_ref().map(Tuning::load_argument).transpose()?;
-        Ok(Self { args, allowed, points, options: tuning.into_iter().fold(Options::new(), Options::tuning) })
+        Ok(Self { args, spaces, options: tuning.into_iter().fold(Options::new(), Options::tuning) })
     }
 
-    /// Runs the sweep and writes its files. A wrong or failed kernel shows in [`Results::verdict`].
+    /// Runs the sweep, and saves its files as it goes. What goes wrong in it shows in [`Results::verdict`].
     pub fn run(&self, device: &Device) -> Result<Results> {
-        let Self { args, allowed, .. } = self;
-        let device = &device.with_options(self.options.clone());
+        let (args, device) = (&self.args, &device.with_options(self.options.clone()));
         let points = self.points_on(device)?;
         if args.mode != Mode::Enumerate {
-            check_memory(&points, device, args)?;
+            check_memory(points.iter().map(|(point, _)| point), device, args)?;
         }
-        let operations = points.chunk_by(|left, right| left.name == right.name);
-        let reports = operations.map(|points| Reports::create(&args.report, points[0].name));
-        let reports = reports.collect::<Result<Vec<_>>>()?;
+        let mut operations = OperationName::ALL.to_vec();
+        operations.retain(|&name| points.iter().any(|(point, _)| point.name == name));
+        let reports = Report::all(args, device, &operations)?;
 
-        let progress = progress_bar(points.len());
-        let run = |point| Runner::new(device, args, point, &progress).run(allowed);
-        let mut records: Vec<_> = progress.wrap_iter(points.iter()).flat_map(run).collect();
-        if args.report.sort_results_flops_per_sec {
-            record::fastest_first(&mut records);
-        }
-
-        reports.into_iter().try_for_each(|files| files.finish(device.info().backend, &records))?;
-        let mut notes = Vec::new();
-        if let Some(path) = &args.tuning.save_tuning {
-            let count = winners::save(path, device, &records)?;
-            notes.push(format!("verified winners saved to {}: {count}", path.display()));
-        }
-        Ok(Results {
-            device: device.info().clone(),
-            mode: args.mode,
-            verbose: args.report.verbose,
-            records,
-            notes,
-        })
+        let progress = &progress_bar(points.len());
+        Ok(thread::scope(|scope| {
+            let (sender, finished) = mpsc::channel();
+            let scribe = scope.spawn(|| Scribe { args, device, progress, reports }.keep(finished));
+            for (point, allowed) in progress.wrap_iter(points.iter()) {
+                Runner::new(device, args, point, progress, &sender).run(allowed);
+            }
+            drop(sender);
+            scribe.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+        }))
     }
 
-    /// Numbers the points, without those whose signature the filters leave no kernel for.
-    fn points_on(&self, device: &Device) -> Result<Vec<Point>> {
-        let mut points = self.points.clone();
-        let asked: HashSet<_> = points.iter().map(|point| point.formats.signature).collect();
-        let valid: Vec<_> = Signature::all().filter(|signature| asked.contains(signature)).collect();
-        if !valid.is_empty() {
-            let served: HashSet<_> =
-                self.allowed.of(device, &valid)?.iter().map(|kernel| kernel.signature).collect();
-            points.retain(|point| {
-                served.contains(&point.formats.signature) || !valid.contains(&point.formats.signature)
-            });
-        }
-        for points in points.chunk_by_mut(|left, right| left.name == right.name) {
-            points.iter_mut().zip(1..).for_each(|(point, number)| point.number = number);
+    /// Every space's points, numbered within their operations.
+    fn points_on(&self, device: &Device) -> Result<Vec<(Point, &Allowed)>> {
+        let (mut points, mut counts) = (Vec::new(), HashMap::new());
+        for space in &self.spaces {
+            for point in space.points_on(device)? {
+                let count = counts.entry(point.name).or_default();
+                *count += 1;
+                points.push((Point { number: *count, ..point.clone() }, &space.allowed));
+            }
         }
         Ok(points)
     }
@@ -127,6 +121,11 @@ fn check_flags(args: &ProfileArgs) -> Result<()> {
         );
         winners::check(path)?;
     }
+    ensure!(
+        args.providers.iter().all(|name| ["cutlass", "warpweft"].contains(&&*name.to_ascii_lowercase())),
+        InvalidArgument,
+        "only warpweft's own kernels are profiled, as --providers=cutlass; benches/compare.py times other libraries"
+    );
     let folder = &verification.workspace_folder;
     ensure!(
         verification.save_workspace == SaveWorkspace::Never || folder.is_dir(),
@@ -141,14 +140,18 @@ fn check_flags(args: &ProfileArgs) -> Result<()> {
 }
 
 /// Refuses a sweep with a problem that the device cannot hold, or the host, which keeps a copy.
-fn check_memory(points: &[Point], device: &Device, args: &ProfileArgs) -> Result<()> {
+fn check_memory<'p>(
+    points: impl Iterator<Item = &'p Point> + Clone,
+    device: &Device,
+    args: &ProfileArgs,
+) -> Result<()> {
     let copies = u128::from(args.timing.workspace_count.unwrap_or(1).max(1));
     let host = Device::open("cpu")?.info().memory_bytes;
     let on_host = if device.info().is_gpu { 1 } else { copies + 1 };
     for (place, capacity, copies) in [("device", device.info().memory_bytes, copies), ("host", host, on_host)]
     {
         let Some(capacity) = capacity else { continue };
-        for point in points {
+        for point in points.clone() {
             let needed = operands::copy_bytes(point).saturating_mul(copies);
             ensure!(
                 needed <= capacity.into(),

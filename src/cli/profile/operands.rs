@@ -153,7 +153,8 @@ impl<'a> Operands<'a> {
         if let Some(count @ 1..) = flags.workspace_count {
             return count as usize;
         }
-        let past_the_cache = CACHE_FILLS * info.cache_bytes as u128 / self.point.bytes().max(1) + 1;
+        let cache = flags.llc_capacity.map_or(info.cache_bytes as u128, |kib| u128::from(kib) << 10);
+        let past_the_cache = CACHE_FILLS * cache / self.point.bytes().max(1) + 1;
         let runs = fixed_iterations(flags).map_or(MAX_COPIES, |timed| timed + flags.warmup_iterations);
         // Many small groups take far more memory than they move.
         let room = info.memory_bytes.map_or(1 << 30, |bytes| bytes / 4);

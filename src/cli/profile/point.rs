@@ -139,6 +139,11 @@ impl Point {
         self.sum(|[m, n, k]| 2 * (m * n * k + m * n))
     }
 
+    /// It is not finite for a problem that moves nothing.
+    pub fn flops_per_byte(&self) -> f64 {
+        self.flops() as f64 / self.bytes() as f64
+    }
+
     /// The least that a run must move.
     pub fn bytes(&self) -> u128 {
         self.sum(|extents @ [m, n, _]| if m == 0 || n == 0 { 0 } else { self.bytes_of(extents) })

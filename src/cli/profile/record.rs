@@ -1,7 +1,10 @@
 //! What became of one kernel on one problem.
 
+use std::borrow::Borrow;
+use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::args::ReportArgs;
 use super::point::Point;
 use crate::error::{Error, ErrorKind};
 use crate::manifest::{Kernel, Options, Selection};
@@ -66,6 +69,8 @@ pub(super) struct Record {
     pub measurement: Option<Measurement>,
     pub disposition: Disposition,
     pub remarks: Vec<String>,
+    /// Why its workspace could not be saved.
+    pub unsaved: Option<Error>,
 }
 
 impl Record {
@@ -78,6 +83,7 @@ impl Record {
             measurement: None,
             disposition: Disposition::NotRun,
             remarks: Vec::new(),
+            unsaved: None,
         }
     }
 
@@ -96,6 +102,16 @@ impl Record {
         };
         self.remarks.push(error.to_string());
         self
+    }
+
+    /// Whether the kernel ran to its end, rightly or not.
+    pub fn has_run(&self) -> bool {
+        matches!(self.disposition, Disposition::Passed | Disposition::NotVerified | Disposition::Incorrect)
+    }
+
+    /// A search reports no other record as passed.
+    pub fn is_winner(&self) -> bool {
+        self.disposition == Disposition::Passed
     }
 
     /// The options under which the planner makes the same choices again.
@@ -129,7 +145,23 @@ impl Record {
 }
 
 /// Sorts by the rate of arithmetic, with what was not timed last.
-pub(super) fn fastest_first(records: &mut [Record]) {
+pub(super) fn fastest_first(records: &mut [impl Borrow<Record>]) {
     // The bits of floats that are not negative sort as the floats do.
-    records.sort_by_cached_key(|record| std::cmp::Reverse(record.gigaflops().map(f64::to_bits)));
+    records.sort_by_cached_key(|record| Reverse(record.borrow().gigaflops().map(f64::to_bits)));
+}
+
+/// Sorts as the flags ask.
+pub(super) fn sort(records: &mut [impl Borrow<Record>], flags: &ReportArgs) {
+    if flags.sort_results_flops_per_sec {
+        fastest_first(records);
+    }
+    if flags.sort_results_flops_per_byte {
+        records.sort_by_cached_key(|record| record.borrow().point.flops_per_byte().to_bits());
+    }
+}
+
+pub(super) fn sorted<'r>(records: &[&'r Record], flags: &ReportArgs) -> Vec<&'r Record> {
+    let mut records = records.to_vec();
+    sort(&mut records, flags);
+    records
 }

@@ -1,40 +1,107 @@
-//! The report files of one operation.
+//! The files that a sweep's records go to.
 
 use std::path::{Path, PathBuf};
 
-use super::args::ReportArgs;
-use super::csv::CsvFile;
-use super::junit;
-use super::record::Record;
+use super::args::{Mode, ProfileArgs};
+use super::csv::{self, Appender};
+use super::record::{self, Record};
+use super::{junit, winners};
 use crate::cli::{AtomicFile, OperationName};
+use crate::device::Device;
 use crate::error::{Result, error};
 
-pub(super) struct Reports<'a> {
-    args: &'a ReportArgs,
-    operation: OperationName,
-    csv: Option<CsvFile>,
-    junit: Option<AtomicFile>,
+/// One file, which is saved again as records come in.
+pub(super) struct Report<'a> {
+    args: &'a ProfileArgs,
+    device: &'a Device,
+    path: PathBuf,
+    /// The tuning file is for every operation.
+    operation: Option<OperationName>,
+    form: Form,
+    /// The records that it holds.
+    saved: usize,
 }
 
-impl<'a> Reports<'a> {
-    /// Starts the files, so that a bad path shows before anything runs.
-    pub fn create(args: &'a ReportArgs, operation: OperationName) -> Result<Self> {
-        let csv = |base| CsvFile::create(&file_name(base, operation, &["csv"]), &args.tags, args.append);
-        let junit = |base| AtomicFile::create(&file_name(base, operation, &["junit", "xml"]));
-        let csv = args.output.as_deref().map(csv).transpose()?;
-        Ok(Self { args, operation, csv, junit: args.junit_output.as_deref().map(junit).transpose()? })
+enum Form {
+    Csv(AtomicFile),
+    AppendedCsv(Appender),
+    Junit(AtomicFile),
+    Tuning,
+}
+
+impl<'a> Report<'a> {
+    /// Every file that the flags ask for. A bad path shows here, before anything runs.
+    pub fn all(args: &'a ProfileArgs, device: &'a Device, operations: &[OperationName]) -> Result<Vec<Self>> {
+        let (flags, mut reports) = (&args.report, Vec::new());
+        let mut add =
+            |form, path, operation| reports.push(Self { args, device, path, operation, form, saved: 0 });
+        for &operation in operations {
+            if let Some(base) = &flags.output {
+                let path = file_name(base, operation, &["csv"]);
+                let form = match flags.append && (path.is_file() || !path.exists()) {
+                    true => Form::AppendedCsv(Appender::new(&path, &flags.tags)?),
+                    false => Form::Csv(AtomicFile::create(&path)?),
+                };
+                add(form, path, Some(operation));
+            }
+            if let Some(base) = &flags.junit_output {
+                let path = file_name(base, operation, &["junit", "xml"]);
+                add(Form::Junit(AtomicFile::create(&path)?), path, Some(operation));
+            }
+        }
+        if let Some(path) = &args.tuning.save_tuning {
+            add(Form::Tuning, path.clone(), None);
+        }
+        Ok(reports)
     }
 
-    pub fn finish(self, backend: &str, records: &[Record]) -> Result<()> {
-        let records: Vec<_> = records.iter().filter(|record| record.point.name == self.operation).collect();
-        if let Some(file) = self.csv {
-            file.finish(backend, &records)?;
+    /// Brings the file up to date with `records`, which are all so far, in the order that they finished.
+    pub fn save(&mut self, records: &[Record], is_last: bool) -> Result<()> {
+        let (flags, backend) = (&self.args.report, self.device.info().backend);
+        let is_own =
+            |record: &&Record| self.operation.map_or(record.is_winner(), |own| own == record.point.name);
+        let records = Vec::from_iter(records.iter().filter(is_own));
+        if records.len() == self.saved || !self.may_replace(&records, is_last) {
+            return Ok(());
         }
-        if let Some(file) = self.junit {
-            let xml = junit::render(self.operation, &self.args.tags, &records);
-            file.finish(&xml.map_err(|cause| error!(Io, "cannot encode the JUnit report: {cause}"))?[..])?;
+        let sorted =
+            |records: &[&'_ Record]| csv::rows(&flags.tags, backend, &record::sorted(records, flags));
+        match &mut self.form {
+            Form::Csv(file) => file.write(&[csv::header(&flags.tags)?, sorted(&records)?].concat()[..])?,
+            Form::AppendedCsv(file) => file.write(records.len(), |first| sorted(&records[first..]))?,
+            Form::Junit(file) => {
+                let xml = junit::render(records[0].point.name, &flags.tags, &record::sorted(&records, flags));
+                file.write(&xml.map_err(|cause| error!(Io, "cannot encode the JUnit report: {cause}"))?[..])?;
+            }
+            Form::Tuning => winners::save(&self.path, self.device, &records)?,
         }
+        self.saved = records.len();
         Ok(())
+    }
+
+    /// A pipe takes one copy. An older file gives way only to a sweep in which something ran.
+    fn may_replace(&self, records: &[&Record], is_last: bool) -> bool {
+        let only_plans = self.args.mode != Mode::Profile;
+        let counts = |record: &&Record| record.has_run() || only_plans && !record.disposition.is_refusal();
+        match &self.form {
+            Form::Csv(file) | Form::Junit(file) if file.is_stream() => is_last,
+            Form::Csv(_) | Form::Junit(_) => {
+                self.saved > 0 || !self.path.exists() || records.iter().any(counts)
+            }
+            Form::AppendedCsv(_) | Form::Tuning => true,
+        }
+    }
+
+    /// What its user should know of the file, once it is saved for the last time.
+    pub fn remark(&self) -> Option<String> {
+        let path = self.path.display();
+        match self.form {
+            Form::Tuning => Some(format!("verified winners saved to {path}: {}", self.saved)),
+            _ if self.saved == 0 && self.path.is_file() => {
+                Some(format!("nothing ran, so {path} is as it was"))
+            }
+            _ => None,
+        }
     }
 }
 

@@ -62,14 +62,21 @@ pub struct Results {
     pub(super) records: Vec<Record>,
     /// What happened besides the runs.
     pub(super) notes: Vec<String>,
+    /// Why some files could not be written.
+    pub(super) unsaved: Vec<Error>,
 }
 
 impl Results {
-    /// An error if a kernel was wrong or failed, or if none could run.
+    /// An error if a file could not be written, a kernel was wrong or failed, or none could run.
     pub fn verdict(&self) -> Result<()> {
+        let unsaved = Vec::from_iter(self.unsaved.iter().map(Error::to_string));
+        ensure!(unsaved.is_empty(), Io, "{}", unsaved.join("; "));
         let faults = self.records.iter().filter(|record| record.disposition.is_fault()).count();
         ensure!(faults == 0, Device, "{faults} of {} runs were incorrect or failed", self.records.len());
-        match &self.records[..] {
+        let is_left_out =
+            |record: &Record| self.mode == Mode::Profile && record.disposition == Disposition::NotRun;
+        let tried = Vec::from_iter(self.records.iter().filter(|record| !is_left_out(record)));
+        match &tried[..] {
             all @ [first, ..] if all.iter().all(|record| record.disposition.is_refusal()) => {
                 let is_invalid = first.disposition == Disposition::InvalidProblem;
                 let kind = if is_invalid { ErrorKind::InvalidArgument } else { ErrorKind::Unsupported };

@@ -1,15 +1,18 @@
 //! Running one point: on the planner's kernel, on every match, or in search of the best.
 
+use std::sync::mpsc::Sender;
+
 use indicatif::ProgressBar;
 
+use super::allowed::Allowed;
 use super::args::{Mode, ProfileArgs, SaveWorkspace};
 use super::operands::Operands;
 use super::point::Point;
 use super::record::{Disposition, Record, fastest_first};
-use super::space::Allowed;
 use super::workspace;
+use crate::cli::print;
 use crate::device::Device;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Level, Options};
 use crate::plan::Plan;
 use crate::schedule::Raster;
@@ -25,6 +28,8 @@ pub(super) struct Runner<'a> {
     args: &'a ProfileArgs,
     point: &'a Point,
     progress: &'a ProgressBar,
+    /// Takes each record as soon as it is finished.
+    finished: &'a Sender<Record>,
     operands: Operands<'a>,
 }
 
@@ -34,58 +39,81 @@ impl<'a> Runner<'a> {
         args: &'a ProfileArgs,
         point: &'a Point,
         progress: &'a ProgressBar,
+        finished: &'a Sender<Record>,
     ) -> Self {
-        Self { device, args, point, progress, operands: Operands::new(device, args, point) }
+        Self { device, args, point, progress, finished, operands: Operands::new(device, args, point) }
     }
 
-    pub fn run(mut self, allowed: &Allowed) -> Vec<Record> {
-        self.records(allowed).unwrap_or_else(|error| vec![Record::new(self.point, None).stopped_by(&error)])
+    pub fn run(mut self, allowed: &Allowed) {
+        if let Err(error) = self.run_kernels(allowed) {
+            self.report(Record::new(self.point, None).stopped_by(&error));
+        }
+        if self.args.report.report_not_run && self.args.mode == Mode::Profile {
+            let kept = allowed.of(self.device, &[self.point.formats.signature]).unwrap_or_default();
+            for kernel in self.planned_kernels().filter(|kernel| !kept.contains(kernel)) {
+                self.report(Record::new(self.point, Some(kernel)));
+            }
+        }
     }
 
-    fn records(&mut self, allowed: &Allowed) -> Result<Vec<Record>> {
+    fn report(&self, record: Record) -> Disposition {
+        let disposition = record.disposition;
+        // The receiver leaves early only when the process is ending.
+        let _ = self.finished.send(record);
+        disposition
+    }
+
+    /// The kernels that the planner chooses among.
+    fn planned_kernels(&self) -> impl Iterator<Item = &'a Kernel> {
+        let signature = self.point.formats.signature;
+        self.device
+            .kernels()
+            .iter()
+            .filter(move |kernel| kernel.signature == signature && kernel.level <= Level::Planned)
+    }
+
+    fn run_kernels(&mut self, allowed: &Allowed) -> Result<()> {
         let (point, signature) = (self.point, self.point.formats.signature);
         point.validate()?;
         let kernels = allowed.of(self.device, &[signature])?;
         let searches = self.args.tuning.enable_best_kernel_for_fixed_shape;
         if !searches && !allowed.names_kernels() && self.args.mode != Mode::Enumerate {
             // Left alone, the planner may also take a tuned kernel of a higher level.
-            let mut planned = self
-                .device
-                .kernels()
-                .iter()
-                .filter(|kernel| kernel.signature == signature && kernel.level <= Level::Planned);
             let options = point.choices.options();
-            let options = if planned.all(|kernel| kernels.contains(&kernel)) {
+            let options = if self.planned_kernels().all(|kernel| kernels.contains(&kernel)) {
                 options
             } else {
                 options.kernels(kernels)
             };
-            return Ok(vec![self.attempt(None, options, Self::verify_and_time)]);
+            let record = self.attempt(None, options, Self::verify_and_time);
+            self.report(record);
+            return Ok(());
         }
 
         let [preferred, fallback] = point.choices.cluster_shapes();
-        let mut records = Vec::new();
+        let mut outcomes = Vec::new();
         for shape in [preferred].into_iter().chain(preferred.and(fallback).map(Some)) {
             let shaped =
                 kernels.iter().copied().filter(|kernel| shape.is_none_or(|shape| kernel.cluster == shape));
-            records.extend(if searches { self.search(shaped) } else { self.each(shaped) });
-            if !records.iter().all(|record| record.disposition.is_refusal()) {
+            if searches {
+                outcomes.extend(self.search(shaped).into_iter().map(|record| self.report(record)));
+            } else {
+                for kernel in shaped {
+                    let record = self.attempt(Some(kernel), point.choices.schedule(), Self::verify_and_time);
+                    outcomes.push(self.report(record));
+                }
+            }
+            if !outcomes.iter().all(|outcome| outcome.is_refusal()) {
                 break;
             }
         }
-        match records.is_empty() {
-            true => Err(error!(
-                Unsupported,
-                "none of the {} matching kernels has that cluster shape",
-                kernels.len()
-            )),
-            false => Ok(records),
-        }
-    }
-
-    fn each<'k>(&mut self, kernels: impl Iterator<Item = &'k Kernel>) -> Vec<Record> {
-        let options = self.point.choices.schedule();
-        kernels.map(|kernel| self.attempt(Some(kernel), options.clone(), Self::verify_and_time)).collect()
+        ensure!(
+            !outcomes.is_empty(),
+            Unsupported,
+            "none of the {} matching kernels has that cluster shape",
+            kernels.len()
+        );
+        Ok(())
     }
 
     /// Times every candidate, then verifies from the fastest down. It reports the winner and any fault.
@@ -144,8 +172,12 @@ impl<'a> Runner<'a> {
             Mode::DryRun | Mode::Enumerate => {
                 device.select(&problem).map(|selection| record.select(&selection))
             }
-            Mode::Profile => device.plan(&problem).and_then(|mut plan| {
+            Mode::Profile | Mode::Trace => device.plan(&problem).and_then(|mut plan| {
                 record.select(plan.selection());
+                if self.args.report.print_kernel_before_running {
+                    // A standard output that fails shows when the table is printed.
+                    let _ = self.progress.suspend(|| print(record.kernel_name()));
+                }
                 step(self, &mut plan, &mut record)
             }),
         };
@@ -170,12 +202,10 @@ impl<'a> Runner<'a> {
         };
         if saves {
             let folder = &self.args.verification.workspace_folder;
-            record.remarks.extend(workspace::save(
-                folder,
-                self.point,
-                self.device,
-                &self.operands.first()?.groups(),
-            )?);
+            match workspace::save(folder, self.point, self.device, &self.operands.first()?.groups()) {
+                Ok(replays) => record.remarks.extend(replays),
+                Err(error) => record.unsaved = Some(error),
+            }
         }
         Ok(())
     }

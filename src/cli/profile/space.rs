@@ -1,19 +1,21 @@
 //! The space that the flags span: its points, and the kernels that may run them.
 
+use std::collections::HashSet;
+
 use fastrand::Rng;
 
-use super::args::{Mode, ProblemArgs, ProfileArgs, ScheduleArgs, TileArgs};
+use super::allowed::Allowed;
+use super::args::{Mode, ProblemArgs, ProfileArgs, ScheduleArgs};
 use super::formats;
 use super::point::{Choices, Point};
 use super::shapes::{Groups, read_groups};
 use super::sweep::{Sweep, expand, expect_problems};
-use crate::cli::OperationName;
-use crate::cli::filter::Filter;
+use crate::cli::{InputScalings, OperationName};
 use crate::device::Device;
-use crate::error::{ErrorKind, Result, ensure, error};
-use crate::manifest::Kernel;
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::problem::{Extents, Operation, Signature, Variant};
 use crate::quant::WeightFormat;
+use crate::scaling::Scaling;
 
 /// The most groups in all of a sweep's problems together.
 const MAX_GROUPS: u128 = 10_000_000;
@@ -21,53 +23,37 @@ const MAX_GROUPS: u128 = 10_000_000;
 const DEFAULT_EXTENT: u32 = 1024;
 const DEFAULT_GROUP_SIZE: usize = 128;
 
-/// The kernels that the flags allow.
-pub(super) struct Allowed {
-    filter: Filter,
-    /// The values of `--cta_m`, `--cta_n`, `--cta_k` and `--stages`.
-    tiles: [Vec<u32>; 4],
+pub(super) struct Space {
+    pub allowed: Allowed,
+    pub points: Vec<Point>,
+    /// The row of a test list that it comes from, for errors.
+    pub row: Option<String>,
 }
 
-impl Allowed {
+impl Space {
     pub fn new(args: &ProfileArgs) -> Result<Self> {
-        let TileArgs { cta_m, cta_n, cta_k, stages } = &args.tile;
-        let mut random = Rng::with_seed(args.problem.seed);
-        let [m, n, k, stages] = [cta_m, cta_n, cta_k, stages].map(|list| expand(list, &mut random));
-        Ok(Self { filter: args.filter.build()?, tiles: [m?, n?, k?, stages?] })
+        let allowed = Allowed::new(args)?;
+        Ok(Self { points: points(args, &allowed)?, allowed, row: None })
     }
 
-    /// Whether every match is to run, and not only the planner's choice.
-    pub fn names_kernels(&self) -> bool {
-        self.filter.names_kernels() || self.tiles.iter().any(|values| !values.is_empty())
-    }
-
-    /// The device's kernels for some signatures, or why none is left.
-    pub fn of<'d>(&self, device: &'d Device, signatures: &[Signature]) -> Result<Vec<&'d Kernel>> {
-        let serving = || device.kernels().iter().filter(|kernel| signatures.contains(&kernel.signature));
-        let mut kept: Vec<_> = serving().filter(|kernel| self.filter.keeps(kernel)).collect();
-        let none = |why| {
-            let backend = device.info().backend;
-            error!(Unsupported, "nothing matches on the {backend} backend for these operands: {why}")
-        };
-        if kept.is_empty() {
-            return Err(none(self.filter.why_none(serving())));
+    /// The points, without those whose signature the filters leave no kernel for.
+    pub fn points_on(&self, device: &Device) -> Result<Vec<&Point>> {
+        let asked: HashSet<_> = self.points.iter().map(|point| point.formats.signature).collect();
+        let mut unserved: Vec<_> = Signature::all().filter(|signature| asked.contains(signature)).collect();
+        if !unserved.is_empty() {
+            let kernels = self
+                .allowed
+                .of(device, &unserved)
+                .map_err(|error| self.row.iter().fold(error, Error::within))?;
+            let served: HashSet<_> = kernels.iter().map(|kernel| kernel.signature).collect();
+            unserved.retain(|signature| !served.contains(signature));
         }
-        kept.retain(|&&Kernel { tile: [m, n, k], stages, .. }| {
-            self.tiles
-                .iter()
-                .zip([m, n, k, stages])
-                .all(|(values, own)| values.is_empty() || values.contains(&own))
-        });
-        if kept.is_empty() {
-            Err(none("no kernel has that --cta_m, --cta_n, --cta_k and --stages"))
-        } else {
-            Ok(kept)
-        }
+        Ok(self.points.iter().filter(|point| !unserved.contains(&point.formats.signature)).collect())
     }
 }
 
 /// Every point, operation after operation.
-pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>> {
+fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>> {
     let problem = &args.problem;
     let mut random = Rng::with_seed(problem.seed);
     let given_shapes = shapes(problem, &mut random)?;
@@ -117,7 +103,7 @@ pub(super) fn points(args: &ProfileArgs, allowed: &Allowed) -> Result<Vec<Point>
             .by(&all_formats, |point, formats| {
                 (point.formats, point.accumulator) = (formats, formats.accumulator())
             })?
-            .by(&variants(problem, name)?, |point, variant| point.variant = variant)?
+            .by(&variants(problem, name, &mut random)?, |point, variant| point.variant = variant)?
             .by(&problem.accumulator_type, |point, accumulator| point.accumulator = accumulator)?
             .by(&problem.alpha, |point, alpha| point.alpha = alpha)?
             .by(&problem.beta, |point, beta| point.beta = beta)?
@@ -156,12 +142,12 @@ fn operations(args: &ProblemArgs) -> Result<Vec<OperationName>> {
             "--group-size, --zeros and --codes",
             !args.group_size.is_empty() || !args.zeros.is_empty() || !args.codes.is_empty(),
         ),
-        (gemm, "--scaling and --scaling-d", args.has_scalings()),
+        (gemm, "--scaling, --scaling-d and --scale_vec_size", args.has_scalings()),
     ];
     let implied = own_flags.into_iter().filter(|&(.., are_given)| are_given);
     if !args.operation.is_empty() {
         for (name, flags, _) in implied {
-            let is_named = args.operation.iter().any(|named| named.operations() == name.operations());
+            let is_named = args.operation.iter().any(|named| serves_as(*named, name));
             ensure!(is_named, InvalidArgument, "{flags} are for {name}");
         }
         return Ok(OperationName::ALL.into_iter().filter(|name| args.operation.contains(name)).collect());
@@ -170,8 +156,13 @@ fn operations(args: &ProblemArgs) -> Result<Vec<OperationName>> {
     Ok(if implied.is_empty() { vec![gemm, GemmSoftmax, Int4Gemm, W4A16Gemm] } else { implied })
 }
 
+/// Whether one operation takes another's own flags.
+fn serves_as(named: OperationName, owner: OperationName) -> bool {
+    named.operations().iter().any(|operation| owner.operations().contains(operation))
+}
+
 /// The masks, weight formats or scalings that the flags ask of an operation.
-fn variants(args: &ProblemArgs, name: OperationName) -> Result<Vec<Variant>> {
+fn variants(args: &ProblemArgs, name: OperationName, random: &mut Rng) -> Result<Vec<Variant>> {
     let plain = Variant::default();
     Ok(match name {
         OperationName::GemmSoftmax => args.causal.iter().map(|&causal| Variant { causal, ..plain }).collect(),
@@ -182,14 +173,39 @@ fn variants(args: &ProblemArgs, name: OperationName) -> Result<Vec<Variant>> {
                 .by(&args.codes, |format, codes| format.codes = codes)?;
             formats.0.into_iter().map(|format| Variant { weights: Some(format), ..plain }).collect()
         }
-        OperationName::Gemm | OperationName::GroupedGemm => {
+        OperationName::Int4Gemm => Vec::new(),
+        _ => {
             let variants = Sweep::of(plain)
-                .by(&args.scaling, |variant, flag| variant.scalings[..2].copy_from_slice(&flag.0))?
+                .by(&input_scalings(args, name, random)?, |variant, pair| {
+                    variant.scalings[..2].copy_from_slice(&pair)
+                })?
                 .by(&args.scaling_d, |variant, flag| variant.scalings[2] = flag.0)?;
             variants.0
         }
-        OperationName::Int4Gemm => Vec::new(),
     })
+}
+
+/// The scalings of A and B that the flags ask for, or else the operation's own.
+fn input_scalings(
+    args: &ProblemArgs,
+    name: OperationName,
+    random: &mut Rng,
+) -> Result<Vec<[Option<Scaling>; 2]>> {
+    if !args.scaling.is_empty() {
+        return Ok(args.scaling.iter().map(|flag| flag.0).collect());
+    }
+    let usual = match name {
+        OperationName::BlockScaledGemm => [Scaling::MX; 2],
+        _ if name == OperationName::BlockwiseGemm || args.has_scale_sizes() => InputScalings::BLOCKWISE,
+        _ => return Ok(Vec::new()),
+    };
+    let pairs = Sweep::of(usual)
+        .by(&expand(&args.scale_vec_size_m, random)?, |[a, _], rows| a.lines = rows as usize)?
+        .by(&expand(&args.scale_vec_size_n, random)?, |[_, b], columns| b.lines = columns as usize)?
+        .by(&expand(&args.scale_vec_size_k, random)?, |[a, b], k| {
+            (a.length, b.length) = (k as usize, k as usize)
+        })?;
+    Ok(pairs.0.into_iter().map(|pair| pair.map(Some)).collect())
 }
 
 fn expect_groups(count: u128) -> Result<()> {

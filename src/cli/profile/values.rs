@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use super::cutlass;
 use crate::element::DataType;
 use crate::error::{Error, Result, ensure, error};
 use crate::quant::{Codes, Zeros};
@@ -9,25 +10,21 @@ use crate::region::Layout;
 use crate::schedule::Raster;
 use crate::verify::Distribution;
 
-/// Types that CUTLASS knows and no kernel here takes.
-const OTHER_TYPES: [&str; 6] = ["f8", "tf32", "f64", "s8", "u8", "u4"];
-
 pub(super) fn data_type(text: &str) -> Result<DataType> {
     let name = text.trim().to_ascii_lowercase();
-    let is_other = OTHER_TYPES.contains(&name.as_str());
-    ensure!(
-        !is_other,
-        Unsupported,
-        "there are no {name} kernels; the inputs are f16, bf16, f32, s4, e4m3, e5m2, e3m2, e2m3 and e2m1"
-    );
-    name.parse()
+    cutlass::refuse_other_type(&name)?;
+    // CUTLASS writes e4m3 as fe4m3.
+    name.strip_prefix('f').filter(|rest| rest.starts_with('e')).unwrap_or(&name).parse()
 }
 
 fn layout(text: &str) -> Result<Layout> {
     match text.to_ascii_lowercase().as_str() {
         "row" | "t" => Ok(Layout::RowMajor),
         "column" | "col" | "n" => Ok(Layout::ColumnMajor),
-        _ => Err(error!(InvalidArgument, "unknown layout '{text}'; the layouts are row, t, column, col, n")),
+        name => {
+            cutlass::refuse_other_layout(name)?;
+            Err(error!(InvalidArgument, "unknown layout '{text}'; the layouts are row, t, column, col, n"))
+        }
     }
 }
 
@@ -71,7 +68,7 @@ pub(super) enum Wish<T> {
 impl<T: Copy> Wish<T> {
     fn parse(text: &str, parse: fn(&str) -> Result<T>) -> Result<Self> {
         match text.trim() {
-            "*" => Ok(Self::Every),
+            "*" | "unknown" => Ok(Self::Every),
             text => parse(text).map(Self::Only),
         }
     }
@@ -95,6 +92,20 @@ impl<T: Copy> Wish<T> {
 pub(super) struct Operand {
     pub data_type: Wish<DataType>,
     pub layout: Wish<Layout>,
+    /// The bits of `f8`, `f6` or `f4`, which stand for each narrow type of that width.
+    pub width: Option<usize>,
+    /// Whether it is `void`, as a C that is not read may be.
+    pub is_void: bool,
+}
+
+impl Operand {
+    /// Itself, or one for each type of its width.
+    pub fn spelt_out(self) -> Vec<Self> {
+        let Some(width) = self.width else { return vec![self] };
+        let types =
+            DataType::ALL.into_iter().filter(|data_type| data_type.is_narrow() && data_type.bits() == width);
+        types.map(|data_type| Self { data_type: Wish::Only(data_type), ..self }).collect()
+    }
 }
 
 impl FromStr for Operand {
@@ -105,7 +116,12 @@ impl FromStr for Operand {
             Some((name, rest)) => (name, Wish::parse(rest, layout)?),
             None => (text, Wish::Unsaid),
         };
-        Ok(Self { data_type: Wish::parse(name, data_type)?, layout })
+        let operand = Self { layout, ..Self::default() };
+        Ok(match name.trim().to_ascii_lowercase().as_str() {
+            name @ ("f8" | "f6" | "f4") => Self { width: name[1..].parse().ok(), ..operand },
+            "void" => Self { is_void: true, ..operand },
+            _ => Self { data_type: Wish::parse(name, data_type)?, ..operand },
+        })
     }
 }
 
@@ -132,16 +148,29 @@ impl FromStr for Dist {
             "sequential" => {
                 (["start", "delta"], [0.0, 4.0], |[start, delta]| Distribution::Sequential { start, delta })
             }
+            "identity" => {
+                let reason =
+                    "an identity would hide most faults, so operands are uniform, gaussian or sequential";
+                return Err(error!(Unsupported, "{reason}"));
+            }
             _ => return Err(error!(InvalidArgument, "'{kind}' is not uniform, gaussian or sequential")),
         };
         let mut asks_rounding = false;
         for part in parts {
             let unknown =
                 || error!(InvalidArgument, "{kind} takes {}:X and {}:X, not '{part}'", keys[0], keys[1]);
-            let (key, value) = part.split_once(':').ok_or_else(unknown)?;
+            let (key, value) =
+                if part == "integer" { ("scale", "0") } else { part.split_once(':').ok_or_else(unknown)? };
             let value: f64 = value.trim().parse().map_err(|_| unknown())?;
             match key.trim() {
                 "scale" => asks_rounding = value >= 0.0,
+                "pnza" | "pnzb" | "pnzc" => {
+                    ensure!(
+                        value == 1.0,
+                        Unsupported,
+                        "operands are dense, so their share of nonzeros can only be 1"
+                    );
+                }
                 key => values[keys.iter().position(|&known| known == key).ok_or_else(unknown)?] = value,
             }
         }

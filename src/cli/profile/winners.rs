@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use super::record::{Disposition, Record, fastest_first};
-use crate::cli::AtomicFile;
+use super::record::{Record, fastest_first};
+use crate::cli::{AtomicFile, read_text};
 use crate::device::Device;
 use crate::error::{Result, error};
 use crate::tuning::Tuning;
@@ -14,17 +14,15 @@ pub(super) fn check(path: &Path) -> Result<()> {
     AtomicFile::create(path).and_then(|_| existing(path)).map(drop)
 }
 
+/// An empty file, such as `mktemp` leaves, is a tuning with no entries.
 fn existing(path: &Path) -> Result<Tuning> {
-    if path.exists() { Tuning::load_argument(path) } else { Ok(Tuning::new()) }
+    let is_new = !path.exists() || read_text(path)?.trim().is_empty();
+    if is_new { Ok(Tuning::new()) } else { Tuning::load_argument(path) }
 }
 
-/// Saves the records that passed. Of several in one class, the one with the highest rate stays.
-pub(super) fn save(path: &Path, device: &Device, records: &[Record]) -> Result<usize> {
-    let mut winners = records.to_vec();
-    winners.retain(|record| record.disposition == Disposition::Passed);
-    if winners.is_empty() {
-        return Ok(0);
-    }
+/// Of several winners in one class, the one with the highest rate stays.
+pub(super) fn save(path: &Path, device: &Device, winners: &[&Record]) -> Result<()> {
+    let mut winners = winners.to_vec();
     fastest_first(&mut winners);
     let _lock = lock(path)?;
     let mut tuning = existing(path)?;
@@ -32,8 +30,7 @@ pub(super) fn save(path: &Path, device: &Device, records: &[Record]) -> Result<u
         let problem = winner.point.problem();
         tuning.insert(device.info(), &problem, &device.with_options(winner.options()).select(&problem)?)?;
     }
-    AtomicFile::create(path)?.finish(tuning.to_json()?.as_bytes())?;
-    Ok(winners.len())
+    AtomicFile::create(path)?.write(tuning.to_json()?.as_bytes())
 }
 
 /// Locks a file beside the tuning file, because saving replaces that one, and its lock with it.

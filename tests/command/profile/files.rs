@@ -59,10 +59,10 @@ fn reports_are_tagged_escaped_and_appended() {
     expect_status(&mut folder.profile(&format!("{flags} --append=true")), 0);
     let text = fs::read_to_string(folder.path("out.gemm.csv")).unwrap();
     assert!(
-        text.starts_with("run,\"'@who\",Problem,Provider,OperationKind,Operation,Disposition,Status,m,"),
+        text.starts_with("run,'@who,Problem,Provider,OperationKind,Operation,Disposition,Status,m,"),
         "{text}"
     );
-    assert_mentions(&text, &[",Bytes,Flops,Flops/Byte,Runtime,GB/s,GFLOPs\n", ",\"[8x16x32]\","]);
+    assert_mentions(&text, &[",Bytes,Flops,Flops/Byte,Runtime,GB/s,GFLOPs\n", ",[8x16x32],"]);
     let rows = folder.rows("out.gemm.csv");
     assert_eq!((rows.len(), &*rows[2]["run"], &*rows[2]["'@who"]), (3, "'=1+1", "<\"a\"&b>"));
     let xml = fs::read_to_string(folder.path("out.gemm.junit.xml")).unwrap();
@@ -149,6 +149,32 @@ fn searches_at_the_same_time_all_keep_their_winners() {
     let statuses = [1, 2, 4, 8, 16, 16].map(start).map(|search| search.unwrap().wait().unwrap());
     assert!(statuses.iter().all(|status| status.success()));
     assert_eq!(fs::read_to_string(folder.path("tuning.json")).unwrap().matches("\"winner\"").count(), 5);
+}
+
+#[test]
+fn rows_are_appended_under_a_header_however_it_is_quoted() {
+    let (folder, flags) = (folder(), format!("{SMALL} --output=out --append --tags=a-b:c"));
+    expect_status(&mut folder.profile(&flags), 0);
+    let text = fs::read_to_string(folder.path("out.gemm.csv")).unwrap();
+    let saved_again = text.replace("a-b", "\u{FEFF}\"a-b\"").trim_end().replace('\n', "\r\n");
+    fs::write(folder.path("out.gemm.csv"), saved_again).unwrap();
+    expect_status(&mut folder.profile(&flags), 0);
+    assert_eq!(Vec::from_iter(folder.rows("out.gemm.csv").iter().map(|row| &row["a-b"])), ["c", "c"]);
+}
+
+#[test]
+fn winners_go_into_an_empty_file_and_one_that_windows_saved() {
+    for text in ["", "\n", "\u{FEFF}", "\u{FEFF}{\"version\": 1,\r\n\"entries\": []}"] {
+        for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
+            let folder = folder();
+            fs::write(folder.path("tuning.json"), bytes).unwrap();
+            expect_status(&mut folder.profile(&format!("{SMALL} {SEARCH}")), 0);
+            assert_eq!(
+                fs::read_to_string(folder.path("tuning.json")).unwrap().matches("\"winner\"").count(),
+                1
+            );
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! `warpweft profile`. What needs a faulty device is tested beside the profiler's code.
 
+mod cutlass;
 mod files;
+#[cfg(unix)]
+mod interrupts;
 mod sweeps;
 
 use std::collections::HashMap;

@@ -4,7 +4,6 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::super::csv::quote;
 use super::super::shapes::{parse_groups, parse_shape, spell};
 use super::super::sweep::{Integers, MAX_PROBLEMS, expand};
 use super::super::values::{Dist, Operand, Tag};
@@ -80,13 +79,5 @@ proptest! {
         let errors =
             [parse_groups(&text).err(), text.parse::<Dist>().err(), text.parse::<Operand>().err(), text.parse::<Tag>().err()];
         prop_assert!(errors.iter().flatten().all(|error| !error.to_string().is_empty()));
-    }
-
-    #[test]
-    fn a_quoted_cell_reads_back_and_is_no_formula(text in " ?[-=+@\"a]?[\",;a-z(]{1,6}") {
-        let line = quote(&text);
-        let row = csv::ReaderBuilder::new().from_reader(line.as_bytes()).headers().unwrap().clone();
-        prop_assert_eq!((row.len(), row[0].trim_start_matches('\'')), (1, text.as_str()));
-        prop_assert!(!row[0].trim_start().starts_with(['=', '+', '-', '@']));
     }
 }

@@ -1,5 +1,7 @@
 //! Whole runs on a [`Spy`], through the calls that the command makes.
 
+use std::fs;
+
 use clap::{CommandFactory, Parser};
 
 use super::super::record::Disposition::{self, *};
@@ -90,6 +92,83 @@ fn only_an_incorrect_run_saves_its_workspace() {
         let folder = tempfile::tempdir().unwrap();
         outcome(spy, &format!("--save-workspace=incorrect --workspace-folder={}", folder.path().display()));
         assert_eq!(folder.path().read_dir().unwrap().count(), files);
+    }
+}
+
+#[test]
+fn older_reports_outlast_a_sweep_in_which_nothing_ran() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = ["out.gemm.csv", "out.gemm.junit.xml"].map(|name| folder.path().join(name));
+    let mentions = |word| files.each_ref().map(|file| fs::read_to_string(file).unwrap().contains(word));
+    let outputs = format!("--output={0}/out --junit-output={0}/out", folder.path().display());
+    let lost = || skewed(|_| f32::NAN);
+    assert_eq!((outcome(lost(), &outputs), mentions("failed")), ((vec![Failed], 1), [true; 2]));
+    assert_eq!((outcome(Spy::new(), &outputs).1, mentions("passed")), (0, [true; 2]));
+    for (spy, flags) in [(lost(), ""), (Spy::new(), "--cluster_k=2")] {
+        let (results, _) = profile(spy, &format!("{outputs} {flags}"));
+        assert!(results.verdict().is_err() && results.to_string().contains("is as it was"), "{results}");
+        assert_eq!(mentions("passed"), [true; 2]);
+    }
+    assert_eq!((outcome(skewed(|_| 2.0), &outputs).1, mentions("incorrect")), (1, [true; 2]));
+}
+
+#[test]
+fn a_panic_in_mid_sweep_keeps_the_rows_before_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = format!("--kernels=simd --output={}/out", folder.path().display());
+    let sweep =
+        || profile(skewed(|kernel| if kernel.tile[0] == 32 { panic!("planted") } else { 1.0 }), &flags);
+    assert!(std::panic::catch_unwind(sweep).is_err());
+    assert_eq!(
+        fs::read_to_string(folder.path().join("out.gemm.csv")).unwrap().matches(",passed,").count(),
+        2
+    );
+}
+
+#[test]
+fn a_class_or_a_capability_narrows_the_planners_choice() {
+    let tile = |flags| {
+        let mut spy = Spy::new();
+        for kernel in &mut spy.kernels {
+            kernel.architectures = Some(if kernel.tile[0] == 512 { 90..=90 } else { 80..=89 });
+            if kernel.tile[0] == 128 {
+                (kernel.backend, kernel.family) = ("wgpu", "coop");
+            }
+        }
+        let results = try_profile(spy, &format!("--mode=dry_run {flags}")).0.ok()?;
+        let [record] = &results.records[..] else { panic!("{flags} gave several rows") };
+        Some(record.kernel.as_ref()?.tile[0])
+    };
+    for (flags, expected) in [
+        ("--op_class=tensorop", Some(128)),
+        ("--op_class=wmma --min_cc=50 --max_cc=1024", Some(128)),
+        ("--op_class=simt --max_cc=86", Some(32)),
+        ("--min_cc=90", Some(512)),
+        ("--compute-capability=90", Some(512)),
+        ("--max_cc=75", None),
+    ] {
+        assert_eq!(tile(flags), expected, "{flags}");
+    }
+}
+
+#[test]
+#[cfg(all(feature = "cuda", feature = "wgpu"))]
+fn each_family_has_its_class() {
+    use super::super::allowed::OpClass::{Simt, TensorOp};
+    let kernels = crate::manifest::all();
+    for (pattern, class) in [
+        ("cuda_wgmma", TensorOp),
+        ("cuda_mma_gemm_f16", TensorOp),
+        ("cuda_mma_gemm_f32", Simt),
+        ("cuda_mma_quantize", Simt),
+        ("wgpu_coop", TensorOp),
+        ("wgpu_tiled", Simt),
+    ] {
+        let kernel = kernels.iter().find(|kernel| kernel.matches(pattern)).unwrap();
+        assert_eq!(
+            [Simt, TensorOp].map(|each| each.holds(kernel)),
+            [Simt, TensorOp].map(|each| each == class)
+        );
     }
 }
 
