@@ -3,6 +3,10 @@
 // Four rows of four 32-bit values. They are kept as bits, so that floats and integers share code.
 alias Block = array<vec4u, 4>;
 
+// Four words that can each be written alone. Use only this name for the type: naga takes each
+// spelling for a type of its own, and HLSL would get their constructors under one name.
+alias Words = array<u32, 4>;
+
 const LANES = vec4u(0u, 1u, 2u, 3u);
 
 fn transposed(block: Block) -> Block {

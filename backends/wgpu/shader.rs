@@ -134,11 +134,11 @@ impl Writer<'_> {
     /// Access to C, D and the sides.
     fn output(&self) -> String {
         let output = self.kernel.signature.d;
-        let run = if self.abilities.open_vectors { "vec4<Stored>" } else { "array<Stored, 4>" };
+        let run = |array| alias("Run", if self.abilities.open_vectors { "vec4<Stored>" } else { array });
         let store = match (output.bits(), self.abilities.halves) {
             (16, false) => files!("store/masked", "store/halves").to_owned(),
-            (16, true) => alias("Run", run) + files!("store/runs", "store/native_halves"),
-            _ => alias("Run", run) + files!("store/runs", "store/words"),
+            (16, true) => run("array<Stored, 4>") + files!("store/runs", "store/native_halves"),
+            _ => run("Words") + files!("store/runs", "store/words"),
         };
         constant("OUTPUT_TYPE", format_args!("{output:?}"))
             + files!("load/sides", "load/gather", "store/block")

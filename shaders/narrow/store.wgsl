@@ -89,12 +89,15 @@ fn epilogue(tile: Tile, thread: u32, products: Blocks) {
         }
         let scales = widen_scales(stored, dispatch.d.scale_type);
         let stores_scales = dispatch.has_d_side != 0u && corner.x % dispatch.d.length == 0u;
-        for (var row = 0u; row < select(0u, inside.y, inside.x > 0u); row++) {
-            let position = position_of(group.d, tile.batch, corner.y + row, corner.x);
-            store_codes(position, inside.x, rows[0], scales[row], encoding);
-            if stores_scales {
-                let column = corner.x / dispatch.d.length;
-                store_scale(position_of(group.d_side, tile.batch, corner.y + row, column), stored[row]);
+        // If the count of turns varied by thread, FXC would refuse the barriers of the loop around this one.
+        for (var row = 0u; row < 4u; row++) {
+            if row < inside.y && inside.x > 0u {
+                let position = position_of(group.d, tile.batch, corner.y + row, corner.x);
+                store_codes(position, inside.x, rows[0], scales[row], encoding);
+                if stores_scales {
+                    let column = corner.x / dispatch.d.length;
+                    store_scale(position_of(group.d_side, tile.batch, corner.y + row, column), stored[row]);
+                }
             }
             rows = Block(rows[1], rows[2], rows[3], rows[3]);
         }

@@ -10,10 +10,10 @@ const ROW_SLOTS = TILE / 4u;
 const PANEL_SLOTS = DEPTH * ROW_SLOTS;
 
 // Threads write single cells, and writing one lane of a vector would be a write to all four.
-var<workgroup> panels: array<array<u32, 4>, 2u * PANEL_SLOTS>;
+var<workgroup> panels: array<Words, 2u * PANEL_SLOTS>;
 
 fn write_slot(slot: u32, cells: vec4u) {
-    panels[slot] = array(cells.x, cells.y, cells.z, cells.w);
+    panels[slot] = Words(cells.x, cells.y, cells.z, cells.w);
 }
 
 fn read_slot(slot: u32) -> vec4u {
