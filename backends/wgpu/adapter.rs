@@ -7,6 +7,7 @@ use wgpu::{Adapter, DeviceType, Features, Instance, Limits, PowerPreference};
 
 use super::abilities::{Abilities, Matrices};
 use super::gpu::Gpu;
+use super::kind::Kind;
 use super::tier::Tier;
 use super::{NAME, probe};
 use crate::backend::DeviceInfo;
@@ -15,12 +16,17 @@ use crate::error::{Error, Result, ensure, error};
 const DRIVER_ADVICE: &str = "install the GPU's Vulkan, Metal or DirectX 12 driver, or a software one \
     (mesa-vulkan-drivers on Debian, Ubuntu and Fedora); a browser must have WebGPU turned on";
 
+const FXC_ADVICE: &str = "probably FXC, which may take half a minute or more for a kernel; for DXC, put dxcompiler.dll \
+    from the latest release of Microsoft's DirectXShaderCompiler beside the program or on the PATH";
+
 /// A device, and what it proved able to do.
 pub(super) struct Opened {
     pub gpu: Gpu,
     pub abilities: Abilities,
     /// Why it uses no f16, and why no cooperative matrices, where they were tried.
     refusals: [Option<Error>; 2],
+    /// Known only on DirectX 12, and not for somebody else's device.
+    shader_compiler: Option<&'static str>,
 }
 
 impl Opened {
@@ -29,6 +35,7 @@ impl Opened {
             abilities: Abilities::untried(&gpu.device, is_extended, packed_dot),
             gpu,
             refusals: [None, None],
+            shader_compiler: None,
         }
     }
 
@@ -53,6 +60,7 @@ pub(super) async fn open(tier: Tier, number: Option<usize>) -> Result<Opened> {
         Unavailable,
         "wgpu has no backend for this platform"
     );
+    // On DirectX 12 this takes DXC where it finds one, and FXC only otherwise.
     let instance = Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let adapter = choose(&instance, number).await?;
     let matrices = match (tier, adapter.get_info().device_type) {
@@ -102,10 +110,20 @@ async fn request(instance: &Instance, adapter: &Adapter, tier: Tier) -> Result<O
     let refused = |cause| error!(Unavailable, "{} did not open: {cause}", adapter.get_info().name);
     let (device, queue) = adapter.request_device(&descriptor).await.map_err(refused)?;
     let packed_dot = wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct;
-    let has_packed_dot = instance.wgsl_language_features().contains(packed_dot);
+    let shader_compiler = shader_compiler(adapter.get_info().backend, adapter.features());
+    // FXC only emulates the product, and takes minutes to compile a tile of it.
+    let has_packed_dot =
+        instance.wgsl_language_features().contains(packed_dot) && shader_compiler != Some(FXC_ADVICE);
     let mut opened = Opened::untried(Gpu::new(device, queue), is_extended, has_packed_dot);
+    opened.shader_compiler = shader_compiler;
     opened.try_halves().await;
     Ok(opened)
+}
+
+/// wgpu does not name DirectX's compiler, but offers the features of shader model 6 only with DXC.
+pub(super) fn shader_compiler(backend: wgpu::Backend, offered: Features) -> Option<&'static str> {
+    let has_model_6 = offered.intersects(Features::SUBGROUP | Features::SHADER_INT64 | Features::SHADER_F16);
+    (backend == wgpu::Backend::Dx12).then_some(if has_model_6 { "DXC" } else { FXC_ADVICE })
 }
 
 /// Takes on a device that somebody else opened.
@@ -158,29 +176,23 @@ async fn choose(instance: &Instance, number: Option<usize>) -> Result<Adapter> {
     adapter.map_err(|cause| error!(Unavailable, "wgpu found no adapter; {DRIVER_ADVICE} ({cause})"))
 }
 
-pub(super) fn describe(Opened { gpu, abilities, refusals }: &Opened) -> DeviceInfo {
+pub(super) fn describe(Opened { gpu, abilities, refusals, shader_compiler }: &Opened) -> DeviceInfo {
     let (adapter, limits) = (gpu.device.adapter_info(), &gpu.limits);
     let name = if adapter.name.is_empty() { "an unnamed adapter" } else { &adapter.name };
     let mut info = DeviceInfo::new(NAME, name);
     info.is_gpu = adapter.device_type != DeviceType::Cpu;
     // Graphics drivers slow an idle GPU down. An H100 then ran up to five times slower.
     info.warm_up = if info.is_gpu { Duration::from_secs(1) } else { Duration::ZERO };
-    // wgpu reports none of these, so they are typical of the adapter's kind.
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-    let kind;
-    (kind, info.compute_units, info.memory_bytes_per_ns, info.cache_bytes) = match adapter.device_type {
-        DeviceType::DiscreteGpu => ("discrete GPU", 80, 900.0, 96 << 20),
-        DeviceType::IntegratedGpu => ("integrated GPU", 12, 100.0, 32 << 20),
-        DeviceType::VirtualGpu | DeviceType::Other => ("GPU", 32, 300.0, 64 << 20),
-        DeviceType::Cpu => ("software", cores, 50.0, 32 << 20),
-    };
+    let kind = Kind::of(adapter.device_type);
+    (info.compute_units, info.memory_bytes_per_ns, info.cache_bytes) =
+        (kind.compute_units, kind.memory_bytes_per_ns, kind.cache_bytes);
     let yes_or_no = |holds: bool| if holds { "yes" } else { "no" }.to_owned();
     let found_or_why_not = |found: Option<String>, refusal: &Option<Error>| {
         found.or(refusal.as_ref().map(|refusal| format!("no: {refusal}"))).unwrap_or(yes_or_no(false))
     };
     let matrices = abilities.matrices.map(|Matrices { side, .. }| format!("{side}x{side}x{side}"));
     info.abilities = vec![
-        ("kind", kind.to_owned()),
+        ("kind", kind.name.to_owned()),
         ("api", adapter.backend.to_string()),
         ("driver", format!("{} {}", adapter.driver, adapter.driver_info).trim().to_owned()),
         ("tier", abilities.tier.to_string()),
@@ -192,6 +204,7 @@ pub(super) fn describe(Opened { gpu, abilities, refusals }: &Opened) -> DeviceIn
         ("cooperative matrices", found_or_why_not(matrices, &refusals[1])),
         ("timestamps", yes_or_no(gpu.has_timestamps())),
     ];
+    info.abilities.extend(shader_compiler.map(|compiler| ("shader compiler", compiler.to_owned())));
     info.abilities.extend(abilities.loop_limit.map(|turns| ("loop limit", format!("{turns} turns"))));
     info
 }

@@ -1,10 +1,10 @@
 //! What one binding, one dispatch and one submission may hold.
 
-use wgpu::Limits;
+use wgpu::{DeviceType, Limits};
 
 use super::abilities::Abilities;
+use super::kind::Kind;
 use super::{carry, kernels};
-use crate::backend::DeviceInfo;
 use crate::error::{Result, ensure};
 use crate::manifest::{Kernel, Selection};
 use crate::schedule::Group;
@@ -14,12 +14,6 @@ pub(super) const VECTOR_BYTES: u64 = 16;
 
 /// WGSL's 32-bit positions count this many bytes of 4-bit elements.
 const ADDRESSABLE_BYTES: u64 = 1 << 31;
-
-/// Windows resets a GPU after two seconds. The cost model may flatter a slow one several times over.
-const SUBMISSION_NS: f64 = 25e6;
-
-/// One tile takes about a tenth of a second for this much of K, and no dispatch is shorter than a tile.
-const DISPATCH_DEPTH: usize = 1 << 20;
 
 /// Merging a softmax's row of this length takes each thread 32,768 turns, half of the loop limit.
 const LOOP_LIMITED_COLUMNS: u32 = 1 << 28;
@@ -40,11 +34,14 @@ pub(super) struct Bounds {
     pub compute_units: u32,
     /// The estimated time of one submission, which keeps it clear of the driver's watchdog.
     pub submission_ns: f64,
+    /// The most of K that the watchdog allows one dispatch.
+    dispatch_depth: usize,
     pub abilities: Abilities,
 }
 
 impl Bounds {
-    pub fn new(limits: &Limits, info: &DeviceInfo, abilities: Abilities) -> Self {
+    pub fn new(limits: &Limits, device_type: DeviceType, abilities: Abilities) -> Self {
+        let Kind { compute_units, submission_ns, dispatch_depth, .. } = Kind::of(device_type);
         let alignment =
             limits.min_storage_buffer_offset_alignment.max(limits.min_uniform_buffer_offset_alignment);
         Self {
@@ -52,8 +49,9 @@ impl Bounds {
                 * VECTOR_BYTES,
             alignment: VECTOR_BYTES.max(alignment.into()),
             grid_side: limits.max_compute_workgroups_per_dimension,
-            compute_units: info.compute_units,
-            submission_ns: SUBMISSION_NS,
+            compute_units,
+            submission_ns,
+            dispatch_depth,
             abilities,
         }
     }
@@ -70,7 +68,7 @@ impl Bounds {
 
     /// The most of K that one dispatch takes, or `None` for a kernel that must take it all.
     pub fn depth(&self, kernel: &Kernel) -> Option<u32> {
-        let in_one_loop = kernels::fit(kernel.clone(), self.abilities)?.max_k.min(DISPATCH_DEPTH) as u32;
+        let in_one_loop = kernels::fit(kernel.clone(), self.abilities)?.max_k.min(self.dispatch_depth) as u32;
         carry::serves(kernel).then_some(in_one_loop / kernel.tile[2] * kernel.tile[2])
     }
 

@@ -15,6 +15,7 @@ mod halve;
 #[cfg(feature = "wgpu-31")]
 mod interop;
 mod kernels;
+mod kind;
 mod memory;
 mod operand;
 mod probe;
@@ -83,7 +84,7 @@ impl Wgpu {
         };
         Ok(Self {
             compiler: Arc::new(Compiler::new(&gpu)?),
-            bounds: Bounds::new(&gpu.limits, &info, abilities),
+            bounds: Bounds::new(&gpu.limits, gpu.device.adapter_info().device_type, abilities),
             fault: Arc::new(Fault::new(&gpu)?),
             info,
             kernels: fitted.map(lift).collect(),

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use super::{lend, open, sum_of_ones, verify};
 use crate::backend::{Launch, Program};
 use crate::backends::wgpu::adapter;
+use crate::backends::wgpu::bounds::Bounds;
 use crate::backends::wgpu::gpu::Gpu;
 use crate::backends::wgpu::program::Passes;
 use crate::backends::wgpu::tier::Tier;
@@ -14,7 +15,8 @@ use crate::manifest::Kernel;
 use crate::quant::{WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup, Trial};
 use crate::{
-    DataType, Device, Error, ErrorKind, Layout, Operation, Options, Plan, Problem, Scaling, Sizes, Timing,
+    DataType, Device, Error, ErrorKind, Gemm, Layout, Operation, Options, Plan, Problem, Scaling, Sizes,
+    Timing,
 };
 
 const ROW: Layout = Layout::RowMajor;
@@ -223,4 +225,55 @@ fn long_work_takes_many_submissions() {
     plan.prepared.with_launch(&device, &trial.groups(), count).unwrap();
     let times = plan.time(&mut [trial.groups()], &Timing::new(2, 1)).unwrap();
     assert!(!times[0].is_zero());
+}
+
+#[test]
+fn a_gpu_that_may_be_integrated_is_given_under_a_second_of_work_at_once() {
+    // What the slowest integrated GPUs do in a second.
+    const MOST_OPERATIONS: usize = 50_000_000_000;
+    for device_type in
+        [wgpu::DeviceType::Other, wgpu::DeviceType::VirtualGpu, wgpu::DeviceType::IntegratedGpu]
+    {
+        let mut backend = open(Tier::Baseline);
+        backend.bounds = Bounds::new(&backend.gpu.limits, device_type, backend.bounds.abilities);
+        let bounds = backend.bounds;
+        let device = forced(&Device::from_backend(backend), "tiled*_128x128*align16");
+        // Many tiles, and then a few that are too long. Nothing runs, so the batch can share A and B.
+        for [batch, side, k] in [[1, 4096, 4096], [32, 128, 1 << 17]] {
+            let input = device.zeros(DataType::F16, [side, k]).unwrap();
+            let mut d = device.zeros(DataType::F16, [batch, side, side]).unwrap();
+            let groups = vec![Gemm::new(&input, input.t(), &mut d)];
+            let mut plan = device.plan(&Problem::of(&groups).unwrap()).unwrap();
+            let kernel = device.select(&Problem::of(&groups).unwrap()).unwrap().kernel;
+            let depth = k.min(bounds.depth(&kernel).unwrap() as usize);
+            let operations = |command: &command::Command| {
+                2 * (command.grid[0] * command.grid[1] * kernel.tile[0] * kernel.tile[1]) as usize * depth
+            };
+            let measure = |program: &mut dyn Program, launch: &Launch<'_>| {
+                let commands = (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().record(launch)?;
+                let batches = command::batches(&commands, bounds.submission_ns);
+                let loads =
+                    Vec::from_iter(batches.iter().map(|batch| batch.iter().map(operations).sum::<usize>()));
+                assert!(loads.iter().sum::<usize>() >= 2 * batch * side * side * k);
+                assert!(loads.iter().all(|&load| load <= MOST_OPERATIONS), "{device_type:?}: {loads:?}");
+                Ok(())
+            };
+            plan.prepared.with_launch(&device, &groups, measure).unwrap();
+        }
+    }
+}
+
+#[test]
+fn valid_wgsl_that_gives_no_pipeline_is_a_compile_error_and_leaves_the_device_usable() {
+    let backend = open(Tier::Baseline);
+    // A length that is never given, and one past the device's memory.
+    for declaration in ["override length: u32;", "const length = 1u << 20u;"] {
+        let source = format!(
+            "{declaration} var<workgroup> words: array<u32, length>;
+            @compute @workgroup_size(1) fn main() {{ words[0] = 1u; }}"
+        );
+        let error = backend.compiler.pipeline(&backend.gpu, source).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Compile, "{error}");
+    }
+    assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
 }

@@ -109,3 +109,12 @@ fn cooperative_int4_is_exact_past_the_whole_numbers_of_f32() {
     device.run(Gemm::new(&row, row.t(), &mut sum)).unwrap();
     assert_eq!(sum.read::<i32>().unwrap(), [49 * k as i32]);
 }
+
+#[test]
+fn directx_names_its_compiler_and_says_how_to_get_the_better_one() {
+    use wgpu::{Backend, Features};
+    assert_eq!(adapter::shader_compiler(Backend::Dx12, Features::SUBGROUP), Some("DXC"));
+    let advice = adapter::shader_compiler(Backend::Dx12, Features::TIMESTAMP_QUERY).unwrap();
+    assert!(advice.contains("FXC") && advice.contains("dxcompiler.dll"), "{advice}");
+    assert_eq!(adapter::shader_compiler(Backend::Vulkan, Features::empty()), None);
+}
