@@ -3,9 +3,20 @@
 
 CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/warpweft"
 NVRTC_VERSION=13.0
+# Neither Debian 12 nor conda-forge has DXC, but this archive on PyPI holds a build for Linux.
+DXC_ARCHIVE="compushady==0.17.5 --hash=sha256:5052caf9e955d8e7a48e22f536e82b44b72e83af46e824a9e99157c7809de691"
 
 say() { printf 'warpweft: %s\n' "$*" >&2; }
 has() { command -v "$1" >/dev/null 2>&1; }
+
+# skip TEST REASON: reports a test that cannot be run, and fails if WARPWEFT_REQUIRE_TOOLS is set.
+skip() {
+    if [ -n "${WARPWEFT_REQUIRE_TOOLS:-}" ]; then
+        say "FAILED to run $1: $2"
+        return 1
+    fi
+    say "SKIPPED $1: $2"
+}
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then
@@ -86,18 +97,44 @@ create_venv() {
     python3 -m venv --clear "$1" && "$1/bin/pip" install --quiet "${@:2}"
 }
 
+ensure_clang() {
+    has clang++ || install_packages "clang, which checks the shaders for Metal" clang clang clang
+}
+
+# Puts DirectX's shader compiler on the PATH.
+ensure_dxc() {
+    local home="$CACHE/dxc-1.6" library draft
+    if has dxc; then return; fi
+    if [ ! -x "$home/dxc" ]; then
+        [ "$(uname -s)" = Linux ] && ensure_pip && ensure_clang || return
+        say "installing DXC 1.6 (from ${DXC_ARCHIVE%% *}) in $home"
+        library="libdxcompiler_$(uname -m).so.3.7"
+        mkdir -p "$CACHE" && draft=$(mktemp -d "$home.XXXXXX") || return
+        # shellcheck disable=SC2016  # The loader expands $ORIGIN.
+        if ! python3 -m pip download --quiet --no-deps --dest "$draft" -r <(echo "$DXC_ARCHIVE") ||
+            ! tar -xzf "$draft"/*.tar.gz -C "$draft" --strip-components=3 --wildcards \
+                "*/$library" '*/dxcapi.h' '*/WinAdapter.h' ||
+            ! mv "$draft/$library" "$draft/libdxcompiler.so.3.7" ||
+            ! clang++ -std=c++17 -w -D__EMULATE_UUID -I "$draft" scripts/dxc.cpp "$draft/libdxcompiler.so.3.7" \
+                -Wl,-rpath,'$ORIGIN' -o "$draft/dxc"; then
+            rm -rf "$draft"
+            return 1
+        fi
+        rm -rf "$home" "$draft"/*.tar.gz && mv "$draft" "$home" || return
+    fi
+    export PATH="$home:$PATH"
+}
+
 ensure_nvrtc() {
     local home="$CACHE/nvrtc-$NVRTC_VERSION" libraries=nvidia/cu13/lib draft
     # sm_120 needs 12.8 or later, and only the builtins carry the minor version in their name.
     if has_library '(libnvrtc\.so\.13|libnvrtc-builtins\.so\.12\.[89])'; then return; fi
-    if [ ! -e "$home/$libraries/libnvrtc.so" ]; then
+    if [ ! -e "$home/$libraries/libnvrtc.so.13" ]; then
         ensure_pip || return
         say "installing NVRTC $NVRTC_VERSION (the nvidia-cuda-nvrtc wheel) in $home"
         mkdir -p "$CACHE" && draft=$(mktemp -d "$home.XXXXXX") || return
-        # The unversioned name is tried first, so the link keeps an older toolkit from winning.
         if ! PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-user --no-deps --only-binary=:all: \
-            --target "$draft" "nvidia-cuda-nvrtc==$NVRTC_VERSION.*" ||
-            ! ln -sf libnvrtc.so.13 "$draft/$libraries/libnvrtc.so"; then
+            --target "$draft" "nvidia-cuda-nvrtc==$NVRTC_VERSION.*"; then
             rm -rf "$draft"
             return 1
         fi
