@@ -65,10 +65,8 @@ pub fn initialize() -> Result<Version> {
 fn name_of(device: sys::CUdevice) -> Result<String> {
     let mut name = [0u8; 256];
     // SAFETY: the driver is told the buffer's size.
-    check(
-        unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 256, device) },
-        "to name a device",
-    )?;
+    let status = unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast::<c_char>(), 256, device) };
+    check(status, "to name a device")?;
     Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into())
 }
 
