@@ -1,20 +1,27 @@
 //! The built-in backends, and the probing that picks one. Nothing else in the core names them.
 
+// The command reads and writes bundles, and filters by architecture, even when it cannot run CUDA.
+#[cfg(feature = "cli")]
+#[path = "cuda/architecture.rs"]
+mod architecture;
+#[cfg(any(feature = "cli", feature = "cuda"))]
+pub(crate) mod bundle;
 mod cpu;
 #[cfg(feature = "cuda")]
-mod cuda;
+pub(crate) mod cuda;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod refusals;
 #[cfg(feature = "wgpu")]
-mod wgpu;
+pub(crate) mod wgpu;
 
 use std::env::{self, VarError};
 
-use crate::backend::{Backend, DeviceInfo};
-use crate::error::{Result, error};
-use crate::manifest::Kernel;
 #[cfg(feature = "cli")]
-use crate::manifest::{Architecture, bundle::Artifact};
+pub(crate) use self::architecture::Architecture;
+#[cfg(feature = "cli")]
+use self::bundle::Artifact;
+use crate::backend::{Backend, DeviceInfo, Kernel};
+use crate::base::{Result, error};
 
 /// In order of preference.
 pub(crate) const NAMES: [&str; 3] = ["cuda", "wgpu", "cpu"];
@@ -22,8 +29,19 @@ pub(crate) const NAMES: [&str; 3] = ["cuda", "wgpu", "cpu"];
 /// Names the backend that `auto` must open.
 pub(crate) const OVERRIDE: &str = "WARPWEFT_BACKEND";
 
-/// Every backend's kernels, whichever device may run them.
-pub(crate) fn manifest() -> Vec<Kernel> {
+/// Every kernel of every backend in this build. It needs no device.
+///
+/// [`Device::kernels`](crate::Device::kernels) gives the part that one device can run, and
+/// [`Options::kernels_matching`](crate::Options::kernels_matching) forces one.
+///
+/// ```
+/// use warpweft::manifest::{self, Level};
+///
+/// for kernel in manifest::all().iter().filter(|kernel| kernel.level == Level::Default) {
+///     println!("{kernel} takes {} bytes of shared memory", kernel.shared_memory);
+/// }
+/// ```
+pub fn all() -> Vec<Kernel> {
     let parts = [
         #[cfg(feature = "cuda")]
         cuda::manifest(),
@@ -54,6 +72,12 @@ pub(crate) fn artifacts(
         jobs.iter().flat_map(|(kernel, _)| wgpu::artifacts(kernel)).collect(),
     ];
     Ok(parts.into_iter().flatten().collect())
+}
+
+/// Submits the launches that a backend has [held back](crate::backend::Launch::may_wait).
+pub(crate) fn flush(backend: &dyn Backend) -> Result<()> {
+    let _ = backend;
+    Ok(())
 }
 
 /// Opens a backend by name, or the best one for `auto`.

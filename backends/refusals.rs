@@ -8,15 +8,15 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
-use crate::backend::{Buffer, Doubt, Launch};
-use crate::blocking::lock;
-use crate::error::{Error, Result};
+use crate::backend::{Buffer, Doubt, Launch, Operands, Role};
+use crate::base::blocking::lock;
+use crate::base::{Error, Result};
 
 /// The number of a run that may be replayed at any time, so that no wait ever sees the last of it.
 const REPLAYED: u64 = u64::MAX;
 
 #[derive(Default)]
-pub(super) struct Refusals(Mutex<Record>);
+pub(crate) struct Refusals(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
@@ -65,7 +65,8 @@ impl Refusals {
         is_replayed: bool,
         queue: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let refusals = launches.iter().find_map(Launch::sizes).map(|_| {
+        let operands = || launches.iter().flat_map(|launch| launch.groups).flat_map(Operands::iter);
+        let refusals = operands().find(|(role, _)| *role == Role::Sizes).map(|_| {
             let record = &mut *lock(&self.0);
             record.at_first_run.entry(thread::current().id()).or_insert(record.count);
             record.count
@@ -79,10 +80,10 @@ impl Refusals {
             Doubt { refusals, run: if is_replayed { REPLAYED } else { record.runs } }
         });
         if record.runs > 0 {
-            let inherited =
-                launches.iter().flat_map(Launch::all_buffers).filter_map(|buffer| *lock(&buffer.doubt));
+            let inherited = operands().filter_map(|(_, operand)| *lock(&operand.buffer.doubt));
             let doubt = inherited.filter(|&doubt| record.stands(doubt)).chain(own).reduce(either);
-            launches.iter().flat_map(Launch::written_buffers).for_each(|buffer| *lock(&buffer.doubt) = doubt);
+            let outputs = operands().filter(|(role, _)| role.is_written());
+            outputs.for_each(|(_, output)| *lock(&output.buffer.doubt) = doubt);
         }
         Ok(queued)
     }

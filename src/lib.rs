@@ -26,52 +26,60 @@
 //! names, the choice among kernels, the wording of messages, and the last bits of float results.
 //! `half` 2 and `bytemuck` 1 are part of the API.
 
+// The CPU backend names this crate as one from outside would.
+extern crate self as warpweft;
+
+// Each of these layers imports only those above it. `tests/layers.rs` holds that.
+mod base;
+
+mod spec;
+
 pub mod backend;
+
 #[path = "../backends/mod.rs"]
 mod backends;
-mod blocking;
+mod planner;
+
+mod api;
+
+mod checkpoint;
+pub mod verify;
+
 #[cfg(feature = "cli")]
 mod cli;
-mod device;
-mod element;
-mod error;
-mod gemm;
-pub mod manifest;
-mod matrix;
-mod plan;
-mod problem;
-pub mod quant;
-mod region;
-mod scaling;
-mod schedule;
-mod sizes;
-mod text;
-mod tuning;
-pub mod verify;
-mod view;
-mod view_copies;
+
+/// The list of kernels, and the choice among them.
+pub mod manifest {
+    pub use crate::backend::kernel::{Kernel, Level, Strategy};
+    pub use crate::backend::selection::Selection;
+    pub use crate::backends::all;
+    pub use crate::planner::Options;
+}
+
+/// Quantised data: packed integers for the int4 GEMM, 4-bit weights for 16-bit activations, and
+/// narrow floats with block scales.
+pub mod quant {
+    pub use crate::api::{
+        NarrowMatrix, QuantizedWeights, Weights, pack_narrow, pack_s4, unpack_narrow, unpack_s4,
+    };
+    pub use crate::checkpoint::{CheckpointFormat, Importer, StoredTensor};
+    pub use crate::spec::{Codes, WeightFormat, Zeros};
+}
 
 #[doc(no_inline)]
 pub use half::{bf16, f16};
 
+pub use api::{Device, Gemm, Matrix, Plan, Sequence, Step, Steps, View, ViewMut};
 pub use backend::DeviceInfo;
+pub use backend::schedule::Raster;
+pub use backend::timing::Timing;
+pub use base::{DataType, Element, Error, ErrorKind, Layout, Region, Result, Scaling, Shape};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __command;
-pub use device::Device;
-pub use element::{DataType, Element};
-pub use error::{Error, ErrorKind, Result};
-pub use gemm::Gemm;
 pub use manifest::Options;
-pub use matrix::Matrix;
-pub use plan::{Plan, Timing};
-pub use problem::{Extents, Format, Operation, Problem, Signature};
-pub use region::{Layout, Region, Shape};
-pub use scaling::Scaling;
-pub use schedule::Raster;
-pub use sizes::Sizes;
-pub use tuning::Tuning;
-pub use view::{View, ViewMut};
+pub use planner::Tuning;
+pub use spec::{Extents, Format, Operation, Pairing, Problem, Signature, Sizes};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

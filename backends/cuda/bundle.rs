@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use super::compiler::source_hash;
 use super::source;
 use super::version::{Target, cubin_serves};
-use crate::error::{ErrorKind, Result, ensure, error};
-use crate::manifest::bundle::{Build, Entry, Index, checksum};
-use crate::manifest::{Kernel, Level};
+use crate::backend::{Kernel, Level};
+use crate::backends::bundle::{Build, Entry, Index, checksum};
+use crate::base::{ErrorKind, Result, ensure, error};
 
 /// Longer than any run, so that the planner takes an absent kernel only to name it in an error.
 const ABSENCE_NS: f64 = 1e13;

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use crate::error::Result;
+use crate::base::Result;
 
 pub struct Cache {
     folder: Option<PathBuf>,

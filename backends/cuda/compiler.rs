@@ -7,7 +7,7 @@ use super::cache::{Cache, digest};
 use super::nvrtc::{Compiled, Nvrtc};
 use super::source::HEADERS;
 use super::version::{Target, Version};
-use crate::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 
 const OPTIONS: [&str; 2] = ["--std=c++17", "--device-as-default-execution-space"];
 

@@ -3,14 +3,11 @@
 use std::env;
 use std::path::Path;
 
-use super::Cuda;
 use super::bundle::Bundle;
 use super::compiler::Compiler;
-use super::driver::Context;
 use super::version::{Target, Version};
-use crate::device::Device;
-use crate::error::Result;
-use crate::manifest::Kernel;
+use crate::backend::Kernel;
+use crate::base::Result;
 
 pub enum Cubins {
     Compiled(Compiler),
@@ -66,23 +63,5 @@ impl Cubins {
                 format!("the bundle {}, then {}", bundle.folder.display(), name(compiler))
             }
         }
-    }
-}
-
-impl Device {
-    /// Opens the CUDA backend with the kernels that `warpweft emit` wrote to `folder`, so that it needs
-    /// only NVIDIA's driver. The environment variable `WARPWEFT_BUNDLE` does so for every way of opening it.
-    ///
-    /// With NVRTC present, a kernel that the bundle lacks is compiled. Without it, the planner chooses
-    /// among the bundled kernels, and a problem that none serves is an error that names one to add.
-    ///
-    /// A cubin serves only the release that emitted it. After an upgrade, the same `emit` renews the folder.
-    ///
-    /// ```no_run
-    /// let device = warpweft::Device::open_cuda_bundle("kernel-bundle")?;
-    /// # Ok::<(), warpweft::Error>(())
-    /// ```
-    pub fn open_cuda_bundle(folder: impl AsRef<Path>) -> Result<Self> {
-        Cuda::open_in(Some(folder.as_ref()), |driver| Context::open(driver, 0)).and_then(Self::built_in)
     }
 }

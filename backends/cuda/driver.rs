@@ -8,8 +8,8 @@ use std::sync::{Mutex, MutexGuard};
 use super::sys::{self, DeviceAttribute, Status};
 use super::version::Version;
 use crate::backends::choose_device;
-use crate::blocking::lock;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::blocking::lock;
+use crate::base::{Error, ErrorKind, Result};
 
 /// Turns a driver status into an error that says what was being done.
 pub fn check(status: Status, doing: &str) -> Result<()> {

@@ -6,9 +6,10 @@ use super::bundle::HELPERS;
 use super::compiler::{Compiler, source_hash};
 use super::source::{self, HEADERS};
 use super::version::Target;
-use crate::error::Result;
-use crate::manifest::bundle::{Artifact, Build};
-use crate::manifest::{Architecture, Kernel};
+use crate::backend::Kernel;
+use crate::backends::Architecture;
+use crate::backends::bundle::{Artifact, Build};
+use crate::base::Result;
 
 /// The sources of the CUDA kernels among `jobs`, with their headers and helpers, and a cubin for each
 /// architecture listed beside them. `compiled` is told how many cubins there are as each is done.

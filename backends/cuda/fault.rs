@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use super::driver::{Context, check, output};
 use super::sys;
+use crate::backend::schedule::bad_sizes;
 use crate::backends::refusals::Refusals;
-use crate::blocking::lock;
-use crate::error::Result;
-use crate::schedule::bad_sizes;
-use crate::sizes::Sizes;
+use crate::base::Result;
+use crate::base::blocking::lock;
+use crate::spec::Sizes;
 
 /// 0, or a [`Sizes`] in the high half and the first bad group in the low half.
 pub struct Fault {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::driver::{Context, check, output};
 use super::sys::{self, Status};
-use crate::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 
 /// Device memory. Dropping it frees it once the work queued so far is done.
 pub struct Memory {

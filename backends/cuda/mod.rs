@@ -4,16 +4,13 @@ mod bundle;
 mod cache;
 mod compiler;
 mod cubins;
-#[cfg(test)]
-mod derive_trace;
-mod driver;
+pub(crate) mod driver;
 #[cfg(feature = "cli")]
 mod emit;
 mod fault;
-mod interop;
 mod library;
 mod manifest;
-mod memory;
+pub(crate) mod memory;
 mod module;
 mod nvrtc;
 mod params;
@@ -44,11 +41,10 @@ use self::module::Module;
 use self::program::CudaProgram;
 use self::sys::DeviceAttribute;
 use self::version::Version;
-use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
+use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Pending, Program, Selection};
 use crate::backends::refusals::Refusals;
-use crate::blocking::lock;
-use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::manifest::{Kernel, Selection};
+use crate::base::blocking::lock;
+use crate::base::{Error, ErrorKind, Result, ensure};
 
 /// `cp.async` and bf16 begin with Ampere.
 const OLDEST_ARCHITECTURE: u32 = 80;
@@ -57,7 +53,7 @@ const OLDEST_ARCHITECTURE: u32 = 80;
 type ModuleSlot = Arc<Mutex<Option<Arc<Module>>>>;
 
 pub(crate) struct Cuda {
-    context: Arc<Context>,
+    pub context: Arc<Context>,
     cubins: Cubins,
     architecture: u32,
     info: DeviceInfo,
@@ -75,7 +71,7 @@ impl Cuda {
         Self::open_in(None, |driver| Context::open(driver, number))
     }
 
-    fn open_in(bundle: Option<&Path>, context: impl FnOnce(Version) -> Result<Context>) -> Result<Self> {
+    pub fn open_in(bundle: Option<&Path>, context: impl FnOnce(Version) -> Result<Context>) -> Result<Self> {
         let open = || {
             let context = context(driver::initialize()?)?;
             let (name, architecture) = (context.name()?, context.architecture()?);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::driver::{Context, check, output};
 use super::sys::{self, FunctionAttribute, LaunchAttribute, LaunchAttributeId};
-use crate::error::Result;
+use crate::base::Result;
 
 /// Larger clusters must be asked for, and may not fit.
 const PORTABLE_CLUSTER: u32 = 8;

@@ -10,7 +10,7 @@ use libloading::Library;
 
 use super::library::functions;
 use super::version::{Target, Version};
-use crate::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 
 type Status = i32;
 type Handle = *mut c_void;

@@ -3,9 +3,8 @@
 use bytemuck::Zeroable;
 
 use super::tensor_map::TensorMap;
-use crate::element::DataType;
-use crate::region::MAX_ALIGNMENT;
-use crate::schedule::{Derivation, Group, Order};
+use crate::backend::schedule::{Derivation, Group, Order};
+use crate::base::{DataType, MAX_ALIGNMENT};
 
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]

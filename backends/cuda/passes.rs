@@ -5,13 +5,25 @@ use std::ffi::CStr;
 use super::module::Function;
 use super::recipe::Recipe;
 use super::{Cuda, source};
-use crate::error::{Result, ensure};
-use crate::manifest::{Selection, Strategy};
-use crate::problem::Operation;
+use crate::backend::{Selection, Strategy};
+use crate::base::{Result, ensure};
+use crate::spec::Operation;
 
 pub struct Pass {
     pub function: Function,
-    pub blocks: u32,
+    blocks: u32,
+    strides_through_tiles: bool,
+}
+
+impl Pass {
+    /// A run with fewer rows than its plan may have fewer tiles than blocks.
+    pub fn blocks_for(&self, launch: &crate::backend::Launch<'_>) -> u32 {
+        if self.strides_through_tiles {
+            self.blocks.min(launch.schedule.order.tile_count)
+        } else {
+            self.blocks
+        }
+    }
 }
 
 const PRODUCT: &CStr = c"gemm";
@@ -37,7 +49,11 @@ pub fn compile(cuda: &Cuda, selection: &Selection) -> Result<Vec<Pass>> {
         let function = module.function(c"prepare", 0, 1)?;
         // One block counts tiles, and the others have a warp's thread for each group's A, B and D.
         let operands = u64::from(order.group_count) * 3;
-        passes.push(Pass { blocks: 1 + operands.div_ceil(32) as u32, function });
+        passes.push(Pass {
+            blocks: 1 + operands.div_ceil(32) as u32,
+            function,
+            strides_through_tiles: false,
+        });
     }
     for &name in entry_points(recipe) {
         let function = match name == PRODUCT {
@@ -46,7 +62,7 @@ pub fn compile(cuda: &Cuda, selection: &Selection) -> Result<Vec<Pass>> {
         };
         let resident = function.resident_blocks(cuda.info.compute_units)?;
         ensure!(resident > 0, Unsupported, "{kernel} does not fit this device's multiprocessors");
-        passes.push(Pass { function, blocks: resident.min(order.tile_count) });
+        passes.push(Pass { function, blocks: resident, strides_through_tiles: true });
     }
     Ok(passes)
 }

@@ -16,14 +16,11 @@ use super::sys::CUstream;
 use super::table::Table;
 use super::version::Version;
 use super::{Cuda, source, tensor_map, timing};
-use crate::backend::{Buffer, Launch, Program};
+use crate::backend::schedule::{Group, Schedule};
+use crate::backend::{Kernel, Launch, Program, Selection, Timing};
 use crate::backends::refusals::Refusals;
-use crate::error::{Result, ensure};
-use crate::manifest::{Kernel, Selection};
-use crate::plan::Timing;
-use crate::region::MAX_ALIGNMENT;
-use crate::scaling::Scaling;
-use crate::schedule::{Group, Schedule};
+use crate::base::{MAX_ALIGNMENT, Result, Scaling, ensure};
+use crate::spec::{Place, Role};
 
 /// The first driver whose graphs can hold a dependent launch.
 const CAPTURES_OVERLAP: Version = Version(12, 3);
@@ -78,37 +75,20 @@ impl CudaProgram {
 
     /// Fills `self.rows`, and returns the addresses that their offsets count from.
     fn place_rows(&mut self, launch: &Launch<'_>) -> Result<[u64; 7]> {
-        let addresses = |group| -> Result<[u64; 7]> {
-            let mut addresses = [0; 7];
-            let buffers = launch.buffers(group).map(Some).into_iter().chain(launch.side_buffers(group));
-            let buffers = buffers.chain([launch.d_side_buffer(group)]);
-            for (address, buffer) in addresses.iter_mut().zip(buffers) {
-                *address = buffer.map(Buffer::get::<Memory>).transpose()?.map_or(0, |memory| memory.address);
-            }
-            Ok(addresses)
-        };
-        let signature = self.kernel.signature;
-        let [a_side, b_side, d_side] = scalings(launch).map(|scaling| scaling.data_type);
-        let b_side = if launch.weights.is_some() { signature.a.data_type } else { b_side };
-        let types = [
-            signature.a.data_type,
-            signature.b.data_type,
-            launch.c_type,
-            signature.d,
-            a_side,
-            b_side,
-            d_side,
-        ];
-        let bases = addresses(0)?;
+        let mut bases = [0; Place::ALL.len()];
         self.rows.clone_from(&launch.schedule.groups);
-        for (index, row) in self.rows.iter_mut().enumerate().skip(1) {
-            let Group { a, b, c, d, a_side, b_side, d_side, .. } = row;
-            let places = [a, b, c, d, a_side, b_side, d_side];
-            for (operand, (place, address)) in places.into_iter().zip(addresses(index)?).enumerate() {
+        for (index, row) in self.rows.iter_mut().enumerate() {
+            for ((place, placement), base) in Place::ALL.into_iter().zip(row.placements_mut()).zip(&mut bases)
+            {
+                let Some(operand) = launch.given(index).at(place) else { continue };
+                let address = operand.buffer.get::<Memory>()?.address;
+                if *base == 0 {
+                    *base = address;
+                }
                 // Rounded up, since 6-bit elements need not reach another buffer exactly.
-                let bits_before_base = bases[operand].wrapping_sub(address) as i64 * 8;
-                let elements_past_base = -bits_before_base.div_euclid(types[operand].bits() as i64);
-                place.offset = place.offset.wrapping_add_signed(elements_past_base);
+                let bits_before_base = base.wrapping_sub(address) as i64 * 8;
+                let elements_past_base = -bits_before_base.div_euclid(operand.data_type.bits() as i64);
+                placement.offset = placement.offset.wrapping_add_signed(elements_past_base);
             }
         }
         Ok(bases)
@@ -143,10 +123,10 @@ impl CudaProgram {
         };
         params.table = self.table.as_ref().map_or(0, Table::address);
         if let (Some(derivation), Some(sizes), Some(fault)) =
-            (launch.schedule.derivation, launch.sizes(), &self.fault)
+            (launch.schedule.derivation, launch.operand(0, Role::Sizes), &self.fault)
         {
             // A wrapped list of no sizes may be at address 0, which kernels take for sizes on the host.
-            let sizes = sizes.get::<Memory>()?.address.max(MAX_ALIGNMENT as u64);
+            let sizes = sizes.buffer.get::<Memory>()?.address.max(MAX_ALIGNMENT as u64);
             (params.derivation, params.sizes, params.fault) = (derivation, sizes, fault.address);
         } else if let Some(table) = &mut self.table {
             // Timing captures on a stream of its own, and looks after the table itself.
@@ -167,7 +147,7 @@ impl CudaProgram {
             params.is_last_pass = (index + 1 == self.passes.len()).into();
             // SAFETY: every pass takes `Params`, whose operands the core has checked. Memory is
             // freed in stream order, so it outlives the kernels.
-            unsafe { pass.function.launch(queue, pass.blocks, &params) }
+            unsafe { pass.function.launch(queue, pass.blocks_for(launch), &params) }
         })
     }
 }

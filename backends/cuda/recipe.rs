@@ -1,10 +1,8 @@
 //! What follows from a kernel's description for the code that builds and launches it.
 
-use crate::element::DataType;
-use crate::error::{Result, error};
-use crate::manifest::{Kernel, Scratch, Strategy};
-use crate::problem::Operation;
-use crate::region::MAX_ALIGNMENT;
+use crate::backend::{Kernel, Scratch, Strategy};
+use crate::base::{DataType, MAX_ALIGNMENT, Result, error};
+use crate::spec::Operation;
 
 /// The CUDA pipelines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +105,12 @@ impl<'a> Recipe<'a> {
 
     /// Whether a pass copies A to the workspace, where the mainloop reads it.
     pub fn copies_a(self) -> bool {
-        matches!(self.kernel.scratch, Scratch::WidenedA { .. } | Scratch::GatheredA { .. })
+        matches!(self.kernel.scratch, Scratch::AlongK { .. })
+    }
+
+    /// Whether that copy has a byte for each s4.
+    pub fn widens_a(self) -> bool {
+        self.copies_a() && self.operation() == Operation::Int4
     }
 
     /// Whether its loader turns narrow floats into 16-bit ones.

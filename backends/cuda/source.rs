@@ -4,11 +4,9 @@
 use std::fmt::Write;
 
 use super::recipe::{DECODE_ROWS, Family, Recipe};
-use crate::element::DataType;
-use crate::error::Result;
-use crate::manifest::{Kernel, Strategy};
-use crate::problem::Operation;
-use crate::quant::Codes;
+use crate::backend::{Kernel, Strategy};
+use crate::base::{DataType, Result};
+use crate::spec::{Codes, Operation};
 
 macro_rules! embed {
     ($($path:literal),+ $(,)?) => {
@@ -144,7 +142,7 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
         ("BLOCK_SCALED", signature.operation == Operation::Narrow),
         ("DECODES", recipe.decodes_narrow()),
         ("E2M1_CODES", kernel.codes == Some(Codes::E2M1)),
-        ("SPLITS_K", kernel.splits_k),
+        ("SPLITS_K", kernel.splits_k()),
         ("NATIVE_S4", family == Family::MmaS4),
         ("LOGARITHM", signature.operation == Operation::LogSoftmax),
     ];

@@ -12,7 +12,7 @@ use libloading::Library;
 
 use super::library::functions;
 use super::version::Version;
-use crate::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 
 pub type Status = i32;
 pub type CUdevice = i32;

@@ -7,8 +7,8 @@ use bytemuck::Zeroable;
 use super::driver::Context;
 use super::memory::Memory;
 use super::module::{Function, Queue};
-use crate::error::Result;
-use crate::schedule::Group;
+use crate::backend::schedule::Group;
+use crate::base::Result;
 
 const ROWS_PER_LAUNCH: usize = 18;
 

@@ -9,12 +9,10 @@ use super::driver::check;
 use super::params::{Form, Params};
 use super::recipe::Recipe;
 use super::sys::{self, MapFetch, MapSwizzle, MapType};
-use crate::element::DataType;
-use crate::error::Result;
-use crate::manifest::Kernel;
-use crate::problem::Operation;
-use crate::region::MAX_ALIGNMENT;
-use crate::schedule::{Group, Placement};
+use crate::backend::Kernel;
+use crate::backend::schedule::{Group, Placement};
+use crate::base::{DataType, MAX_ALIGNMENT, Result};
+use crate::spec::Operation;
 
 /// The width of a panel in `kernels/load/operand.cuh`.
 const PANEL_BYTES: u32 = 128;

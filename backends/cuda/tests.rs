@@ -1,6 +1,7 @@
 //! What can be checked of the CUDA backend from inside, mostly without a GPU.
 
 mod bundles;
+mod derive;
 mod platforms;
 
 use std::collections::HashSet;
@@ -14,14 +15,14 @@ use super::module::Queue;
 use super::params::Params;
 use super::version::{Target, Version};
 use super::{Cuda, manifest, source};
-use crate::manifest::{Kernel, Level};
-use crate::problem::Signature;
-use crate::schedule::{Group, Order, Tile, traces};
+use crate::backend::schedule::{Group, Order, Tile, traces};
+use crate::backend::{Kernel, Level};
+use crate::spec::Signature;
 
 /// Each architecture's shared memory per block.
 const ARCHITECTURES: [(u32, usize); 4] = [(80, 163 << 10), (89, 99 << 10), (90, 227 << 10), (120, 99 << 10)];
 
-pub(super) fn compiler() -> Compiler {
+fn compiler() -> Compiler {
     Compiler::open(&ARCHITECTURES.map(|(architecture, _)| architecture), None)
         .expect("scripts/test installs NVRTC")
 }

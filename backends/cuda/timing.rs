@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::driver::{Context, check, create_stream, output};
 use super::sys::{self, CUevent, CUstream, Status};
-use crate::error::Result;
-use crate::plan::Timing;
+use crate::backend::Timing;
+use crate::base::Result;
 
 /// A driver handle that is destroyed when dropped, while its context is still current.
 struct Owned<T: Copy>(T, unsafe fn(T) -> Status);

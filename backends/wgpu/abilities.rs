@@ -4,10 +4,10 @@ use wgpu::{Adapter, AdapterInfo, Backend, CooperativeScalarType, DeviceType};
 
 use super::kernels::THREADS;
 use super::tier::Tier;
-use crate::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Abilities {
+pub(crate) struct Abilities {
     pub tier: Tier,
     /// Whether shaders may call `dot4I8Packed`.
     pub packed_dot: bool,
@@ -61,7 +61,7 @@ fn loop_limit(info: &AdapterInfo) -> Option<u32> {
 
 /// Square cooperative matrices that multiply f16 and add in f32.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Matrices {
+pub(crate) struct Matrices {
     pub side: u32,
     /// The fewest subgroups that the driver may cut a workgroup into, and the most.
     pub subgroups: [u32; 2],

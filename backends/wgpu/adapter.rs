@@ -11,7 +11,7 @@ use super::kind::Kind;
 use super::tier::Tier;
 use super::{NAME, probe};
 use crate::backend::DeviceInfo;
-use crate::error::{Error, Result, ensure, error};
+use crate::base::{Error, Result, ensure, error};
 
 const DRIVER_ADVICE: &str = "install the GPU's Vulkan, Metal or DirectX 12 driver, or a software one \
     (mesa-vulkan-drivers on Debian, Ubuntu and Fedora); a browser must have WebGPU turned on";
@@ -20,7 +20,7 @@ const FXC_ADVICE: &str = "probably FXC, which may take half a minute or more for
     from the latest release of Microsoft's DirectXShaderCompiler beside the program or on the PATH";
 
 /// A device, and what it proved able to do.
-pub(super) struct Opened {
+pub(crate) struct Opened {
     pub gpu: Gpu,
     pub abilities: Abilities,
     /// Why it uses no f16, and why no cooperative matrices, where they were tried.
@@ -54,7 +54,7 @@ impl Opened {
     }
 }
 
-pub(super) async fn open(tier: Tier, number: Option<usize>) -> Result<Opened> {
+pub(crate) async fn open(tier: Tier, number: Option<usize>) -> Result<Opened> {
     ensure!(
         !Instance::enabled_backend_features().is_empty(),
         Unavailable,
@@ -72,7 +72,7 @@ pub(super) async fn open(tier: Tier, number: Option<usize>) -> Result<Opened> {
 }
 
 /// Opens the cooperative tier, or else the extended one if it `may_fall_back`.
-pub(super) async fn open_cooperative(
+pub(crate) async fn open_cooperative(
     instance: &Instance,
     adapter: &Adapter,
     matrices: Result<Matrices>,
@@ -121,14 +121,14 @@ async fn request(instance: &Instance, adapter: &Adapter, tier: Tier) -> Result<O
 }
 
 /// wgpu does not name DirectX's compiler, but offers the features of shader model 6 only with DXC.
-pub(super) fn shader_compiler(backend: wgpu::Backend, offered: Features) -> Option<&'static str> {
+pub(crate) fn shader_compiler(backend: wgpu::Backend, offered: Features) -> Option<&'static str> {
     let has_model_6 = offered.intersects(Features::SUBGROUP | Features::SHADER_INT64 | Features::SHADER_F16);
     (backend == wgpu::Backend::Dx12).then_some(if has_model_6 { "DXC" } else { FXC_ADVICE })
 }
 
 /// Takes on a device that somebody else opened.
 #[cfg(any(test, feature = "wgpu-31"))]
-pub(super) fn adopt(gpu: Gpu) -> Opened {
+pub(crate) fn adopt(gpu: Gpu) -> Opened {
     let info = gpu.device.adapter_info();
     // A browser cannot wait for a trial, and only an instance knows what its WGSL has. naga has it all.
     if info.backend == wgpu::Backend::BrowserWebGpu {
@@ -176,7 +176,7 @@ async fn choose(instance: &Instance, number: Option<usize>) -> Result<Adapter> {
     adapter.map_err(|cause| error!(Unavailable, "wgpu found no adapter; {DRIVER_ADVICE} ({cause})"))
 }
 
-pub(super) fn describe(Opened { gpu, abilities, refusals, shader_compiler }: &Opened) -> DeviceInfo {
+pub(crate) fn describe(Opened { gpu, abilities, refusals, shader_compiler }: &Opened) -> DeviceInfo {
     let (adapter, limits) = (gpu.device.adapter_info(), &gpu.limits);
     let name = if adapter.name.is_empty() { "an unnamed adapter" } else { &adapter.name };
     let mut info = DeviceInfo::new(NAME, name);

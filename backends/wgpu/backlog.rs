@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::gpu::Gpu;
-use crate::blocking::lock;
-use crate::error::Result;
+use crate::base::Result;
+use crate::base::blocking::lock;
 
 /// About what wgpu and a driver hold for a queued dispatch or copy.
-pub(super) const DISPATCH_BYTES: usize = 32 << 10;
+pub(crate) const DISPATCH_BYTES: usize = 32 << 10;
 
 /// The host may be one or two such laps ahead.
 const LAP_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(crate) struct Backlog {
     bytes_in_lap: usize,
     /// Set until the device has finished the laps before this one.
     is_behind: Arc<AtomicBool>,

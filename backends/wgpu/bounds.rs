@@ -5,12 +5,12 @@ use wgpu::{DeviceType, Limits};
 use super::abilities::Abilities;
 use super::kind::Kind;
 use super::{carry, kernels};
-use crate::error::{Result, ensure};
-use crate::manifest::{Kernel, Selection};
-use crate::schedule::Group;
+use crate::backend::schedule::Group;
+use crate::backend::{Kernel, Selection};
+use crate::base::{Result, ensure};
 
 /// Shaders read whole vectors, so bindings start and end on multiples of this.
-pub(super) const VECTOR_BYTES: u64 = 16;
+pub(crate) const VECTOR_BYTES: u64 = 16;
 
 /// WGSL's 32-bit positions count this many bytes of 4-bit elements.
 const ADDRESSABLE_BYTES: u64 = 1 << 31;
@@ -23,7 +23,7 @@ const LOOP_LIMITED_GROUPS: u32 = 1 << 21;
 
 /// The limits that work is cut to fit.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Bounds {
+pub(crate) struct Bounds {
     /// The bytes that a shader can reach through one binding.
     pub reach: u64,
     /// A binding starts at a multiple of this.

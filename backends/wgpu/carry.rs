@@ -6,29 +6,28 @@
 
 use super::bounds::Bounds;
 use super::kernels::{ROWS, STREAM, THREADS};
-use crate::backend::Launch;
-use crate::error::{Result, ensure};
-use crate::manifest::{Kernel, Selection};
-use crate::problem::{Format, Signature, each_group};
-use crate::schedule::Group;
+use crate::backend::schedule::Group;
+use crate::backend::{Kernel, Launch, Selection};
+use crate::base::{Result, ensure};
+use crate::spec::{Format, Signature, each_group};
 
 const WHOLE: &str = include_str!("../../shaders/gemm.wgsl");
 const ADD: &str = include_str!("../../shaders/carry/add.wgsl");
 const FINISH: &str = include_str!("../../shaders/carry/finish.wgsl");
 
 /// Each thread's `Blocks`.
-pub(super) const TILE_BYTES: u64 = THREADS as u64 * size_of::<[[u32; 16]; 4]>() as u64;
+pub(crate) const TILE_BYTES: u64 = THREADS as u64 * size_of::<[[u32; 16]; 4]>() as u64;
 
 /// Enough for several waves of tiles on the largest GPU.
 const MOST_BYTES: u64 = 64 << 20;
 
 /// Whether a kernel can take K in parts.
-pub(super) fn serves(kernel: &Kernel) -> bool {
+pub(crate) fn serves(kernel: &Kernel) -> bool {
     !matches!(kernel.family, ROWS | STREAM)
 }
 
 /// Whether a plan must be able to take K in parts.
-pub(super) fn is_needed(selection: &Selection, bounds: &Bounds) -> bool {
+pub(crate) fn is_needed(selection: &Selection, bounds: &Bounds) -> bool {
     let Selection { kernel, schedule, leading_dimensions, .. } = selection;
     let (Some(depth), k_major) = (bounds.depth(kernel), kernel.signature.k_major()) else { return false };
     schedule.groups.iter().any(|group| {
@@ -39,7 +38,7 @@ pub(super) fn is_needed(selection: &Selection, bounds: &Bounds) -> bool {
 }
 
 /// Checks that a plan without a carry can do without one.
-pub(super) fn refuse_wider_strides(launch: &Launch<'_>, kernel: &Kernel, bounds: &Bounds) -> Result<()> {
+pub(crate) fn refuse_wider_strides(launch: &Launch<'_>, kernel: &Kernel, bounds: &Bounds) -> Result<()> {
     each_group(&launch.schedule.groups, |_, group| {
         let k_strides = [group.a.column_stride, group.b.row_stride].map(u64::from);
         ensure!(
@@ -66,11 +65,11 @@ fn passes_a_binding(kernel: &Kernel, bounds: &Bounds, group: &Group, k_strides: 
 }
 
 /// The shaders that add and that finish, if `pass` multiplies.
-pub(super) fn sources(pass: &str) -> Option<[String; 2]> {
+pub(crate) fn sources(pass: &str) -> Option<[String; 2]> {
     pass.contains(WHOLE).then(|| [ADD, FINISH].map(|replacement| pass.replace(WHOLE, replacement)))
 }
 
 /// The tiles whose sums the carry holds at once.
-pub(super) fn capacity(bounds: &Bounds) -> u32 {
+pub(crate) fn capacity(bounds: &Bounds) -> u32 {
     (bounds.reach.min(MOST_BYTES) / TILE_BYTES).max(1) as u32
 }

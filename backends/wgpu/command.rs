@@ -3,13 +3,13 @@
 use wgpu::{BindGroup, CommandEncoder, ComputePassTimestampWrites, ComputePipeline, QuerySet};
 
 use super::gpu::Gpu;
-use crate::error::{ErrorKind, Result};
+use crate::base::{ErrorKind, Result};
 
 /// A dispatch that is ready to record.
 ///
 /// It is not kept between launches, where it would hold the memory of matrices that were dropped.
 #[derive(Clone)]
-pub(super) struct Command {
+pub(crate) struct Command {
     pub pipeline: ComputePipeline,
     pub bindings: BindGroup,
     pub grid: [u32; 2],
@@ -17,7 +17,7 @@ pub(super) struct Command {
 }
 
 /// Records one compute pass.
-pub(super) fn record(
+pub(crate) fn record(
     encoder: &mut CommandEncoder,
     commands: &[Command],
     timestamp_writes: Option<ComputePassTimestampWrites<'_>>,
@@ -31,7 +31,7 @@ pub(super) fn record(
 }
 
 /// The longest runs of commands that each take at most `most_ns`, or are a single command.
-pub(super) fn batches(commands: &[Command], most_ns: f64) -> Vec<&[Command]> {
+pub(crate) fn batches(commands: &[Command], most_ns: f64) -> Vec<&[Command]> {
     let mut total_ns = 0.0;
     let goes_on = |last: &Command, next: &Command| {
         total_ns += last.estimated_ns;
@@ -43,7 +43,7 @@ pub(super) fn batches(commands: &[Command], most_ns: f64) -> Vec<&[Command]> {
 }
 
 /// Submits each batch on its own. A `clock` gets the times of the first one's start and the last one's end.
-pub(super) fn submit(gpu: &Gpu, batches: &[&[Command]], clock: Option<&QuerySet>) -> Result<()> {
+pub(crate) fn submit(gpu: &Gpu, batches: &[&[Command]], clock: Option<&QuerySet>) -> Result<()> {
     let encode = |(index, batch): (usize, &&[Command])| {
         let (is_first, is_last) = (index == 0, index + 1 == batches.len());
         let timestamps = clock.filter(|_| is_first || is_last).map(|query_set| ComputePassTimestampWrites {

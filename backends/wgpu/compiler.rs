@@ -7,8 +7,8 @@ use wgpu::{BindGroup, BindGroupLayout, BufferBindingType, ComputePipeline};
 
 use super::gpu::Gpu;
 use super::operand::{Slot, Window};
-use crate::blocking::lock;
-use crate::error::{ErrorKind, Result};
+use crate::base::blocking::lock;
+use crate::base::{ErrorKind, Result};
 
 const READ: BufferBindingType = BufferBindingType::Storage { read_only: true };
 const WRITE: BufferBindingType = BufferBindingType::Storage { read_only: false };
@@ -24,7 +24,7 @@ const BINDINGS: [BufferBindingType; 2 + Slot::COUNT] =
 const WORKSPACE: usize = 2 + Slot::Workspace as usize;
 
 /// Makes pipelines for one device, and keeps them by their source.
-pub(super) struct Compiler {
+pub(crate) struct Compiler {
     /// For shaders that leave the workspace alone, and for those that write it.
     layouts: [BindGroupLayout; 2],
     pipelines: Mutex<HashMap<String, ComputePipeline>>,
@@ -71,7 +71,7 @@ impl Compiler {
 }
 
 /// Binds a window to each of a pipeline's places, in order.
-pub(super) fn bind<'a>(
+pub(crate) fn bind<'a>(
     gpu: &Gpu,
     pipeline: &ComputePipeline,
     windows: impl IntoIterator<Item = Window<'a>>,
@@ -94,7 +94,7 @@ pub(super) fn bind<'a>(
 }
 
 /// Compiles one of this crate's shaders. Call it within [`Gpu::checked`].
-pub(super) fn compile(gpu: &Gpu, source: &str, layout: Option<&wgpu::PipelineLayout>) -> ComputePipeline {
+pub(crate) fn compile(gpu: &Gpu, source: &str, layout: Option<&wgpu::PipelineLayout>) -> ComputePipeline {
     // Counted loops cannot be unrolled, and clamped indices cannot be folded into addresses. Together
     // they cost a sixth of a register tile's speed, and send cooperative matrices to memory.
     let checks = wgpu::ShaderRuntimeChecks {

@@ -10,16 +10,16 @@ use super::memory::STORAGE;
 use super::operand::{Slot, Window};
 use super::shader;
 use crate::backend;
+use crate::backend::schedule::{Group, bad_sizes};
 use crate::backends::refusals::Refusals;
-use crate::error::Result;
-use crate::schedule::{Group, bad_sizes};
-use crate::sizes::Sizes;
+use crate::base::Result;
+use crate::spec::Sizes;
 
 /// `Fault` in `shaders/derive.wgsl`.
 type Report = [u32; 3];
 
 /// Where all of a device's runs report bad sizes.
-pub(super) struct Fault {
+pub(crate) struct Fault {
     report: Buffer,
     pub refusals: Refusals,
 }
@@ -42,7 +42,7 @@ impl Fault {
 }
 
 /// `shaders/derive.wgsl`, with its table for one problem.
-pub(super) struct Deriver {
+pub(crate) struct Deriver {
     pub pipeline: ComputePipeline,
     /// The live groups, which the later passes read in place of the capacity.
     pub table: Buffer,

@@ -8,15 +8,14 @@ use super::carry;
 use super::format::{Format, formats};
 use super::operand::{DEPTH, Operand, Point, Slot, Window, form_of};
 use super::section::{Cutter, Part, Section};
-use crate::error::{Result, ensure};
-use crate::problem::Operation;
-use crate::schedule::{Derivation, Group, Order};
-use crate::sizes::Sizes;
+use crate::backend::schedule::{Derivation, Group, Order};
+use crate::base::{Result, ensure};
+use crate::spec::{Operation, Sizes};
 
 /// `Dispatch` in `shaders/dispatch.wgsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Parameters {
+pub(crate) struct Parameters {
     pub order: Order,
     padding: [u32; 2],
     pub first_tile: u32,
@@ -40,7 +39,7 @@ pub(super) struct Parameters {
 
 /// What a dispatch is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     /// Any pass, over all of K.
     Whole,
     /// A pass that multiplies adds a part of K to the [carry].
@@ -52,7 +51,7 @@ pub(super) enum Role {
 }
 
 #[derive(Clone)]
-pub(super) struct Dispatch<'a> {
+pub(crate) struct Dispatch<'a> {
     pub role: Role,
     /// The bytes of the script that hold its table, and its [`Parameters`].
     pub table: Range<u64>,
@@ -65,7 +64,7 @@ pub(super) struct Dispatch<'a> {
 
 /// A launch, as dispatches in the order in which each pass takes them.
 #[derive(Default)]
-pub(super) struct Script<'a> {
+pub(crate) struct Script<'a> {
     pub bytes: Vec<u8>,
     pub dispatches: Vec<Dispatch<'a>>,
     /// The sizes on the device, and the bytes of the script that hold their [`Derivation`].

@@ -3,15 +3,13 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::backend::Launch;
-use crate::element::DataType;
-use crate::problem::Signature;
-use crate::quant::Codes;
-use crate::scaling::Scaling;
+use crate::base::{DataType, Scaling};
+use crate::spec::{Codes, Signature};
 
 /// `Format` in `shaders/dispatch.wgsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Format {
+pub(crate) struct Format {
     data_type: u32,
     scale_type: u32,
     lines: u32,
@@ -19,7 +17,7 @@ pub(super) struct Format {
 }
 
 /// Those of A, B and D.
-pub(super) fn formats(launch: &Launch<'_>, Signature { a, b, d, .. }: Signature) -> [Format; 3] {
+pub(crate) fn formats(launch: &Launch<'_>, Signature { a, b, d, .. }: Signature) -> [Format; 3] {
     let has_e2m1 = launch.weights.is_some_and(|format| format.codes == Codes::E2M1);
     let types = [a.data_type, if has_e2m1 { DataType::E2M1 } else { b.data_type }, d];
     std::array::from_fn(|operand| {

@@ -11,13 +11,13 @@ use futures_channel::oneshot;
 use wgpu::ErrorFilter;
 
 use super::backlog::Backlog;
-use crate::blocking::lock;
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::base::blocking::lock;
+use crate::base::{Error, ErrorKind, Result, error};
 
 /// The outcome of calls that wgpu has been asked to check.
 type Verdict = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 
-pub(super) struct Gpu {
+pub(crate) struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub limits: wgpu::Limits,

@@ -4,12 +4,12 @@
 
 use super::operand::{COLUMNS, Operand, ROWS};
 use super::section::Cutter;
-use crate::problem::Operation;
-use crate::scaling::Scaling;
-use crate::schedule::Group;
+use crate::backend::schedule::Group;
+use crate::base::Scaling;
+use crate::spec::Operation;
 
 /// Two groups that do the work of `group`, parted along the axis that spreads `culprit` the most.
-pub(super) fn halves(
+pub(crate) fn halves(
     cutter: &Cutter<'_, '_>,
     group: &Group,
     operands: &[Operand<'_>],
@@ -28,7 +28,8 @@ pub(super) fn halves(
         let stride = operand.strides().find(|&(along, _)| along == axis).map_or(0, |(_, stride)| stride);
         *operand.offset(&mut second) += u64::from(middle) * stride;
     }
-    second.scratch = first.scratch + cutter.kernel.scratch.bytes(first.extents()) as u64;
+    second.scratch = first.scratch
+        + u64::from(first.batch) * u64::from(first.m) * cutter.kernel.scratch.row_bytes(first.extents());
     Some([first, second].map(|half| {
         let (tile_rows, [clusters_m, clusters_n]) = cutter.kernel.cover(half.extents());
         Group { first_tile: 0, tile_rows, clusters_m, clusters_n, ..half }

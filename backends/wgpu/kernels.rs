@@ -2,23 +2,23 @@
 
 use super::NAME;
 use super::abilities::Abilities;
-use crate::element::DataType;
-use crate::manifest::{Cost, Kernel, Scratch, Strategy};
-use crate::problem::{Operation, Signature};
+use crate::backend::{Cost, Kernel, Scratch, Strategy};
+use crate::base::DataType;
+use crate::spec::{Capability, Operation, Signature};
 
 /// Register tiles, in WGSL that every device accepts.
 const TILED: &str = "tiled";
 /// The same with `dot4I8Packed`, for int4.
-pub(super) const DOT4: &str = "dot4";
+pub(crate) const DOT4: &str = "dot4";
 /// Cooperative matrices, for f16 and for int4 widened to it.
-pub(super) const COOP: &str = "coop";
+pub(crate) const COOP: &str = "coop";
 /// A few rows of A by a K-major B that goes straight from memory to registers.
-pub(super) const STREAM: &str = "stream";
+pub(crate) const STREAM: &str = "stream";
 /// A workgroup for each row, and no product.
-pub(super) const ROWS: &str = "rows";
+pub(crate) const ROWS: &str = "rows";
 
 /// The threads of every workgroup, which is the most that WebGPU promises.
-pub(super) const THREADS: u32 = 256;
+pub(crate) const THREADS: u32 = 256;
 
 /// The side of a block, in which all data moves.
 const BLOCK: u32 = 4;
@@ -67,8 +67,10 @@ pub(crate) fn manifest() -> Vec<Kernel> {
 fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
     let mut kernel = Kernel::new(NAME, family, signature, tile);
     kernel.cost = Cost { tile_ns: 1000.0, store_bytes_per_ns: 15.0, launch_ns: 5000.0, ..Cost::default() };
+    kernel.capabilities = vec![Capability::FewerRows];
     if family != ROWS {
-        (kernel.stages, kernel.derives_table, kernel.shared_memory) = (2, true, WORKGROUP_BYTES);
+        (kernel.stages, kernel.shared_memory) = (2, WORKGROUP_BYTES);
+        kernel.capabilities.extend([Capability::SizesOnDevice, Capability::BlockScales, Capability::Weights]);
     }
     kernel
 }
@@ -144,7 +146,7 @@ fn variants(plain: &Kernel) -> Vec<Kernel> {
                 // About twenty instructions for a logit, since special values are told by their bits.
                 kernel.cost.exponentials_per_ns = 7.0;
                 if strategy != Some(Strategy::OnePass) {
-                    kernel.scratch = Scratch::RowPartials { span: plain.tile[1] };
+                    kernel.scratch = Scratch::AlongN { span: plain.tile[1], bytes: 8 };
                 }
             }
             kernels.push(kernel);
@@ -184,7 +186,7 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
 }
 
 /// The kernel as one dispatch on a device with `abilities` can run it, if it can.
-pub(super) fn fit(mut kernel: Kernel, abilities: Abilities) -> Option<Kernel> {
+pub(crate) fn fit(mut kernel: Kernel, abilities: Abilities) -> Option<Kernel> {
     if kernel.family == COOP && kernel.signature.operation == Operation::Int4 {
         kernel.max_k = EXACT_DEPTH;
     }
@@ -216,7 +218,7 @@ fn turns_per_step(kernel: &Kernel) -> u32 {
     }
 }
 
-pub(super) fn chunk_elements(data_type: DataType) -> u32 {
+pub(crate) fn chunk_elements(data_type: DataType) -> u32 {
     (8 * CHUNK_BYTES / data_type.bits()) as u32
 }
 
@@ -226,20 +228,20 @@ fn cell_elements(input: DataType) -> u32 {
 }
 
 /// The cells in one step along K.
-pub(super) fn depth(kernel: &Kernel) -> u32 {
+pub(crate) fn depth(kernel: &Kernel) -> u32 {
     kernel.tile[2] / cell_elements(kernel.signature.a.data_type)
 }
 
-pub(super) fn is_aligned(kernel: &Kernel) -> bool {
+pub(crate) fn is_aligned(kernel: &Kernel) -> bool {
     kernel.alignment == CHUNK_BYTES
 }
 
 /// Whether a cooperative tile is a few rows high, and so has no square of threads.
-pub(super) fn is_strip(kernel: &Kernel) -> bool {
+pub(crate) fn is_strip(kernel: &Kernel) -> bool {
     kernel.family == COOP && kernel.tile[0] < kernel.tile[1]
 }
 
 /// The rows and columns of a cooperative tile's sums that pass through workgroup memory at once.
-pub(super) fn sheet(kernel: &Kernel) -> [u32; 2] {
+pub(crate) fn sheet(kernel: &Kernel) -> [u32; 2] {
     if is_strip(kernel) { [kernel.tile[0], kernel.tile[1]] } else { [32, 64] }
 }

@@ -16,7 +16,7 @@ const DISCRETE_DEPTH: usize = 1 << 20;
 const WEAKEST_DEPTH: usize = 1 << 15;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Kind {
+pub(crate) struct Kind {
     pub name: &'static str,
     /// How many tiles run side by side. This and the next two are typical, and rank the kernels.
     pub compute_units: u32,

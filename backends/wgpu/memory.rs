@@ -5,10 +5,10 @@ use wgpu::{Buffer, BufferUsages};
 
 use super::backlog::DISPATCH_BYTES;
 use super::gpu::Gpu;
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::base::{ErrorKind, Result, ensure, error};
 
 /// The usage of matrices, workspaces and tables.
-pub(super) const STORAGE: BufferUsages =
+pub(crate) const STORAGE: BufferUsages =
     BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 /// Copies go through staging memory in pieces, because wgpu loses a device that runs out of it.
@@ -18,7 +18,7 @@ const PIECE_BYTES: usize = 32 << 20;
 const WORD_BYTES: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
 /// A matrix's or a workspace's memory: a buffer of its own, or a range of the caller's.
-pub(super) struct Memory {
+pub(crate) struct Memory {
     pub buffer: Buffer,
     /// Where it starts in the buffer. It is a multiple of 16.
     pub offset: u64,

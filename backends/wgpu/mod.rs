@@ -1,25 +1,23 @@
 //! The wgpu backend: WGSL on Vulkan, Metal, DirectX 12 and WebGPU.
 
 mod abilities;
-mod adapter;
+pub(crate) mod adapter;
 mod backlog;
-mod bounds;
+pub(crate) mod bounds;
 mod carry;
-mod command;
+pub(crate) mod command;
 mod compiler;
 mod derive;
 mod dispatch;
 mod format;
-mod gpu;
+pub(crate) mod gpu;
 mod halve;
-#[cfg(feature = "wgpu-31")]
-mod interop;
 mod kernels;
 mod kind;
-mod memory;
+pub(crate) mod memory;
 mod operand;
 mod probe;
-mod program;
+pub(crate) mod program;
 mod section;
 mod shader;
 #[cfg(test)]
@@ -39,12 +37,10 @@ pub(crate) use self::kernels::manifest;
 use self::memory::Memory;
 use self::program::Passes;
 use self::tier::Tier;
-use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
-use crate::error::Result;
+use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Pending, Program, Selection};
 #[cfg(feature = "cli")]
-use crate::manifest::bundle::Artifact;
-use crate::manifest::{Kernel, Selection};
-use crate::region::MAX_EXTENT;
+use crate::backends::bundle::Artifact;
+use crate::base::{MAX_EXTENT, Result};
 
 const NAME: &str = "wgpu";
 
@@ -73,7 +69,7 @@ impl Wgpu {
         Self::new(adapter::open(Tier::from_env()?, number).await?)
     }
 
-    fn new(opened: Opened) -> Result<Self> {
+    pub fn new(opened: Opened) -> Result<Self> {
         let info = adapter::describe(&opened);
         let Opened { gpu, abilities, .. } = opened;
         let fitted = manifest().into_iter().filter_map(|kernel| kernels::fit(kernel, abilities));

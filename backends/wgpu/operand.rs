@@ -5,25 +5,21 @@ use std::ptr;
 
 use super::bounds::VECTOR_BYTES;
 use super::memory::Memory;
-use crate::backend::Launch;
-use crate::element::DataType;
-use crate::error::{Result, ensure};
-use crate::manifest::{Kernel, Scratch};
-use crate::problem::{Extents, Operation};
-use crate::scaling::Scaling;
-use crate::schedule::{Group, Placement};
-use crate::sizes::Sizes;
+use crate::backend::schedule::{Group, Placement};
+use crate::backend::{Kernel, Launch, Scratch};
+use crate::base::{DataType, Result, Scaling, ensure};
+use crate::spec::{Operation, Place, Role, Sizes};
 
 /// One number for each axis of a group's work: its matrices, rows, columns and depth along K.
-pub(super) type Point = [u32; 4];
-pub(super) const MATRICES: usize = 0;
-pub(super) const ROWS: usize = 1;
-pub(super) const COLUMNS: usize = 2;
-pub(super) const DEPTH: usize = 3;
+pub(crate) type Point = [u32; 4];
+pub(crate) const MATRICES: usize = 0;
+pub(crate) const ROWS: usize = 1;
+pub(crate) const COLUMNS: usize = 2;
+pub(crate) const DEPTH: usize = 3;
 
 /// What a shader binds after the table and the parameters, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Slot {
+pub(crate) enum Slot {
     A,
     B,
     C,
@@ -44,8 +40,8 @@ impl Slot {
             Self::C => &mut group.c.offset,
             Self::D => &mut group.d.offset,
             Self::Workspace => &mut group.scratch,
-            Self::ASide => &mut group.a_side.offset,
-            Self::BSide => &mut group.b_side.offset,
+            Self::ASide => &mut group.extras[0].offset,
+            Self::BSide => &mut group.extras[1].offset,
         }
     }
 }
@@ -68,7 +64,7 @@ impl Extent {
 
 /// A range of a buffer's bytes.
 #[derive(Clone, Debug)]
-pub(super) struct Window<'a> {
+pub(crate) struct Window<'a> {
     pub buffer: &'a wgpu::Buffer,
     pub bytes: Range<u64>,
 }
@@ -90,7 +86,7 @@ impl<'a> Window<'a> {
 }
 
 /// One of a group's operands.
-pub(super) struct Operand<'a> {
+pub(crate) struct Operand<'a> {
     pub name: &'static str,
     pub slot: Slot,
     /// Whether it is D's scales, which take the workspace's slot.
@@ -107,8 +103,8 @@ impl<'a> Operand<'a> {
         use Extent::{Along, Whole};
         let signature = kernel.signature;
         let [rows, columns, depth] = [ROWS, COLUMNS, DEPTH].map(Along);
-        let [a, b, c, d] = launch.buffers(index).map(Some);
-        let [a_side, b_side] = launch.side_buffers(index);
+        let buffer = |place| launch.given(index).at(place).map(|operand| operand.buffer);
+        let [a, b, c, d, a_side, b_side, d_side] = Place::ALL.map(buffer);
 
         let is_quantizer = signature.operation == Operation::Quantize;
         let is_reordered = launch.weights.is_some() && a_side.is_some();
@@ -139,7 +135,6 @@ impl<'a> Operand<'a> {
             scales(1, [COLUMNS, DEPTH]).map(|(data_type, [across, down])| (data_type, [down, across]));
         let (b_side_type, b_side_axes) = b_scales.unwrap_or((b_side_type, b_side_axes));
         let (d_side_type, d_side_axes) = scales(2, [ROWS, COLUMNS]).unwrap_or((DataType::F32, d_axes));
-        let d_side = launch.d_side_buffer(index);
         let listed = [
             ("A", Slot::A, a, group.a, signature.a.data_type, a_axes),
             ("B", Slot::B, b.filter(|_| !is_quantizer), group.b, signature.b.data_type, [depth, columns]),
@@ -149,12 +144,12 @@ impl<'a> Operand<'a> {
                 if is_quantizer { "the scales" } else { "what goes with A" },
                 Slot::ASide,
                 a_side,
-                group.a_side,
+                group.extras[0],
                 a_side_type,
                 a_side_axes,
             ),
-            ("what goes with B", Slot::BSide, b_side, group.b_side, b_side_type, b_side_axes),
-            ("the matrix of D's scales", Slot::Workspace, d_side, group.d_side, d_side_type, d_side_axes),
+            ("what goes with B", Slot::BSide, b_side, group.extras[1], b_side_type, b_side_axes),
+            ("the matrix of D's scales", Slot::Workspace, d_side, group.extras[2], d_side_type, d_side_axes),
         ];
         let mut operands = Vec::with_capacity(Slot::COUNT);
         for (name, slot, buffer, placement, data_type, [down, across]) in listed {
@@ -179,7 +174,7 @@ impl<'a> Operand<'a> {
 
     /// The group's share of the workspace, as rows of bytes.
     fn scratch(launch: &Launch<'a>, scratch: Scratch, group: &Group) -> Result<Self> {
-        let row = scratch.bytes(Extents { batch: 1, m: 1, ..group.extents() }) as u32;
+        let row = scratch.row_bytes(group.extents()) as u32;
         // A narrower matrix than the capacity packs its rows closer.
         let rows =
             if form_of(launch) == Sizes::LiveShapes { Extent::Whole(group.m) } else { Extent::Along(ROWS) };
@@ -201,7 +196,9 @@ impl<'a> Operand<'a> {
 
     /// The sizes that lie on the device, if they do. Only the pass that derives the table reads them.
     pub fn sizes(launch: &Launch<'a>) -> Result<Option<Self>> {
-        let Some((derivation, buffer)) = launch.schedule.derivation.zip(launch.sizes()) else {
+        let Some((derivation, buffer)) =
+            launch.schedule.derivation.zip(launch.operand(0, Role::Sizes).map(|sizes| sizes.buffer))
+        else {
             return Ok(None);
         };
         let extents = [1, launch.schedule.groups[0].batch, derivation.form().per_group() as u32];
@@ -218,7 +215,7 @@ impl<'a> Operand<'a> {
 
     /// Where a group says that it starts.
     pub fn offset<'g>(&self, group: &'g mut Group) -> &'g mut u64 {
-        if self.is_d_side { &mut group.d_side.offset } else { self.slot.offset(group) }
+        if self.is_d_side { &mut group.extras[2].offset } else { self.slot.offset(group) }
     }
 
     /// Each of its axes that follows the work, with its stride.
@@ -275,7 +272,7 @@ impl<'a> Operand<'a> {
     }
 }
 
-pub(super) fn form_of(launch: &Launch<'_>) -> Sizes {
+pub(crate) fn form_of(launch: &Launch<'_>) -> Sizes {
     launch.schedule.derivation.map_or(Sizes::Host, |derivation| derivation.form())
 }
 

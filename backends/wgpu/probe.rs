@@ -9,10 +9,10 @@ use super::gpu::Gpu;
 use super::kernels::THREADS;
 use super::operand::Window;
 use super::{compiler, memory, shader};
-use crate::error::{ErrorKind, Result, ensure};
+use crate::base::{ErrorKind, Result, ensure};
 
 /// WGSL leaves open how f16 is rounded, and what becomes of its infinities, NaN and subnormals.
-pub(super) async fn halves(gpu: &Gpu) -> Result<()> {
+pub(crate) async fn halves(gpu: &Gpu) -> Result<()> {
     // Ties of either parity and their neighbours, from the least subnormal to past the largest f16.
     let ties = [0x3300_0000, 0x33C0_0000, 0x3800_2000, 0x3F80_1000, 0x3F80_3000, 0x477F_F000u32];
     // As the high halves of these, f16's signalling NaN and a subnormal are carried too.
@@ -37,7 +37,7 @@ pub(super) async fn halves(gpu: &Gpu) -> Result<()> {
 }
 
 /// The feature is experimental, so a driver may offer it and then fail to compile it, or get it wrong.
-pub(super) async fn matrices(gpu: &Gpu, matrices: Matrices) -> Result<()> {
+pub(crate) async fn matrices(gpu: &Gpu, matrices: Matrices) -> Result<()> {
     let side = matrices.side as usize;
     // The sums pass what f16 holds exactly.
     let input: Vec<f32> = (0..side * side).map(|index| (index * index % 251) as f32 - 100.0).collect();

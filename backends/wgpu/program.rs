@@ -9,23 +9,20 @@ use wgpu::{Buffer, BufferUsages, ComputePipeline};
 use super::backlog::DISPATCH_BYTES;
 use super::bounds::Bounds;
 use super::command::{self, Command};
-use super::compiler;
 use super::derive::{Deriver, Fault};
 use super::dispatch::{Dispatch, Role, Script};
 use super::gpu::Gpu;
 use super::operand::{Slot, Window};
 use super::section::Cutter;
-use super::{Wgpu, carry, memory, shader, timing};
-use crate::backend::{Launch, Program};
-use crate::error::{ErrorKind, Result, ensure};
-use crate::manifest::{Kernel, Selection};
-use crate::plan::Timing;
+use super::{Wgpu, carry, compiler, memory, shader, timing};
+use crate::backend::{Kernel, Launch, Program, Selection, Timing};
+use crate::base::{ErrorKind, Result, ensure};
 
 /// A replay is recorded whole before it starts, at a few hundred bytes a dispatch.
 const MOST_TIMED_DISPATCHES: usize = 1 << 22;
 
 /// A kernel's passes, with the buffers that describe one problem to them.
-pub(super) struct Passes {
+pub(crate) struct Passes {
     pub gpu: Arc<Gpu>,
     bounds: Bounds,
     kernel: Kernel,

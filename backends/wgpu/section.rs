@@ -10,16 +10,14 @@ use std::ops::Range;
 use super::bounds::Bounds;
 use super::halve;
 use super::operand::{COLUMNS, DEPTH, MATRICES, Operand, Point, ROWS, Slot, Window, form_of};
-use crate::backend::Launch;
-use crate::error::{Error, Result, error};
-use crate::manifest::Kernel;
-use crate::problem::each_group;
-use crate::schedule::Group;
-use crate::sizes::Sizes;
+use crate::backend::schedule::Group;
+use crate::backend::{Kernel, Launch};
+use crate::base::{Error, Result, error};
+use crate::spec::{Sizes, each_group};
 
 /// The tiles and steps along K that start inside a box, with the memory that they touch.
 #[derive(Clone)]
-pub(super) struct Part<'a> {
+pub(crate) struct Part<'a> {
     pub starts: Range<Point>,
     /// By [`Slot`]. `None` is an operand that is not used.
     pub windows: [Option<Window<'a>>; Slot::COUNT],
@@ -52,7 +50,7 @@ impl Part<'_> {
 
 /// Consecutive rows of the table, or a box of tiles out of one row.
 #[derive(Clone)]
-pub(super) struct Section<'a> {
+pub(crate) struct Section<'a> {
     pub rows: Range<usize>,
     /// What takes the place of its one row, if that had to be [narrowed](halve).
     pub narrowed: Option<Group>,
@@ -78,7 +76,7 @@ impl Section<'_> {
 }
 
 /// Cuts one launch.
-pub(super) struct Cutter<'l, 'a> {
+pub(crate) struct Cutter<'l, 'a> {
     pub launch: &'l Launch<'a>,
     pub kernel: &'l Kernel,
     pub bounds: &'l Bounds,

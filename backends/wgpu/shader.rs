@@ -21,9 +21,9 @@ use std::fmt::Display;
 use super::abilities::{Abilities, Matrices};
 use super::kernels::{COOP, DOT4, ROWS, STREAM, THREADS, chunk_elements, depth, is_aligned, is_strip, sheet};
 use super::unroll::unrolled;
-use crate::element::DataType;
-use crate::manifest::{Kernel, Strategy};
-use crate::problem::Operation;
+use crate::backend::{Kernel, Strategy};
+use crate::base::DataType;
+use crate::spec::Operation;
 
 /// The text of files in `shaders/`.
 macro_rules! files {
@@ -33,7 +33,7 @@ macro_rules! files {
 }
 
 /// One of a kernel's shaders. Its entry point is `main`.
-pub(super) struct Pass {
+pub(crate) struct Pass {
     pub source: String,
     /// Whether it takes the tiles from the last to the first.
     pub runs_backwards: bool,
@@ -42,7 +42,7 @@ pub(super) struct Pass {
 /// A kernel's passes for a device with `abilities`, in order.
 ///
 /// A pass holds only the constants that it needs, so kernels can share the later ones.
-pub(super) fn passes(kernel: &Kernel, abilities: Abilities) -> Vec<Pass> {
+pub(crate) fn passes(kernel: &Kernel, abilities: Abilities) -> Vec<Pass> {
     let writer = Writer { kernel, abilities };
     let parts = match kernel.family {
         ROWS => input(kernel) + files!("store/masked", "quantize"),
@@ -59,22 +59,22 @@ pub(super) fn passes(kernel: &Kernel, abilities: Abilities) -> Vec<Pass> {
 
 /// The WGSL of each of a kernel's passes, in the lowest tier that has the kernel.
 #[cfg(any(test, feature = "cli"))]
-pub(super) fn sources(kernel: &Kernel) -> Vec<String> {
+pub(crate) fn sources(kernel: &Kernel) -> Vec<String> {
     let matrices = (kernel.family == COOP).then_some(Matrices { side: 16, subgroups: [THREADS / 32; 2] });
     let abilities = Abilities { halves: matrices.is_some(), matrices, ..Abilities::BASELINE };
     passes(kernel, abilities).into_iter().map(|pass| pass.source).collect()
 }
 
 /// The WGSL of the pass that goes first when the sizes lie on the device. All kernels share it.
-pub(super) fn derive_source() -> String {
+pub(crate) fn derive_source() -> String {
     number("THREADS", THREADS) + files!("schedule", "derive")
 }
 
-pub(super) fn halves_probe() -> String {
+pub(crate) fn halves_probe() -> String {
     complete(files!("element", "store/native_halves", "probe/halves"))
 }
 
-pub(super) fn matrices_probe(matrices: Matrices) -> String {
+pub(crate) fn matrices_probe(matrices: Matrices) -> String {
     complete(&(matrix_types(matrices) + files!("probe/matrices")))
 }
 

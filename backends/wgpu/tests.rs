@@ -16,8 +16,7 @@ use wgpu::util::DeviceExt;
 use super::dispatch::Parameters;
 use super::shader::sources;
 use super::*;
-use crate::schedule::traces;
-use crate::schedule::{Group, Order, Placement, Tile, bad_sizes};
+use crate::backend::schedule::{Group, Order, Placement, Tile, bad_sizes, traces};
 use crate::verify::{Setup, Trial};
 use crate::{DataType, Device, ErrorKind, Gemm, Operation, Problem, Sizes, Timing, bf16, f16};
 
@@ -158,7 +157,7 @@ fn wgsl_and_rust_lay_out_the_table_alike() {
     }
     assert_alike!("Order", Order: tile_count raster swizzle splits cluster_m cluster_n tile_k group_count tile_n causal);
     assert_alike!("Placement", Placement: offset batch_stride row_stride column_stride);
-    assert_alike!("Group", Group: m n k batch first_tile tile_rows clusters_m clusters_n alpha beta scratch a b c d a_side b_side d_side);
+    assert_alike!("Group", Group: m n k batch first_tile tile_rows clusters_m clusters_n alpha beta scratch a b c d);
     assert_alike!("Dispatch", Parameters: order first_tile end_tile c_type c_is_d has_a_side has_b_side zeros group_size part_begin part_end matrix_count has_ragged_k has_d_side a b d);
 }
 

@@ -4,13 +4,13 @@ use std::{env, fmt};
 
 use wgpu::Features;
 
-use crate::error::{Result, error};
+use crate::base::{Result, error};
 
 const VARIABLE: &str = "WARPWEFT_WGPU_TIER";
 
 /// Each tier but `Auto` holds the one before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Tier {
+pub(crate) enum Tier {
     /// The highest that works.
     Auto,
     /// What WebGPU promises everywhere: the default limits and no optional feature.

@@ -6,10 +6,10 @@ use wgpu::BufferUsages;
 
 use super::command::{self, Command};
 use super::gpu::Gpu;
-use crate::error::{ErrorKind, Result};
+use crate::base::{ErrorKind, Result};
 
 /// Runs batches of commands and waits for their duration. A clock that did not advance gives `None`.
-pub(super) fn time(gpu: &Gpu, batches: &[&[Command]]) -> Result<Option<Duration>> {
+pub(crate) fn time(gpu: &Gpu, batches: &[&[Command]]) -> Result<Option<Duration>> {
     let mut ticks = [0u64; 2];
     let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
     let queries = gpu.checked(ErrorKind::Device, || gpu.device.create_query_set(&descriptor))?;

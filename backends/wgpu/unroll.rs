@@ -3,7 +3,7 @@
 /// Writes out each `for (var i = 0u; i < NAME; i++) {` whose bound is named in `counts`.
 ///
 /// Such a loop ends at the first `}` with its indentation, and holds no `break` or `continue`.
-pub(super) fn unrolled(text: &str, counts: &[(&str, u32)]) -> String {
+pub(crate) fn unrolled(text: &str, counts: &[(&str, u32)]) -> String {
     let (mut lines, mut result) = (text.lines(), String::new());
     while let Some(line) = lines.next() {
         let Some((indentation, counter, count)) = counted_loop(line, counts) else {

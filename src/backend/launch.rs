@@ -2,107 +2,133 @@
 
 use std::ops::Range;
 
-use super::Buffer;
-use crate::element::DataType;
-use crate::gemm::Gemm;
-use crate::problem::Extents;
-use crate::quant::WeightFormat;
-use crate::scaling::Scaling;
-use crate::schedule::{Placement, Schedule};
-use crate::view::View;
+use super::schedule::{Placement, Schedule};
+use super::{Buffer, Operand, Operands};
+use crate::base::{DataType, Result, Scaling};
+use crate::spec::{Extents, Role, WeightFormat};
 
-/// One validated run of a plan.
+/// One validated run of a product or a task. A task has one group of operands, and no products or tiles.
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
     /// The table, with this run's scalars and placements.
     pub(crate) schedule: &'a Schedule,
     /// The type of every C that is read.
     pub(crate) c_type: DataType,
-    /// The format of the weights, if the operation has any.
+    /// See [`Product::weights`].
     pub(crate) weights: Option<WeightFormat>,
-    /// The scalings of a [narrow product](crate::Operation::Narrow)'s A, B and D, where they have scales.
-    ///
-    /// Element `[i, k]` of A has the scale `[i / lines, k / length]` of `Group::a_side`, element
-    /// `[k, j]` of B the scale `[k / length, j / lines]` of `Group::b_side`, and element `[i, j]`
-    /// of D the scale `[i, j / length]` of `Group::d_side`. An absent scale is 1. Only the scales of
-    /// a group's own elements may be read or written: none of A's or B's when its K is 0.
-    ///
-    /// For A and B, `length` is a multiple of the kernel's scale span, and a size that covers its axis
-    /// in every group is [`Scaling::WHOLE`], except that `lines` of 1 stay so. Both fit a `u32`.
+    /// See [`Product::scalings`].
     pub(crate) scalings: [Option<Scaling>; 3],
     /// At least the selection's bytes of workspace, with any content.
     pub(crate) workspace: &'a Buffer,
-    pub(crate) operands: &'a [Gemm<'a>],
+    /// Groups derived from sizes on the device all share the one entry of their capacity.
+    pub(crate) groups: &'a [Operands<'a>],
+    /// Whether it is part of a sequence, so that it may be held back until [`crate::backends::flush`].
+    #[cfg_attr(not(feature = "wgpu"), expect(dead_code, reason = "only wgpu submits in batches"))]
+    pub(crate) may_wait: bool,
 }
 
 impl<'a> Launch<'a> {
+    pub(crate) fn of_task(operands: &'a Operands<'a>, workspace: &'a Buffer) -> Self {
+        Self {
+            schedule: Schedule::empty(),
+            c_type: DataType::F32,
+            weights: None,
+            scalings: [None; 3],
+            workspace,
+            groups: std::slice::from_ref(operands),
+            may_wait: false,
+        }
+    }
+
+    /// One of a group's operands, if it has one in this role.
+    pub fn operand(&self, group: usize, role: Role) -> Option<Operand<'a>> {
+        let row = self.schedule.groups.get(group);
+        if role == Role::Workspace {
+            return row.map(|row| Operand::of_scratch(self.workspace, row, self.schedule.scratch));
+        }
+        let given = self.given(group).get(role)?.clone();
+        Some(match row.zip(role.place()) {
+            Some((row, place)) => given.placed(row.placement(place)),
+            None => given,
+        })
+    }
+
+    /// A group's operands as the caller gave them, which for sizes on the device is the whole capacity.
+    pub(crate) fn given(&self, group: usize) -> &'a Operands<'a> {
+        &self.groups[group.min(self.groups.len() - 1)]
+    }
+
     /// The groups of the run, in the order that [`Tile::group`] counts them.
     pub fn products(&self) -> impl ExactSizeIterator<Item = Product<'a>> {
-        self.schedule.groups.iter().zip(self.operands).map(|(group, gemm)| Product {
+        (0..self.schedule.groups.len()).map(|group| self.describe(group))
+    }
+
+    /// One of [`Self::products`].
+    pub fn product(&self, group: usize) -> Option<Product<'a>> {
+        (group < self.schedule.groups.len()).then(|| self.describe(group))
+    }
+
+    fn describe(&self, index: usize) -> Product<'a> {
+        let (group, operand) = (&self.schedule.groups[index], |role| self.operand(index, role));
+        let [a, b, d] = [Role::A, Role::B, Role::D].map(|role| operand(role).expect("every product has one"));
+        Product {
             extents: group.extents(),
             alpha: group.alpha,
             beta: group.beta,
-            causal: gemm.causal,
-            a: Operand::of(&gemm.a),
-            b: Operand::of(&gemm.b),
-            c: gemm.addend().as_ref().map(Operand::of),
-            d: Operand::of(&gemm.d),
-            row_scales: gemm.row_scales.as_ref().map(Operand::of),
-            column_scales: gemm.column_scales.as_ref().map(Operand::of),
-            picked_columns: gemm.picks.as_ref().map(Operand::of),
-        })
+            causal: self.schedule.order.causal != 0,
+            a,
+            b,
+            c: operand(Role::C).filter(|_| group.beta != 0.0),
+            d,
+            row_scales: operand(Role::RowScales).or_else(|| operand(Role::OutputScales)),
+            column_scales: operand(Role::ColumnScales),
+            picked_columns: operand(Role::PickedColumns),
+            weights: self.weights.map(WeightFormat::as_stored),
+            scalings: self.scalings,
+        }
     }
 
-    /// The buffers of a group's A, B, C and D. C's is D's when D is C, or when beta is 0.
+    /// The number of places in the scheduler's order.
+    pub fn tile_count(&self) -> usize {
+        if self.schedule.derivation.is_none() { self.schedule.order.tile_count as usize } else { 0 }
+    }
+
+    /// The tile at one of those places, unless that only pads a cluster.
+    pub fn tile(&self, index: usize) -> Option<Tile> {
+        (index < self.tile_count()).then(|| self.schedule.tile(index as u32))?
+    }
+
+    /// Hands `run` this launch with its [sizes on the device](crate::Sizes), if it has any, cut into groups
+    /// and tiles. `read` gives the i32 at a position in the buffer of [`Role::Sizes`].
     ///
-    /// Groups derived from sizes on the device all share those of their capacity.
-    pub(crate) fn buffers(&self, group: usize) -> [&'a Buffer; 4] {
-        self.gemm(group).matrices().map(|matrix| &matrix.buffer)
-    }
-
-    /// The buffers of a group's `Group::a_side` and `Group::b_side`. All groups have the same ones or none.
-    pub(crate) fn side_buffers(&self, group: usize) -> [Option<&'a Buffer>; 2] {
-        let [a_side, b_side] = self.gemm(group).sides().map(|side| side.map(|side| &side.matrix.buffer));
-        [a_side.filter(|_| self.weights.is_none_or(|format| format.reordered)), b_side]
-    }
-
-    /// Every buffer that the run writes.
-    #[cfg(any(feature = "cuda", feature = "wgpu"))]
-    pub(crate) fn written_buffers(&self) -> impl Iterator<Item = &'a Buffer> {
-        self.operands
-            .iter()
-            .flat_map(|gemm| {
-                let scales = gemm.row_scales.filter(|_| gemm.operation == crate::Operation::Quantize);
-                [gemm.d.matrix].into_iter().chain(scales.or(gemm.d_side()).map(|scales| scales.matrix))
-            })
-            .map(|matrix| &matrix.buffer)
-    }
-
-    /// Every buffer that the run reads or writes, but for its sizes.
-    #[cfg(any(feature = "cuda", feature = "wgpu"))]
-    pub(crate) fn all_buffers(&self) -> impl Iterator<Item = &'a Buffer> {
-        (0..self.operands.len()).flat_map(|group| {
-            let sides = self.side_buffers(group).into_iter().chain([self.d_side_buffer(group)]);
-            self.buffers(group).into_iter().chain(sides.flatten())
-        })
-    }
-
-    /// The buffer of a group's `Group::d_side`. Either all groups have one or none has.
-    pub(crate) fn d_side_buffer(&self, group: usize) -> Option<&'a Buffer> {
-        self.gemm(group).d_side().map(|side| &side.matrix.buffer)
-    }
-
-    fn gemm(&self, group: usize) -> &'a Gemm<'a> {
-        &self.operands[group.min(self.operands.len() - 1)]
-    }
-
-    /// The buffer that holds the sizes, when the schedule has a derivation.
-    pub(crate) fn sizes(&self) -> Option<&'a Buffer> {
-        self.operands[0].live_sizes.map(|sizes| &sizes.matrix.buffer)
+    /// A size that is out of range is an error, and `run` is not called.
+    pub fn with_sizes(
+        &self,
+        read: impl Fn(usize) -> i32,
+        run: impl FnOnce(&Launch<'_>) -> Result<()>,
+    ) -> Result<()> {
+        match self.schedule.derivation {
+            Some(_) => run(&Launch { schedule: &self.schedule.derive(read)?, ..*self }),
+            None => run(self),
+        }
     }
 }
 
-/// One group of a run: a [`Gemm`] that has been validated.
+impl From<&Operand<'_>> for Placement {
+    fn from(
+        &Operand { offset, strides: [batch_stride, row_stride, column_stride], .. }: &Operand<'_>,
+    ) -> Self {
+        Self {
+            offset: offset as u64,
+            batch_stride: batch_stride as u64,
+            row_stride: row_stride as u32,
+            column_stride: column_stride as u32,
+        }
+    }
+}
+
+/// One group of a run: a [`Gemm`](crate::Gemm) that has been validated. [`Launch::operand`] gives
+/// the operands that come with a [capability](super::Capability).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Product<'a> {
@@ -112,7 +138,7 @@ pub struct Product<'a> {
     pub alpha: f32,
     /// The factor on C.
     pub beta: f32,
-    /// See [`Gemm::causal`].
+    /// See [`Gemm::causal`](crate::Gemm::causal).
     pub causal: bool,
     /// `[M, K]`.
     pub a: Operand<'a>,
@@ -122,46 +148,27 @@ pub struct Product<'a> {
     pub c: Option<Operand<'a>>,
     /// `[M, N]`, or `[M, 1]` or `[M, 2]` for logsumexp.
     pub d: Operand<'a>,
-    /// See [`Gemm::row_scales`].
+    /// See [`Gemm::row_scales`](crate::Gemm::row_scales).
     pub row_scales: Option<Operand<'a>>,
-    /// See [`Gemm::column_scales`].
+    /// See [`Gemm::column_scales`](crate::Gemm::column_scales).
     pub column_scales: Option<Operand<'a>>,
-    /// See [`Gemm::logsumexp_picking`].
+    /// See [`Gemm::logsumexp_picking`](crate::Gemm::logsumexp_picking).
     pub picked_columns: Option<Operand<'a>>,
+    /// The format of 4-bit weights, whose group size counts stored inputs and is a multiple of 16.
+    pub weights: Option<WeightFormat>,
+    /// The scalings of a [narrow product](crate::Operation::Narrow)'s A, B and D, where they have scales.
+    ///
+    /// Element `[i, k]` of A has the scale `[i / lines, k / length]`, element `[k, j]` of B the scale
+    /// `[k / length, j / lines]`, and element `[i, j]` of D the scale `[i, j / length]`. Only the scales of
+    /// a group's own elements may be read or written: none of A's or B's when its K is 0. D's
+    /// normalisation constant is already in alpha and beta.
+    ///
+    /// For A and B, `length` is a multiple of the kernel's scale span, and a size that covers its axis
+    /// in every group is [`Scaling::WHOLE`], except that `lines` of 1 stay so. Both fit a `u32`.
+    pub scalings: [Option<Scaling>; 3],
 }
 
-/// Where an operand's elements lie in its buffer, counted in elements.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Operand<'a> {
-    /// Its memory.
-    pub buffer: &'a Buffer,
-    /// The type of its elements.
-    pub data_type: DataType,
-    /// The position of the first element.
-    pub offset: usize,
-    /// The distances between matrices, rows and columns. An axis that is shared or repeated has 0.
-    pub strides: [usize; 3],
-}
-
-impl<'a> Operand<'a> {
-    fn of<Access>(view: &View<'a, Access>) -> Self {
-        let Placement { offset, batch_stride, row_stride, column_stride } = Placement::of(&view.geometry);
-        Self {
-            buffer: &view.matrix.buffer,
-            data_type: view.data_type(),
-            offset: offset as usize,
-            strides: [batch_stride as usize, row_stride as usize, column_stride as usize],
-        }
-    }
-
-    /// The position of one element.
-    pub fn position(&self, batch: usize, row: usize, column: usize) -> usize {
-        self.offset + batch * self.strides[0] + row * self.strides[1] + column * self.strides[2]
-    }
-}
-
-/// One unit of work, from [`Selection::tiles`](crate::manifest::Selection::tiles).
+/// One unit of work, from [`Launch::tile`] or [`Selection::tiles`](crate::manifest::Selection::tiles).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Tile {
@@ -173,4 +180,6 @@ pub struct Tile {
     pub rows: Range<usize>,
     /// Its columns of the product.
     pub columns: Range<usize>,
+    /// What it must multiply of K: a part if K is cut, and none if a causal mask hides the whole tile.
+    pub depth: Range<usize>,
 }

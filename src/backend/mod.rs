@@ -1,26 +1,44 @@
 //! The trait that puts a device under the library. Other crates may implement it.
 //!
 //! The core validates operands, picks a kernel, sizes the workspace and builds the schedule. A
-//! backend only describes its device, moves bytes, and runs what it is handed. Operations arrive
-//! as data, in a [`Kernel`]'s signature, so a new one asks nothing of an existing backend.
+//! backend only describes its device, moves bytes, and runs what it is handed.
 //!
-//! A [`Product`] describes the GEMM, the softmax operations and the int4 GEMM, with sizes on the host.
-//! Those are what another crate's kernels can serve. Any option that a later release adds will reach
-//! only the kernels that declare it. `tests/conformance/outside_backend.rs` is a whole backend.
+//! A kernel claims products by its [signature](crate::Signature), and any option beyond that by a
+//! [`Capability`]. [Tasks](task) are claimed one by one in [`Backend::compile_task`]. So nothing that a
+//! later release adds reaches a backend that does not know it.
+//!
+//! `tests/conformance/outside_backend.rs` is a small whole backend. The CPU backend is a complete one,
+//! and uses nothing but what is public here.
 
+mod cost;
 mod info;
+pub(crate) mod kernel;
 mod launch;
+mod operand;
+pub(crate) mod schedule;
+pub(crate) mod selection;
+pub(crate) mod timing;
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::pin::Pin;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub(crate) use self::cost::Cost;
 pub use self::info::DeviceInfo;
-pub use self::launch::{Launch, Operand, Product, Tile};
-use crate::error::{Result, error};
-use crate::manifest::{Kernel, Selection};
-use crate::plan::Timing;
+pub use self::kernel::Scratch;
+pub(crate) use self::kernel::{Kernel, Level, Strategy, cover};
+pub use self::launch::{Launch, Product, Tile};
+pub use self::operand::Operand;
+pub(crate) use self::operand::Operands;
+pub(crate) use self::schedule::Raster;
+pub(crate) use self::selection::Selection;
+pub(crate) use self::timing::Timing;
+pub use crate::base::codes;
+use crate::base::{Result, error};
+pub use crate::spec::{Capability, Role, task};
+use crate::spec::{Signature, Task};
 
 /// The result of a backend's asynchronous step.
 pub type Pending<'a> = Pin<Box<dyn Future<Output = Result<()>> + Send + 'a>>;
@@ -35,8 +53,25 @@ pub trait Backend: Any + Send + Sync {
     /// The kernels that this device can run.
     fn kernels(&self) -> &[Kernel];
 
+    /// Those of [`Self::kernels`] with this signature, in their order. The planner asks for no others,
+    /// so a backend with many can describe each signature's on demand.
+    fn kernels_for(&self, signature: Signature) -> Cow<'_, [Kernel]> {
+        self.kernels().iter().filter(|kernel| kernel.signature == signature).cloned().collect()
+    }
+
     /// Allocates `bytes` of zeros, aligned to at least 16. `bytes` is a positive multiple of 16.
     fn allocate(&self, bytes: usize) -> Result<Buffer>;
+
+    /// A buffer over the host's `bytes` where they lie, if the device can use them so. It keeps `owner`.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must stay as they are for as long as `owner` lives, and be aligned to one element. The
+    /// buffer may be read only within them, and never written.
+    unsafe fn borrow(&self, bytes: &[u8], owner: Arc<dyn Send + Sync>) -> Option<Buffer> {
+        let _ = (bytes, owner);
+        None
+    }
 
     /// Copies `bytes` to byte `offset` of `buffer`, a multiple of 4. It may zero the rest of the last 4.
     ///
@@ -54,22 +89,32 @@ pub trait Backend: Any + Send + Sync {
     /// another cluster. One that fails to build is `Compile`, on which it takes the next best kernel.
     fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>>;
 
+    /// Compiles a task, for any number of rows. One that the backend does not know is `Unsupported`.
+    fn compile_task(&self, task: &Task) -> Result<Box<dyn Program>> {
+        Err(error!(
+            Unsupported,
+            "the {} backend has no kernel for {}",
+            self.info().backend,
+            task.described().name()
+        ))
+    }
+
     /// Waits for queued work, and reports any failure in it.
     fn synchronize(&self) -> Pending<'_>;
 }
 
-/// A kernel made ready for one problem.
+/// A kernel made ready for one problem or task.
 pub trait Program: Any + Send {
     /// Queues one run, without compiling, allocating device memory or waiting.
     ///
-    /// It writes every element of each D and no byte beside them, and keeps the buffers' memory alive
+    /// It writes every element of each output and no byte beside them, and keeps the buffers' memory alive
     /// until it has finished.
     ///
     /// # Safety
     ///
     /// `launch` must come from the plan that this program was compiled for. The core then promises
     /// that every element of each [`Operand`] lies inside its buffer, that the inputs have the
-    /// kernel's alignment, and that no D overlaps any operand other than its own C.
+    /// kernel's alignment, and that no output overlaps another operand, except that a C may be its own D.
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()>;
 
     /// Times [`Timing::calls`] runs that take `launches` in turn, by the device's own clock, once

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::{Builder, TempPath};
 
 use super::interrupts::Hold;
-use crate::error::{Result, error};
+use crate::base::{Result, error};
 
 /// A file that each write replaces whole. Until then the old one stays, and nothing lies beside it.
 pub struct AtomicFile {

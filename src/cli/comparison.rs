@@ -7,11 +7,10 @@ use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressFinish};
 
 use super::{BACKEND_VARIABLE, open_device};
-use crate::device::Device;
-use crate::error::{ErrorKind, Result};
-use crate::gemm::Gemm;
-use crate::plan::{Plan, Timing};
-use crate::problem::{Extents, Operation, Problem};
+use crate::api::{Device, Gemm, Plan};
+use crate::backend::Timing;
+use crate::base::{ErrorKind, Result};
+use crate::spec::{Extents, Operation, Problem};
 use crate::verify::{Report, Trial};
 
 /// One measurement lasts about this long, which is far above any clock's resolution.
@@ -237,8 +236,7 @@ impl fmt::Display for Comparison {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::element::DataType;
-    use crate::error::Error;
+    use crate::base::{DataType, Error};
     use crate::verify::Setup;
 
     /// Runs with an alpha that its reference does not know of.

@@ -8,10 +8,11 @@ use indicatif::ProgressBar;
 use rayon::prelude::*;
 
 use super::AtomicFile;
+use crate::backend::Kernel;
 use crate::backends;
-use crate::error::{Result, ensure, error};
-use crate::manifest::bundle::{Artifact, Index};
-use crate::manifest::{self, Architecture, Kernel};
+use crate::backends::Architecture;
+use crate::backends::bundle::{Artifact, Index};
+use crate::base::{Result, ensure, error};
 
 /// What a bundle holds.
 pub struct Contents {
@@ -48,7 +49,7 @@ pub fn emit(folder: &Path, kernels: &[Kernel], architectures: &[Architecture]) -
         targets.dedup();
         Some((kernel, targets))
     };
-    let jobs: Vec<_> = manifest::all().into_iter().filter_map(job).collect();
+    let jobs: Vec<_> = backends::all().into_iter().filter_map(job).collect();
 
     let progress = ProgressBar::no_length();
     let artifacts = backends::artifacts(&jobs, &|total| {

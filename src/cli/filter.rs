@@ -7,8 +7,9 @@ use std::str::FromStr;
 use regex_lite::Regex;
 
 use super::{OperationName, read_lines};
-use crate::error::{Error, Result, ensure, error};
-use crate::manifest::{self, Architecture, Kernel, Level};
+use crate::backend::{Kernel, Level};
+use crate::backends::{self, Architecture};
+use crate::base::{Error, Result, ensure, error};
 
 /// The flags that `kernels`, `emit` and `profile` share.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -139,7 +140,7 @@ impl FromStr for Instantiation {
 /// The first default kernel of each family, for each signature.
 fn pruned_names() -> HashSet<String> {
     let mut seen = HashSet::new();
-    let defaults = manifest::all().into_iter().filter(|kernel| kernel.level == Level::Default);
+    let defaults = backends::all().into_iter().filter(|kernel| kernel.level == Level::Default);
     let firsts = defaults.filter(|kernel| seen.insert((kernel.backend, kernel.family, kernel.signature)));
     firsts.map(|kernel| kernel.to_string()).collect()
 }

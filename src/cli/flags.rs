@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{Command, Parser};
 
-use crate::quant::Importer;
+use crate::checkpoint::Importer;
 
 /// Parses a command line, whichever of `-` and `_` its flags are written with. It exits on bad usage.
 pub fn parse_arguments<P: Parser>(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> P {

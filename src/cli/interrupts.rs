@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use crate::blocking::lock;
+use crate::base::blocking::lock;
 
 const SIGNALS: &[c_int] = &[
     libc::SIGINT,

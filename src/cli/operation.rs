@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 
-use crate::error::{Error, Result, error};
-use crate::problem::Operation;
+use crate::base::{Error, Result, error};
+use crate::spec::Operation;
 
 /// An operation as the command line names it: in any letter case, with or without underscores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::error::{Error, ErrorKind, Result, error};
+use crate::base::{Error, ErrorKind, Result, error};
 
 /// 2 for bad usage or input, as clap has it, and 1 for a wrong result or a failed run.
 pub fn exit_status(error: &Error) -> u8 {

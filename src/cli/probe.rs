@@ -5,8 +5,8 @@ use std::ffi::OsStr;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-use crate::device::Device;
-use crate::error::{ErrorKind, Result};
+use crate::api::Device;
+use crate::base::{ErrorKind, Result};
 
 /// The environment variable that overrides `auto`.
 pub const BACKEND_VARIABLE: &str = crate::backends::OVERRIDE;

@@ -7,9 +7,8 @@ use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::AtomicFile;
 use super::tensors::{LENGTH_BYTES, pieces, stored_type};
-use crate::error::{Error, Result, error};
-use crate::region::{Geometry, Region};
-use crate::view::View;
+use crate::api::View;
+use crate::base::{Error, Geometry, Region, Result, error};
 
 /// A view, and what a file is to call it.
 pub struct SavedTensor<'a> {

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::element::DataType;
-use crate::error::{Error, Result, error};
-use crate::scaling::Scaling;
+use crate::base::{DataType, Error, Result, Scaling, error};
 
 const NAMED: [(&str, Option<Scaling>); 5] = [
     ("none", None),

@@ -1,6 +1,6 @@
 //! CSV that is safe to open in a spreadsheet.
 
-use crate::error::{Result, error};
+use crate::base::{Result, error};
 
 /// The lines of some rows, which must be equally long.
 pub fn csv_lines(

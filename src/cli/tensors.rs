@@ -13,12 +13,9 @@ use std::sync::Arc;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use crate::device::Device;
-use crate::element::DataType;
-use crate::error::{Result, ensure, error, zeroed_vec};
-use crate::matrix::Matrix;
-use crate::quant::StoredTensor;
-use crate::region::{Region, Shape};
+use crate::api::{Device, Matrix};
+use crate::base::{DataType, Region, Result, Shape, ensure, error, zeroed_vec};
+use crate::checkpoint::StoredTensor;
 
 /// A file opens with its header's length, as a little-endian u64.
 pub(super) const LENGTH_BYTES: u64 = 8;

@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use crate::error::{Result, ensure, error};
-use crate::text;
+use crate::base::{Result, ensure, error, text};
 
 /// The text of a file that a flag names, where an unreadable one is bad input.
 pub fn read_text(path: &Path) -> Result<String> {

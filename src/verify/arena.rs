@@ -8,12 +8,9 @@ use rayon::prelude::*;
 use super::host::HostMatrix;
 use super::report::Stray;
 use super::setup::Setup;
-use crate::device::Device;
-use crate::element::DataType;
-use crate::error::{Result, ensure, zeroed_vec};
-use crate::matrix::Matrix;
-use crate::problem::Format;
-use crate::region::{Geometry, Region, Shape};
+use crate::api::{Device, Matrix};
+use crate::base::{DataType, Geometry, Region, Result, Shape, ensure, zeroed_vec};
+use crate::spec::Format;
 
 /// The least width of a guard band in bytes, and the boundary that every group starts on.
 const GUARD: usize = 256;

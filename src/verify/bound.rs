@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use super::narrow;
 use super::panel::{Aligned, Dot, Magnitude};
-use crate::element::DataType;
+use crate::base::DataType;
 
 /// The largest relative error of one rounding to f32.
 pub(super) const UNIT: f64 = f32::EPSILON as f64 / 2.0;

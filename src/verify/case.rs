@@ -11,8 +11,8 @@ use super::panel::{Aligned, Columns, Dot, LANES, Panel, Row};
 use super::report::{Method, Report};
 use super::tolerance::Tolerance;
 use super::{narrow, peer, quantize, screen, softmax};
-use crate::element::DataType;
-use crate::problem::{Extents, Operation};
+use crate::base::DataType;
+use crate::spec::{Extents, Operation};
 
 /// Up to this many multiplications, about a second of one core, every element is compared.
 const FULL_CHECK_LIMIT: f64 = (1u64 << 31) as f64;

@@ -6,8 +6,7 @@ use fastrand::Rng;
 use half::{bf16, f16};
 
 use super::narrow;
-use crate::element::DataType;
-use crate::error::{Result, ensure};
+use crate::base::{DataType, Result, ensure};
 
 /// Random elements are drawn from a table of 2^12 samples, five to each 64 random bits.
 const INDEX_BITS: usize = 12;

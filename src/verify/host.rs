@@ -7,12 +7,8 @@ use half::{bf16, f16};
 
 use super::bound::grain;
 use super::narrow;
-use crate::blocking;
-use crate::element::DataType;
-use crate::error::{Result, zeroed_vec};
-use crate::region::Geometry;
-use crate::scaling::Scaling;
-use crate::view::View;
+use crate::api::View;
+use crate::base::{DataType, Geometry, Result, Scaling, blocking, zeroed_vec};
 
 /// The value of every 16-bit pattern. Looking one up is faster than converting an f16.
 type Values = LazyLock<Vec<f32>>;

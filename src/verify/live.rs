@@ -10,9 +10,8 @@ use super::case::Case;
 use super::host::HostMatrix;
 use super::operands::{B, D};
 use super::report::Report;
-use crate::problem::Extents;
-use crate::scaling::Scaling;
-use crate::sizes::Sizes;
+use crate::base::Scaling;
+use crate::spec::{Extents, Sizes};
 
 /// One group's share of the operands.
 struct Part {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::bound::{DIVISION, Estimate, FLUSHED, Verdict, is_power_of_two};
 use super::host::HostMatrix;
 use super::report::Report;
-use crate::element::DataType;
+use crate::base::DataType;
 
 const SCALE_BIAS: i32 = 127;
 

@@ -13,12 +13,8 @@ use super::panel::Columns;
 use super::room;
 use super::setup::Setup;
 use super::weights::HostWeights;
-use crate::element::DataType;
-use crate::error::{Result, ensure};
-use crate::problem::{Extents, Format, Operation, Problem, Signature};
-use crate::region::{Layout, Shape};
-use crate::scaling::Scaling;
-use crate::sizes::Sizes;
+use crate::base::{DataType, Layout, Result, Scaling, Shape, ensure};
+use crate::spec::{Extents, Format, GemmSpec, Operation, Problem, Signature, Sizes};
 
 /// The places of the operands in a trial's arrays.
 pub(super) const A: usize = 0;
@@ -45,9 +41,8 @@ pub(super) struct Host {
     pub outputs: &'static [usize],
     pub cases: Vec<Case>,
     pub setup: Setup,
-    pub form: Sizes,
+    pub spec: GemmSpec,
     pub sizes: Vec<i32>,
-    pub scalings: [Option<Scaling>; 3],
 }
 
 /// A trial's operands before they reach a device.
@@ -66,9 +61,9 @@ impl Operands {
         reserve: impl FnOnce(&PerOperand<Arena>, &[Shape]) -> Result<T>,
     ) -> Result<(Self, T)> {
         problem.validate()?;
-        validate(problem.signature, setup)?;
-        let (Signature { operation, a, .. }, form) = (problem.signature, problem.variant.sizes);
-        let (formats, scalings) = (formats(problem, setup), problem.variant.scalings);
+        validate(problem.signature(), setup)?;
+        let (Signature { operation, a, .. }, form) = (problem.signature(), problem.spec.sizes);
+        let (formats, scalings) = (formats(problem, setup), problem.spec.scalings());
         let shapes = Vec::from_iter(problem.groups.iter().map(|&extents| shapes(problem, extents, setup)));
         let mut arenas = PerOperand::<Arena>::default();
         for (operand, format) in formats.into_iter().enumerate() {
@@ -78,7 +73,7 @@ impl Operands {
                 arenas[operand].push(Arena::new(groups, format, setup)?);
             }
         }
-        let weights = problem.variant.weights;
+        let weights = problem.spec.b.weights;
         let weight_shapes = Vec::from_iter(shapes.iter().filter_map(|shapes| weights.and(Some(shapes[B]))));
         let reserved = reserve(&arenas, &weight_shapes)?;
         let outputs: &[_] = if operation == Operation::Quantize { &[D, A_SIDE] } else { &[D, D_SIDE] };
@@ -137,7 +132,7 @@ impl Operands {
                 alpha: setup.alpha.into(),
                 a: x,
                 b,
-                causal: problem.variant.causal,
+                causal: problem.spec.epilogue.causal,
                 scales: [0, 1].map(|side| input(A_SIDE + side).filter(|_| setup.scales[side])),
                 picks: input(A_SIDE).filter(|_| setup.picking),
                 addend: input(c_source).map(|c| (setup.beta.into(), c)),
@@ -146,7 +141,7 @@ impl Operands {
             });
         }
         Ok((
-            Self(Arc::new(Host { arenas, outputs, cases, setup: setup.clone(), form, sizes, scalings })),
+            Self(Arc::new(Host { arenas, outputs, cases, setup: setup.clone(), spec: problem.spec, sizes })),
             reserved,
         ))
     }
@@ -156,11 +151,11 @@ impl Operands {
 fn host_bytes(problem: &Problem, arenas: &PerOperand<Arena>, outputs: &[usize], weights: &[Shape]) -> u128 {
     let copies = arenas.iter().chain(outputs.iter().map(|&operand| &arenas[operand])).flatten();
     let weights =
-        weights.iter().filter_map(|&shape| Some(room::to_make_weights(problem.variant.weights?, shape)));
-    let live = problem.groups.iter().filter(|_| problem.variant.sizes != Sizes::Host);
+        weights.iter().filter_map(|&shape| Some(room::to_make_weights(problem.spec.b.weights?, shape)));
+    let live = problem.groups.iter().filter(|_| problem.spec.sizes != Sizes::Host);
     let live = live.map(|capacity| capacity.batch as u128 * room::BYTES_PER_LIVE_GROUP);
     let check =
-        room::to_compare(problem.groups.iter().map(|&extents| (problem.signature.operation, extents)));
+        room::to_compare(problem.groups.iter().map(|&extents| (problem.signature().operation, extents)));
     copies.map(|arena| arena.bytes() as u128).chain(weights).chain(live).sum::<u128>() + check
 }
 
@@ -200,10 +195,10 @@ fn c_format(d: DataType, setup: &Setup) -> Format {
 
 /// The format of each operand that needs an arena.
 fn formats(problem: &Problem, setup: &Setup) -> [Option<Format>; OPERANDS] {
-    let Signature { operation, a, b, d } = problem.signature;
+    let Signature { operation, a, b, d } = problem.signature();
     let [a_scales, b_scales, d_scales] = std::array::from_fn(|side| {
         let layout = Layout::ALL[usize::from((SCALED[side] == B) != setup.transposed_scales)];
-        problem.variant.scalings[side].map(|scaling| Format::new(scaling.data_type, layout))
+        problem.spec.scalings()[side].map(|scaling| Format::new(scaling.data_type, layout))
     });
     let quantises = operation == Operation::Quantize;
     let d = Format::new(d, if quantises { Layout::RowMajor } else { setup.d_layout });
@@ -221,7 +216,7 @@ fn formats(problem: &Problem, setup: &Setup) -> [Option<Format>; OPERANDS] {
 
 /// The shapes of a group's operands.
 fn shapes(problem: &Problem, extents: Extents, setup: &Setup) -> [Shape; OPERANDS] {
-    let (operation, form) = (problem.signature.operation, problem.variant.sizes);
+    let (operation, form) = (problem.signature().operation, problem.spec.sizes);
     let [a, b, product] = form.shapes(extents);
     let c = if setup.repeated_c[1] { Shape { batch: extents.batch, ..product } } else { product };
     let repeated = |shape: Shape, axes: [bool; 3]| {
@@ -233,7 +228,7 @@ fn shapes(problem: &Problem, extents: Extents, setup: &Setup) -> [Shape; OPERAND
     let [a, b] =
         [(a, shared[A]), (b, shared[B])].map(|(shape, shared)| repeated(shape, [shared, false, false]));
     let d = Shape { columns: operation.output_columns(extents) + usize::from(setup.picking), ..product };
-    let [a_scaling, b_scaling, d_scaling] = problem.variant.scalings;
+    let [a_scaling, b_scaling, d_scaling] = problem.spec.scalings();
     let transposed = |Shape { batch, rows, columns }| Shape::from([batch, columns, rows]);
     let a_side = a_scaling.map_or(Shape { columns: 1, ..d }, |scaling| scaling.shape(a));
     let b_side = transposed(b_scaling.unwrap_or(Scaling::PER_LINE).shape(transposed(b)));
@@ -253,7 +248,7 @@ fn content<'a>(
     random: &mut Rng,
 ) -> Box<Content<'a>> {
     if operand <= D {
-        let distribution = setup.distribution.unwrap_or(match problem.signature.a.data_type {
+        let distribution = setup.distribution.unwrap_or(match problem.signature().a.data_type {
             DataType::S4 => Distribution::SmallIntegers,
             // The range of the narrowest.
             _ if data_type.is_narrow() => Distribution::Uniform { min: -6.0, max: 6.0 },
@@ -277,7 +272,7 @@ fn content<'a>(
 
 /// The list that goes to the device, which is empty for sizes on the host.
 fn device_sizes(problem: &Problem, setup: &Setup, random: &mut Rng) -> Result<Vec<i32>> {
-    let (form, capacity) = (problem.variant.sizes, problem.groups.first().copied().unwrap_or([0; 4].into()));
+    let (form, capacity) = (problem.spec.sizes, problem.groups.first().copied().unwrap_or([0; 4].into()));
     let sizes = setup.sizes.clone().unwrap_or_else(|| live::draw(form, capacity, random));
     let (needed, given) = (capacity.batch * form.per_group(), sizes.len());
     ensure!(

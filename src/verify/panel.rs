@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::host::{HostMatrix, STRETCH, stretches};
 use super::weights::HostWeights;
-use crate::element::DataType;
+use crate::base::DataType;
 
 /// The columns in a panel: enough independent sums to fill a core's vector units.
 pub(super) const LANES: usize = 8;

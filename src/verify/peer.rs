@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::bound::{UNIT, half_ulp};
 use super::case::{Block, Product};
 use super::host::HostMatrix;
-use crate::problem::Operation;
+use crate::spec::Operation;
 
 /// The units of a row's typical size, per root of K, by which two orders of summation usually differ.
 const ORDER_UNITS: f64 = 8.0;

@@ -9,12 +9,9 @@ use super::panel::Columns;
 use super::report::{Method, Report};
 use super::room;
 use super::weights::HostWeights;
-use crate::error::{Result, ensure, error};
-use crate::gemm::Gemm;
-use crate::problem::{Operation, Problem, each_group};
-use crate::region::Shape;
-use crate::scaling::Scaling;
-use crate::view::View;
+use crate::api::{Gemm, View};
+use crate::base::{Result, Scaling, Shape, ensure, error};
+use crate::spec::{Operation, Problem, Role, each_group};
 
 /// The inputs of a run, copied to the host before it, against which its results are then checked.
 ///
@@ -47,19 +44,19 @@ impl Reference {
         let capture = |gemm: &Gemm<'_>| {
             let download = |view: Option<View<'_>>| view.as_ref().map(HostMatrix::download).transpose();
             let [alpha, beta] = gemm.factors().map(f64::from);
-            let [a_scales, b_scales, d_scales] = gemm.block_scales;
+            let [a_scales, b_scales, d_scales] = gemm.block_scales();
             let c = download(gemm.addend())?;
-            let reduced = (gemm.operation == Operation::LogSumExp).then_some(gemm.d.shape().columns);
+            let reduced = (gemm.spec.operation() == Operation::LogSumExp).then_some(gemm.d.shape().columns);
             let extents = gemm.extents()?;
-            let live = match gemm.live_sizes {
+            let live = match gemm.extra(Role::Sizes) {
                 Some(list) => Some((
-                    Live::new(gemm.sizes, extents, &list.read()?, reduced),
+                    Live::new(gemm.spec.sizes, extents, &list.read()?, reduced),
                     download_scaled(&gemm.d, d_scales)?,
                 )),
                 None => None,
             };
             Ok(Case {
-                operation: gemm.operation,
+                operation: gemm.spec.operation(),
                 extents,
                 live,
                 alpha,
@@ -71,9 +68,9 @@ impl Reference {
                         b_scales.map(|(scales, scaling)| (scales.t(), scaling)),
                     )?),
                 },
-                causal: gemm.causal,
-                scales: [download(gemm.row_scales)?, download(gemm.column_scales)?],
-                picks: download(gemm.picks)?,
+                causal: gemm.spec.epilogue.causal,
+                scales: [download(gemm.extra(Role::RowScales))?, download(gemm.extra(Role::ColumnScales))?],
+                picks: download(gemm.extra(Role::PickedColumns))?,
                 addend: c.map(|c| (beta, c)),
                 tolerance: None,
             })
@@ -112,14 +109,15 @@ impl Reference {
                 "a product of {input} cannot be {output}"
             );
             if *operation == Operation::Quantize {
-                let written = gemm.row_scales.ok_or_else(|| error!(Shape, "the check has no scales"))?;
+                let written =
+                    gemm.extra(Role::OutputScales).ok_or_else(|| error!(Shape, "the check has no scales"))?;
                 gemm.extents()?;
                 scales.push(HostMatrix::download(&written)?);
             }
             if is_narrow {
                 Problem::of(gemm)?.validate()?;
             }
-            download_scaled(&gemm.d, gemm.block_scales[2].filter(|_| is_narrow)).map(|d| results.push(d))
+            download_scaled(&gemm.d, gemm.block_scales()[2].filter(|_| is_narrow)).map(|d| results.push(d))
         })?;
         results.append(&mut scales);
         room::expect(room::to_compare(self.cases.iter().map(|case| (case.operation, case.extents))))?;

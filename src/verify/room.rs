@@ -9,10 +9,8 @@ use super::case::{BLOCK_ELEMENTS, BLOCK_ROWS};
 use super::host::STRETCH;
 use super::panel::LANES;
 use super::screen::BAND;
-use crate::error::{Result, ensure};
-use crate::problem::{Extents, Operation};
-use crate::quant::WeightFormat;
-use crate::region::Shape;
+use crate::base::{Result, Shape, ensure};
+use crate::spec::{Extents, Operation, WeightFormat};
 
 /// An f64, or an index.
 const VALUE: u128 = 8;

@@ -13,8 +13,8 @@ use super::case::{Block, Case, Product};
 use super::host::stretches;
 use super::panel::{Columns, Dot, LANES, Magnitude, Panel, Row};
 use super::softmax;
-use crate::element::DataType;
-use crate::problem::{Extents, Operation};
+use crate::base::DataType;
+use crate::spec::{Extents, Operation};
 
 /// Freivalds' test runs on bands of this many columns. It then costs this fraction of the product,
 /// and one wrong element is not lost in the rounding of a whole row.

@@ -2,8 +2,8 @@
 
 use super::Distribution;
 use super::tolerance::Tolerance;
-use crate::problem::Format;
-use crate::region::Layout;
+use crate::base::Layout;
+use crate::spec::Format;
 
 /// How a [`Trial`](super::Trial) makes its operands.
 ///

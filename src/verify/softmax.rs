@@ -1,7 +1,7 @@
 //! From a row of logits to what each softmax operation may make of it.
 
 use super::bound::{Estimate, FLUSHED, UNIT, half_ulp, relative_rounding};
-use crate::element::DataType;
+use crate::base::DataType;
 
 /// The units lost in softmax's two approximate exponentials, its division and its rescaling.
 const SOFTMAX_UNITS: f64 = 32.0;

@@ -1,7 +1,7 @@
 //! CUTLASS's rule for comparing floats, which a [`Setup`](super::Setup) may put in place of the derived bound.
 
 use super::bound::{Estimate, Verdict};
-use crate::element::DataType;
+use crate::base::DataType;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Tolerance {

@@ -10,17 +10,9 @@ use super::operands::{A, A_SIDE, B, B_SIDE, C, D, D_SIDE, Host, Operands, PerOpe
 use super::panel::Columns;
 use super::report::{Method, Report};
 use super::setup::Setup;
-use crate::blocking;
-use crate::device::Device;
-use crate::element::DataType;
-use crate::error::{Result, ensure};
-use crate::gemm::Gemm;
-use crate::matrix::Matrix;
-use crate::problem::{Operation, Problem};
-use crate::quant::Weights;
-use crate::region::Shape;
-use crate::sizes::Sizes;
-use crate::view::{View, ViewMut};
+use crate::api::{Device, Gemm, Matrix, View, ViewMut, Weights};
+use crate::base::{DataType, Result, Shape, blocking, ensure};
+use crate::spec::{Operation, Problem, Role, Sizes};
 
 /// Operands made up for a problem, on a device, with the means to check a run on them.
 ///
@@ -64,7 +56,7 @@ impl Outputs {
 
     fn results(&self) -> Vec<HostMatrix> {
         let mut results: Vec<_> = self.arenas().flat_map(|(arena, bytes)| arena.operands(bytes)).collect();
-        let Some(scaling) = self.host.scalings[2] else { return results };
+        let Some(scaling) = self.host.spec.epilogue.scaling else { return results };
         let scales = results.split_off(self.host.cases.len());
         results.into_iter().zip(scales).map(|(d, scales)| d.scaled(Some((scales, scaling)))).collect()
     }
@@ -93,7 +85,9 @@ impl Trial {
 
     fn upload(device: &Device, matrices: PerOperand<Matrix>, host: Arc<Host>) -> Result<Self> {
         let upload_sizes = |width| device.upload(&host.sizes, [host.sizes.len() / width, width]);
-        let sizes = (host.form != Sizes::Host).then(|| upload_sizes(host.form.per_group())).transpose()?;
+        let sizes = (host.spec.sizes != Sizes::Host)
+            .then(|| upload_sizes(host.spec.sizes.per_group()))
+            .transpose()?;
         let weights = host.cases.iter().filter_map(|case| match &case.b {
             Columns::Weights(weights) => Some(weights.upload(device)),
             Columns::Dense(_) => None,
@@ -116,7 +110,7 @@ impl Trial {
 
     /// The groups, to hand to [`Device::run`] or [`Plan::run`](crate::Plan::run).
     pub fn groups(&mut self) -> Vec<Gemm<'_>> {
-        let Host { arenas, cases, setup, form, scalings, .. } = &*self.host;
+        let Host { arenas, cases, setup, spec, .. } = &*self.host;
         // The outputs may be lent for writing, since `self` is borrowed exclusively and slots are disjoint.
         let places = |operand: usize| {
             let pairs = self.matrices[operand].iter().zip(&arenas[operand]);
@@ -133,17 +127,18 @@ impl Trial {
                 // The quantiser's B is never read.
                 None => Gemm::new(a, dense_b.next().unwrap_or(a.t()), d),
             };
-            (gemm.operation, gemm.causal, gemm.alpha) = (case.operation, case.causal, setup.alpha);
-            let sides = [a_sides.next(), b_sides.next(), d_sides.next()];
-            match case.operation {
-                Operation::Narrow => {
-                    gemm.block_scales = std::array::from_fn(|at| sides[at].zip(scalings[at]))
-                }
-                Operation::LogSumExp => gemm.picks = sides[0],
-                _ => [gemm.row_scales, gemm.column_scales, _] = sides,
-            }
+            (gemm.spec, gemm.alpha) = (*spec, setup.alpha);
+            let roles = match case.operation {
+                Operation::Narrow => [Role::AScales, Role::BScales, Role::DScales],
+                Operation::LogSumExp => [Role::PickedColumns; 3],
+                Operation::Quantize => [Role::OutputScales; 3],
+                _ => [Role::RowScales, Role::ColumnScales, Role::DScales],
+            };
+            let extras = roles.into_iter().zip([a_sides.next(), b_sides.next(), d_sides.next()]);
+            let extras = extras.filter_map(|(role, view)| Some((role, view?)));
+            let gemm = extras.fold(gemm, |gemm, (role, view)| gemm.with(role, view, "an operand"));
             let gemm = match &self.sizes {
-                Some(sizes) => gemm.sized(*form, sizes.view()),
+                Some(sizes) => gemm.sized(spec.sizes, sizes.view()),
                 None => gemm,
             };
             match addends.next() {

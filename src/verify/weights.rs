@@ -11,12 +11,9 @@ use super::distribution::draw_scale;
 use super::host::HostMatrix;
 use super::narrow;
 use super::panel::LANES;
-use crate::device::Device;
-use crate::element::DataType;
-use crate::error::{Result, ensure, zeroed_vec};
-use crate::quant::quantized::ZeroValues;
-use crate::quant::{Codes, QuantizedWeights, WeightFormat, Weights, Zeros};
-use crate::region::Shape;
+use crate::api::{Device, QuantizedWeights, Weights, ZeroValues};
+use crate::base::{DataType, Result, Shape, ensure, zeroed_vec};
+use crate::spec::{Codes, WeightFormat, Zeros};
 
 /// A batch of layers whose scales and offsets are values of the activations' type.
 #[derive(Clone)]
@@ -76,7 +73,8 @@ impl HostWeights {
 
     /// Reads the device's arrays by the description in `quant/weights.rs`, without the packer's help.
     pub fn download(weights: &Weights) -> Result<Self> {
-        let (format, crate::Shape { batch: count, rows: n, columns: k }) = (weights.stored, weights.shape());
+        let (format, crate::base::Shape { batch: count, rows: n, columns: k }) =
+            (weights.stored, weights.shape());
         let (packed, line) = (weights.codes.view().read_bytes()?, weights.codes.shape().columns / 2);
         let (rows, groups) = (HostMatrix::download(&weights.scales.view())?, weights.scales.shape().rows);
         let orders = weights.order.as_ref().map(|order| order.read::<i32>()).transpose()?;

@@ -25,7 +25,11 @@ fn scales_must_fit_their_operand(device: &Target) -> Result<()> {
     expect_error(run(&|gemm, scales| gemm.a_scales(scales, Scaling::MX)), Type, "must be ue8m0")?;
     let twice = run(&|gemm, scales| gemm.b_scales(scales.t(), of_b).b_scales(scales.t(), of_b));
     expect_error(twice, InvalidArgument, "b_scales was given twice")?;
-    expect_error(run(&|gemm, _| gemm.softmax()), Type, "softmax takes")?;
+    expect_error(
+        run(&|gemm, _| gemm.softmax()),
+        Unsupported,
+        "softmax cannot be combined with narrow floats",
+    )?;
 
     let mut plan = device.plan(&Problem::new(Operation::Narrow, E4M3, [[5, 130, 300]]).b_scales(of_b))?;
     expect_error(

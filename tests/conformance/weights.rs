@@ -238,7 +238,11 @@ fn refusals(device: &Target) -> Result<()> {
     )?;
     expect_error(device.run(Gemm::with_weights(half.t(), &weights, &mut y)), Shape, "row-major")?;
     expect_error(device.run(Gemm::with_weights(&half, &weights, &mut y).causal()), Unsupported, "causal")?;
-    expect_error(device.run(Gemm::with_weights(&half, &weights, &mut y).softmax()), Type, "one type")?;
+    expect_error(
+        device.run(Gemm::with_weights(&half, &weights, &mut y).softmax()),
+        Unsupported,
+        "a softmax cannot be combined with 4-bit weights",
+    )?;
     expect_error(device.upload_weights(&[layer], F32), Type, "f16 or bf16")?;
     expect_error(
         device.upload_weights(&[nines([1, 16], 16, vec![1e5])?], F16),

@@ -1,9 +1,8 @@
 //! The choices of family, tile, cluster, stages and alignment that kernels are generated from.
 
 use super::super::recipe::{DECODE_ROWS, Family};
-use crate::manifest::Strategy;
-use crate::problem::Operation;
-use crate::quant::Codes;
+use crate::backend::Strategy;
+use crate::spec::{Codes, Operation};
 
 use Family::{Mma, MmaS4, Wgmma, WgmmaPingPong, WgmmaTransposed};
 

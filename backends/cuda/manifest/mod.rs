@@ -7,11 +7,9 @@ use std::collections::HashSet;
 
 use self::choices::Choice;
 use super::recipe::{DECODE_ROWS, Family, HALF_UNIT_BYTES, Recipe};
-use crate::element::DataType;
-use crate::manifest::{Kernel, Level, Scratch, Strategy};
-use crate::problem::{Operation, Signature};
-use crate::quant::Codes;
-use crate::region::MAX_ALIGNMENT;
+use crate::backend::{Kernel, Level, Scratch, Strategy};
+use crate::base::{DataType, MAX_ALIGNMENT};
+use crate::spec::{Capability, Codes, Operation, Signature};
 
 const HOPPER: u32 = 90;
 const HOPPER_SHARED_BYTES: usize = 227 << 10;
@@ -77,6 +75,7 @@ fn architectures(family: Family) -> std::ops::RangeInclusive<u32> {
 fn quantizer(signature: Signature) -> Kernel {
     let mut kernel = Kernel::new("cuda", Family::Mma.name(), signature, [1, 1, 1024]);
     kernel.architectures = Some(architectures(Family::Mma));
+    kernel.capabilities = vec![Capability::FewerRows];
     kernel
 }
 
@@ -128,17 +127,18 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     let operation = signature.operation;
     let mut kernel = Kernel::new("cuda", family.name(), signature, [m, n, 0]);
     kernel.cluster = cluster;
-    kernel.derives_table = true;
+    kernel.capabilities =
+        vec![Capability::SizesOnDevice, Capability::FewerRows, Capability::BlockScales, Capability::Weights];
     kernel.architectures = Some(architectures(family));
     kernel.strategy = kernel.strategy.and(Some(choice.strategy));
     if aligned {
         kernel.alignment = MAX_ALIGNMENT;
     }
     let scratch = |step| match operation {
-        Operation::Int4 if family.is_hopper() => Scratch::WidenedA { step },
-        Operation::W4A16 if !aligned => Scratch::GatheredA { step },
+        Operation::Int4 if family.is_hopper() => Scratch::AlongK { span: step, bytes: step },
+        Operation::W4A16 if !aligned => Scratch::AlongK { span: step, bytes: 2 * step },
         _ if operation.is_softmax() && choice.strategy != Strategy::OnePass => {
-            Scratch::RowPartials { span: n }
+            Scratch::AlongN { span: n, bytes: 8 }
         }
         _ => Scratch::None,
     };
@@ -169,19 +169,21 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     let room = if m == DECODE_ROWS { HALF_UNIT_BYTES } else { HOPPER_SHARED_BYTES };
     let stages = choice.stages.unwrap_or(((room - fixed_bytes) / stage_bytes).min(MAX_STAGES) as u32);
     let flexes = family == Family::WgmmaTransposed && recipe.loads_aligned() && signature.k_major()[0];
+    // Adding up the parts takes as many registers again as the sums do.
+    let splits_k = recipe.sums_per_thread() <= 64 && !recipe.has_loader_team() && !recipe.exchanges();
     let kernel = Kernel {
         stages,
         shared_memory: stages as usize * stage_bytes + fixed_bytes,
         row_step: if flexes { 16 } else { m },
-        // Adding up the parts takes as many registers again as the sums do.
-        splits_k: recipe.sums_per_thread() <= 64 && !recipe.has_loader_team() && !recipe.exchanges(),
+        capabilities: kernel
+            .capabilities
+            .iter()
+            .copied()
+            .chain(splits_k.then_some(Capability::SplitK))
+            .collect(),
         descriptor_bytes: if family.is_hopper() { DESCRIPTOR_BYTES } else { 0 },
         // A widened product is at most 64, times the 16 that masking leaves in each factor.
-        max_k: if matches!(kernel.scratch, Scratch::WidenedA { .. }) {
-            i32::MAX as usize / (64 * 16 * 16)
-        } else {
-            kernel.max_k
-        },
+        max_k: if recipe.widens_a() { i32::MAX as usize / (64 * 16 * 16) } else { kernel.max_k },
         ..kernel.clone()
     };
     let kernel = Kernel { cost: rates::cost(Recipe { kernel: &kernel, family }), ..kernel };

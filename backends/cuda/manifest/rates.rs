@@ -2,9 +2,9 @@
 //! differ by about one factor, which keeps the ranking.
 
 use super::super::recipe::{DECODE_ROWS, Family, Recipe};
-use crate::element::DataType;
-use crate::manifest::Cost;
-use crate::problem::Operation;
+use crate::backend::Cost;
+use crate::base::DataType;
+use crate::spec::Operation;
 
 /// Hopper only emulates the 4-bit instruction.
 pub const EMULATED_S4_OPS_PER_NS: f64 = 300.0;
@@ -16,6 +16,7 @@ pub fn cost(recipe: Recipe<'_>) -> Cost {
     let kernel = recipe.kernel;
     let mut cost = if recipe.family.is_hopper() { hopper(recipe) } else { ampere(recipe) };
     cost.pass_ns = 6000.0;
+    cost.loaded_a_size = recipe.widens_a().then_some(1.0);
     cost.launch_ns += if recipe.copies_a() { 4700.0 } else { 3300.0 };
     if recipe.operation() == Operation::W4A16 {
         cost.unpacks_per_ns /= 1.0 + WEIGHTS_PER_SCALE / f64::from(kernel.scale_span);

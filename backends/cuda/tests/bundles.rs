@@ -59,9 +59,8 @@ mod emitted {
     use std::fs;
 
     use super::*;
-    use crate::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
+    use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Level, Pending, Program, Selection};
     use crate::backends::cuda::manifest::kernels_for;
-    use crate::manifest::{Kernel, Level, Selection};
     use crate::verify::{Setup, Trial};
     use crate::{Operation, Problem};
 

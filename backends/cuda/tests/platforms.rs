@@ -5,11 +5,11 @@ use std::mem::offset_of;
 use cudarc::driver::sys as header;
 
 use super::compiler;
+use crate::backend::Level;
 use crate::backends::cuda::module::Module;
 use crate::backends::cuda::version::{Target, cubin_serves};
 use crate::backends::cuda::{Cuda, manifest, nvrtc, source, sys};
-use crate::blocking::lock;
-use crate::manifest::Level;
+use crate::base::blocking::lock;
 use crate::verify::{Setup, Trial};
 use crate::{DataType, Device, Operation, Options, Problem};
 

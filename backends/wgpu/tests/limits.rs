@@ -4,15 +4,13 @@ use std::any::Any;
 use std::sync::atomic::Ordering;
 
 use super::{lend, open, sum_of_ones, verify};
-use crate::backend::{Launch, Program};
-use crate::backends::wgpu::adapter;
+use crate::backend::{Kernel, Launch, Program};
 use crate::backends::wgpu::bounds::Bounds;
 use crate::backends::wgpu::gpu::Gpu;
 use crate::backends::wgpu::program::Passes;
 use crate::backends::wgpu::tier::Tier;
-use crate::backends::wgpu::{Wgpu, command};
-use crate::manifest::Kernel;
-use crate::quant::{WeightFormat, Zeros};
+use crate::backends::wgpu::{Wgpu, adapter, command};
+use crate::spec::{WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup, Trial};
 use crate::{
     DataType, Device, Error, ErrorKind, Gemm, Layout, Operation, Options, Plan, Problem, Scaling, Sizes,
@@ -214,15 +212,15 @@ fn long_work_takes_many_submissions() {
 
     let mut trial = Trial::new(&device, &problem, &Setup::new()).unwrap();
     let mut plan = device.plan(&problem).unwrap();
-    let count = |program: &mut dyn Program, launch: &Launch<'_>| {
-        let commands = (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().record(launch)?;
+    let mut count = |program: &mut dyn Program, launches: &[Launch<'_>]| {
+        let commands = (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().record(&launches[0])?;
         let wave_ns = commands[0].estimated_ns;
         let lengths =
             |most_ns| Vec::from_iter(command::batches(&commands, most_ns).iter().map(|batch| batch.len()));
         assert_eq!((lengths(1.0), lengths(2.5 * wave_ns)), (vec![1; 5], vec![2, 2, 1]));
         Ok(())
     };
-    plan.prepared.with_launch(&device, &trial.groups(), count).unwrap();
+    plan.run_by(&trial.groups(), &mut count).unwrap();
     let times = plan.time(&mut [trial.groups()], &Timing::new(2, 1)).unwrap();
     assert!(!times[0].is_zero());
 }
@@ -249,8 +247,9 @@ fn a_gpu_that_may_be_integrated_is_given_under_a_second_of_work_at_once() {
             let operations = |command: &command::Command| {
                 2 * (command.grid[0] * command.grid[1] * kernel.tile[0] * kernel.tile[1]) as usize * depth
             };
-            let measure = |program: &mut dyn Program, launch: &Launch<'_>| {
-                let commands = (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().record(launch)?;
+            let mut measure = |program: &mut dyn Program, launches: &[Launch<'_>]| {
+                let commands =
+                    (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().record(&launches[0])?;
                 let batches = command::batches(&commands, bounds.submission_ns);
                 let loads =
                     Vec::from_iter(batches.iter().map(|batch| batch.iter().map(operations).sum::<usize>()));
@@ -258,7 +257,7 @@ fn a_gpu_that_may_be_integrated_is_given_under_a_second_of_work_at_once() {
                 assert!(loads.iter().all(|&load| load <= MOST_OPERATIONS), "{device_type:?}: {loads:?}");
                 Ok(())
             };
-            plan.prepared.with_launch(&device, &groups, measure).unwrap();
+            plan.run_by(&groups, &mut measure).unwrap();
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Each loader of 4-bit weights and each streaming tile, on whatever steers it at run time.
 
 use super::{open, verify};
+use crate::api::QuantizedWeights;
+use crate::backend::Kernel;
 use crate::backends::wgpu::tier::Tier;
-use crate::manifest::Kernel;
-use crate::quant::{Codes, QuantizedWeights, WeightFormat, Zeros};
+use crate::spec::{Codes, WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup};
 use crate::{DataType, Device, Gemm, Operation, Options, Problem, Sizes, f16};
 

@@ -9,7 +9,7 @@ use crate::backends::wgpu::adapter::{self, Opened};
 use crate::backends::wgpu::gpu::Gpu;
 use crate::backends::wgpu::kernels::{COOP, DOT4};
 use crate::backends::wgpu::tier::Tier;
-use crate::error::Result;
+use crate::base::Result;
 use crate::verify::{Distribution, Setup};
 use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem};
 

@@ -6,11 +6,9 @@ use std::str::FromStr;
 use clap::ValueEnum;
 
 use super::Suite;
+use crate::base::{DataType, Error, Result, ensure, error};
 use crate::cli::InputScalings;
-use crate::element::DataType;
-use crate::error::{Error, Result, ensure, error};
-use crate::problem::{Operation, Problem};
-use crate::quant::WeightFormat;
+use crate::spec::{Operation, Problem, WeightFormat};
 
 /// The types of a case's operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::device::Device;
-use crate::error::Result;
-use crate::plan::{Plan, Timing};
-use crate::problem::{Problem, Signature};
+use crate::api::{Device, Plan};
+use crate::backend::Timing;
+use crate::base::Result;
+use crate::spec::{Problem, Signature};
 use crate::verify::Trial;
 
 /// The copies of the operands together exceed this many times the last cache.
@@ -31,10 +31,10 @@ impl Work {
         for group in groups.iter().filter(|&&[_, m, n, _]| m > 0 && n > 0) {
             let [batch, m, n, k] = group.map(|extent| extent as f64);
             let columns = operation.output_columns((*group).into()) as f64;
-            let scales = problem.variant.weights.map_or(0, |format| format.side_bytes(group[3])) as f64;
+            let scales = problem.spec.b.weights.map_or(0, |format| format.side_bytes(group[3])) as f64;
             work.operations += 2.0 * batch * m * n * k;
             work.bytes += batch * (a * m * k + (b * k + scales) * n + d * m * columns);
-            work.bytes += problem.variant.scale_bytes((*group).into()) as f64;
+            work.bytes += problem.spec.scale_bytes((*group).into()) as f64;
         }
         work
     }

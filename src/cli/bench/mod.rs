@@ -20,9 +20,9 @@ use self::report::{Audience, Table};
 use self::workloads::Posed;
 pub use self::workloads::{Case, Suite};
 use super::note;
-use crate::device::Device;
-use crate::error::{ErrorKind, Result, ensure};
-use crate::problem::Problem;
+use crate::api::Device;
+use crate::base::{ErrorKind, Result, ensure};
+use crate::spec::Problem;
 use crate::verify::{Operands, Outputs};
 
 /// One run of `warpweft bench`.

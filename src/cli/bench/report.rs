@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Case, Measurement, Posed};
 use crate::backend::DeviceInfo;
+use crate::base::{Result, ensure, error};
 use crate::cli::{AtomicFile, csv_lines, note, print};
-use crate::error::{Result, ensure, error};
 
 const COLUMNS: [&str; 8] =
     ["gpu", "suite", "case", "peer", "us", "tera_ops_per_s", "tera_bytes_per_s", "kernel"];

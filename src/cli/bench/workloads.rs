@@ -9,12 +9,10 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::form::{Form, Precision};
 use super::method::Work;
+use crate::base::{DataType, Result, ensure, error};
+use crate::checkpoint::Importer;
 use crate::cli::read_text;
-use crate::element::DataType;
-use crate::error::{Result, ensure, error};
-use crate::problem::{Operation, Problem};
-use crate::quant::{Importer, WeightFormat};
-use crate::sizes::Sizes;
+use crate::spec::{Operation, Problem, Sizes, WeightFormat};
 use crate::verify::{Distribution, Setup};
 
 /// The lists of a workloads file.
@@ -260,7 +258,7 @@ mod tests {
             let posed =
                 case.pose(Form { precision: Precision::Bf16, softmax_as: Operation::Softmax }).unwrap();
             posed.problem.validate().unwrap();
-            let is_on_device = posed.problem.variant.sizes != Sizes::Host;
+            let is_on_device = posed.problem.spec.sizes != Sizes::Host;
             assert_eq!(is_on_device, case.suite == Suite::Ragged && !case.name.starts_with("dense"));
         }
     }

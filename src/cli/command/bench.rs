@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::Operation;
 use crate::cli::bench::{Benchmark, Case, ExtraForm, Form, Precision, Suite};
 use crate::cli::open_device;
+use crate::spec::Operation;
 use anyhow::Result;
 
 #[derive(clap::Args)]

@@ -1,8 +1,9 @@
 //! `warpweft compare`: the three operations on every backend, verified and timed.
 
+use crate::base::DataType;
 use crate::cli::{Comparison, print};
+use crate::spec::{Operation, Problem};
 use crate::verify::{Setup, Trial};
-use crate::{DataType, Operation, Problem};
 use anyhow::{Result, ensure};
 
 /// The tokens that each expert receives, in relative terms: uneven, and none at all for one.

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use crate::Device;
+use crate::api::Device;
 use crate::cli::{BACKEND_VARIABLE, open_device, print};
 use anyhow::Result;
 use indicatif::HumanBytes;

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::backend::{Kernel, Level};
+use crate::backends;
+use crate::base::{Error, ErrorKind};
 use crate::cli::filter::{Filter, FilterArgs};
 use crate::cli::{emit, note, print};
-use crate::manifest::{self, Kernel, Level};
-use crate::{Error, ErrorKind};
 use anyhow::Result;
 
 /// Cubins for Ampere also run on Ada.
@@ -73,7 +74,7 @@ pub fn write(backend: Option<&str>, arguments: &EmitArguments) -> Result<()> {
 fn choose(backend: Option<&str>, filter: &Filter) -> Result<Vec<Kernel>, &'static str> {
     let backend =
         backend.and_then(|name| name.split(':').next()).filter(|name| !name.eq_ignore_ascii_case("auto"));
-    let mut kernels = manifest::all();
+    let mut kernels = backends::all();
     kernels.retain(|kernel| backend.is_none_or(|name| name.eq_ignore_ascii_case(kernel.backend)));
     let (kept, dropped): (Vec<_>, Vec<_>) = kernels.into_iter().partition(|kernel| filter.keeps(kernel));
     if kept.is_empty() { Err(filter.why_none(&dropped)) } else { Ok(kept) }

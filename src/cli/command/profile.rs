@@ -1,10 +1,10 @@
 //! `warpweft profile`: sweep, verify and time.
 
 use super::devices;
-use crate::Device;
+use crate::api::Device;
+use crate::base::ensure;
 use crate::cli::profile::{Profile, ProfileArgs};
 use crate::cli::{open_device, print};
-use crate::error::{self, ensure};
 use anyhow::Result;
 
 pub fn main(backend: Option<&str>, arguments: ProfileArgs) -> Result<()> {
@@ -22,7 +22,7 @@ pub fn main(backend: Option<&str>, arguments: ProfileArgs) -> Result<()> {
 }
 
 /// The backend's usual device, or the one that `--devices` names.
-fn open_numbered(backend: &str, number: Option<u32>) -> error::Result<Device> {
+fn open_numbered(backend: &str, number: Option<u32>) -> crate::base::Result<Device> {
     let Some(number) = number else { return open_device(backend) };
     ensure!(!backend.contains(':'), InvalidArgument, "--backend={backend} and --devices both name a device");
     let backend = open_device(backend)?.info().backend;

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::base::{DataType, Error, ErrorKind};
 use crate::cli::{
     AtomicFile, Job, JobKind, LayerArgs, NarrowArgs, SoftmaxMode, TensorFile, Workload, finite, note,
     open_device, save_tensors,
 };
-use crate::{DataType, Error, ErrorKind};
 use anyhow::{Context, Result};
 
 #[derive(clap::Args)]

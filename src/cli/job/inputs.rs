@@ -2,10 +2,9 @@
 
 use super::JobKind;
 use super::narrow::Scales;
+use crate::api::QuantizedWeights;
+use crate::base::{DataType, Result, ensure, error};
 use crate::cli::Tensor;
-use crate::element::DataType;
-use crate::error::{Result, ensure, error};
-use crate::quant::QuantizedWeights;
 
 /// The tensors of one group.
 #[derive(Clone, Debug)]

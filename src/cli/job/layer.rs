@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use super::inputs::{Factor, Group, expect_repeatable, shared_type};
 use super::{Job, JobKind};
+use crate::base::{DataType, Result, ensure, error};
+use crate::checkpoint::{CheckpointFormat, Importer};
 use crate::cli::flags::group_size;
 use crate::cli::{Tensor, TensorFile, read_text};
-use crate::element::DataType;
-use crate::error::{Result, ensure, error};
-use crate::quant::{CheckpointFormat, Importer};
 
 const BIAS: &str = "bias";
 

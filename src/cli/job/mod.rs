@@ -13,9 +13,7 @@ use self::inputs::{Factor, Group, narrow_input, read_ends, shared_type};
 pub use self::layer::LayerArgs;
 pub use self::narrow::NarrowArgs;
 use super::{SoftmaxMode, Tensor, TensorFile};
-use crate::element::DataType;
-use crate::error::{Result, ensure, error};
-use crate::scaling::Scaling;
+use crate::base::{DataType, Result, Scaling, ensure, error};
 
 const ENDS: &str = "ends";
 

@@ -2,11 +2,8 @@
 
 use super::inputs::{Factor, Group};
 use super::{Job, JobKind};
+use crate::base::{DataType, Result, Scaling, Shape, ensure};
 use crate::cli::{InputScalings, ScalingFlag, Tensor, TensorFile, finite};
-use crate::element::DataType;
-use crate::error::{Result, ensure};
-use crate::region::Shape;
-use crate::scaling::Scaling;
 
 /// The flags of `warpweft run` for fp8, fp6 and fp4.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]

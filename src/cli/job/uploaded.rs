@@ -3,13 +3,10 @@
 use super::inputs::{Factor, Group};
 use super::narrow::Scales;
 use super::{Job, JobKind};
+use crate::api::{Device, Gemm, Matrix, Weights};
+use crate::base::Result;
 use crate::cli::tensors::expect_whole_rows;
 use crate::cli::{SavedTensor, SoftmaxMode, Tensor, Workload};
-use crate::device::Device;
-use crate::error::Result;
-use crate::gemm::Gemm;
-use crate::matrix::Matrix;
-use crate::quant::Weights;
 use crate::verify::{Reference, Report};
 
 /// A [`Job`] on a device.

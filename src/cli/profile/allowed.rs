@@ -4,12 +4,11 @@ use fastrand::Rng;
 
 use super::args::{ProfileArgs, TileArgs};
 use super::sweep::expand;
+use crate::api::Device;
+use crate::backend::Kernel;
+use crate::base::{DataType, Result, ensure, error};
 use crate::cli::filter::Filter;
-use crate::device::Device;
-use crate::element::DataType;
-use crate::error::{Result, ensure, error};
-use crate::manifest::Kernel;
-use crate::problem::{Operation, Signature};
+use crate::spec::{Operation, Signature};
 
 /// The kind of instruction that multiplies, under CUTLASS's names.
 #[derive(Clone, Copy, Debug, PartialEq)]

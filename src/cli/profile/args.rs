@@ -10,12 +10,12 @@ use super::cutlass;
 use super::shapes::{Groups, parse_groups};
 use super::sweep::Integers;
 use super::values::{self, Dist, Operand, Tag};
+use crate::backend::Raster;
+use crate::base::DataType;
 use crate::cli::filter::FilterArgs;
 use crate::cli::flags::group_size;
 use crate::cli::{InputScalings, OperationName, ScalingFlag, SoftmaxMode, finite};
-use crate::element::DataType;
-use crate::quant::{Codes, Zeros};
-use crate::schedule::Raster;
+use crate::spec::{Codes, Zeros};
 
 /// The ways of giving a flag that clap's attributes would otherwise repeat.
 trait FlagStyle {

@@ -10,9 +10,9 @@ use csv::Reader;
 use super::record::Record;
 use super::shapes::spell;
 use super::values::Tag;
+use crate::base::{Error, ErrorKind, Result, ensure};
 use crate::cli::{AtomicFile, SoftmaxMode, csv_lines};
-use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::problem::Extents;
+use crate::spec::Extents;
 
 /// A column's name, and its cell for a record on a backend. An unknown value leaves the cell empty.
 type Column = (&'static str, fn(&Record, &str) -> Option<String>);

@@ -3,7 +3,7 @@
 use clap::Arg;
 use clap::builder::PossibleValue;
 
-use crate::error::{Result, ensure, error};
+use crate::base::{Result, ensure, error};
 
 /// Flags that change nothing here: they take only the values that say what warpweft does anyway.
 struct Fixed {

@@ -4,10 +4,8 @@ use super::args::ProblemArgs;
 use super::point::Formats;
 use super::sweep::{Sweep, expect_problems};
 use super::values::{Operand, Wish};
-use crate::element::DataType;
-use crate::error::{Result, ensure};
-use crate::problem::{Format, Operation, Problem, Signature};
-use crate::region::Layout;
+use crate::base::{DataType, Layout, Result, ensure};
+use crate::spec::{Format, Operation, Problem, Signature};
 
 /// What the flags ask for among some operations: of each that they fit, or else of the first.
 pub(super) fn among(args: &ProblemArgs, operations: &[Operation], open: bool) -> Result<Vec<Vec<Formats>>> {

@@ -41,10 +41,9 @@ use self::scribe::Scribe;
 use self::space::Space;
 use super::comparison::sizes;
 use super::{OperationName, note};
-use crate::device::Device;
-use crate::error::{Result, ensure};
-use crate::manifest::Options;
-use crate::tuning::Tuning;
+use crate::api::Device;
+use crate::base::{Result, ensure};
+use crate::planner::{Options, Tuning};
 
 /// A sweep whose flags and input files have been checked.
 pub struct Profile {

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::args::{MAX_COPIES, MAX_ITERATIONS, ProfileArgs, Provider, TimingArgs};
 use super::point::Point;
 use super::record::{Disposition, Measurement, Record};
-use crate::device::Device;
-use crate::error::{ErrorKind, Result};
-use crate::manifest::{Kernel, Level, Options};
-use crate::plan::{Plan, Timing};
+use crate::api::{Device, Plan};
+use crate::backend::{Kernel, Level, Timing};
+use crate::base::{ErrorKind, Result};
+use crate::planner::Options;
 use crate::verify::{Report, Setup, Trial};
 
 // CUTLASS's defaults.

@@ -1,14 +1,11 @@
 //! One point of a sweep: a problem, and the choices that the flags made for it.
 
 use super::shapes::Groups;
+use crate::backend::Raster;
+use crate::base::{DataType, Layout, Result, Scaling, ensure};
 use crate::cli::{InputScalings, OperationName, ScalingFlag};
-use crate::element::DataType;
-use crate::error::{Result, ensure};
-use crate::manifest::Options;
-use crate::problem::{Extents, Format, Operation, Problem, Signature, Variant};
-use crate::quant::WeightFormat;
-use crate::region::Layout;
-use crate::schedule::Raster;
+use crate::planner::Options;
+use crate::spec::{Extents, Format, GemmSpec, Operation, Problem, Signature, WeightFormat};
 
 /// The types and layouts of all four operands.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,13 +75,30 @@ pub(super) struct Point {
     pub choices: Choices,
 }
 
+/// What a sweep varies of a product besides its signature.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Variant {
+    pub causal: bool,
+    pub weights: Option<WeightFormat>,
+    /// Of A, B and D.
+    pub scalings: [Option<Scaling>; 3],
+}
+
 impl Point {
     pub fn problem(&self) -> Problem {
         let signature = self.formats.signature;
         let mut problem =
             Problem::new(signature.operation, signature.a.data_type, self.groups.iter().copied());
-        (problem.signature, problem.variant) = (signature, self.variant);
+        problem.spec = self.spec();
         problem
+    }
+
+    fn spec(&self) -> GemmSpec {
+        let (mut spec, Variant { causal, weights, scalings }) =
+            (GemmSpec::labelled(self.formats.signature), self.variant);
+        (spec.epilogue.causal, spec.b.weights) = (causal, weights);
+        [spec.a.scaling, spec.b.scaling, spec.epilogue.scaling] = scalings;
+        spec
     }
 
     /// The weights' group size, as its flag spells it.
@@ -163,7 +177,7 @@ impl Point {
             (Operation::Quantize, _) => (0, 4 * m),
             (_, Some(format)) => (n, n * format.side_bytes(k as usize) as u128),
             _ if self.formats.is_scaled() => (n, 4 * (m + n)),
-            _ => (n, self.variant.scale_bytes(extents)),
+            _ => (n, self.spec().scale_bytes(extents)),
         };
         let operands =
             [(a.data_type, m * k), (b.data_type, b_rows * k), (c.data_type, addends), (d, m * columns)];

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::args::ReportArgs;
 use super::point::Point;
-use crate::error::{Error, ErrorKind};
-use crate::manifest::{Kernel, Options, Selection};
-use crate::schedule::Order;
+use crate::backend::schedule::Order;
+use crate::backend::{Kernel, Selection};
+use crate::base::{Error, ErrorKind};
+use crate::planner::Options;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Disposition {

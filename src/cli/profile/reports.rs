@@ -6,9 +6,9 @@ use super::args::{Mode, ProfileArgs};
 use super::csv::{self, Appender};
 use super::record::{self, Record};
 use super::{junit, winners};
+use crate::api::Device;
+use crate::base::{Result, error};
 use crate::cli::{AtomicFile, OperationName};
-use crate::device::Device;
-use crate::error::{Result, error};
 
 /// One file, which is saved again as records come in.
 pub(super) struct Report<'a> {

@@ -8,8 +8,8 @@ use comfy_table::{CellAlignment, Table, presets};
 use super::args::Mode;
 use super::record::{Disposition, Record};
 use crate::backend::DeviceInfo;
+use crate::base::{Error, ErrorKind, Result, ensure};
 use crate::cli::comparison::sizes;
-use crate::error::{Error, ErrorKind, Result, ensure};
 
 /// A column's heading, and its cell for a record.
 type Column = (&'static str, fn(&Record) -> Option<String>);

@@ -10,12 +10,11 @@ use super::operands::Operands;
 use super::point::Point;
 use super::record::{Disposition, Record, fastest_first};
 use super::workspace;
+use crate::api::{Device, Plan};
+use crate::backend::{Kernel, Level, Raster};
+use crate::base::{Result, ensure};
 use crate::cli::print;
-use crate::device::Device;
-use crate::error::{Result, ensure};
-use crate::manifest::{Kernel, Level, Options};
-use crate::plan::Plan;
-use crate::schedule::Raster;
+use crate::planner::Options;
 
 const SEARCHED_RASTERS: [Raster; 2] = [Raster::AlongM, Raster::AlongN];
 const SEARCHED_SWIZZLES: [u32; 4] = [1, 2, 4, 8];

@@ -12,9 +12,9 @@ use super::args::ProfileArgs;
 use super::record::{self, Record};
 use super::reports::Report;
 use super::results::Results;
+use crate::api::Device;
 use crate::cli::interrupts::Hold;
 use crate::cli::{note, print};
-use crate::device::Device;
 
 /// The least time between saves.
 const PAUSE: Duration = Duration::from_millis(250);

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::sweep::integer;
+use crate::base::{Result, ensure, error};
 use crate::cli::read_lines;
-use crate::error::{Result, ensure, error};
-use crate::problem::Extents;
+use crate::spec::Extents;
 
 /// The groups of one problem.
 pub(super) type Groups = Arc<[Extents]>;

@@ -7,15 +7,13 @@ use fastrand::Rng;
 use super::allowed::Allowed;
 use super::args::{Mode, ProblemArgs, ProfileArgs, ScheduleArgs};
 use super::formats;
-use super::point::{Choices, Point};
+use super::point::{Choices, Point, Variant};
 use super::shapes::{Groups, read_groups};
 use super::sweep::{Sweep, expand, expect_problems};
+use crate::api::Device;
+use crate::base::{Error, ErrorKind, Result, Scaling, ensure};
 use crate::cli::{InputScalings, OperationName};
-use crate::device::Device;
-use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::problem::{Extents, Operation, Signature, Variant};
-use crate::quant::WeightFormat;
-use crate::scaling::Scaling;
+use crate::spec::{Extents, Operation, Signature, WeightFormat};
 
 /// The most groups in all of a sweep's problems together.
 const MAX_GROUPS: u128 = 10_000_000;

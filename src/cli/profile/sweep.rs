@@ -4,8 +4,7 @@ use std::str::FromStr;
 
 use fastrand::Rng;
 
-use crate::error::{Error, Result, ensure, error};
-use crate::region::MAX_EXTENT;
+use crate::base::{Error, MAX_EXTENT, Result, ensure, error};
 
 /// The most problems that one command may sweep.
 pub(super) const MAX_PROBLEMS: usize = 100_000;

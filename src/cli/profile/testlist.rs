@@ -9,9 +9,9 @@ use super::args::{ProblemArgs, ProfileArgs, ScheduleArgs, TileArgs};
 use super::cutlass;
 use super::space::Space;
 use super::sweep::expect_problems;
+use crate::base::{Error, Result, ensure, error};
 use crate::cli::flags::respell_flags;
 use crate::cli::read_text;
-use crate::error::{Error, Result, ensure, error};
 
 /// The space of each row. A cell takes the place of its column's flag in `args`.
 pub(super) fn read(path: &Path, args: &ProfileArgs) -> Result<Vec<Space>> {

@@ -3,11 +3,9 @@
 use std::str::FromStr;
 
 use super::cutlass;
-use crate::element::DataType;
-use crate::error::{Error, Result, ensure, error};
-use crate::quant::{Codes, Zeros};
-use crate::region::Layout;
-use crate::schedule::Raster;
+use crate::backend::Raster;
+use crate::base::{DataType, Error, Layout, Result, ensure, error};
+use crate::spec::{Codes, Zeros};
 use crate::verify::Distribution;
 
 pub(super) fn data_type(text: &str) -> Result<DataType> {

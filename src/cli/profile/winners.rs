@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use super::record::{Record, fastest_first};
+use crate::api::Device;
+use crate::base::{Result, error};
 use crate::cli::{AtomicFile, read_text};
-use crate::device::Device;
-use crate::error::{Result, error};
-use crate::tuning::Tuning;
+use crate::planner::Tuning;
 
 /// Refuses a file that could not be merged into, before the search is spent.
 pub(super) fn check(path: &Path) -> Result<()> {

@@ -3,12 +3,10 @@
 use std::path::Path;
 
 use super::point::Point;
+use crate::api::{Device, Gemm, View};
+use crate::base::Result;
 use crate::cli::{AtomicFile, SavedTensor, SoftmaxMode, save_tensors};
-use crate::device::Device;
-use crate::error::Result;
-use crate::gemm::Gemm;
-use crate::problem::Operation;
-use crate::view::View;
+use crate::spec::Operation;
 
 /// Writes the files, and returns the command that replays each.
 pub(super) fn save(

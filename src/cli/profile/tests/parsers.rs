@@ -7,9 +7,8 @@ use proptest::test_runner::RngSeed;
 use super::super::shapes::{parse_groups, parse_shape, spell};
 use super::super::sweep::{Integers, MAX_PROBLEMS, expand};
 use super::super::values::{Dist, Operand, Tag};
-use crate::error::Result;
-use crate::problem::Extents;
-use crate::region::MAX_EXTENT;
+use crate::base::{MAX_EXTENT, Result};
+use crate::spec::Extents;
 use crate::verify::Distribution;
 
 fn integers(text: &str, seed: u64) -> Result<Vec<u32>> {

@@ -7,8 +7,9 @@ use clap::{CommandFactory, Parser};
 use super::super::record::Disposition::{self, *};
 use super::super::{Profile, ProfileArgs, Results};
 use super::spy::{Log, Spy};
-use crate::cli::{exit_status, flags::respell_flags};
-use crate::manifest::Kernel;
+use crate::backend::Kernel;
+use crate::cli::exit_status;
+use crate::cli::flags::respell_flags;
 use crate::{DataType, Operation, Options, Problem, Raster, Result, Tuning};
 
 #[derive(Parser)]
@@ -194,7 +195,7 @@ fn timing_flags_reach_the_device() {
 #[test]
 fn schedule_flags_reach_the_device() {
     let mut spy = Spy::new();
-    spy.kernels.iter_mut().for_each(|kernel| kernel.splits_k = true);
+    spy.kernels.iter_mut().for_each(|kernel| kernel.capabilities.push(crate::backend::Capability::SplitK));
     let (_, log) = profile(spy, "--raster_order=N --swizzle_size=2 --split_k_slices=3 --use_pdl=false,1");
     let seen = log.compiled.iter().map(|selection| {
         let order = selection.schedule.order;

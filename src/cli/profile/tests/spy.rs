@@ -3,11 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::backend::{Backend, Buffer, DeviceInfo, Launch, Pending, Program};
-use crate::device::Device;
-use crate::error::{Result, ensure};
-use crate::manifest::{Kernel, Selection};
-use crate::plan::Timing;
+use crate::api::Device;
+use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Launch, Pending, Program, Selection, Timing};
+use crate::base::{Result, ensure};
 
 #[derive(Default)]
 pub struct Log {
@@ -52,7 +50,7 @@ impl Spy {
         let twin = |kernel: &Kernel, cluster| Kernel { cluster, tile: [16, 16, 256], ..kernel.clone() };
         self.kernels.iter_mut().for_each(|kernel| kernel.cost.launch_ns = 1e9);
         for kernel in self.cpu.kernels().iter().filter(|kernel| kernel.tile[0] == 32) {
-            let slow = crate::manifest::Cost { launch_ns: 1e8, ..kernel.cost };
+            let slow = crate::backend::Cost { launch_ns: 1e8, ..kernel.cost };
             self.kernels.extend([twin(kernel, [2, 1]), Kernel { cost: slow, ..twin(kernel, [1, 2]) }]);
         }
         self

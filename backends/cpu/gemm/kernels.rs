@@ -1,0 +1,51 @@
+//! The backend's part of the manifest.
+
+use warpweft::backend::{Capability, Scratch};
+use warpweft::manifest::{Kernel, Strategy};
+use warpweft::{Operation, Signature};
+
+use super::epilogue;
+use super::softmax::Partial;
+
+/// Each tile, with a core's rough rate on it. Large ones widen and pack each input fewer times;
+/// small ones give every core a share of a small problem.
+const TILES: [([u32; 3], f64); 3] = [([512, 512, 256], 90.0), ([128, 256, 256], 70.0), ([32, 64, 256], 35.0)];
+
+/// Quantising runs as a task, so this only names its kernel.
+const QUANTIZER_TILE: [u32; 3] = [8, 1, 256];
+
+/// Every CPU kernel.
+pub(crate) fn manifest() -> Vec<Kernel> {
+    Signature::all().flat_map(kernels_for).collect()
+}
+
+const CAPABILITIES: [Capability; 4] =
+    [Capability::SizesOnDevice, Capability::FewerRows, Capability::BlockScales, Capability::Weights];
+
+fn kernels_for(signature: Signature) -> Vec<Kernel> {
+    let plain = |tile| {
+        let mut kernel = Kernel::new("cpu", "simd", signature, tile);
+        kernel.capabilities = [&CAPABILITIES, epilogue::CAPABILITIES].concat();
+        kernel
+    };
+    let strategies = match signature.operation {
+        Operation::Quantize => return vec![plain(QUANTIZER_TILE)],
+        Operation::Softmax | Operation::LogSoftmax => {
+            [Strategy::OnePass, Strategy::Recompute, Strategy::Finalize].map(Some).to_vec()
+        }
+        _ => vec![None],
+    };
+    let kernel = |strategy, (tile, ops_per_ns): ([u32; 3], f64)| {
+        let mut kernel = plain(tile).with_rates(ops_per_ns, 8.0, 4.0);
+        (kernel.row_step, kernel.strategy) = (1, strategy);
+        if reduces_rows(&kernel) && strategy != Some(Strategy::OnePass) {
+            kernel.scratch = Scratch::AlongN { span: tile[1], bytes: size_of::<Partial>() as u32 };
+        }
+        kernel
+    };
+    strategies.into_iter().flat_map(|strategy| TILES.map(|tile| kernel(strategy, tile))).collect()
+}
+
+pub(super) fn reduces_rows(kernel: &Kernel) -> bool {
+    matches!(kernel.signature.operation, Operation::Softmax | Operation::LogSoftmax | Operation::LogSumExp)
+}

@@ -1,0 +1,13 @@
+//! Products.
+
+mod epilogue;
+mod kernels;
+mod mainloop;
+mod narrow;
+mod product;
+mod program;
+mod softmax;
+mod weights;
+
+pub(crate) use self::kernels::manifest;
+pub(super) use self::program::Tiled;

@@ -1,0 +1,14 @@
+//! Memory, and the loads and stores that every kernel shares.
+
+mod memory;
+mod plane;
+
+use std::ops::Range;
+
+pub(super) use self::memory::{Allocation, Ledger, system_field};
+pub(super) use self::plane::Plane;
+
+/// Cuts a range into pieces of `size`, of which the last may be shorter.
+pub(super) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}

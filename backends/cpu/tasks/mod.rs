@@ -1,0 +1,51 @@
+//! Tasks, a row at a time on rayon's threads.
+
+mod norm;
+mod quantize;
+mod rope;
+
+use rayon::prelude::*;
+use warpweft::backend::task::Task;
+use warpweft::backend::{Launch, Program, Role};
+use warpweft::{Error, ErrorKind, Result, Shape};
+
+use super::runtime::Plane;
+
+/// Rows are taken in pieces of this length, so that none needs memory in proportion to its own.
+const PIECE: usize = 1024;
+
+/// The fewest elements that are worth handing to another thread.
+const LEAST_SHARE: usize = 1 << 14;
+
+pub(super) fn compile(task: &Task) -> Result<Box<dyn Program>> {
+    #[allow(unreachable_patterns, reason = "outside the crate, there may be other tasks")]
+    match *task {
+        Task::Quantize(task) => Ok(Box::new(quantize::Quantizer(task))),
+        Task::Norm(task) => Ok(Box::new(norm::Normalizer(task))),
+        Task::Rope(task) => Ok(Box::new(rope::Rotator(task))),
+        _ => Err(Error::new(ErrorKind::Unsupported, format!("the cpu backend has no kernel for {task:?}"))),
+    }
+}
+
+/// Calls `work` on each row of a task, with the matrix of each of the `roles` that the row belongs to.
+fn each_row<const N: usize>(
+    launch: &Launch<'_>,
+    roles: [Role; N],
+    work: impl Fn([Plane<'_>; N], usize) + Sync,
+) -> Result<()> {
+    let operands =
+        roles.map(|role| launch.operand(0, role).expect("the core has checked the task's operands"));
+    let Shape { batch, rows, columns, .. } = operands[0].shape;
+    (0..batch).into_par_iter().with_min_len(LEAST_SHARE.div_ceil((rows * columns).max(1))).try_for_each(
+        |matrix| {
+            let planes =
+                operands.iter().map(|operand| Plane::of(operand, matrix)).collect::<Result<Vec<_>>>()?;
+            let planes = std::array::from_fn(|at| planes[at]);
+            (0..rows)
+                .into_par_iter()
+                .with_min_len(LEAST_SHARE.div_ceil(columns.max(1)))
+                .for_each(|row| work(planes, row));
+            Ok(())
+        },
+    )
+}

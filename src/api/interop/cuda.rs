@@ -1,0 +1,80 @@
+//! Running inside another CUDA program: on its context and stream, and on its memory.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::path::Path;
+
+use crate::api::{Device, Matrix};
+use crate::backend::Buffer;
+use crate::backends::cuda::Cuda;
+use crate::backends::cuda::driver::Context;
+use crate::backends::cuda::memory::Memory;
+use crate::base::{DataType, MAX_ALIGNMENT, Region, Result, Shape, ensure, error};
+
+impl Device {
+    /// Works in the caller's `CUcontext`, and queues everything on its `CUstream`.
+    ///
+    /// [`Plan::run`](crate::Plan::run) may then be captured in a CUDA graph. The graph uses the plan
+    /// and the operands, so it must not be launched after they are dropped. [`Device::run`] drops its
+    /// plans when it likes, and is not for capturing. Allocating during a capture is an error.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be null or a stream of `context`. Both must stay valid until the device and
+    /// every matrix and plan made with it are dropped. `CU_STREAM_PER_THREAD` is another stream on each
+    /// thread, so with it all of those must also be used and dropped on one thread.
+    pub unsafe fn from_cuda(context: *mut c_void, stream: *mut c_void) -> Result<Self> {
+        ensure!(!context.is_null(), InvalidArgument, "the CUDA context is null");
+        // SAFETY: the caller's promises.
+        let borrow = |driver| unsafe { Context::borrow(driver, context.cast(), stream.cast()) };
+        Cuda::open_in(None, borrow).and_then(Self::built_in)
+    }
+
+    /// Treats the caller's device memory as a dense row-major matrix, with no copy.
+    ///
+    /// `address` must be a multiple of 16. For other offsets or strides, wrap the enclosing memory
+    /// and take a [`Matrix::region`] of it. Dropping the matrix frees nothing.
+    ///
+    /// # Safety
+    ///
+    /// The memory must be in this device's context, hold the whole shape, and stay allocated until
+    /// the work queued on it has run. While a run writes it, nothing else may use it, another
+    /// wrapping of it in the same run included. Runs on one device never overlap, so plans may share a workspace.
+    pub unsafe fn wrap_cuda(
+        &self,
+        address: u64,
+        data_type: DataType,
+        shape: impl Into<Shape>,
+    ) -> Result<Matrix> {
+        let cuda = (self.backend() as &dyn Any).downcast_ref::<Cuda>();
+        let cuda = cuda.ok_or_else(|| error!(WrongDevice, "{} cannot use CUDA memory", self.info()))?;
+        let geometry = Region::new(shape).resolve(data_type)?;
+        let bytes = geometry.byte_span().end;
+        ensure!(address != 0 || bytes == 0, InvalidArgument, "the device address is null");
+        ensure!(
+            address.is_multiple_of(MAX_ALIGNMENT as u64),
+            InvalidArgument,
+            "the device address {address:#x} is not a multiple of {MAX_ALIGNMENT}; wrap an earlier one and take a region"
+        );
+        let buffer = Buffer::new(Memory::borrowed(&cuda.context, address, bytes));
+        Ok(Matrix::new(self, buffer, geometry))
+    }
+}
+
+impl Device {
+    /// Opens the CUDA backend with the kernels that `warpweft emit` wrote to `folder`, so that it needs
+    /// only NVIDIA's driver. The environment variable `WARPWEFT_BUNDLE` does so for every way of opening it.
+    ///
+    /// With NVRTC present, a kernel that the bundle lacks is compiled. Without it, the planner chooses
+    /// among the bundled kernels, and a problem that none serves is an error that names one to add.
+    ///
+    /// A cubin serves only the release that emitted it. After an upgrade, the same `emit` renews the folder.
+    ///
+    /// ```no_run
+    /// let device = warpweft::Device::open_cuda_bundle("kernel-bundle")?;
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn open_cuda_bundle(folder: impl AsRef<Path>) -> Result<Self> {
+        Cuda::open_in(Some(folder.as_ref()), |driver| Context::open(driver, 0)).and_then(Self::built_in)
+    }
+}

@@ -1,0 +1,24 @@
+//! What users call: devices, matrices, products, tasks, and the plans and sequences that run them.
+
+mod binder;
+mod compiled;
+mod device;
+mod gemm;
+mod interop;
+mod matrix;
+mod plan;
+mod quant;
+mod sequence;
+mod step;
+mod view;
+mod view_copies;
+
+pub use device::Device;
+pub use gemm::Gemm;
+pub use matrix::Matrix;
+pub use plan::Plan;
+pub use quant::*;
+pub use sequence::{Sequence, Steps};
+pub use step::Step;
+pub(crate) use step::StepRef;
+pub use view::{View, ViewMut};

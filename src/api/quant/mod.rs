@@ -1,0 +1,13 @@
+//! Quantised data on the host, and its way to a device.
+
+mod narrow;
+mod pack;
+mod quantized;
+mod rounding;
+mod weights;
+
+pub use narrow::NarrowMatrix;
+pub use pack::{pack_narrow, pack_s4, unpack_narrow, unpack_s4};
+pub use quantized::QuantizedWeights;
+pub(crate) use quantized::ZeroValues;
+pub use weights::Weights;

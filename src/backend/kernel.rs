@@ -1,0 +1,247 @@
+//! The description of one kernel.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use super::Cost;
+use crate::base::{DataType, Layout, MAX_EXTENT};
+use crate::spec::{Capability, Codes, Extents, Operation, Signature};
+
+/// Workspace that a kernel needs for each row of D, to keep between its passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scratch {
+    /// None.
+    None,
+    /// So many `bytes` for each `span` of N, such as a maximum and a sum for each tile of a softmax.
+    #[allow(missing_docs, reason = "the variant's says it")]
+    AlongN { span: u32, bytes: u32 },
+    /// So many `bytes` for each `span` of K, such as a copy of A in another form.
+    #[allow(missing_docs, reason = "the variant's says it")]
+    AlongK { span: u32, bytes: u32 },
+}
+
+impl Scratch {
+    pub(crate) fn row_bytes(self, Extents { n, k, .. }: Extents) -> u64 {
+        let spans = |extent: usize, span: u32| extent.div_ceil(span.max(1) as usize) as u64;
+        match self {
+            Self::None => 0,
+            Self::AlongN { span, bytes } => spans(n, span) * u64::from(bytes),
+            Self::AlongK { span, bytes } => spans(k, span) * u64::from(bytes),
+        }
+    }
+}
+
+/// How a softmax kernel gets each row's maximum and sum to the elements that need them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// A block or a cluster holds the whole row, so D is written once.
+    OnePass,
+    /// The product is computed twice, first for the maxima and sums alone, and D is written once.
+    Recompute,
+    /// Tiles leave partial maxima and sums, and a light pass finishes D.
+    Finalize,
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::OnePass => "onepass",
+            Self::Recompute => "recompute",
+            Self::Finalize => "finalize",
+        })
+    }
+}
+
+/// How much of the manifest to take. Each level holds the ones before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Level {
+    /// The planner's kernels for the usual calls: a linear layer's layouts, each operation's usual
+    /// output, and weights in groups of 128. Log-softmax is not among them, and of the narrow
+    /// products only e4m3 by e4m3.
+    Default,
+    /// The planner's kernels for every signature.
+    Planned,
+    /// Every combination that can be built. The planner takes these only when no other serves, as when asked by name.
+    Max,
+}
+
+/// One entry of the manifest. It displays as its procedural name.
+///
+/// Names and the choice among kernels may change between releases.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// The backend that runs it.
+    pub backend: &'static str,
+    /// The pipeline it is built on, as its backend calls it.
+    pub family: &'static str,
+    /// The operation, types and layouts it serves.
+    pub signature: Signature,
+    /// The M, N and K of one step of one tile.
+    pub tile: [u32; 3],
+    /// Tiles may be as short as any multiple of this. A kernel of fixed height gives that height.
+    pub row_step: u32,
+    /// The tiles along M and N that run together and share their loads.
+    pub cluster: [u32; 2],
+    /// The steps along K that are in flight at once.
+    pub stages: u32,
+    /// The bytes that every contiguous line of A and B must be aligned to.
+    pub alignment: usize,
+    /// The bytes of shared or workgroup memory that a block takes.
+    pub shared_memory: usize,
+    /// The CUDA compute capabilities it runs on, such as 90 for 9.0. Other backends have none.
+    pub architectures: Option<RangeInclusive<u32>>,
+    /// The longest K it computes correctly.
+    pub max_k: usize,
+    /// For softmax and its logarithm, how it normalises. With [`Strategy::OnePass`], a cluster's
+    /// width is the longest N.
+    pub strategy: Option<Strategy>,
+    pub(crate) scale_span: u32,
+    /// For 4-bit weights, the only kind of code that it decodes, if it cannot decode every kind.
+    pub(crate) codes: Option<Codes>,
+    /// Whether the block scales of A and B, if there are any, must be f32.
+    pub(crate) f32_scales_only: bool,
+    /// What it can do beyond its signature.
+    pub capabilities: Vec<Capability>,
+    /// What sets its name apart from that of the kernel that it is a variant of, if it is one.
+    pub(crate) variant: Option<&'static str>,
+    /// The workspace that it needs.
+    pub scratch: Scratch,
+    /// The bytes of workspace for each group's hardware descriptors.
+    pub(crate) descriptor_bytes: usize,
+    /// The smallest part of the manifest that holds it.
+    pub level: Level,
+    /// Its speed, for the planner.
+    pub(crate) cost: Cost,
+}
+
+impl Kernel {
+    /// A kernel with no cluster, for any size and alignment. Set the fields that differ.
+    ///
+    /// It has no [capabilities](Self::capabilities), so it is given no option of a later release.
+    pub fn new(backend: &'static str, family: &'static str, signature: Signature, tile: [u32; 3]) -> Self {
+        Self {
+            backend,
+            family,
+            signature,
+            tile,
+            row_step: tile[0],
+            cluster: [1, 1],
+            stages: 1,
+            alignment: signature.least_alignment(),
+            shared_memory: 0,
+            architectures: None,
+            max_k: MAX_EXTENT,
+            strategy: matches!(signature.operation, Operation::Softmax | Operation::LogSoftmax)
+                .then_some(Strategy::Finalize),
+            scale_span: 16,
+            codes: None,
+            f32_scales_only: false,
+            capabilities: Vec::new(),
+            variant: None,
+            scratch: Scratch::None,
+            descriptor_bytes: 0,
+            level: if signature.is_common() { Level::Default } else { Level::Planned },
+            cost: Cost::default(),
+        }
+    }
+
+    /// The stretch of K that it gives one scale. The group size of 4-bit weights must be a multiple,
+    /// as must the [lengths](crate::Scaling::length) of the blocks of a narrow A and B.
+    pub fn scale_span(&self) -> usize {
+        self.scale_span as usize
+    }
+
+    /// Whether it takes block scales of this type for A and B.
+    pub fn takes_scales(&self, data_type: DataType) -> bool {
+        data_type == DataType::F32 || !self.f32_scales_only
+    }
+
+    /// Whether it decodes 4-bit weights with these codes.
+    pub fn takes_codes(&self, codes: Codes) -> bool {
+        self.codes.is_none_or(|only| only == codes)
+    }
+
+    /// Whether it can [cut K](crate::Options::splits) among blocks, and add the parts in a fixed order.
+    pub fn splits_k(&self) -> bool {
+        self.can(Capability::SplitK)
+    }
+
+    pub(crate) fn can(&self, capability: Capability) -> bool {
+        self.capabilities.contains(&capability)
+    }
+
+    /// Tells the planner its speed on one compute unit, in each nanosecond: the multiplications and
+    /// additions, the bytes of A and B that it loads, and those of D that it stores. Rough figures serve.
+    #[must_use]
+    pub fn with_rates(self, operations: f64, loaded_bytes: f64, stored_bytes: f64) -> Self {
+        let cost = Cost {
+            ops_per_ns: operations,
+            bytes_per_ns: loaded_bytes,
+            store_bytes_per_ns: stored_bytes,
+            ..self.cost
+        };
+        Self { cost, ..self }
+    }
+
+    /// The tile height for a group, and the clusters down and across one of its matrices.
+    pub(crate) fn cover(&self, extents: Extents) -> (u32, [u32; 2]) {
+        cover([extents.m as u32, extents.n as u32], [self.tile[0], self.tile[1]], self.cluster, self.row_step)
+    }
+
+    /// The longest N it computes correctly.
+    pub(crate) fn max_n(&self) -> usize {
+        if self.strategy == Some(Strategy::OnePass) {
+            (self.tile[1] * self.cluster[1]) as usize
+        } else {
+            MAX_EXTENT
+        }
+    }
+
+    /// Whether it is a CUDA kernel for this compute capability.
+    pub fn runs_on(&self, architecture: u32) -> bool {
+        self.architectures.as_ref().is_some_and(|range| range.contains(&architecture))
+    }
+
+    /// Whether the name holds the pieces of `pattern`, split at `*`, in order.
+    pub fn matches(&self, pattern: &str) -> bool {
+        let name = self.to_string();
+        let mut pieces = pattern.split('*');
+        pieces.try_fold(name.as_str(), |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+    }
+}
+
+/// Flexible rows are shared evenly: 309 rows make two tiles of 160, not one of 256 and a stub.
+pub(crate) fn cover([m, n]: [u32; 2], tile: [u32; 2], cluster: [u32; 2], row_step: u32) -> (u32, [u32; 2]) {
+    let clusters_m = m.div_ceil(tile[0] * cluster[0]);
+    let even_share = m.div_ceil((clusters_m * cluster[0]).max(1)).max(1);
+    (even_share.next_multiple_of(row_step), [clusters_m, n.div_ceil(tile[1] * cluster[1])])
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            backend, family, stages, alignment, tile: [m, n, k], cluster: [cluster_m, cluster_n], ..
+        } = self;
+        let Signature { operation, a, b, d } = self.signature;
+        // BLAS's letters, as in CUTLASS's names.
+        let [a_layout, b_layout] =
+            [a, b].map(|format| if format.layout == Layout::RowMajor { 't' } else { 'n' });
+        let detail = match self.strategy {
+            Some(strategy) => format!("_{strategy}"),
+            None if self.codes == Some(Codes::E2M1) => format!("_e2m1_span{}", self.scale_span),
+            None if matches!(operation, Operation::W4A16 | Operation::Narrow) => {
+                format!("_span{}", self.scale_span)
+            }
+            None => String::new(),
+        };
+        let variant = self.variant.map_or(String::new(), |variant| format!("_{variant}"));
+        f.pad(&format!(
+            "{backend}_{family}_{operation}{detail}{variant}_{}_{}_{d}_{m}x{n}x{k}_{cluster_m}x{cluster_n}_{stages}_{a_layout}{b_layout}_align{alignment}",
+            a.data_type, b.data_type,
+        ))
+    }
+}

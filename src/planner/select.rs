@@ -1,0 +1,183 @@
+//! Choosing a kernel and its schedule for a problem.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::ops::RangeInclusive;
+
+use super::options::SPLITS;
+use super::{Failures, Options, cost};
+use crate::backend::schedule::Schedule;
+use crate::backend::{Backend, Kernel, Level, Raster, Selection};
+use crate::base::{Error, ErrorKind, Result, ensure, error};
+use crate::spec::{Extents, Problem};
+
+/// Bands of eight keep a wave of tiles near a square, whose operands fit the L2 cache.
+const BAND_WIDTH: u32 = 8;
+
+/// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
+///
+/// `Unsupported`, from the manifest or from `accept`, moves on to the next of those. `Compile` from
+/// `accept` strikes the kernel out, and the next best is offered.
+pub(crate) fn select<T>(
+    backend: &dyn Backend,
+    failures: &Failures,
+    problem: &Problem,
+    options: &Options,
+    mut accept: impl FnMut(&Selection) -> Result<T>,
+) -> Result<(Selection, T)> {
+    let alignment = problem.validate()?;
+    options.validate()?;
+    let mut first_to_compile = |options: &Options| loop {
+        let selection = cheapest(backend, failures, problem, alignment, options)?;
+        match accept(&selection) {
+            Err(cause) if cause.kind() == ErrorKind::Compile => failures.insert(&selection.kernel, cause),
+            outcome => return outcome.map(|accepted| (selection, accepted)),
+        }
+    };
+    let mut attempt = |options: &Options| match first_to_compile(options) {
+        Err(refusal) if matches!(refusal.kind(), ErrorKind::Unsupported | ErrorKind::Compile) => {
+            Continue(refusal)
+        }
+        settled => Break(settled),
+    };
+    let winner = options.tuning.as_ref().and_then(|tuning| tuning.winner(backend.info(), problem, alignment));
+    if let Some(Break(tuned)) = winner.and_then(|winner| options.following(winner)).as_ref().map(&mut attempt)
+    {
+        return tuned;
+    }
+    let refusal = match attempt(options) {
+        Break(preferred) => return preferred,
+        Continue(refusal) => refusal,
+    };
+    match options.fallback().as_ref().map(attempt) {
+        Some(Break(fallback)) => fallback,
+        Some(Continue(second)) if options.fallback_cluster.is_some() && second != refusal => {
+            Err(Error::new(refusal.kind(), format!("{refusal}; as for the fallback, {second}")))
+        }
+        _ => Err(refusal),
+    }
+}
+
+/// The numbers of parts that K may be cut into for a kernel.
+fn split_choices(options: &Options, kernel: &Kernel, groups: &[Extents], units: u32) -> RangeInclusive<u32> {
+    match options.splits {
+        Some(forced) => forced..=forced,
+        None if !kernel.splits_k() => 1..=1,
+        None => {
+            // Two waves of parts at most, which bounds the workspace by the number of units.
+            let room = 2.0 * f64::from(units) / cost::tile_count(kernel, groups);
+            1..=(room as u32).clamp(1, *SPLITS.end())
+        }
+    }
+}
+
+/// Where the raster's own axis is no longer than a band is wide, a wave is square anyway, and narrow
+/// bands bring the tiles that share an operand closer in time.
+fn default_swizzle(kernel: &Kernel, groups: &[Extents], raster: Raster) -> u32 {
+    let is_short =
+        |&extents: &Extents| kernel.cover(extents).1.iter().any(|&clusters| clusters <= BAND_WIDTH);
+    if raster == Raster::Heuristic && groups.iter().all(is_short) { 2 } else { BAND_WIDTH }
+}
+
+/// Picks the kernel with the least estimated time, or says why none serves.
+fn cheapest(
+    backend: &dyn Backend,
+    failures: &Failures,
+    problem: &Problem,
+    alignment: usize,
+    options: &Options,
+) -> Result<Selection> {
+    let splits = options.splits.unwrap_or(1);
+    let (device, signature) = (backend.info(), problem.signature());
+    let longest_k = problem.groups.iter().map(|extents| extents.k).max().unwrap_or(0);
+    let described = backend.kernels_for(signature);
+    let mut kernels = Vec::from_iter(described.iter());
+    let mut wanted = format!("{signature}");
+    let mut narrow = |keep: &dyn Fn(&Kernel) -> bool, need: String| {
+        let before = kernels.len();
+        kernels.retain(|kernel| keep(kernel));
+        if kernels.len() < before {
+            wanted += &need;
+        }
+        ensure!(
+            !kernels.is_empty(),
+            Unsupported,
+            "the {} backend has no kernel for {wanted}",
+            device.backend
+        );
+        Ok(())
+    };
+    narrow(&|_| true, String::new())?;
+    if let Some(pattern) = &options.pattern {
+        narrow(&|kernel| kernel.matches(pattern), format!(", named like '{pattern}'"))?;
+    }
+    if let Some(names) = &options.names {
+        let need = match &names[..] {
+            [name] => format!(", named {name}"),
+            _ => format!(", among the {} allowed", names.len()),
+        };
+        narrow(&|kernel| names.contains(&kernel.to_string()), need)?;
+    }
+    if let Some(cluster @ [m, n]) = options.cluster {
+        narrow(&|kernel| kernel.cluster == cluster, format!(", in clusters of {m}x{n}"))?;
+    }
+    narrow(
+        &|kernel| kernel.alignment <= alignment,
+        format!(", with A and B aligned to only {alignment} bytes"),
+    )?;
+    narrow(&|kernel| kernel.max_k >= longest_k, format!(", at K = {longest_k}"))?;
+    let longest_n = problem.groups.iter().map(|extents| extents.n).max().unwrap_or(0);
+    narrow(&|kernel| kernel.max_n() >= longest_n, format!(", at N = {longest_n}"))?;
+    if let Some(format) = problem.spec.b.weights {
+        let (size, codes) = (format.stored_group_size(), format.codes);
+        narrow(&|kernel| kernel.takes_codes(codes), format!(", with {codes:?} for codes"))?;
+        narrow(&|kernel| size.is_multiple_of(kernel.scale_span()), format!(", in groups of {size}"))?;
+    }
+    for scaling in problem.scalings().into_iter().take(2).flatten() {
+        let serves = |kernel: &Kernel| {
+            scaling.length.is_multiple_of(kernel.scale_span()) && kernel.takes_scales(scaling.data_type)
+        };
+        narrow(&serves, format!(", with scales of {scaling}"))?;
+    }
+    for need in problem.spec.needs() {
+        narrow(&|kernel| kernel.can(need), format!(", with {need}"))?;
+    }
+    narrow(&|kernel| kernel.splits_k() || splits == 1, format!(", with K cut into {splits} parts"))?;
+
+    if kernels.iter().any(|kernel| kernel.level <= Level::Planned) {
+        kernels.retain(|kernel| kernel.level <= Level::Planned);
+    }
+    let failed = failures.remove_from(&mut kernels);
+    if let ([], [(_, cause), ..]) = (&kernels[..], &failed[..]) {
+        return Err(cause.clone().within(format_args!("no kernel for {wanted} compiles")));
+    }
+
+    let groups = &*problem.typical_groups();
+    let candidates = kernels.into_iter().flat_map(|kernel| {
+        let choices = split_choices(options, kernel, groups, device.compute_units);
+        choices.map(move |splits| (cost::estimate(kernel, groups, splits, device), kernel, splits))
+    });
+    let (_, kernel, splits) = candidates
+        .min_by(|left, right| left.0.total_cmp(&right.0))
+        .ok_or_else(|| error!(Unsupported, "no kernel serves {signature}"))?;
+
+    let raster = options.raster.unwrap_or_default();
+    let swizzle = options.swizzle.unwrap_or_else(|| default_swizzle(kernel, groups, raster));
+    let schedule = Schedule::of(&problem.spec, &problem.groups, kernel, raster, swizzle, splits)?;
+    let descriptors_offset = schedule.scratch_bytes;
+    let descriptors = (kernel.descriptor_bytes * schedule.order.group_count as usize)
+        .next_multiple_of(Schedule::SCRATCH_ALIGNMENT);
+    let partials_offset = descriptors_offset + descriptors;
+    let partial_tiles = if splits > 1 { schedule.order.tile_count as usize } else { 0 };
+    let partials = partial_tiles.saturating_mul((kernel.tile[0] * kernel.tile[1] * 4) as usize);
+    Ok(Selection {
+        kernel: kernel.clone(),
+        spec: problem.spec,
+        schedule,
+        workspace_bytes: partials_offset.saturating_add(partials),
+        passed_over: failed.into_iter().map(|(name, cause)| (name, cause.to_string())).collect(),
+        descriptors_offset,
+        partials_offset,
+        overlap: options.overlap.unwrap_or(true),
+        leading_dimensions: problem.leading_dimensions,
+    })
+}

@@ -1,0 +1,13 @@
+//! What to compute, with no data: products, tasks, and the roles that their operands play.
+
+mod product;
+mod role;
+pub mod task;
+mod weight_format;
+
+pub use product::*;
+pub use role::Role;
+pub(crate) use role::{EXTRAS, Place};
+pub use task::Task;
+pub use task::rope::Pairing;
+pub use weight_format::{Codes, WeightFormat, Zeros};

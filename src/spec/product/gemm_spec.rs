@@ -1,0 +1,157 @@
+//! A kind of product, described along axes that are independent of each other.
+//!
+//! [`Operation`] and [`Signature`] are labels that are derived from it. They are frozen, since outside
+//! backends claim kernels by them; anything new is a [`Capability`].
+
+use std::fmt;
+
+use super::{Capability, Epilogue, Extents, Format, Operation, Reduction, Signature, Sizes};
+use crate::base::{Result, Scaling, ensure};
+use crate::spec::WeightFormat;
+
+/// What is multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Arithmetic {
+    Floats,
+    Int4,
+    Weights,
+    Narrow,
+    /// Nothing: this is how [`Operation::Quantize`] spells a [task](crate::spec::task::Quantize).
+    Quantize,
+}
+
+impl fmt::Display for Arithmetic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Floats => "floats",
+            Self::Int4 => "s4 inputs",
+            Self::Weights => "4-bit weights",
+            Self::Narrow => "narrow floats",
+            Self::Quantize => "quantising",
+        })
+    }
+}
+
+/// How a factor's values are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Encoding {
+    pub format: Format,
+    pub scaling: Option<Scaling>,
+    pub weights: Option<WeightFormat>,
+}
+
+/// All that the groups of a launch share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct GemmSpec {
+    pub arithmetic: Arithmetic,
+    pub a: Encoding,
+    pub b: Encoding,
+    pub sizes: Sizes,
+    pub epilogue: Epilogue,
+}
+
+/// The axes that each operation stands for.
+const LABELS: [(Operation, Arithmetic, Option<Reduction>); Operation::ALL.len()] = [
+    (Operation::Gemm, Arithmetic::Floats, None),
+    (Operation::Softmax, Arithmetic::Floats, Some(Reduction::Softmax)),
+    (Operation::LogSoftmax, Arithmetic::Floats, Some(Reduction::LogSoftmax)),
+    (Operation::LogSumExp, Arithmetic::Floats, Some(Reduction::LogSumExp)),
+    (Operation::Int4, Arithmetic::Int4, None),
+    (Operation::W4A16, Arithmetic::Weights, None),
+    (Operation::Quantize, Arithmetic::Quantize, None),
+    (Operation::Narrow, Arithmetic::Narrow, None),
+];
+
+impl GemmSpec {
+    /// The plainest product with this label.
+    pub fn labelled(Signature { operation, a, b, d }: Signature) -> Self {
+        let (_, arithmetic, reduction) = LABELS[operation as usize];
+        let [a, b] = [a, b].map(|format| Encoding { format, scaling: None, weights: None });
+        Self { arithmetic, a, b, sizes: Sizes::Host, epilogue: Epilogue { reduction, ..Epilogue::plain(d) } }
+    }
+
+    pub fn operation(&self) -> Operation {
+        let reduction = self.epilogue.reduction.filter(|_| self.arithmetic == Arithmetic::Floats);
+        let label = LABELS.iter().find(|label| (label.1, label.2) == (self.arithmetic, reduction));
+        label.map_or(Operation::Gemm, |label| label.0)
+    }
+
+    pub fn signature(&self) -> Signature {
+        Signature { operation: self.operation(), a: self.a.format, b: self.b.format, d: self.epilogue.output }
+    }
+
+    /// Of A, B and D.
+    pub fn scalings(&self) -> [Option<Scaling>; 3] {
+        [self.a.scaling, self.b.scaling, self.epilogue.scaling]
+    }
+
+    /// What a kernel of its signature must also declare.
+    pub fn needs(&self) -> impl Iterator<Item = Capability> {
+        let sizes = (self.sizes != Sizes::Host).then_some(Capability::SizesOnDevice);
+        let weights = self.b.weights.map(|_| Capability::Weights);
+        let scales = self.a.scaling.or(self.b.scaling).map(|_| Capability::BlockScales);
+        [sizes, weights, scales].into_iter().flatten().chain(self.epilogue.needs())
+    }
+
+    /// The extents as kernels see them.
+    pub fn stored(&self, extents: Extents) -> Extents {
+        Extents { k: self.b.weights.map_or(extents.k, |format| format.stored_depth(extents.k)), ..extents }
+    }
+
+    /// Refuses options that cannot be combined, and then types and layouts that do not fit them.
+    pub fn validate(&self) -> Result<()> {
+        let Self { arithmetic, sizes, .. } = *self;
+        self.epilogue.validate(arithmetic)?;
+        ensure!(
+            arithmetic == Arithmetic::Narrow || self.scalings() == [None; 3],
+            Unsupported,
+            "block scales are for narrow floats, and cannot be combined with {arithmetic}"
+        );
+        let takes_sizes = match (sizes, arithmetic) {
+            (Sizes::Host, _) => true,
+            (_, Arithmetic::Quantize) => false,
+            (Sizes::RaggedRows, _) => self.epilogue.reduction.is_none(),
+            (Sizes::RaggedK, Arithmetic::Int4)
+            | (Sizes::RaggedK | Sizes::LiveShapes, Arithmetic::Weights) => false,
+            _ => true,
+        };
+        ensure!(takes_sizes, Unsupported, "{} cannot be combined with {sizes}", self.operation());
+        self.signature().validate()?;
+        if let Some(format) = self.b.weights {
+            ensure!(
+                arithmetic == Arithmetic::Weights,
+                Unsupported,
+                "{} takes no 4-bit weights",
+                self.operation()
+            );
+            format.validate()?;
+        }
+        Ok(())
+    }
+
+    /// Checks that a group of the `found` kind can run in a launch of this one. Weights answer for their own format.
+    pub fn expect(&self, found: &Self) -> Result<()> {
+        found.epilogue.validate(found.arithmetic)?;
+        self.signature().expect(found.signature())?;
+        ensure!(found.sizes == self.sizes, Shape, "it has {}, in a launch with {}", found.sizes, self.sizes);
+        for ((name, found), planned) in ["A", "B", "D"].into_iter().zip(found.scalings()).zip(self.scalings())
+        {
+            ensure!(
+                found == planned,
+                Shape,
+                "{name}'s scaling is {}, in a launch with {}",
+                Scaling::spelling(found),
+                Scaling::spelling(planned)
+            );
+        }
+        let steps = |spec: &Self| format!("[{}]", spec.epilogue.words().join(", "));
+        ensure!(
+            found.epilogue == self.epilogue,
+            InvalidArgument,
+            "its options are {}, in a launch with {}; the plan and all its groups must have the same",
+            steps(found),
+            steps(self)
+        );
+        Ok(())
+    }
+}

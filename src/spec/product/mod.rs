@@ -1,0 +1,21 @@
+//! Products: a [`GemmSpec`] says what kind, and a [`Problem`] adds the sizes.
+
+mod capability;
+mod epilogue;
+mod extents;
+mod gemm_spec;
+mod operation;
+mod problem;
+mod scales;
+mod signature;
+mod sizes;
+
+pub use capability::Capability;
+pub(crate) use epilogue::{Epilogue, Reduction};
+pub use extents::Extents;
+pub(crate) use extents::each_group;
+pub(crate) use gemm_spec::{Arithmetic, GemmSpec};
+pub use operation::Operation;
+pub use problem::Problem;
+pub use signature::{Format, Signature};
+pub use sizes::Sizes;

@@ -1,0 +1,138 @@
+//! The parts that operands play.
+
+use std::fmt;
+
+/// The part that an operand plays in a product or a [task](super::Task).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Role {
+    /// A product's left factor, `[M, K]`.
+    A,
+    /// A product's right factor, `[K, N]`.
+    B,
+    /// What beta multiplies. It may be D itself.
+    C,
+    /// A product's result.
+    D,
+    /// See [`Gemm::row_scales`](crate::Gemm::row_scales).
+    RowScales,
+    /// See [`Gemm::column_scales`](crate::Gemm::column_scales).
+    ColumnScales,
+    /// See [`Gemm::logsumexp_picking`](crate::Gemm::logsumexp_picking).
+    PickedColumns,
+    /// See [`Gemm::a_scales`](crate::Gemm::a_scales).
+    AScales,
+    /// See [`Gemm::b_scales`](crate::Gemm::b_scales).
+    BScales,
+    /// See [`Gemm::d_scales`](crate::Gemm::d_scales).
+    DScales,
+    /// See [`Capability::Weights`](super::Capability::Weights).
+    WeightScales,
+    /// See [`Capability::Weights`](super::Capability::Weights).
+    WeightOrder,
+    /// The i32 [sizes on the device](super::Sizes), with a row for each group.
+    Sizes,
+    /// A group's [scratch](crate::backend::Scratch), as a row of f32 for each row of D.
+    Workspace,
+    /// The rows that a task reads.
+    Input,
+    /// The rows that a task writes. A task with no input changes them in place.
+    Output,
+    /// The scales that quantising writes.
+    OutputScales,
+    /// The rows that a norm adds its input to, in place.
+    Residual,
+    /// A norm's factor for each column.
+    Gains,
+    /// A rotary embedding's angle for one position, for each pair of columns.
+    Frequencies,
+    /// Each row's position in its sequence.
+    Positions,
+}
+
+/// Where a row of the scheduler's table says that an operand lies.
+///
+/// Roles that no product has together share an extra place, which keeps the rows short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    A,
+    B,
+    C,
+    D,
+    /// An extra that has A's rows.
+    WithA,
+    /// An extra that has B's matrices and columns.
+    WithB,
+    /// An extra that has D's rows.
+    WithD,
+}
+
+/// The number of extra places.
+pub(crate) const EXTRAS: usize = 3;
+
+impl Place {
+    pub const ALL: [Self; 4 + EXTRAS] =
+        [Self::A, Self::B, Self::C, Self::D, Self::WithA, Self::WithB, Self::WithD];
+
+    /// Its index among the extras, if it is one.
+    pub fn extra(self) -> Option<usize> {
+        (self as usize).checked_sub(Self::WithA as usize)
+    }
+}
+
+#[derive(PartialEq)]
+enum Access {
+    Read,
+    Written,
+}
+
+/// Each role in order, with its name in messages and its place in the table.
+const ROLES: &[(Role, &str, Access, Option<Place>)] = &[
+    (Role::A, "A", Access::Read, Some(Place::A)),
+    (Role::B, "B", Access::Read, Some(Place::B)),
+    (Role::C, "C", Access::Read, Some(Place::C)),
+    (Role::D, "D", Access::Written, Some(Place::D)),
+    (Role::RowScales, "the matrix of row scales", Access::Read, Some(Place::WithA)),
+    (Role::ColumnScales, "the matrix of column scales", Access::Read, Some(Place::WithB)),
+    (Role::PickedColumns, "the matrix of picked columns", Access::Read, Some(Place::WithA)),
+    (Role::AScales, "the matrix of A's scales", Access::Read, Some(Place::WithA)),
+    (Role::BScales, "the matrix of B's scales", Access::Read, Some(Place::WithB)),
+    (Role::DScales, "the matrix of D's scales", Access::Written, Some(Place::WithD)),
+    (Role::WeightScales, "the matrix of the weights' scales", Access::Read, Some(Place::WithB)),
+    (Role::WeightOrder, "the weights' order", Access::Read, Some(Place::WithA)),
+    (Role::Sizes, "the list of sizes", Access::Read, None),
+    (Role::Workspace, "the workspace", Access::Written, None),
+    (Role::Input, "the input", Access::Read, None),
+    (Role::Output, "the output", Access::Written, None),
+    (Role::OutputScales, "the matrix of scales", Access::Written, None),
+    (Role::Residual, "the residual", Access::Written, None),
+    (Role::Gains, "the row of gains", Access::Read, None),
+    (Role::Frequencies, "the row of frequencies", Access::Read, None),
+    (Role::Positions, "the list of positions", Access::Read, None),
+];
+
+impl Role {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        ROLES.iter().map(|&(role, ..)| role)
+    }
+
+    pub(crate) fn is_written(self) -> bool {
+        ROLES[self as usize].2 == Access::Written
+    }
+
+    pub(crate) fn place(self) -> Option<Place> {
+        ROLES[self as usize].3
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(ROLES[*self as usize].1)
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn the_table_is_in_the_order_of_the_roles() {
+    assert!(Role::all().enumerate().all(|(index, role)| role as usize == index));
+}
