@@ -13,6 +13,7 @@ mod step;
 mod view;
 mod view_copies;
 
+pub(crate) use binder::check_task;
 pub use device::Device;
 pub use gemm::Gemm;
 pub use matrix::Matrix;

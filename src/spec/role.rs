@@ -104,7 +104,7 @@ const ROLES: &[(Role, &str, Access, Option<Place>)] = &[
     (Role::Workspace, "the workspace", Access::Written, None),
     (Role::Input, "the input", Access::Read, None),
     (Role::Output, "the output", Access::Written, None),
-    (Role::OutputScales, "the matrix of scales", Access::Written, None),
+    (Role::OutputScales, "the matrix of scales", Access::Written, Some(Place::WithA)),
     (Role::Residual, "the residual", Access::Written, None),
     (Role::Gains, "the row of gains", Access::Read, None),
     (Role::Frequencies, "the row of frequencies", Access::Read, None),

@@ -5,14 +5,16 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::bound::Estimate;
+use super::epilogue::HostEpilogue;
 use super::host::{HostMatrix, stretches};
 use super::live::Live;
 use super::panel::{Aligned, Columns, Dot, LANES, Panel, Row};
 use super::report::{Method, Report};
+use super::tasks::quantize;
 use super::tolerance::Tolerance;
-use super::{narrow, peer, quantize, screen, softmax};
-use crate::base::DataType;
-use crate::spec::{Extents, Operation};
+use super::{narrow, peer, screen, softmax};
+use crate::base::{DataType, Scaling};
+use crate::spec::{Extents, Operation, Role};
 
 /// Up to this many multiplications, about a second of one core, every element is compared.
 const FULL_CHECK_LIMIT: f64 = (1u64 << 31) as f64;
@@ -27,16 +29,9 @@ const BLOCKS_PER_ROUND: usize = 16;
 pub(super) struct Case {
     pub operation: Operation,
     pub extents: Extents,
-    pub alpha: f64,
     pub a: HostMatrix,
     pub b: Columns,
-    pub causal: bool,
-    /// The scales of an int4 product's rows and columns.
-    pub scales: [Option<HostMatrix>; 2],
-    /// The column whose logit each row of a logsumexp reports.
-    pub picks: Option<HostMatrix>,
-    /// Beta and C, unless beta is 0.
-    pub addend: Option<(f64, HostMatrix)>,
+    pub epilogue: HostEpilogue,
     /// With sizes on the device: the groups within `extents`, and D as it was.
     pub live: Option<(Live, HostMatrix)>,
     pub tolerance: Option<Tolerance>,
@@ -46,14 +41,6 @@ impl Case {
     /// Whether fp8 tensor cores may compute it.
     pub fn is_fp8(&self) -> bool {
         self.a.data_type().bits() == 8 && matches!(&self.b, Columns::Dense(b) if b.data_type().bits() == 8)
-    }
-
-    /// The scales of the rows (0) or of the columns (1). An empty sum is 0 whatever they hold.
-    pub fn scales(&self, side: usize, place: [usize; 3], length: usize) -> Vec<f64> {
-        match &self.scales[side] {
-            Some(scales) if self.extents.k > 0 => scales.line(place, length),
-            _ => vec![1.0; length],
-        }
     }
 }
 
@@ -67,10 +54,9 @@ pub(super) fn compare(cases: &[Case], results: &[HostMatrix], method: Option<Met
     }
     if cases.first().is_some_and(|case| case.operation == Operation::Quantize) {
         let (codes, scales) = results.split_at(cases.len());
-        let groups = cases.par_iter().enumerate();
-        return merged(
-            groups.map(|(group, case)| quantize::compare(group, case, &codes[group], &scales[group])),
-        );
+        return merged(cases.par_iter().enumerate().map(|(group, Case { extents, a, .. })| {
+            quantize::compare(group, extents.shapes()[0], Scaling::PER_LINE, a, &codes[group], &scales[group])
+        }));
     }
     let work = |Extents { batch, m, n, k }| {
         [batch, m, n, k.max(BLOCK_ROWS)].map(|x| x as f64).iter().product::<f64>()
@@ -209,37 +195,16 @@ impl Product<'_> {
         sums
     }
 
-    /// Beta times C, along a row.
-    pub fn addends(&self, place: [usize; 3], length: usize) -> Vec<f64> {
-        match &self.case.addend {
-            Some((beta, c)) => c.line(place, length).into_iter().map(|c| beta * c).collect(),
-            None => vec![0.0; length],
-        }
-    }
-
-    /// Turns sums along a row into `alpha A B + beta C`, with the scales and the causal mask.
-    fn complete(&self, place @ [_, row, first_column]: [usize; 3], sums: &mut [Estimate]) {
-        let Case { operation, extents, alpha, causal, .. } = *self.case;
-        if self.d.data_type() == DataType::I32 {
-            return;
-        }
-        if operation == Operation::Int4 {
-            let (row_scale, column_scales) =
-                (self.case.scales(0, place, 1)[0], self.case.scales(1, place, sums.len()));
-            for (sum, column_scale) in sums.iter_mut().zip(column_scales) {
-                *sum = sum.dequantised([row_scale, column_scale]);
-            }
-        }
-        let addends = self.addends(place, sums.len());
-        for ((sum, addend), column) in sums.iter_mut().zip(addends).zip(first_column..) {
-            let is_hidden = causal && column + extents.m > row + extents.n;
-            *sum = if is_hidden { Estimate::exactly(f64::NEG_INFINITY) } else { sum.scaled(alpha, addend) };
+    /// Turns sums along a row into D's values, or into logits.
+    fn complete(&self, place: [usize; 3], sums: &mut [Estimate]) {
+        if self.d.data_type() != DataType::I32 {
+            self.case.epilogue.apply(self.case.extents, place, sums);
         }
     }
 
     /// The logit that a logsumexp reports for a row, if it reports any.
     pub fn picked_logit(&self, row: usize) -> Option<Estimate> {
-        let column = self.case.picks.as_ref()?.element([self.batch, row, 0]);
+        let column = self.case.epilogue.operand(Role::PickedColumns)?.element([self.batch, row, 0]);
         if !(0.0..self.case.extents.n as f64).contains(&column) {
             return Some(Estimate::exactly(f64::NAN));
         }

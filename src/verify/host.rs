@@ -9,6 +9,7 @@ use super::bound::grain;
 use super::narrow;
 use crate::api::View;
 use crate::base::{DataType, Geometry, Result, Scaling, blocking, zeroed_vec};
+use crate::spec::Role;
 
 /// The value of every 16-bit pattern. Looking one up is faster than converting an f16.
 type Values = LazyLock<Vec<f32>>;
@@ -68,6 +69,10 @@ impl HostMatrix {
             blocking::wait(backend.read(&view.matrix.buffer, span.start, &mut bytes))?;
         }
         Ok(Self::new(Arc::new(bytes), Geometry { offset: 0, ..view.geometry }))
+    }
+
+    pub fn download_all<'v>(views: impl Iterator<Item = (Role, View<'v>)>) -> Result<Vec<(Role, Self)>> {
+        views.map(|(role, view)| Ok((role, Self::download(&view)?))).collect()
     }
 
     pub fn data_type(&self) -> DataType {

@@ -57,7 +57,7 @@ impl Live {
     }
 
     /// For each of an operand's `matrices`, the rows and columns of its top left corner that are in
-    /// use. `operand` counts A, B, C, D and the sides of A and B.
+    /// use. `operand` counts the places of the table.
     pub fn corners(&self, operand: usize, matrices: usize) -> Vec<[usize; 2]> {
         if operand == D && self.zeroed.is_some() {
             return vec![[self.capacity.m, self.capacity.n]];
@@ -67,7 +67,7 @@ impl Live {
         for (group, part) in parts.filter(|(_, part)| !part.rows.is_empty() && part.columns > 0) {
             let [m, n, k] = [part.rows.end, part.columns, part.depth.end];
             let ([rows, columns], corner) = (
-                [[m, k], [k, n], [m, n], [m, self.reduced.unwrap_or(n)], [m, 1], [1, n]][operand],
+                [[m, k], [k, n], [m, n], [m, self.reduced.unwrap_or(n)], [m, 1], [1, n], [m, n]][operand],
                 &mut corners[group % matrices],
             );
             *corner = [corner[0].max(rows), corner[1].max(columns)];
@@ -90,14 +90,11 @@ impl Live {
     pub fn cut(&self, whole: &Case, d: &HostMatrix) -> (Vec<Case>, Vec<HostMatrix>) {
         let cut = |(group, Part { rows, columns, depth }): (usize, &Part)| {
             let corner = [group, rows.start, 0];
-            let side = |side: &Option<HostMatrix>| side.as_ref().map(|side| side.starting_at(corner));
             let case = Case {
                 extents: [rows.len(), *columns, depth.len()].into(),
                 a: whole.a.starting_at([group, rows.start, depth.start]),
                 b: whole.b.starting_at(group, depth.start),
-                scales: whole.scales.each_ref().map(side),
-                picks: side(&whole.picks),
-                addend: whole.addend.as_ref().map(|(beta, c)| (*beta, c.starting_at(corner))),
+                epilogue: whole.epilogue.starting_at(corner),
                 live: None,
                 ..*whole
             };
@@ -105,7 +102,7 @@ impl Live {
         };
         let tail = self.zeroed.clone().map(|rows| {
             let (case, d) = cut((0, &Part { rows, columns: self.capacity.n, depth: 0..0 }));
-            (Case { alpha: 1.0, addend: None, ..case }, d)
+            (Case { epilogue: case.epilogue.zeroing(), ..case }, d)
         });
         self.parts.iter().enumerate().map(cut).chain(tail).unzip()
     }

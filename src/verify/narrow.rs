@@ -51,7 +51,7 @@ fn sizes(data_type: DataType) -> &'static [f64] {
     &values[..values.partition_point(|value| value.is_finite() && value.is_sign_positive())]
 }
 
-fn largest(data_type: DataType) -> f64 {
+pub(super) fn largest(data_type: DataType) -> f64 {
     sizes(data_type).last().copied().unwrap_or(0.0)
 }
 

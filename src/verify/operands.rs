@@ -7,29 +7,26 @@ use fastrand::Rng;
 use super::arena::{Arena, Content, FENCE, poison};
 use super::case::Case;
 use super::distribution::{Distribution, Generator, bits_of, draw_scale, line_random};
+use super::epilogue::HostEpilogue;
+use super::extras;
 use super::host::HostMatrix;
 use super::live::{self, Live};
 use super::panel::Columns;
 use super::room;
 use super::setup::Setup;
 use super::weights::HostWeights;
-use crate::base::{DataType, Layout, Result, Scaling, Shape, ensure};
-use crate::spec::{Extents, Format, GemmSpec, Operation, Problem, Signature, Sizes};
+use crate::base::{DataType, Layout, Result, Shape, ensure};
+use crate::spec::{EXTRAS, Extents, Format, GemmSpec, Operation, Place, Problem, Role, Signature, Sizes};
 
-/// The places of the operands in a trial's arrays.
-pub(super) const A: usize = 0;
-pub(super) const B: usize = 1;
-pub(super) const C: usize = 2;
-pub(super) const D: usize = 3;
-/// The scales of A's rows or blocks, or the picked columns.
-pub(super) const A_SIDE: usize = 4;
-/// The scales of B's columns or blocks.
-pub(super) const B_SIDE: usize = 5;
-/// The scales of a narrow D.
-pub(super) const D_SIDE: usize = 6;
-const OPERANDS: usize = 7;
-/// The operands that the sides go with.
-const SCALED: [usize; 3] = [A, B, D];
+/// A trial's arrays have an entry for each [`Place`].
+pub(super) const A: usize = Place::A as usize;
+pub(super) const B: usize = Place::B as usize;
+pub(super) const C: usize = Place::C as usize;
+pub(super) const D: usize = Place::D as usize;
+pub(super) const FIRST_EXTRA: usize = Place::WithA as usize;
+pub(super) const OPERANDS: usize = Place::ALL.len();
+/// The operand that each extra goes with.
+const SCALED: [usize; EXTRAS] = [A, B, D];
 
 pub(super) type PerOperand<T> = [Vec<T>; OPERANDS];
 
@@ -38,7 +35,9 @@ pub(super) struct Host {
     /// An operand has none unless it is used. Nor has a C that is D, or a B of weights.
     pub arenas: PerOperand<Arena>,
     /// The operands that a run writes.
-    pub outputs: &'static [usize],
+    pub outputs: Vec<usize>,
+    /// Of the extras.
+    pub roles: [Option<Role>; EXTRAS],
     pub cases: Vec<Case>,
     pub setup: Setup,
     pub spec: GemmSpec,
@@ -76,8 +75,10 @@ impl Operands {
         let weights = problem.spec.b.weights;
         let weight_shapes = Vec::from_iter(shapes.iter().filter_map(|shapes| weights.and(Some(shapes[B]))));
         let reserved = reserve(&arenas, &weight_shapes)?;
-        let outputs: &[_] = if operation == Operation::Quantize { &[D, A_SIDE] } else { &[D, D_SIDE] };
-        room::expect(host_bytes(problem, &arenas, outputs, &weight_shapes))?;
+        let roles = extras::of(&problem.spec, setup).map(|extra| extra.map(|(role, _)| role));
+        let written = (FIRST_EXTRA..).zip(roles).filter(|(_, role)| role.is_some_and(Role::is_written));
+        let outputs = Vec::from_iter([D].into_iter().chain(written.map(|(place, _)| place)));
+        room::expect(host_bytes(problem, &arenas, &outputs, &weight_shapes))?;
 
         let mut random = Rng::with_seed(setup.seed);
         let sizes = device_sizes(problem, setup, &mut random)?;
@@ -91,7 +92,7 @@ impl Operands {
                 .then(|| content(problem, setup, operand, data_type, &mut random));
             let surround = if is_output { FENCE } else { poison(data_type) };
             for slot in arenas.iter_mut().flat_map(|arena| &mut arena.slots) {
-                let (matrices, side) = (slot.geometry.shape.batch, operand.checked_sub(A_SIDE));
+                let (matrices, side) = (slot.geometry.shape.batch, operand.checked_sub(FIRST_EXTRA));
                 slot.corners =
                     live.as_ref().map(|live| match side.and_then(|side| Some((side, scalings[side]?))) {
                         Some((side, scaling)) => live.corners_of_scales(SCALED[side], matrices, scaling),
@@ -110,7 +111,7 @@ impl Operands {
             let [x, b, d] = std::array::from_fn(|side| {
                 let by_lines =
                     |operand| input(operand).map(|it| if SCALED[side] == B { it.transposed() } else { it });
-                by_lines(SCALED[side]).map(|it| it.scaled(by_lines(A_SIDE + side).zip(scalings[side])))
+                by_lines(SCALED[side]).map(|it| it.scaled(by_lines(FIRST_EXTRA + side).zip(scalings[side])))
             });
             let Some(x) = x else { break };
             let b = match weights {
@@ -126,22 +127,30 @@ impl Operands {
                 }
                 None => Columns::Dense(b.unwrap_or_else(|| x.clone())),
             };
+            let others = (FIRST_EXTRA..).zip(roles).filter_map(|(place, role)| Some((role?, place)));
+            let read =
+                others.filter(|(role, _)| HostEpilogue::ROLES.contains(role)).chain([(Role::C, c_source)]);
+            let read = read.filter_map(|(role, place)| Some((role, input(place)?)));
             cases.push(Case {
                 operation,
                 extents,
-                alpha: setup.alpha.into(),
                 a: x,
                 b,
-                causal: problem.spec.epilogue.causal,
-                scales: [0, 1].map(|side| input(A_SIDE + side).filter(|_| setup.scales[side])),
-                picks: input(A_SIDE).filter(|_| setup.picking),
-                addend: input(c_source).map(|c| (setup.beta.into(), c)),
+                epilogue: HostEpilogue::new(problem.spec, [setup.alpha, setup.beta], read.collect()),
                 live: live.take().zip(d),
                 tolerance: setup.tolerance,
             });
         }
         Ok((
-            Self(Arc::new(Host { arenas, outputs, cases, setup: setup.clone(), spec: problem.spec, sizes })),
+            Self(Arc::new(Host {
+                arenas,
+                outputs,
+                roles,
+                cases,
+                setup: setup.clone(),
+                spec: problem.spec,
+                sizes,
+            })),
             reserved,
         ))
     }
@@ -196,21 +205,18 @@ fn c_format(d: DataType, setup: &Setup) -> Format {
 /// The format of each operand that needs an arena.
 fn formats(problem: &Problem, setup: &Setup) -> [Option<Format>; OPERANDS] {
     let Signature { operation, a, b, d } = problem.signature();
-    let [a_scales, b_scales, d_scales] = std::array::from_fn(|side| {
-        let layout = Layout::ALL[usize::from((SCALED[side] == B) != setup.transposed_scales)];
-        problem.spec.scalings()[side].map(|scaling| Format::new(scaling.data_type, layout))
-    });
+    let [with_a, with_b, with_d] =
+        extras::of(&problem.spec, setup).map(|extra| extra.map(|(_, format)| format));
     let quantises = operation == Operation::Quantize;
     let d = Format::new(d, if quantises { Layout::RowMajor } else { setup.d_layout });
-    let side = Format::new(if setup.picking { DataType::I32 } else { DataType::F32 }, Layout::RowMajor);
     [
         Some(a),
         (!quantises && operation != Operation::W4A16).then_some(b),
         (setup.beta != 0.0 && !setup.in_place).then_some(c_format(d.data_type, setup)),
         Some(d),
-        (quantises || setup.picking || setup.scales[0]).then_some(side).or(a_scales),
-        setup.scales[1].then_some(side).or(b_scales),
-        d_scales,
+        with_a,
+        with_b,
+        with_d,
     ]
 }
 
@@ -228,11 +234,9 @@ fn shapes(problem: &Problem, extents: Extents, setup: &Setup) -> [Shape; OPERAND
     let [a, b] =
         [(a, shared[A]), (b, shared[B])].map(|(shape, shared)| repeated(shape, [shared, false, false]));
     let d = Shape { columns: operation.output_columns(extents) + usize::from(setup.picking), ..product };
-    let [a_scaling, b_scaling, d_scaling] = problem.spec.scalings();
-    let transposed = |Shape { batch, rows, columns }| Shape::from([batch, columns, rows]);
-    let a_side = a_scaling.map_or(Shape { columns: 1, ..d }, |scaling| scaling.shape(a));
-    let b_side = transposed(b_scaling.unwrap_or(Scaling::PER_LINE).shape(transposed(b)));
-    [a, b, repeated(c, setup.repeated_c), d, a_side, b_side, d_scaling.map_or(d, |scaling| scaling.shape(d))]
+    let extra = |(role, _)| extras::shape(role, &problem.spec, extents, [a, b, d]);
+    let [with_a, with_b, with_d] = extras::of(&problem.spec, setup).map(|given| given.map_or(d, extra));
+    [a, b, repeated(c, setup.repeated_c), d, with_a, with_b, with_d]
 }
 
 fn is_exact(setup: &Setup) -> bool {

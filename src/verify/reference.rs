@@ -3,13 +3,15 @@
 use std::fmt;
 
 use super::case::{self, Case};
+use super::epilogue::HostEpilogue;
 use super::host::HostMatrix;
 use super::live::Live;
 use super::panel::Columns;
 use super::report::{Method, Report};
 use super::room;
+use super::tasks::TaskCase;
 use super::weights::HostWeights;
-use crate::api::{Gemm, View};
+use crate::api::{Gemm, Step, StepRef, View};
 use crate::base::{Result, Scaling, Shape, ensure, error};
 use crate::spec::{Operation, Problem, Role, each_group};
 
@@ -29,6 +31,8 @@ use crate::spec::{Operation, Problem, Role, each_group};
 /// ```
 pub struct Reference {
     cases: Vec<Case>,
+    /// In place of any cases.
+    task: Option<TaskCase>,
 }
 
 impl Reference {
@@ -42,10 +46,11 @@ impl Reference {
             Problem::of(groups)?.validate()?;
         }
         let capture = |gemm: &Gemm<'_>| {
-            let download = |view: Option<View<'_>>| view.as_ref().map(HostMatrix::download).transpose();
-            let [alpha, beta] = gemm.factors().map(f64::from);
             let [a_scales, b_scales, d_scales] = gemm.block_scales();
-            let c = download(gemm.addend())?;
+            let extras = HostEpilogue::ROLES.iter().map(|&role| (role, gemm.extra(role)));
+            let read =
+                extras.chain([(Role::C, gemm.addend())]).filter_map(|(role, view)| Some((role, view?)));
+            let read = HostMatrix::download_all(read)?;
             let reduced = (gemm.spec.operation() == Operation::LogSumExp).then_some(gemm.d.shape().columns);
             let extents = gemm.extents()?;
             let live = match gemm.extra(Role::Sizes) {
@@ -59,7 +64,6 @@ impl Reference {
                 operation: gemm.spec.operation(),
                 extents,
                 live,
-                alpha,
                 a: download_scaled(&gemm.a, a_scales)?,
                 b: match gemm.weights {
                     Some(weights) => Columns::Weights(HostWeights::download(weights)?),
@@ -68,14 +72,42 @@ impl Reference {
                         b_scales.map(|(scales, scaling)| (scales.t(), scaling)),
                     )?),
                 },
-                causal: gemm.spec.epilogue.causal,
-                scales: [download(gemm.extra(Role::RowScales))?, download(gemm.extra(Role::ColumnScales))?],
-                picks: download(gemm.extra(Role::PickedColumns))?,
-                addend: c.map(|c| (beta, c)),
+                epilogue: HostEpilogue::new(gemm.spec, gemm.factors(), read),
                 tolerance: None,
             })
         };
-        Ok(Self { cases: groups.iter().map(capture).collect::<Result<_>>()? })
+        Ok(Self { cases: groups.iter().map(capture).collect::<Result<_>>()?, task: None })
+    }
+
+    /// [`Self::capture`] for any step, such as a task.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Step, verify::Reference};
+    /// let device = Device::auto()?;
+    /// let (x, mut y) = (device.upload(&[0.1f32, 0.7], [1, 2])?, device.zeros(DataType::F32, [1, 2])?);
+    /// let reference = Reference::capture_step(&Step::rms_norm(&x, &x, 1e-6, &mut y))?;
+    /// device.run_step(Step::rms_norm(&x, &x, 1e-6, &mut y))?;
+    /// assert!(reference.check_step(&Step::rms_norm(&x, &x, 1e-6, &mut y))?.passed());
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn capture_step(step: &Step<'_>) -> Result<Self> {
+        match step.borrowed() {
+            StepRef::Product(groups) => Self::capture(groups),
+            StepRef::Task(task, views) => {
+                Ok(Self { cases: Vec::new(), task: Some(TaskCase::capture(task, views)?) })
+            }
+        }
+    }
+
+    /// [`Self::check`] for any step. A task's outputs are compared in full.
+    pub fn check_step(&self, step: &Step<'_>) -> Result<Report> {
+        match (step.borrowed(), &self.task) {
+            (StepRef::Product(groups), _) => self.check(groups),
+            (StepRef::Task(task, views), Some(case)) => case.compare(task, views),
+            (StepRef::Task(..), None) => {
+                Err(error!(InvalidArgument, "the reference is for a product, not a task"))
+            }
+        }
     }
 
     /// Reads each group's D and compares it, in full unless the problem is large.
@@ -91,13 +123,15 @@ impl Reference {
     }
 
     fn compare(&self, groups: &[Gemm<'_>], method: Option<Method>) -> Result<Report> {
+        ensure!(self.task.is_none(), InvalidArgument, "the reference is for a task, not a product");
         let (captured, given) = (self.cases.len(), groups.len());
         ensure!(captured == given, Shape, "the reference holds {captured} groups, but the check has {given}");
         let (mut results, mut scales) = (Vec::with_capacity(given), Vec::new());
         each_group(groups, |index, gemm| {
-            let Case { operation, extents, a, live, picks, .. } = &self.cases[index];
+            let Case { operation, extents, a, live, epilogue, .. } = &self.cases[index];
             let matrices = live.as_ref().map_or(extents.batch, |(_, d)| d.matrices());
-            let columns = operation.output_columns(*extents) + usize::from(picks.is_some());
+            let columns = operation.output_columns(*extents)
+                + usize::from(epilogue.operand(Role::PickedColumns).is_some());
             let (captured, given) = (Shape::from([matrices, extents.m, columns]), gemm.d.shape());
             ensure!(captured == given, Shape, "the reference is for a D of {captured}, not {given}");
             let (input, output) = (a.data_type(), gemm.d.data_type());

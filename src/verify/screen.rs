@@ -14,7 +14,7 @@ use super::host::stretches;
 use super::panel::{Columns, Dot, LANES, Magnitude, Panel, Row};
 use super::softmax;
 use crate::base::DataType;
-use crate::spec::{Extents, Operation};
+use crate::spec::{Extents, Operation, Role};
 
 /// Freivalds' test runs on bands of this many columns. It then costs this fraction of the product,
 /// and one wrong element is not lost in the rounding of a whole row.
@@ -51,7 +51,8 @@ pub(super) fn suspects(product: &Product<'_>, rows: &[usize]) -> Vec<Block> {
         Operation::Softmax => sums_to_one,
         Operation::LogSoftmax => exponentials_sum_to_one,
         Operation::LogSumExp => tops_its_picked_logit,
-        _ => return suspect_bands(product, rows),
+        _ if product.case.epilogue.is_linear() => return suspect_bands(product, rows),
+        _ => |_: &Product<'_>, _| false,
     };
     let odd: Vec<_> = rows.par_iter().copied().filter(|&row| !is_plausible(product, row)).collect();
     product.cover(&odd, 0..product.case.extents.n)
@@ -114,7 +115,12 @@ impl Probe {
         let weights: Vec<_> = (0..BAND).map(|_| weight()).collect();
         let (mut panel, mut folded) = (Panel::default(), vec![0.0; extents.k]);
         let (mut largest, mut squares) = (Magnitude { norm: 0.0, grain: 1.0 }, 0.0);
-        let mut scaled = product.case.scales(1, [product.batch, 0, columns.start], columns.len());
+        let mut scaled = product.case.epilogue.scales(
+            Role::ColumnScales,
+            extents.k,
+            [product.batch, 0, columns.start],
+            columns.len(),
+        );
         scaled.iter_mut().zip(&weights).for_each(|(scale, weight)| *scale *= weight);
         scaled.resize(BAND, 0.0);
         for (start, weights) in columns.clone().step_by(LANES).zip(scaled.as_chunks::<LANES>().0) {
@@ -135,10 +141,13 @@ impl Probe {
 
     /// Whether the weighted sum of a row of D is near enough to `alpha * weighted_sum` plus C's.
     fn accepts(&self, product: &Product<'_>, row: usize, magnitude: Magnitude, weighted_sum: f64) -> bool {
-        let Case { operation, extents, alpha, .. } = *product.case;
+        let Case { operation, extents, ref epilogue, .. } = *product.case;
         let (place, length) = ([product.batch, row, self.columns.start], self.columns.len());
-        let alpha = alpha * product.case.scales(0, place, 1)[0];
-        let (results, addends) = (product.d.line(place, length), product.addends(place, length));
+        let alpha = epilogue.alpha * epilogue.scales(Role::RowScales, extents.k, place, 1)[0];
+        let (results, mut addends) = (product.d.line(place, length), vec![0.0; length]);
+        for terms in epilogue.addends(place, length) {
+            addends.iter_mut().zip(terms).for_each(|(addend, term)| *addend += term);
+        }
         let (mut residual, mut result_squares, mut product_squares) = (-alpha * weighted_sum, 0.0, 0.0);
         for ((result, addend), weight) in results.iter().zip(&addends).zip(&self.weights) {
             let (whole, part) = (weight * result, weight * (result - addend));

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::arena::Arena;
 use super::case;
 use super::host::HostMatrix;
-use super::operands::{A, A_SIDE, B, B_SIDE, C, D, D_SIDE, Host, Operands, PerOperand};
+use super::operands::{A, B, C, D, FIRST_EXTRA, Host, OPERANDS, Operands, PerOperand};
 use super::panel::Columns;
 use super::report::{Method, Report};
 use super::setup::Setup;
 use crate::api::{Device, Gemm, Matrix, View, ViewMut, Weights};
 use crate::base::{DataType, Result, Shape, blocking, ensure};
-use crate::spec::{Operation, Problem, Role, Sizes};
+use crate::spec::{Problem, Sizes};
 
 /// Operands made up for a problem, on a device, with the means to check a run on them.
 ///
@@ -94,13 +94,13 @@ impl Trial {
         });
         let weights = weights.collect::<Result<_>>()?;
         let mut trial = Self { device: device.clone(), matrices, weights, sizes, host };
-        (A..=D_SIDE).try_for_each(|operand| trial.restore(operand))?;
+        (A..OPERANDS).try_for_each(|operand| trial.restore(operand))?;
         Ok(trial)
     }
 
     /// Puts D back as it started, so that the next check sees only the next run.
     pub fn reset(&mut self) -> Result<()> {
-        self.host.outputs.iter().try_for_each(|&operand| self.restore(operand))
+        self.host.outputs.clone().into_iter().try_for_each(|operand| self.restore(operand))
     }
 
     fn restore(&mut self, operand: usize) -> Result<()> {
@@ -110,17 +110,17 @@ impl Trial {
 
     /// The groups, to hand to [`Device::run`] or [`Plan::run`](crate::Plan::run).
     pub fn groups(&mut self) -> Vec<Gemm<'_>> {
-        let Host { arenas, cases, setup, spec, .. } = &*self.host;
+        let Host { arenas, roles, setup, spec, .. } = &*self.host;
         // The outputs may be lent for writing, since `self` is borrowed exclusively and slots are disjoint.
         let places = |operand: usize| {
             let pairs = self.matrices[operand].iter().zip(&arenas[operand]);
             pairs.flat_map(|(matrix, arena)| arena.slots.iter().map(move |slot| (matrix, slot.geometry)))
         };
         let views = |operand| places(operand).map(|(matrix, geometry)| View::new(matrix, geometry));
-        let [mut dense_b, mut addends, mut a_sides, mut b_sides, mut d_sides] =
-            [B, C, A_SIDE, B_SIDE, D_SIDE].map(views);
+        let [mut dense_b, mut addends] = [B, C].map(views);
+        let mut extras = Vec::from_iter((FIRST_EXTRA..OPERANDS).map(views));
         let mut weights = self.weights.iter();
-        let gemms = views(A).zip(places(D)).zip(cases).map(|((a, (matrix, geometry)), case)| {
+        let gemms = views(A).zip(places(D)).map(|(a, (matrix, geometry))| {
             let d = ViewMut::new(matrix, geometry);
             let mut gemm = match weights.next() {
                 Some(weights) => Gemm::with_weights(a, weights, d),
@@ -128,15 +128,8 @@ impl Trial {
                 None => Gemm::new(a, dense_b.next().unwrap_or(a.t()), d),
             };
             (gemm.spec, gemm.alpha) = (*spec, setup.alpha);
-            let roles = match case.operation {
-                Operation::Narrow => [Role::AScales, Role::BScales, Role::DScales],
-                Operation::LogSumExp => [Role::PickedColumns; 3],
-                Operation::Quantize => [Role::OutputScales; 3],
-                _ => [Role::RowScales, Role::ColumnScales, Role::DScales],
-            };
-            let extras = roles.into_iter().zip([a_sides.next(), b_sides.next(), d_sides.next()]);
-            let extras = extras.filter_map(|(role, view)| Some((role, view?)));
-            let gemm = extras.fold(gemm, |gemm, (role, view)| gemm.with(role, view, "an operand"));
+            let given = roles.iter().zip(&mut extras).filter_map(|(role, views)| role.zip(views.next()));
+            let gemm = given.fold(gemm, |gemm, (role, view)| gemm.with(role, view, "an operand"));
             let gemm = match &self.sizes {
                 Some(sizes) => gemm.sized(spec.sizes, sizes.view()),
                 None => gemm,

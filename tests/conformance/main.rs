@@ -26,10 +26,12 @@ mod narrow_errors;
 mod outside_backend;
 mod plans;
 mod properties;
+mod sequences;
 mod softmax;
 #[cfg(all(unix, feature = "cuda"))]
 mod suite;
 mod support;
+mod tasks;
 mod verifier;
 mod verifier_narrow;
 mod verifier_operations;
@@ -55,6 +57,8 @@ fn main() -> ExitCode {
         outside_backend::tests(),
         fallback::tests(),
         int4::host_tests(),
+        tasks::host_tests(),
+        sequences::host_tests(),
         #[cfg(all(unix, feature = "cuda"))]
         suite::tests(),
     ];
@@ -81,6 +85,8 @@ fn suite() -> impl Iterator<Item = Test> {
         int4_scaled::tests,
         weights::tests,
         narrow::tests,
+        tasks::tests,
+        sequences::tests,
         properties::tests,
         plans::tests,
         errors::tests,

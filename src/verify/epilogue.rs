@@ -1,0 +1,79 @@
+//! The reference of the steps that take each sum alone.
+
+use super::bound::Estimate;
+use super::host::HostMatrix;
+use crate::spec::{Extents, GemmSpec, Operation, Role};
+
+/// One group's epilogue, with its operands as they were before the run.
+#[derive(Clone)]
+pub(super) struct HostEpilogue {
+    spec: GemmSpec,
+    pub alpha: f64,
+    beta: f64,
+    /// C unless beta is 0, and those of [`Self::ROLES`] that there are.
+    operands: Vec<(Role, HostMatrix)>,
+}
+
+impl HostEpilogue {
+    /// The operands that it reads besides C.
+    pub const ROLES: &[Role] = &[Role::RowScales, Role::ColumnScales, Role::PickedColumns];
+
+    pub fn new(spec: GemmSpec, [alpha, beta]: [f32; 2], operands: Vec<(Role, HostMatrix)>) -> Self {
+        Self { spec, alpha: alpha.into(), beta: beta.into(), operands }
+    }
+
+    pub fn operand(&self, role: Role) -> Option<&HostMatrix> {
+        self.operands.iter().find(|(own, _)| *own == role).map(|(_, matrix)| matrix)
+    }
+
+    /// For the part of D that starts at the place `[batch, row, column]`.
+    pub fn starting_at(&self, corner: [usize; 3]) -> Self {
+        let operands = self.operands.iter().map(|(role, matrix)| (*role, matrix.starting_at(corner)));
+        Self { operands: operands.collect(), ..*self }
+    }
+
+    /// For the rows after the last ragged end, which become zeros.
+    pub fn zeroing(&self) -> Self {
+        Self { alpha: 1.0, operands: Vec::new(), ..*self }
+    }
+
+    /// Whether D is the scaled sums plus [`Self::addends`], as Freivalds' test needs.
+    pub fn is_linear(&self) -> bool {
+        self.spec.epilogue.reduction.is_none()
+    }
+
+    /// The scales in this role, along a row. An empty sum is 0 whatever they hold.
+    pub fn scales(&self, role: Role, k: usize, place: [usize; 3], length: usize) -> Vec<f64> {
+        match self.operand(role) {
+            Some(scales) if k > 0 => scales.line(place, length),
+            _ => vec![1.0; length],
+        }
+    }
+
+    /// Each term that is added to the sums, along a row.
+    pub fn addends(&self, place: [usize; 3], length: usize) -> impl Iterator<Item = Vec<f64>> {
+        [(Role::C, self.beta)].into_iter().filter_map(move |(role, factor)| {
+            Some(self.operand(role)?.elements(place, length).map(|term| factor * term).collect())
+        })
+    }
+
+    /// Turns sums along a row into D's values, or into the logits of a softmax.
+    pub fn apply(&self, extents: Extents, place @ [_, row, first_column]: [usize; 3], sums: &mut [Estimate]) {
+        if self.spec.operation() == Operation::Int4 {
+            let row_scale = self.scales(Role::RowScales, extents.k, place, 1)[0];
+            let column_scales = self.scales(Role::ColumnScales, extents.k, place, sums.len());
+            for (sum, column_scale) in sums.iter_mut().zip(column_scales) {
+                *sum = sum.dequantised([row_scale, column_scale]);
+            }
+        }
+        let mut addends = self.addends(place, sums.len());
+        let first = addends.next().unwrap_or_else(|| vec![0.0; sums.len()]);
+        for (terms, factor) in [(first, self.alpha)].into_iter().chain(addends.map(|terms| (terms, 1.0))) {
+            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = sum.scaled(factor, term));
+        }
+        if self.spec.epilogue.causal {
+            let visible = (row + extents.n + 1).saturating_sub(extents.m + first_column);
+            sums.iter_mut().skip(visible).for_each(|sum| *sum = Estimate::exactly(f64::NEG_INFINITY));
+        }
+    }
+}
