@@ -1,11 +1,13 @@
 //! The CUDA files of a bundle.
 
+use std::collections::BTreeMap;
+
 use rayon::prelude::*;
 
-use super::bundle::HELPERS;
-use super::compiler::{Compiler, source_hash};
-use super::source::{self, HEADERS};
-use super::version::Target;
+use super::gemm::source;
+use super::runtime::compiler::{Compiler, source_hash};
+use super::runtime::sources::{helpers, included_by};
+use super::runtime::version::Target;
 use crate::backend::Kernel;
 use crate::backends::Architecture;
 use crate::backends::bundle::{Artifact, Build};
@@ -27,10 +29,11 @@ pub(crate) fn artifacts(
     let mut targets: Vec<_> = modules.iter().flat_map(|(.., targets)| targets.clone()).collect();
     targets.sort();
     targets.dedup();
-    modules.extend(HELPERS.map(|(name, text)| (name.into(), text.into(), targets.clone())));
+    modules.extend(helpers().map(|(name, text)| (name.into(), text.into(), targets.clone())));
 
+    let headers = BTreeMap::from_iter(modules.iter().flat_map(|(_, text, _)| included_by(text)));
     let headers =
-        HEADERS.iter().map(|(name, text)| Artifact::new(format!("cuda/include/{name}"), None, *text));
+        headers.into_iter().map(|(name, text)| Artifact::new(format!("cuda/include/{name}"), None, text));
     let stubs =
         modules.iter().map(|(name, text, _)| Artifact::new(format!("cuda/{name}.cu"), Some(name), &**text));
     let sources = headers.chain(stubs);

@@ -1,50 +1,35 @@
 //! NVIDIA tensor cores, through the driver API and kernels that NVRTC compiles for the device found.
 
-mod bundle;
-mod cache;
-mod compiler;
-mod cubins;
-pub(crate) mod driver;
 #[cfg(feature = "cli")]
 mod emit;
-mod fault;
-mod library;
-mod manifest;
-pub(crate) mod memory;
-mod module;
-mod nvrtc;
-mod params;
-mod passes;
-mod program;
-mod recipe;
-mod source;
-mod sys;
-mod table;
-mod tensor_map;
+mod gemm;
+pub(crate) mod runtime;
 #[cfg(test)]
 mod tests;
-mod timing;
-mod version;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use self::cubins::Cubins;
-use self::driver::Context;
 #[cfg(feature = "cli")]
 pub(crate) use self::emit::artifacts;
-use self::fault::Fault;
-pub(crate) use self::manifest::manifest;
-use self::memory::Memory;
-use self::module::Module;
-use self::program::CudaProgram;
-use self::sys::DeviceAttribute;
-use self::version::Version;
+use self::gemm::catalogue::Catalogue;
+pub(crate) use self::gemm::manifest::manifest;
+use self::gemm::program::CudaProgram;
+use self::runtime::cubins::Cubins;
+use self::runtime::driver::{self, Context};
+use self::runtime::fault::Fault;
+use self::runtime::memory::Memory;
+use self::runtime::module::Module;
+use self::runtime::sources;
+use self::runtime::sys::DeviceAttribute;
+use self::runtime::version::{Target, Version};
 use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Pending, Program, Selection};
 use crate::backends::refusals::Refusals;
 use crate::base::blocking::lock;
 use crate::base::{Error, ErrorKind, Result, ensure};
+use crate::spec::Signature;
 
 /// `cp.async` and bf16 begin with Ampere.
 const OLDEST_ARCHITECTURE: u32 = 80;
@@ -57,7 +42,7 @@ pub(crate) struct Cuda {
     cubins: Cubins,
     architecture: u32,
     info: DeviceInfo,
-    kernels: Vec<Kernel>,
+    catalogue: Catalogue,
     /// By source text.
     modules: Mutex<HashMap<String, ModuleSlot>>,
     /// Made by the first plan whose sizes lie on the device.
@@ -102,26 +87,24 @@ impl Cuda {
         info.cache_bytes = attribute(DeviceAttribute::L2CacheSize)? as usize;
         let tensor_cores = if architecture == 90 { "wgmma with TMA, and mma.sync" } else { "mma.sync" };
         info.abilities = vec![
-            ("architecture", version::Target::Cubin(architecture).to_string()),
+            ("architecture", Target::Cubin(architecture).to_string()),
             ("tensor cores", tensor_cores.into()),
             ("shared memory", format!("{} KiB a block", shared_memory >> 10)),
             ("driver", format!("CUDA {}", context.driver)),
             ("cubins from", cubins.describe(architecture)),
         ];
-        let mut kernels = manifest::kernels_for(architecture, shared_memory);
-        cubins.confine(&mut kernels, architecture);
         let cuda = Self {
             context: Arc::new(context),
             cubins,
             architecture,
             info,
-            kernels,
+            catalogue: Catalogue::new(architecture, shared_memory),
             modules: Mutex::default(),
             fault: OnceLock::new(),
             refusals: Arc::default(),
         };
         // Cubins and a driver that cannot serve this device should fail here, where `auto` moves on.
-        cuda.module(source::WRITE_TABLE)?;
+        cuda.module(sources::helper("write_table"))?;
         Ok(cuda)
     }
 
@@ -166,7 +149,11 @@ impl Backend for Cuda {
     }
 
     fn kernels(&self) -> &[Kernel] {
-        &self.kernels
+        self.catalogue.all(&self.cubins)
+    }
+
+    fn kernels_for(&self, signature: Signature) -> Cow<'_, [Kernel]> {
+        self.catalogue.of(signature, &self.cubins).into()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

@@ -3,20 +3,22 @@
 mod bundles;
 mod derive;
 mod platforms;
+mod sources;
 
 use std::collections::HashSet;
 use std::mem::offset_of;
 
 use rayon::prelude::*;
 
-use super::compiler::Compiler;
-use super::memory::Memory;
-use super::module::Queue;
-use super::params::Params;
-use super::version::{Target, Version};
-use super::{Cuda, manifest, source};
+use super::Cuda;
+use super::gemm::params::Params;
+use super::gemm::{manifest, source};
 use crate::backend::schedule::{Group, Order, Tile, traces};
 use crate::backend::{Kernel, Level};
+use crate::backends::cuda::runtime::compiler::Compiler;
+use crate::backends::cuda::runtime::memory::Memory;
+use crate::backends::cuda::runtime::module::Queue;
+use crate::backends::cuda::runtime::version::{Target, Version};
 use crate::spec::Signature;
 
 /// Each architecture's shared memory per block.
@@ -25,6 +27,10 @@ const ARCHITECTURES: [(u32, usize); 4] = [(80, 163 << 10), (89, 99 << 10), (90, 
 fn compiler() -> Compiler {
     Compiler::open(&ARCHITECTURES.map(|(architecture, _)| architecture), None)
         .expect("scripts/test installs NVRTC")
+}
+
+fn kernels_for(architecture: u32, shared_memory: usize) -> Vec<Kernel> {
+    manifest::on_device(manifest::manifest(), architecture, shared_memory)
 }
 
 fn warnings(kernel: &Kernel, architecture: u32, option: Option<&str>) -> Vec<String> {
@@ -69,7 +75,7 @@ fn the_largest_tiles_neither_spill_nor_serialise() {
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn the_default_kernels_compile_for_every_architecture() {
     let jobs = ARCHITECTURES.into_iter().flat_map(|(architecture, shared_memory)| {
-        let kernels = manifest::kernels_for(architecture, shared_memory).into_iter();
+        let kernels = kernels_for(architecture, shared_memory).into_iter();
         kernels.filter(|kernel| kernel.level <= Level::Default).map(move |kernel| (architecture, kernel))
     });
     compile_all(jobs.collect());
@@ -87,8 +93,8 @@ fn a_sample_of_the_other_kernels_compiles() {
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn rust_and_cuda_lay_out_the_arguments_alike() {
     let mut text = source::stub(&manifest::manifest()[0]).unwrap();
-    text.truncate(text.find("#include \"multiply").unwrap());
-    text += "#include \"params.cuh\"\n";
+    text.truncate(text.find("#include \"gemm/multiply").unwrap());
+    text += "#include \"gemm/params.cuh\"\n";
     let sizes =
         [("Params", size_of::<Params>()), ("Group", size_of::<Group>()), ("Order", size_of::<Order>())];
     for (name, size) in sizes {
@@ -104,10 +110,19 @@ fn rust_and_cuda_lay_out_the_arguments_alike() {
 #[test]
 fn every_architecture_serves_every_signature_at_any_alignment() {
     for (architecture, shared_memory) in ARCHITECTURES {
-        let kernels = manifest::kernels_for(architecture, shared_memory);
+        let kernels = kernels_for(architecture, shared_memory);
         let general = kernels.iter().filter(|kernel| kernel.alignment < 16 && kernel.level <= Level::Planned);
         let served: HashSet<_> = general.map(|kernel| kernel.signature).collect();
         assert_eq!(served, Signature::all().collect());
+    }
+}
+
+#[test]
+fn a_signature_has_the_same_kernels_alone_as_in_the_whole_manifest() {
+    let kernels = manifest::manifest();
+    for signature in Signature::all() {
+        let own = kernels.iter().filter(|kernel| kernel.signature == signature);
+        assert!(own.eq(&manifest::kernels_of(signature)), "{signature}");
     }
 }
 
@@ -122,8 +137,7 @@ fn names_are_unique() {
 fn cuda_visits_the_same_tiles_as_rust() {
     let cuda = Cuda::open(0).unwrap();
     let context = &cuda.context;
-    let trace =
-        cuda.module(include_str!("../../kernels/trace.cu")).unwrap().function(c"trace", 0, 1).unwrap();
+    let trace = cuda.module(include_str!("tests/trace.cu")).unwrap().function(c"trace", 0, 1).unwrap();
     for schedule in traces::schedules() {
         let expected: Vec<Tile> = schedule.tiles().collect();
         let groups = Memory::zeroed(context, size_of_val(&*schedule.groups)).unwrap();

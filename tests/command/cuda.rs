@@ -11,8 +11,8 @@ use crate::harness::*;
 /// A library's C source, and the Rust that declares the functions which it must have.
 type Fake = (&'static str, &'static str);
 
-const DRIVER: Fake = (include_str!("data/fake_driver.c"), include_str!("../../backends/cuda/sys.rs"));
-const NVRTC: Fake = (include_str!("data/fake_nvrtc.c"), include_str!("../../backends/cuda/nvrtc.rs"));
+const DRIVER: Fake = (include_str!("data/fake_driver.c"), include_str!("../../backends/cuda/runtime/sys.rs"));
+const NVRTC: Fake = (include_str!("data/fake_nvrtc.c"), include_str!("../../backends/cuda/runtime/nvrtc.rs"));
 
 fn build(library: &Path, (source, declarations): Fake, flags: &[String]) {
     let names = declarations.lines().filter_map(|line| line.trim().strip_prefix("fn ")?.split('(').next());

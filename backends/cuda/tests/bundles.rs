@@ -4,11 +4,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::compiler;
-use crate::backends::cuda::bundle::Bundle;
-use crate::backends::cuda::cubins::Cubins;
-use crate::backends::cuda::driver::{self, Context};
-use crate::backends::cuda::version::Target;
-use crate::backends::cuda::{Cuda, source};
+use crate::backends::cuda::Cuda;
+use crate::backends::cuda::runtime::bundle::Bundle;
+use crate::backends::cuda::runtime::cubins::Cubins;
+use crate::backends::cuda::runtime::driver::{self, Context};
+use crate::backends::cuda::runtime::sources::helper;
+use crate::backends::cuda::runtime::version::Target;
 use crate::{DataType, Device, Gemm, Result, bf16};
 
 fn copy(image: &[u8]) -> Result<Vec<u8>> {
@@ -21,7 +22,7 @@ fn first_release() -> Bundle {
 
 #[test]
 fn a_bundle_from_other_sources_opens_but_supplies_nothing() {
-    let message = first_release().load(source::WRITE_TABLE, 90, copy).unwrap_err().to_string();
+    let message = first_release().load(helper("write_table"), 90, copy).unwrap_err().to_string();
     assert!(message.contains("emitted by another version of warpweft (0.0.1)"), "{message}");
     assert!(message.ends_with("bundle-1' --architectures=90a`"), "{message}");
 }
@@ -29,8 +30,8 @@ fn a_bundle_from_other_sources_opens_but_supplies_nothing() {
 #[test]
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn nvrtc_makes_up_for_a_stale_bundle() {
-    let cubin = Cubins::Both(first_release(), compiler()).load(source::WRITE_TABLE, 90, copy);
-    assert_eq!(cubin, compiler().image(source::WRITE_TABLE, Target::Cubin(90)));
+    let cubin = Cubins::Both(first_release(), compiler()).load(helper("write_table"), 90, copy);
+    assert_eq!(cubin, compiler().image(helper("write_table"), Target::Cubin(90)));
 }
 
 #[test]
@@ -60,7 +61,9 @@ mod emitted {
 
     use super::*;
     use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Level, Pending, Program, Selection};
-    use crate::backends::cuda::manifest::kernels_for;
+    use crate::backends::cuda::gemm::catalogue::Catalogue;
+    use crate::backends::cuda::gemm::source;
+    use crate::backends::cuda::tests::kernels_for;
     use crate::verify::{Setup, Trial};
     use crate::{Operation, Problem};
 
@@ -80,9 +83,9 @@ mod emitted {
     }
 
     /// As much of a device as choosing a kernel takes.
-    struct Catalogue(DeviceInfo, Vec<Kernel>);
+    struct Listing(DeviceInfo, Vec<Kernel>);
 
-    impl Backend for Catalogue {
+    impl Backend for Listing {
         fn info(&self) -> &DeviceInfo {
             &self.0
         }
@@ -111,15 +114,21 @@ mod emitted {
     fn without_nvrtc_the_planner_takes_what_is_bundled_or_names_what_is_not() {
         let (folder, bundled) = emit_one(80);
         let cubins = Cubins::Bundled(Bundle::open(folder.path()).unwrap());
-        let mut kernels = kernels_for(89, 99 << 10);
-        cubins.confine(&mut kernels, 89);
-        let device = Device::from_backend(Catalogue(DeviceInfo::new("cuda", "Ada"), kernels));
+        let (catalogue, signature) = (Catalogue::new(89, 99 << 10), bundled.signature);
+        let kernels = catalogue.all(&cubins).to_vec();
+        assert!(
+            kernels
+                .iter()
+                .filter(|kernel| kernel.signature == signature)
+                .eq(catalogue.of(signature, &cubins))
+        );
+        let device = Device::from_backend(Listing(DeviceInfo::new("cuda", "Ada"), kernels));
         let [chosen, absent] =
             [DataType::BF16, DataType::F16].map(|input| device.select(&problem(input)).unwrap().kernel);
         assert_eq!(chosen.to_string(), bundled.to_string());
 
         let stub = source::stub(&bundled).unwrap();
-        for source in [&stub, source::WRITE_TABLE] {
+        for source in [&stub, helper("write_table")] {
             assert_eq!(cubins.load(source, 89, copy), compiler().image(source, Target::Cubin(80)));
         }
         let refuses = |source: &str, architecture, cause: &str| {

@@ -1,15 +1,15 @@
-//! Traces `kernels/derive.cuh`, to compare it with the Rust twin.
+//! Traces `kernels/gemm/derive.cuh`, to compare it with the Rust twin.
 
 use super::compiler;
 use crate::backend::schedule::{Derivation, Group, Order, traces};
 use crate::backends::cuda::Cuda;
-use crate::backends::cuda::memory::Memory;
-use crate::backends::cuda::module::Queue;
-use crate::backends::cuda::version::Target;
+use crate::backends::cuda::runtime::memory::Memory;
+use crate::backends::cuda::runtime::module::Queue;
+use crate::backends::cuda::runtime::version::Target;
 
 /// Each block derives one row. It puts the row's number of tiles in `first_tile`, or ~0 if it is bad.
 const SOURCE: &str = r#"
-#include "derive.cuh"
+#include "gemm/derive.cuh"
 
 struct Trace {
   Group capacity;

@@ -4,11 +4,13 @@ use std::mem::offset_of;
 
 use cudarc::driver::sys as header;
 
-use super::compiler;
+use super::{compiler, kernels_for};
 use crate::backend::Level;
-use crate::backends::cuda::module::Module;
-use crate::backends::cuda::version::{Target, cubin_serves};
-use crate::backends::cuda::{Cuda, manifest, nvrtc, source, sys};
+use crate::backends::cuda::Cuda;
+use crate::backends::cuda::gemm::source;
+use crate::backends::cuda::runtime::module::Module;
+use crate::backends::cuda::runtime::version::{Target, cubin_serves};
+use crate::backends::cuda::runtime::{nvrtc, sys};
 use crate::base::blocking::lock;
 use crate::verify::{Setup, Trial};
 use crate::{DataType, Device, Operation, Options, Problem};
@@ -62,7 +64,7 @@ fn a_chip_newer_than_nvrtc_gets_ptx() {
     let compiler = compiler();
     assert_eq!(compiler.target_for(120), Target::Cubin(120));
     let target @ Target::Ptx(120..) = compiler.target_for(990) else { panic!("it is not the latest PTX") };
-    let kernels = manifest::kernels_for(990, 99 << 10);
+    let kernels = kernels_for(990, 99 << 10);
     let kernel = kernels.iter().find(|kernel| kernel.level == Level::Default).unwrap();
     let ptx = compiler.image(&source::stub(kernel).unwrap(), target).unwrap();
     assert!(String::from_utf8(ptx).unwrap().contains(".entry gemm("));

@@ -7,8 +7,8 @@ use std::path::Path;
 use crate::api::{Device, Matrix};
 use crate::backend::Buffer;
 use crate::backends::cuda::Cuda;
-use crate::backends::cuda::driver::Context;
-use crate::backends::cuda::memory::Memory;
+use crate::backends::cuda::runtime::driver::Context;
+use crate::backends::cuda::runtime::memory::Memory;
 use crate::base::{DataType, MAX_ALIGNMENT, Region, Result, Shape, ensure, error};
 
 impl Device {

@@ -1,0 +1,50 @@
+//! The kernels that one device can run. There are tens of thousands, so each signature's are
+//! described only when they are first asked for.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use super::{manifest, source};
+use crate::backend::{Kernel, Level};
+use crate::backends::cuda::runtime::cubins::Cubins;
+use crate::spec::Signature;
+
+/// Longer than any run, so that the planner takes an absent kernel only to name it in an error.
+const ABSENCE_NS: f64 = 1e13;
+
+pub struct Catalogue {
+    architecture: u32,
+    shared_memory: usize,
+    by_signature: HashMap<Signature, OnceLock<Vec<Kernel>>>,
+    all: OnceLock<Vec<Kernel>>,
+}
+
+impl Catalogue {
+    pub fn new(architecture: u32, shared_memory: usize) -> Self {
+        let by_signature = Signature::all().map(|signature| (signature, OnceLock::new())).collect();
+        Self { architecture, shared_memory, by_signature, all: OnceLock::new() }
+    }
+
+    pub fn all(&self, cubins: &Cubins) -> &[Kernel] {
+        self.all.get_or_init(|| self.offer(manifest::manifest(), cubins))
+    }
+
+    pub fn of(&self, signature: Signature, cubins: &Cubins) -> &[Kernel] {
+        let describe = || self.offer(manifest::kernels_of(signature), cubins);
+        self.by_signature.get(&signature).map_or(&[], |kernels| kernels.get_or_init(describe))
+    }
+
+    /// With nothing but a bundle, the planner is made to choose among its kernels, whatever their level.
+    fn offer(&self, kernels: Vec<Kernel>, cubins: &Cubins) -> Vec<Kernel> {
+        let mut kernels = manifest::on_device(kernels, self.architecture, self.shared_memory);
+        let Cubins::Bundled(bundle) = cubins else { return kernels };
+        for kernel in &mut kernels {
+            if bundle.has(&kernel.to_string(), self.architecture, || source::stub(kernel)) {
+                kernel.level = kernel.level.min(Level::Planned);
+            } else {
+                kernel.cost.launch_ns += ABSENCE_NS;
+            }
+        }
+        kernels
+    }
+}

@@ -1,0 +1,163 @@
+//! The choices of family, tile, cluster, stages and alignment that kernels are generated from.
+
+use super::super::recipe::{DECODE_ROWS, Family};
+use crate::backend::Strategy;
+use crate::spec::{Codes, Operation};
+
+use Family::{Mma, MmaS4, Wgmma, WgmmaPingPong, WgmmaTransposed};
+
+/// One point in the space of kernels for a signature.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    pub family: Family,
+    pub tile: [u32; 2],
+    /// The K of one step, if not the usual.
+    pub depth: Option<u32>,
+    pub cluster: [u32; 2],
+    /// As many as fit, if `None`.
+    pub stages: Option<u32>,
+    pub aligned: bool,
+    pub strategy: Strategy,
+    /// At most this; a step of K may be shorter.
+    pub scale_span: u32,
+    pub codes: Codes,
+}
+
+fn choice(family: Family, tile: [u32; 2]) -> Choice {
+    let stages = (!family.is_hopper()).then_some(if tile == [64, 64] { 4 } else { 3 });
+    Choice {
+        family,
+        tile,
+        depth: (tile[0] == DECODE_ROWS).then_some(256),
+        cluster: [1, 1],
+        stages,
+        aligned: true,
+        strategy: Strategy::Finalize,
+        scale_span: 128,
+        codes: Codes::Integers,
+    }
+}
+
+impl Choice {
+    fn cluster(self, cluster: [u32; 2]) -> Self {
+        Self { cluster, ..self }
+    }
+
+    fn depth(self, depth: u32) -> Self {
+        Self { depth: Some(depth), ..self }
+    }
+
+    fn stages(self, stages: u32) -> Self {
+        Self { stages: Some(stages), ..self }
+    }
+
+    fn unaligned(self) -> Self {
+        Self { aligned: false, ..self }
+    }
+
+    fn strategy(self, strategy: Strategy) -> Self {
+        Self { strategy, ..self }
+    }
+
+    fn scale_span(self, scale_span: u32) -> Self {
+        Self { scale_span, ..self }
+    }
+}
+
+/// What the planner picks from.
+pub fn planned(operation: Operation) -> Vec<Choice> {
+    let portable = |family| {
+        vec![choice(family, [128, 128]), choice(family, [64, 64]), choice(family, [128, 128]).unaligned()]
+    };
+    let transposed = |tile| choice(WgmmaTransposed, tile);
+    let wide = choice(Wgmma, [128, 256]);
+    let square = choice(Wgmma, [128, 128]);
+    let ping_pong = choice(WgmmaPingPong, [128, 128]);
+    let rows_in_tiles = [
+        vec![wide.cluster([2, 1]), wide, square, choice(Wgmma, [64, 128]), square.unaligned()],
+        portable(Mma),
+    ]
+    .concat();
+    match operation {
+        Operation::Gemm => {
+            let tall = transposed([256, 128]);
+            let hopper = [
+                tall.cluster([1, 2]),
+                tall,
+                transposed([128, 128]),
+                transposed([64, 64]),
+                wide.cluster([2, 1]),
+                square.unaligned(),
+            ];
+            [hopper.into(), portable(Mma)].concat()
+        }
+        Operation::Softmax | Operation::LogSoftmax => {
+            let portable = choice(Mma, [128, 128]);
+            let whole_rows = [1, 2, 4, 8, 16].map(|blocks| wide.cluster([1, blocks]));
+            let one_pass = whole_rows.into_iter().chain([square, ping_pong.cluster([1, 8]), portable]);
+            let one_pass = one_pass.map(|choice| choice.strategy(Strategy::OnePass));
+            let recompute = [wide, ping_pong.cluster([2, 1]), portable];
+            let recompute = recompute.map(|choice| choice.strategy(Strategy::Recompute));
+            rows_in_tiles.into_iter().chain(one_pass).chain(recompute).collect()
+        }
+        Operation::LogSumExp => rows_in_tiles,
+        Operation::Int4 => {
+            let deep = transposed([128, 128]).depth(256);
+            let hopper = [
+                transposed([128, 256]),
+                deep,
+                deep.cluster([1, 2]),
+                transposed([128, 64]).depth(256),
+                transposed([DECODE_ROWS, 128]),
+                transposed([128, 128]).unaligned(),
+            ];
+            [hopper.into(), portable(Mma), portable(MmaS4)].concat()
+        }
+        Operation::W4A16 => {
+            let hopper = [
+                transposed([DECODE_ROWS, 128]),
+                transposed([64, 128]).depth(128),
+                transposed([128, 128]).depth(128),
+                transposed([256, 128]),
+            ];
+            let tiles = hopper
+                .into_iter()
+                .chain([choice(Mma, [DECODE_ROWS, 128]), choice(Mma, [64, 128]).depth(128)]);
+            tiles
+                .flat_map(|tile| {
+                    let small_groups = [tile.scale_span(32), tile.unaligned().scale_span(16)];
+                    let floats = small_groups.map(|choice| Choice { codes: Codes::E2M1, ..choice });
+                    [[tile, tile.unaligned()], small_groups, floats].concat()
+                })
+                .collect()
+        }
+        Operation::Narrow => vec![
+            wide.cluster([1, 2]),
+            choice(Wgmma, [128, 192]).cluster([1, 2]),
+            choice(Wgmma, [128, 192]),
+            transposed([128, 128]),
+            transposed([64, 64]),
+            choice(Mma, [64, 128]).unaligned().stages(2),
+        ],
+        Operation::Quantize => Vec::new(),
+    }
+}
+
+/// Every combination, including ones that cannot be built.
+pub fn every(operation: Operation) -> Vec<Choice> {
+    let tiles = [DECODE_ROWS, 64, 128, 256].into_iter().flat_map(|m| [64, 128, 256].map(|n| [m, n]));
+    let shapes = tiles.flat_map(|tile| Family::ALL.map(|family| choice(family, tile)));
+    let shapes = shapes.flat_map(|plain| [plain, plain.depth(128), plain.depth(256)]);
+    let all = shapes.flat_map(|plain| {
+        let clusters =
+            [[2, 1], [1, 2], [2, 2], [1, 4], [2, 4], [1, 8], [1, 16]].map(|cluster| plain.cluster(cluster));
+        [plain, plain.unaligned(), plain.stages(3), plain.stages(4)].into_iter().chain(clusters)
+    });
+    let strategies: &[_] = match operation {
+        Operation::Softmax | Operation::LogSoftmax => {
+            &[Strategy::Finalize, Strategy::Recompute, Strategy::OnePass]
+        }
+        _ => &[Strategy::Finalize],
+    };
+    all.flat_map(|plain| strategies.iter().map(move |&strategy| plain.strategy(strategy))).collect()
+}

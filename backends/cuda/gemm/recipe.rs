@@ -1,0 +1,156 @@
+//! What follows from a kernel's description for the code that builds and launches it.
+
+use crate::backend::{Kernel, Scratch, Strategy};
+use crate::base::{DataType, MAX_ALIGNMENT, Result, error};
+use crate::spec::Operation;
+
+/// The CUDA pipelines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// Hopper's TMA and `wgmma`.
+    Wgmma,
+    /// The same on the transposed product, which lets a tile's rows flex.
+    WgmmaTransposed,
+    /// [`Self::Wgmma`] with two warpgroups that take alternate tiles, which hides the epilogue.
+    WgmmaPingPong,
+    /// `cp.async` and `mma.sync`, for sm_80 and later. f32 runs on the ordinary cores.
+    Mma,
+    /// [`Self::Mma`] with the 4-bit instruction that Ampere and Ada have.
+    MmaS4,
+}
+
+impl Family {
+    pub const ALL: [Self; 5] =
+        [Self::Wgmma, Self::WgmmaTransposed, Self::WgmmaPingPong, Self::Mma, Self::MmaS4];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Wgmma => "wgmma",
+            Self::WgmmaTransposed => "wgmmat",
+            Self::WgmmaPingPong => "wgmmapp",
+            Self::Mma => "mma",
+            Self::MmaS4 => "mmas4",
+        }
+    }
+
+    pub fn is_hopper(self) -> bool {
+        !matches!(self, Self::Mma | Self::MmaS4)
+    }
+}
+
+/// The tallest tile that counts as decoding: one `mma.sync` block.
+pub const DECODE_ROWS: u32 = 16;
+
+/// The shared memory at which two blocks still fit a Hopper multiprocessor.
+pub const HALF_UNIT_BYTES: usize = 113 << 10;
+
+/// A kernel with its family.
+#[derive(Clone, Copy)]
+pub struct Recipe<'a> {
+    pub kernel: &'a Kernel,
+    pub family: Family,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn of(kernel: &'a Kernel) -> Result<Self> {
+        let family = Family::ALL.into_iter().find(|family| family.name() == kernel.family);
+        Ok(Self {
+            kernel,
+            family: family.ok_or_else(|| error!(Unsupported, "{kernel} is not a CUDA kernel"))?,
+        })
+    }
+
+    pub fn operation(self) -> Operation {
+        self.kernel.signature.operation
+    }
+
+    /// Whether B lies on the x axis of `kernels/gemm/fragment.cuh`.
+    pub fn is_transposed(self) -> bool {
+        self.family == Family::WgmmaTransposed || self.operation() == Operation::W4A16
+    }
+
+    /// The warps that multiply a tile, along x and y.
+    pub fn warps(self) -> [u32; 2] {
+        let [m, n, _] = self.kernel.tile;
+        let x = if self.is_transposed() { n } else { m };
+        match self.family {
+            Family::Wgmma | Family::WgmmaTransposed => [x.min(128) / 16, 1],
+            Family::WgmmaPingPong => [4, 1],
+            // A row of logits stays in one warp, and a weight is decoded by one.
+            _ if self.operation().is_softmax() || self.is_transposed() => [4, 1],
+            _ => [2, (n / 64).max(2)],
+        }
+    }
+
+    pub fn warp_count(self) -> u32 {
+        self.warps().iter().product()
+    }
+
+    /// The tiles that a block works on at once.
+    pub fn teams(self) -> u32 {
+        if self.family == Family::WgmmaPingPong { 2 } else { 1 }
+    }
+
+    /// The blocks that share a multiprocessor: two, if each needs under half of it.
+    pub fn blocks_per_unit(self) -> u32 {
+        let sums = self.teams() * self.kernel.tile[0] * self.kernel.tile[1];
+        let has_few_registers = !self.family.is_hopper()
+            || sums <= 64 * 128 && !self.has_loader_team() && self.operation() != Operation::Narrow;
+        if self.kernel.shared_memory <= HALF_UNIT_BYTES && has_few_registers { 2 } else { 1 }
+    }
+
+    pub fn sums_per_thread(self) -> u32 {
+        self.kernel.tile[0] * self.kernel.tile[1] / (self.warp_count() * 32)
+    }
+
+    /// Whether a pass copies A to the workspace, where the mainloop reads it.
+    pub fn copies_a(self) -> bool {
+        matches!(self.kernel.scratch, Scratch::AlongK { .. })
+    }
+
+    /// Whether that copy has a byte for each s4.
+    pub fn widens_a(self) -> bool {
+        self.copies_a() && self.operation() == Operation::Int4
+    }
+
+    /// Whether its loader turns narrow floats into 16-bit ones.
+    pub fn decodes_narrow(self) -> bool {
+        self.operation() == Operation::Narrow && !self.family.is_hopper()
+    }
+
+    /// The bits of an element of A and of B as the multiplier reads them.
+    pub fn staged_bits(self) -> [usize; 2] {
+        let [a, b] = [self.kernel.signature.a, self.kernel.signature.b].map(|format| format.data_type);
+        match a {
+            _ if self.decodes_narrow() => [16, 16],
+            DataType::S4 if self.copies_a() => [8, b.bits()],
+            _ => [a.bits(), b.bits()],
+        }
+    }
+
+    /// Whether the mainloop's operands lie on 16 bytes. Packed weights and copies always do.
+    pub fn loads_aligned(self) -> bool {
+        self.kernel.alignment == MAX_ALIGNMENT || self.operation() == Operation::W4A16
+    }
+
+    /// Whether the blocks of a cluster pass each other their rows' maxima and sums.
+    pub fn exchanges(self) -> bool {
+        self.kernel.strategy == Some(Strategy::OnePass) && self.kernel.cluster[1] > 1
+    }
+
+    /// Whether it loads with `kernels/gemm/load/threads.cuh`.
+    pub fn has_loader_team(self) -> bool {
+        self.family.is_hopper() && !self.loads_aligned()
+    }
+
+    /// The buffers through which each warp passes D. Too little of D is not worth the room, and the
+    /// largest stages with block scales leave room for one.
+    pub fn staging_buffers(self) -> u32 {
+        let ([m, n, _], operation) = (self.kernel.tile, self.operation());
+        let stores_itself = operation == Operation::LogSumExp || self.kernel.signature.d.is_narrow();
+        if !self.family.is_hopper() || m == DECODE_ROWS || stores_itself {
+            return 0;
+        }
+        if operation == Operation::Narrow && m + n >= 384 { 1 } else { 2 }
+    }
+}

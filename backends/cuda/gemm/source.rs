@@ -1,0 +1,114 @@
+//! A kernel's source: a stub of named constants that includes a loader, a multiplier, an epilogue,
+//! a mainloop and its other passes. `kernels/README.md` says what each of them defines.
+
+use std::fmt::Write;
+
+use super::epilogue;
+use super::recipe::{DECODE_ROWS, Family, Recipe};
+use crate::backend::Kernel;
+use crate::base::{DataType, Result};
+use crate::spec::{Codes, Operation, Role};
+
+/// The name of a type in `kernels/common/element.cuh`.
+fn type_name(data_type: DataType) -> String {
+    format!("Type::{}", data_type.to_string().to_uppercase())
+}
+
+pub fn stub(kernel: &Kernel) -> Result<String> {
+    let recipe = Recipe::of(kernel)?;
+    let mut text = format!("// {kernel}\n#include \"common/element.cuh\"\n\n");
+    for (kind, name, value) in constants(recipe) {
+        let _ = writeln!(text, "constexpr {kind} {name} = {value};");
+    }
+    text += "\nnamespace Role {\n";
+    for (role, extra) in Role::all().filter_map(|role| Some((role, role.place()?.extra()?))) {
+        let _ = writeln!(text, "constexpr int {role:?} = {extra};");
+    }
+    text += "}\n\n";
+    for part in parts(recipe) {
+        let _ = writeln!(text, "#include \"gemm/{part}.cuh\"");
+    }
+    Ok(text)
+}
+
+fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
+    let Recipe { kernel, family } = recipe;
+    let Kernel { signature, tile: [m, n, k], cluster: [cluster_m, cluster_n], .. } = *kernel;
+    let [warps_x, warps_y] = recipe.warps();
+    let [a_is_k_major, b_is_k_major] = signature.k_major();
+    let y_step = match recipe.is_transposed() {
+        true if decodes_with_mma(recipe) => 8,
+        true => kernel.row_step,
+        false => n,
+    };
+    let types =
+        [("INPUT", signature.a.data_type), ("B_INPUT", signature.b.data_type), ("OUTPUT", signature.d)];
+    let numbers = [
+        ("TILE_M", m),
+        ("TILE_N", n),
+        ("TILE_K", k),
+        ("CLUSTER_M", cluster_m),
+        ("CLUSTER_N", cluster_n),
+        ("STAGES", kernel.stages),
+        ("WARPS_X", warps_x),
+        ("WARPS_Y", warps_y),
+        ("STAGING_BUFFERS", recipe.staging_buffers()),
+        ("TEAMS", recipe.teams()),
+        ("BLOCKS_PER_UNIT", recipe.blocks_per_unit()),
+        ("Y_STEP", y_step),
+        ("SCALE_SPAN", kernel.scale_span),
+        ("SHARED_BYTES", kernel.shared_memory as u32),
+    ];
+    let switches = [
+        ("TRANSPOSED", recipe.is_transposed()),
+        ("A_IS_K_MAJOR", a_is_k_major),
+        ("B_IS_K_MAJOR", b_is_k_major),
+        ("ALIGNED", recipe.loads_aligned()),
+        ("COPIES_A", recipe.copies_a()),
+        ("BLOCK_SCALED", signature.operation == Operation::Narrow),
+        ("DECODES", recipe.decodes_narrow()),
+        ("E2M1_CODES", kernel.codes == Some(Codes::E2M1)),
+        ("SPLITS_K", kernel.splits_k()),
+        ("NATIVE_S4", family == Family::MmaS4),
+        ("LOGARITHM", signature.operation == Operation::LogSoftmax),
+    ];
+    let types = types.map(|(name, value)| ("Type", name, type_name(value)));
+    let numbers = numbers.map(|(name, value)| ("int", name, value.to_string()));
+    let switches = switches.map(|(name, value)| ("bool", name, value.to_string()));
+    [&types[..], &numbers, &switches].concat()
+}
+
+fn decodes_with_mma(recipe: Recipe<'_>) -> bool {
+    recipe.operation() == Operation::W4A16
+        && (!recipe.family.is_hopper() || recipe.kernel.tile[0] == DECODE_ROWS)
+}
+
+fn parts(recipe: Recipe<'_>) -> Vec<&'static str> {
+    let (signature, is_hopper) = (recipe.kernel.signature, recipe.family.is_hopper());
+    if signature.operation == Operation::Quantize {
+        return vec!["quantize"];
+    }
+    let multiplier = match (is_hopper, signature.a.data_type) {
+        _ if decodes_with_mma(recipe) => "multiply/mma_weights",
+        _ if signature.operation == Operation::W4A16 => "multiply/wgmma_weights",
+        _ if recipe.decodes_narrow() => "multiply/mma_scaled",
+        _ if signature.operation == Operation::Narrow => "multiply/wgmma_scaled",
+        (true, DataType::S4) => "multiply/wgmma_s4",
+        (true, _) => "multiply/wgmma_shared",
+        (false, DataType::F32) => "multiply/fma",
+        (false, _) => "multiply/mma",
+    };
+    let pipeline: &[_] = match (is_hopper, recipe.has_loader_team()) {
+        (true, false) => &["load/tma", "mainloop/hopper"],
+        (true, true) => &["load/threads", "mainloop/hopper"],
+        (false, _) => &["mainloop/ampere"],
+    };
+    let copy = if signature.operation == Operation::Int4 { "passes/widen" } else { "passes/reorder" };
+    [
+        &[multiplier, epilogue::part(recipe.kernel)],
+        pipeline,
+        &["passes/prepare"],
+        recipe.copies_a().then_some(copy).as_slice(),
+    ]
+    .concat()
+}

@@ -1,0 +1,167 @@
+//! Tensor maps, which tell TMA where an operand lies and what box of it to move at a time.
+//!
+//! The host describes a lone group. For several it gives patterns, with the right types, boxes and
+//! swizzles but no operand, which `kernels/gemm/load/describe.cuh` completes for each group.
+
+use bytemuck::Zeroable;
+
+use super::params::{Params, StoreLayout};
+use super::recipe::Recipe;
+use crate::backend::Kernel;
+use crate::backend::schedule::{Group, Placement};
+use crate::backends::cuda::runtime::driver::check;
+use crate::backends::cuda::runtime::sys::{self, MapFetch, MapSwizzle, MapType};
+use crate::base::{DataType, MAX_ALIGNMENT, Result};
+use crate::spec::Operation;
+
+/// The width of a panel in `kernels/gemm/load/operand.cuh`.
+const PANEL_BYTES: u32 = 128;
+/// The height of a box in `kernels/gemm/epilogue/store_staged.cuh`.
+const STORE_BOX_ROWS: u32 = 16;
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C, align(64))]
+pub struct TensorMap([u64; 16]);
+
+/// What one TMA instruction moves.
+#[derive(Clone, Copy)]
+struct BoxShape {
+    element_bytes: u32,
+    line_bytes: u32,
+    lines: u32,
+}
+
+/// The most that the L2 cache can be asked to fetch at once.
+const WIDE_FETCH_BYTES: usize = 256;
+
+/// An operand in global memory. Lengths and strides are in bytes, and a stride of 0 is unused.
+#[derive(Clone, Copy)]
+struct Lines {
+    start: u64,
+    length: u64,
+    count: u32,
+    batch: u32,
+    strides: [u64; 2],
+}
+
+impl Lines {
+    fn of(
+        base: u64,
+        data_type: DataType,
+        place: &Placement,
+        row_major: bool,
+        [batch, rows, columns]: [u32; 3],
+    ) -> Self {
+        let bytes = |elements: u64| data_type.bytes(elements as usize) as u64;
+        let (length, count, stride) = match row_major {
+            true => (columns, rows, place.row_stride),
+            false => (rows, columns, place.column_stride),
+        };
+        let strides = [stride.into(), place.batch_stride].map(bytes);
+        Self { start: base + bytes(place.offset), length: bytes(length.into()), count, batch, strides }
+    }
+}
+
+/// The boxes of A, B and D. Blocks that share a tile each load an equal part of its lines.
+fn boxes(recipe: Recipe<'_>, tile_rows: u32) -> [BoxShape; 3] {
+    let Kernel { signature, tile: [tile_m, tile_n, tile_k], cluster: [cluster_m, cluster_n], .. } =
+        *recipe.kernel;
+    let [a_is_k_major, b_is_k_major] = signature.k_major();
+    let load = |bits: usize, k_major: bool, extent: u32, sharers: u32| {
+        let (length, lines) = if k_major { (tile_k, extent) } else { (extent, tile_k) };
+        let line_bytes = (length * bits as u32 / 8).min(PANEL_BYTES);
+        BoxShape { element_bytes: bits.div_ceil(8) as u32, line_bytes, lines: lines / sharers }
+    };
+    [
+        load(recipe.staged_bits()[0], a_is_k_major, if a_is_k_major { tile_rows } else { tile_m }, cluster_n),
+        load(signature.b.data_type.bits(), b_is_k_major, tile_n, cluster_m),
+        BoxShape {
+            element_bytes: signature.d.bytes(1) as u32,
+            line_bytes: PANEL_BYTES,
+            lines: STORE_BOX_ROWS,
+        },
+    ]
+}
+
+/// The maps for a launch whose other parameters are filled in. The context must be current.
+pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result<[TensorMap; 3]> {
+    let (group, signature) = (&params.lone_group, recipe.kernel.signature);
+    let [a_base, b_base, _, d_base, ..] = params.bases;
+    let [a_is_k_major, b_is_k_major] = signature.k_major();
+    let (batch, m, n, k) = (group.batch, group.m, group.n, group.k);
+    let lone = params.table == 0;
+    let stores = lone && recipe.staging_buffers() > 0 && params.d_layout == StoreLayout::AlignedRows as u32;
+    let loads = lone && recipe.loads_aligned() && k > 0;
+    let a = || match recipe.copies_a() {
+        true => {
+            let length =
+                u64::from(k.next_multiple_of(recipe.kernel.tile[2])) * recipe.staged_bits()[0] as u64 / 8;
+            Lines {
+                start: params.workspace,
+                length,
+                count: m,
+                batch,
+                strides: [length, length * u64::from(m)],
+            }
+        }
+        false => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [batch, m, k]),
+    };
+    // Packed weights spread a partial chunk's codes over the whole chunk.
+    let b_depth = if signature.operation == Operation::W4A16 { k.next_multiple_of(32) } else { k };
+    let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [batch, b_depth, n]);
+    let d = || Lines::of(d_base, signature.d, &group.d, true, [batch, m, n]);
+    let nothing =
+        Lines { start: params.workspace, length: MAX_ALIGNMENT as u64, count: 1, batch: 1, strides: [0; 2] };
+    let [a_box, b_box, d_box] = boxes(recipe, group.tile_rows);
+    // Wide fetches save trips to memory, unless lines straddle them.
+    let lines_are_wide = |place: &Placement, data_type: DataType| {
+        data_type.bytes(place.row_stride.max(place.column_stride) as usize).is_multiple_of(WIDE_FETCH_BYTES)
+    };
+    let wide = rows.iter().all(|row| {
+        lines_are_wide(&row.a, signature.a.data_type) && lines_are_wide(&row.b, signature.b.data_type)
+    });
+    let fetch = if wide { MapFetch::Bytes256 } else { MapFetch::Bytes128 };
+    Ok([
+        encode(if loads { a() } else { nothing }, a_box, fetch)?,
+        encode(if loads { b() } else { nothing }, b_box, fetch)?,
+        encode(if stores { d() } else { nothing }, d_box, fetch)?,
+    ])
+}
+
+fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
+    let map_type = match shape.element_bytes {
+        1 => MapType::U8,
+        2 => MapType::U16,
+        _ => MapType::U32,
+    };
+    let swizzle = match shape.line_bytes {
+        PANEL_BYTES => MapSwizzle::Bytes128,
+        64 => MapSwizzle::Bytes64,
+        _ => MapSwizzle::Bytes32,
+    };
+    let batch = if lines.strides[1] == 0 { 1 } else { lines.batch };
+    let extents = [lines.length / u64::from(shape.element_bytes), lines.count.into(), batch.into()];
+    let strides = lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64));
+    let box_extents = [shape.line_bytes / shape.element_bytes, shape.lines, 1];
+    let mut map = sys::TensorMap([0; 16]);
+    let (no_interleave, fill_with_zeros) = (0, 0);
+    // SAFETY: every array has the length that three axes need. The driver only records the address.
+    let status = unsafe {
+        sys::cuTensorMapEncodeTiled(
+            &mut map,
+            map_type,
+            extents.len() as u32,
+            lines.start as *mut _,
+            extents.as_ptr(),
+            strides.as_ptr(),
+            box_extents.as_ptr(),
+            [1; 3].as_ptr(),
+            no_interleave,
+            swizzle,
+            fetch,
+            fill_with_zeros,
+        )
+    };
+    check(status, "to describe an operand to TMA")?;
+    Ok(TensorMap(map.0))
+}

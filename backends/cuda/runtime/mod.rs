@@ -1,0 +1,16 @@
+//! What every kernel needs: NVIDIA's driver and compiler, memory, modules and a clock.
+
+pub mod bundle;
+mod cache;
+pub mod compiler;
+pub mod cubins;
+pub mod driver;
+pub mod fault;
+mod library;
+pub mod memory;
+pub mod module;
+pub mod nvrtc;
+pub mod sources;
+pub mod sys;
+pub mod timing;
+pub mod version;

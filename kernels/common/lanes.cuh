@@ -1,0 +1,19 @@
+// Reductions over each `lanes` neighbouring lanes of a warp, a power of two. Every one gets the result.
+#pragma once
+#include "common/element.cuh"
+
+template <class Value, class Combine> INLINE Value across_lanes(int lanes, Value value, Combine combine) {
+#pragma unroll
+  for (int distance = 1; distance < WARP; distance *= 2) {
+    if (distance < lanes) value = combine(value, __shfl_xor_sync(WHOLE_WARP, value, distance));
+  }
+  return value;
+}
+
+template <class Value> INLINE Value maximum_across(int lanes, Value value) {
+  return across_lanes(lanes, value, [](Value left, Value right) { return max(left, right); });
+}
+
+INLINE float sum_across(int lanes, float value) {
+  return across_lanes(lanes, value, [](float left, float right) { return left + right; });
+}

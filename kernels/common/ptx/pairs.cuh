@@ -1,0 +1,28 @@
+// Arithmetic on two 16-bit floats in a word, and the other small steps of decoding weights.
+#pragma once
+#include "common/element.cuh"
+
+constexpr u32 BOTH_HALVES = 0x10001;
+
+template <Type TYPE> INLINE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  u32 result;
+  if constexpr (TYPE == Type::F16) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  }
+  return result;
+}
+
+// Before Hopper, bf16 has no addition of its own.
+template <Type TYPE> INLINE u32 add_pairs(u32 a, u32 b) {
+  constexpr u32 ONES = TYPE == Type::F16 ? 0x3C003C00 : 0x3F803F80;
+  return fma_pairs<TYPE>(a, ONES, b);
+}
+
+// (word & mask) | bits in one instruction, where the compiler would use two.
+INLINE u32 mask_then_or(u32 word, u32 mask, u32 bits) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
+  return result;
+}

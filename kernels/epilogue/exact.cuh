@@ -1,7 +1,0 @@
-// The integer epilogue: the sums are the result.
-#pragma once
-#include "epilogue/epilogue.cuh"
-
-struct Epilogue : PlainEpilogue {
-  INLINE bool apply(Values&, const Params&, const Work&, const Patch&) { return true; }
-};

@@ -1,0 +1,22 @@
+// Adds beta times C.
+#pragma once
+#include "gemm/fragment.cuh"
+
+INLINE void add_c(Values& values, const Params& params, const Group& group, const Patch& patch) {
+  const float beta = group.beta;
+  if (beta == 0.0f) return;
+  const PatchIndex index(patch, group.c);
+  // Without a branch around each run, the compiler starts every load at once and runs out of registers.
+  constexpr int RUN = Values::YS < 16 ? Values::YS : 16;
+#pragma unroll
+  for (int first = 0; first < Values::XS * Values::YS; first += RUN) {
+    const int i = first / Values::YS, x = Values::x_offset(i);
+    if (!patch.holds(x, Values::y_offset(first % Values::YS))) continue;
+#pragma unroll
+    for (int j = first % Values::YS; j < first % Values::YS + RUN; j++) {
+      const int y = Values::y_offset(j);
+      const float c = load_float_if(y < patch.ys_left, params.c_type, params.c, index(x, y));
+      values.at(i, j) = fmaf(beta, c, values.at(i, j));
+    }
+  }
+}

@@ -1,0 +1,19 @@
+// What an epilogue is. Each defines `struct Epilogue` with
+//
+//   bool apply(Values&, const Params&, const Work&, const Patch&)
+//
+// which turns alpha times the product into D's values, and returns whether to store them.
+#pragma once
+#include "gemm/fragment.cuh"
+
+struct PlainEpilogue {
+  // What it keeps in shared memory.
+  struct Shared {
+    INLINE void init() {}
+  };
+
+  INLINE void attach(Shared&) {}
+
+  // Starts the loads that `apply` will need, if it can before the mainloop.
+  INLINE void prefetch(const Params&, const Work&, int) {}
+};

@@ -1,0 +1,18 @@
+// From a mainloop's sums to D: the other parts of K, alpha, the kernel's epilogue, then `store`.
+#pragma once
+#include "gemm/epilogue/split.cuh"
+
+template <class Store>
+INLINE void finish_tile(Fragment& sums, Epilogue& epilogue, const Params& params, const Work& work, int warp,
+                        Store store) {
+  const Patch patch(work, warp);
+  if (is_split(params) && !add_up_splits(sums, params, work, patch)) return;
+  const Value alpha = work.group.alpha;
+  Values values;
+#pragma unroll
+  for (int at = 0; at < Values::XS * Values::YS; at++) {
+    const Value sum = sums.at(at / Values::YS, at % Values::YS);
+    values.at(at / Values::YS, at % Values::YS) = OUTPUT == Type::S32 ? sum : sum * alpha;
+  }
+  if (epilogue.apply(values, params, work, patch)) store(values, patch);
+}

@@ -1,0 +1,24 @@
+// Builds a group's tensor map on the device, by editing the host's pattern for that operand.
+#pragma once
+#include "common/ptx/tma.cuh"
+#include "gemm/load/operand.cuh"
+
+INLINE void describe_operand(const Params& params, const Group& group, u32 operand, TensorMap* target) {
+  __shared__ __align__(128) TensorMap drafts[WARP];
+  TensorMap& draft = drafts[threadIdx.x] = params.maps[operand];
+  const Lines lines = operand == MAP_A   ? lines_of_a(params, group)
+                      : operand == MAP_B ? lines_of_b(params, group)
+                                         : lines_of<OUTPUT>(params.d, group.d, true, group.m, group.n);
+  const bool counts_bytes = operand == MAP_B && B_INPUT == Type::S4;
+  // A map can have no empty axis and no zero stride. The maps of an empty operand are never used.
+  MapEditor map = {shared_address(&draft)};
+  map.set_address(lines.start);
+  map.set_extent<0>(max(counts_bytes ? divide_up(lines.length, 2) : lines.length, 1));
+  map.set_extent<1>(max(lines.count, 1));
+  map.set_extent<2>(lines.batch_stride ? max(group.batch, 1) : 1);
+  map.set_stride<1>(max(lines.line_stride, i64(CHUNK)));
+  map.set_stride<2>(max(lines.batch_stride, i64(CHUNK)));
+  if (operand == MAP_A && A_IS_K_MAJOR) map.set_box<1>(group.tile_rows / CLUSTER_N);
+  *target = draft;
+  release_maps();
+}

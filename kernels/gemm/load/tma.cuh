@@ -1,0 +1,119 @@
+// The Hopper loader for lines on 16 bytes: one warp asks TMA for each stage.
+//
+// Blocks of a cluster that need the same tile each fetch an equal share of its lines and multicast
+// it to the others. TMA fills whatever lies outside the operand with zeros.
+#pragma once
+#include "common/ptx/launch.cuh"
+#include "common/ptx/tma.cuh"
+#include "gemm/load/block_scales.cuh"
+#include "gemm/load/weight_scales.cuh"
+#include "gemm/mainloop/ring.cuh"
+
+// Two more carry block scales.
+constexpr int LOADER_WARPS = BLOCK_SCALED ? 3 : 1;
+// No kernel writes packed weights, and int4 follows our own copy of A. So the kernel before this
+// one leaves B alone, and the first stages of B can load while it ends.
+constexpr u32 EARLY_STAGES = B_INPUT == Type::S4 ? STAGES : 0;
+
+// `SHARERS` blocks, `RANK_STEP` ranks apart, use the same tile.
+template <class Staged, int SHARERS, int RANK_STEP> struct TmaSource {
+  const TensorMap* map;
+  u32 first, batch, lines;
+  bool is_read_once;
+
+  INLINE u32 stage_bytes() const { return lines * Staged::LINE_BYTES; }
+
+  INLINE void load(u32 tile, u32 step, Barrier& full) const {
+    // Maps of 4-bit operands count bytes.
+    constexpr int PACKING = bits(Staged::TYPE) < 8 ? 8 / bits(Staged::TYPE) : 1;
+    constexpr int PANEL_ELEMENTS = Staged::PANEL_WIDTH * 8 / bits(Staged::TYPE);
+    const u32 rank = blockIdx.x % CLUSTER_SIZE;
+    const u32 share = rank / RANK_STEP % SHARERS;
+    const u32 own_line = share * (lines / SHARERS);
+    const u32 first_element = Staged::K_MAJOR ? step * TILE_K : first;
+    const u32 first_line = Staged::K_MAJOR ? first : step * TILE_K;
+    u32 blocks = 0;
+#pragma unroll
+    for (int sharer = 0; sharer < SHARERS; sharer++) blocks |= 1 << (rank + (sharer - share) * RANK_STEP);
+#pragma unroll
+    for (int panel = 0; panel < Staged::PANELS; panel++) {
+      const u32 target = tile + panel * Staged::PANEL_BYTES + own_line * Staged::PANEL_WIDTH;
+      const BoxCorner corner = {(first_element + panel * PANEL_ELEMENTS) / PACKING, first_line + own_line,
+                                batch};
+      if constexpr (SHARERS == 1)
+        tma_load(target, map, corner, full, is_read_once);
+      else
+        tma_multicast(target, map, corner, full, is_read_once, blocks);
+    }
+  }
+};
+
+// Flexible tiles load only the rows they have.
+INLINE u32 lines_in_tile_of_a(const Group& group) { return A_IS_K_MAJOR ? group.tile_rows : TILE_K; }
+
+// Four steps' scales are fetched together, since they are usually adjacent.
+template <class Producer>
+INLINE void load_block_scales(const Params& params, const Work& work, u32 stages, Producer& ring,
+                              u32 thread) {
+  wait_for_earlier_kernels();
+  BlockScales<2 * WARP> scales(params, work, thread);
+  for (u32 step = work.tile.k_begin, end = work.tile.k_end; step < end;) {
+    scales.fetch(step);
+#pragma unroll
+    for (int at = 0; at < SPANS_AT_ONCE && step < end; at++, step++, ring.advance()) {
+      ring.wait_until_empty();
+      scales.deposit(stages + ring.slot * STAGE_BYTES + ScaleTile::OFFSET, at);
+      __syncwarp();
+      if (lane_index() == 0) ring.full().arrive();
+    }
+  }
+}
+
+template <class Producer>
+INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring, int warp) {
+  if (BLOCK_SCALED && warp > 0)
+    return load_block_scales(params, work, stages, ring, (warp - 1) * WARP + lane_index());
+  const Group& group = work.group;
+  const Tile tile = work.tile;
+  const TensorMap* maps = params.maps_of(tile.group);
+  // An operand that the batch shares has a map of one matrix.
+  const u32 a_batch = lines_of_a(params, group).batch_stride ? tile.batch : 0;
+  const u32 b_batch = group.b.batch_stride ? tile.batch : 0;
+  const bool b_is_read_once = group.clusters_m == 1 && (group.batch == 1 || group.b.batch_stride);
+  const TmaSource<TileA, CLUSTER_N, CLUSTER_M> a = {maps + MAP_A, work.first_row(), a_batch,
+                                                    lines_in_tile_of_a(group), false};
+  const TmaSource<TileB, CLUSTER_M, 1> b = {maps + MAP_B, work.first_column(), b_batch, TileB::LINES,
+                                            b_is_read_once};
+  const WeightScales scales(params, work);
+  auto load_b = [&](u32 step, u32 slot) {
+    const u32 stage = stages + slot * STAGE_BYTES;
+    Barrier& full = ring.barriers.full[slot];
+    full.arrive_expecting(a.stage_bytes() + b.stage_bytes() + scales.stage_bytes());
+    b.load(stage + TileA::BYTES, step, full);
+    scales.load(stage, step,
+                [&](u32 target, const char* source, u32 bytes) { bulk_load(target, source, bytes, full); });
+  };
+  auto load_a = [&](u32 step, u32 slot) {
+    a.load(stages + slot * STAGE_BYTES, step, ring.barriers.full[slot]);
+  };
+
+  u32 step = tile.k_begin;
+  if (work.index == blockIdx.x) {
+    const u32 early = min(tile.k_end - step, EARLY_STAGES);
+    for (u32 slot = 0; slot < early; slot++) {
+      if (elect_one()) load_b(step + slot, slot);
+    }
+    wait_for_earlier_kernels();
+    for (u32 slot = 0; slot < early; slot++, step++, ring.advance()) {
+      if (elect_one()) load_a(step, slot);
+    }
+  }
+  for (; step < tile.k_end; step++, ring.advance()) {
+    ring.wait_until_empty();
+    if (elect_one()) {
+      // 4-bit stages are read by ldmatrix, which the barrier alone does not order before TMA's writes.
+      if constexpr (B_INPUT == Type::S4) fence_shared_for_async_units();
+      load_b(step, ring.slot), load_a(step, ring.slot);
+    }
+  }
+}

@@ -1,0 +1,21 @@
+// Softmax of rows that fit a block or a cluster, finished in registers and written once.
+#pragma once
+#include "gemm/softmax/exchange.cuh"
+#include "gemm/softmax/logits.cuh"
+
+struct Epilogue : Choose<(CLUSTER_N > 1), RowExchange, PlainEpilogue> {
+  INLINE bool apply(Values& logits, const Params& params, const Work& work, const Patch& patch) {
+    complete_logits(logits, params, work, patch);
+    RowPartial spans[Values::XS], rows[Values::XS];
+#pragma unroll
+    for (int i = 0; i < Values::XS; i++) rows[i] = spans[i] = reduce_row(logits, i);
+    combine_across_cluster(*this, rows, patch.warp);
+#pragma unroll
+    for (int i = 0; i < Values::XS; i++) {
+      const float by = adjustment(spans[i].maximum, rows[i]);
+#pragma unroll
+      for (int j = 0; j < Values::YS; j++) logits.at(i, j) = adjusted(logits.at(i, j), by);
+    }
+    return true;
+  }
+};

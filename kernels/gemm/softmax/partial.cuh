@@ -1,0 +1,68 @@
+// The arithmetic of softmax in pieces. A span is the part of a row that one tile holds. Its logits
+// are first taken relative to the span's maximum, and later adjusted to the whole row.
+//
+// With LOGARITHM the same steps give log-softmax: a difference, then an addition.
+#pragma once
+#include "common/lanes.cuh"
+#include "gemm/params.cuh"
+
+struct alignas(8) RowPartial {
+  float maximum;
+  // The sum of exp(logit - maximum), until `combine_rows` replaces it with the span's adjustment.
+  float sum;
+};
+
+// Subtracting before anything else keeps the result accurate however large the logits are. A span
+// that is wholly masked stays -inf, and does not become the NaN of -inf minus -inf.
+INLINE float below(float logit, float maximum) {
+  return logit - (maximum == negative_infinity() ? 0.0f : maximum);
+}
+
+INLINE float fast_exp(float exponent) {
+  constexpr float LOG2_E = 1.4426950408889634f;
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent * LOG2_E));
+  return power;
+}
+
+INLINE float relative(float logit, float maximum) {
+  return LOGARITHM ? below(logit, maximum) : fast_exp(below(logit, maximum));
+}
+
+// A span's share of the sum of a row whose maximum is `maximum`.
+INLINE float share_of(RowPartial span, float maximum) {
+  return span.sum * fast_exp(below(span.maximum, maximum));
+}
+
+// The partial of a whole row, from `span(0)` to `span(count - 1)`. `lanes` neighbours share the work.
+template <class Span> INLINE RowPartial combine_spans(u32 count, int lanes, Span span) {
+  const u32 own = lane_index() & (lanes - 1);
+  float maximum = negative_infinity(), sum = 0.0f;
+#pragma unroll 4
+  for (u32 first = 0; first < count; first += lanes)
+    maximum = fmaxf(maximum, span(min(first + own, count - 1)).maximum);
+  maximum = maximum_across(lanes, maximum);
+#pragma unroll 4
+  for (u32 first = 0; first < count; first += lanes) {
+    const float share = share_of(span(min(first + own, count - 1)), maximum);
+    sum += first + own < count ? share : 0.0f;
+  }
+  return {maximum, sum_across(lanes, sum)};
+}
+
+INLINE float adjustment(float span_maximum, RowPartial row) {
+  if (row.sum == 0.0f) return 0.0f;
+  return LOGARITHM ? below(span_maximum, row.maximum) - logf(row.sum)
+                   : relative(span_maximum, row.maximum) / row.sum;
+}
+
+INLINE float adjusted(float value, float adjustment) {
+  return LOGARITHM ? value + adjustment : value * adjustment;
+}
+
+INLINE u32 spans_per_row(const Group& group) { return divide_up(group.n, TILE_N); }
+
+INLINE RowPartial* partials_of(const Params& params, const Group& group, u32 batch, u32 row) {
+  return reinterpret_cast<RowPartial*>(params.workspace + group.scratch) +
+         (u64(batch) * group.m + row) * spans_per_row(group);
+}
