@@ -104,6 +104,7 @@ def against_peers(arguments: argparse.Namespace, cases: Workloads, table: Table)
 
 def against_build(arguments: argparse.Namespace, cases: Workloads, table: Table) -> int:
     commands, status = [our_command(arguments), [arguments.against]], 0
+    cases = race_builds.known_cases(commands[1], cases)
     for name in dict.fromkeys(split((arguments.type or "bf16").lower())):
         flags = [f"--backend={arguments.backend}", f"--type={name}"]
         status = max(status, race_builds.run(commands, flags, cases, table, arguments.rounds))
@@ -124,7 +125,7 @@ def main() -> int:
         rows = table.rows
     if found := standings(rows, workloads):
         path = arguments.chart or (arguments.redraw or arguments.output).with_suffix(".svg")
-        print(f"\n{summary(found)}\n\nA ratio is the peer's time over ours. The chart is {path}.")
+        print(f"\n{summary(found)}\n\nA ratio is our speed over the peer's. The chart is {path}.")
         path.write_text(chart.draw(found, rows[0]["gpu"]), encoding="utf-8")
     elif status == 0 and arguments.peers != "none":
         print("No case has both our time and that of the peer it is held against.", file=sys.stderr)

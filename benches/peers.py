@@ -8,6 +8,7 @@ its peers can be timed again with no pause before them.
 
 import ctypes
 import itertools
+import math
 import statistics
 import sys
 from collections.abc import Callable, Container, Iterator
@@ -294,11 +295,22 @@ def w4a16(case: Case) -> Iterator[Entry]:
     )
 
 
-SUITES = {suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16)}
+def rows(case: Case) -> Iterator[Entry]:
+    shape = case["rows"], case["columns"]
+    dtype = {"bf16": BF16, "f16": torch.float16, "f32": torch.float32}[case["type"]]
+
+    def copy() -> Call:
+        source = randn(*shape, dtype=dtype)
+        return bind(torch.empty_like(source).copy_, source)
+
+    yield "torch-copy", copy, 0, 2 * math.prod(shape) * dtype.itemsize
 
 
-# The peers of the latest case, by its suite and name.
-staged: dict[tuple[str, str], dict[str, Replays]] = {}
+SUITES = {suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16, rows)}
+
+
+# The peers of the latest case, by its suite, its name and, for a task, its type.
+staged: dict[tuple[str, str, str | None], dict[str, Replays]] = {}
 
 
 def stage(suite: str, case: Case, wanted: Container[str] | None) -> dict[str, Replays]:
@@ -328,7 +340,7 @@ def time_case(suite: str, case: Case, wanted: Container[str] | None) -> dict[str
 
     The first call for a case sets up its peers, and later calls choose among those.
     """
-    key = suite, case["name"]
+    key = suite, case["name"], case.get("type")
     if key not in staged:
         staged.clear()
         torch.cuda.empty_cache()

@@ -6,6 +6,7 @@ works at a time, which makes the race fair on the CPU too.
 
 import json
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,8 @@ import paced
 from ratios import OTHER_BUILD, Row, Workloads
 from table import Table
 from turns import both_orders, starting_order
+
+BAD_INPUT = 2
 
 
 def mean_row(verdicts: list[paced.Event], name: str) -> Row:
@@ -24,6 +27,21 @@ def mean_row(verdicts: list[paced.Event], name: str) -> Row:
         for rate in ("tera_ops_per_s", "tera_bytes_per_s")
     }
     return rows[0] | rates | {"case": name, "us": f"{us:.3f}"}
+
+
+def known_cases(command: list[str], cases: Workloads) -> Workloads:
+    """Leaves out the suites that a build lacks, since it refuses a file that names one."""
+    known = {}
+    for suite in cases:
+        # The flag's value is checked before the help is printed.
+        probe = subprocess.run([*command, "bench", f"--suite={suite}", "--help"], capture_output=True)
+        if probe.returncode == BAD_INPUT:
+            print(f"{suite}: skipped, as the other build has no such suite", file=sys.stderr)
+        else:
+            known[suite] = cases[suite]
+    if not known:
+        raise ValueError("the other build has none of the chosen suites")
+    return known
 
 
 def run(commands: list[list[str]], flags: list[str], cases: Workloads, table: Table, rounds: int) -> int:

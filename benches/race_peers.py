@@ -19,7 +19,7 @@ class Peers:
     def __init__(self, module: ModuleType, names: list[str]) -> None:
         self.module, self.complete = module, True
         self.named = set(names)
-        self.running: dict[tuple[str, str], list[str]] = {}
+        self.running: dict[tuple[str, str, str | None], list[str]] = {}
 
     def warm_up(self, suites: set[str]) -> None:
         try:
@@ -30,7 +30,7 @@ class Peers:
 
     def rivals(self, suite: str, case: Case, form: str) -> list[str]:
         """Sets a case's peers up, once, and returns those that this form of ours is held against."""
-        key = suite, case["name"]
+        key = suite, case["name"], case.get("type")
         if key not in self.running:
             self.running[key] = list(self.time(suite, case, self.named or needed_peers(suite, case)))
         needed = None if self.named else peers_of_form(suite, case, form)
@@ -51,6 +51,8 @@ class Peers:
 def race(bench: Bench, peers: Peers, case: Case, number: int, rounds: int) -> dict[str, Timing]:
     """The mean time of each side that finished all its turns. `bench` is at a lap of this case."""
     suite, form = bench.event["suite"], bench.event["form"]
+    if suite == "rows":  # Its peer copies a matrix of our type.
+        case = case | {"type": form}
 
     def take_turn(side: str) -> Timing | None:
         if side != US:

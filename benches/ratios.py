@@ -13,7 +13,7 @@ Workloads = dict[str, list[Case]]
 
 OURS = "warpweft-"
 OTHER_BUILD = "other-build"
-SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16"
+SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16", "rows"
 # A mixture of experts is decoding when its experts have at most this many rows on average.
 DECODE_ROWS = 16
 
@@ -33,6 +33,11 @@ class Contest:
     # The forms of ours that take part. A comparison runs the first unless told otherwise.
     forms: tuple[str, ...] = ("bf16", "f16", "f32")
 
+    @property
+    def compares_rates(self) -> bool:
+        """A copy moves other bytes than a task does, so their times cannot be compared."""
+        return self.peers == COPY[1]
+
 
 def is_dense(case: Case) -> bool:
     return len(case["rows"]) == 1
@@ -50,6 +55,10 @@ def m_within(least: int, most: float = math.inf) -> Callable[[Case], bool]:
     return lambda case: least <= case["m"] <= most
 
 
+def is_square(case: Case) -> bool:
+    return case["rows"] == case["columns"] == 4096
+
+
 CUTLASS = "CUTLASS grouped", ("cutlass-grouped-bf16",)
 CUTLASS_FP8 = "CUTLASS grouped fp8, row scales", ("cutlass-grouped-fp8-rowwise",)
 CUBLAS_GROUPS = "cuBLAS, grouped or looped", ("cublas-grouped-bf16", "cublas-loop-bf16")
@@ -57,6 +66,7 @@ PYTORCH = "PyTorch, eager or compiled", ("torch-eager", "torch-compile")
 GEMM_ALONE = "cuBLAS's GEMM alone", ("cublas-gemm-alone",)
 INT8 = "cuBLASLt int8", ("cublaslt-int8",)
 BF16 = "cuBLAS bf16", ("cublas-bf16",)
+COPY = "a device copy's rate", ("torch-copy",)
 
 CONTESTS = [
     Contest("Mixture of experts", "ragged", *CUTLASS, is_mixture, target=(1.10, 0.95)),
@@ -83,6 +93,8 @@ CONTESTS = [
     Contest("4-bit experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("w4a16",)),
     Contest("Blockwise fp8 experts", "ragged", *CUTLASS_FP8, is_mixture, target=(1.6, 1.0), forms=("fp8",)),
     Contest("MXFP4 experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("mxfp4",)),
+    Contest("Tasks, 4096x4096", "rows", *COPY, is_square, target=(0.8, 0.8)),
+    Contest("Tasks, other shapes", "rows", *COPY, lambda case: not is_square(case), charted=False),
 ]
 
 TYPES = "bf16", "f16", "f32", "fp8", "w4a16", "mxfp4"
@@ -113,7 +125,7 @@ def split_side(side: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Standing:
-    """How one of our columns fares in a contest. A ratio is the peer's time over ours."""
+    """How one of our columns fares in a contest. A ratio is our speed over the peer's."""
 
     contest: Contest
     side: str
@@ -145,11 +157,15 @@ class Standing:
         return f"{mean:.2f}, {worst:.2f}: " + ("MISSED" if not holds else "so far" if self.caveat else "met")
 
 
+def speed(row: Row, by_rate: bool) -> float:
+    return float(row["tera_bytes_per_s"] or 0) if by_rate else 1 / float(row["us"])
+
+
 def standings(rows: Iterable[Row], workloads: Workloads) -> list[Standing]:
     # By suite, case, and the side of ours that the time was raced beside. A blank stands for any.
-    times: dict[tuple[str, str, str], dict[str, float]] = defaultdict(dict)
+    times: dict[tuple[str, str, str], dict[str, Row]] = defaultdict(dict)
     for row in rows:
-        times[row["suite"], row["case"], row["beside"]][row["peer"]] = float(row["us"])
+        times[row["suite"], row["case"], row["beside"]][row["peer"]] = row
     sides = sorted({peer for case in times.values() for peer in case if peer.startswith(OURS)})
     found = []
     for contest in CONTESTS + BUILD_CONTESTS:
@@ -160,22 +176,28 @@ def standings(rows: Iterable[Row], workloads: Workloads) -> list[Standing]:
                 continue
             ratios, absent = {}, set()
             for name in names:
-                us = times[contest.suite, name, ""] | times[contest.suite, name, side]
-                rivals = [us[peer] for peer in contest.peers or (plain,) if peer in us]
-                if rivals and side in us:
-                    ratios[name] = min(rivals) / us[side]
-                    absent |= set(contest.peers) - set(us)
+                race = times[contest.suite, name, ""] | times[contest.suite, name, side]
+                speeds = {peer: speed(row, contest.compares_rates) for peer, row in race.items()}
+                rivals = [speeds[peer] for peer in contest.peers or (plain,) if speeds.get(peer)]
+                if rivals and speeds.get(side):
+                    ratios[name] = speeds[side] / max(rivals)
+                    absent |= set(contest.peers) - set(race)
             if ratios:
                 found.append(Standing(contest, side, ratios, len(names), absent))
     return found
 
 
 def case_line(ours: Row, peers: list[Row]) -> str:
-    """Our time on a case, and each peer's as a multiple of it."""
-    us, rate = float(ours["us"]), float(ours["tera_ops_per_s"])
-    ratios = "".join(f"{float(peer['us']) / us:.2f}x {peer['peer']}  " for peer in peers)
-    name = f"{ours['suite']:<8}{ours['case']:<18}{split_side(ours['peer'])[1]:<10}"
-    return f"{name}{us:>10.2f} us {rate:>7.1f} Top/s  {ratios}{ours['kernel']}"
+    """Our time on a case, and our speed as a multiple of each peer's."""
+
+    def ratio(peer: Row) -> float:
+        by_rate = peer["peer"] in COPY[1]
+        return speed(ours, by_rate) / speed(peer, by_rate)
+
+    column, unit = ("tera_bytes_per_s", "TB/s") if ours["suite"] == "rows" else ("tera_ops_per_s", "Top/s")
+    ratios = "".join(f"{ratio(peer):.2f}x {peer['peer']}  " for peer in peers)
+    name = f"{ours['suite']:<8}{ours['case']:<28}{split_side(ours['peer'])[1]:<10}"
+    return f"{name}{float(ours['us']):>10.2f} us {float(ours[column]):>7.2f} {unit:<5}  {ratios}{ours['kernel']}"
 
 
 def summary(found: list[Standing]) -> str:

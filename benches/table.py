@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ratios import Row, Workloads, case_line
+from ratios import COPY, Row, Workloads, case_line
 
 # `beside` is the side of ours that a peer's time was raced with.
 COLUMNS = ["gpu", "suite", "case", "peer", "us", "tera_ops_per_s", "tera_bytes_per_s", "kernel", "beside"]
@@ -26,7 +26,7 @@ class Timing(NamedTuple):
         return {
             "us": f"{self.us:.3f}",
             "tera_ops_per_s": f"{self.operations / self.us / 1e6:.4f}",
-            "tera_bytes_per_s": f"{self.bytes / self.us / 1e6:.4f}",
+            "tera_bytes_per_s": f"{self.bytes / self.us / 1e6:.5g}",
         }
 
 
@@ -69,6 +69,7 @@ def read_rows(path: Path, workloads: Workloads) -> list[Row]:
         raise ValueError(f"{path}: {error}") from None
     # Semicolons part the cells where a comma is the decimal mark.
     decimal_comma = delimiter == ";" and any(re.search(r",[^.]*$", row["us"]) for row in lines.values())
+    beside_a_copy = {("rows", row["case"].lower()) for row in lines.values() if row["peer"].lower() in COPY[1]}
     rows: dict[tuple[str, ...], Row] = {}
     for number, row in lines.items():
         place = f"{path}: line {number}"
@@ -77,7 +78,10 @@ def read_rows(path: Path, workloads: Workloads) -> list[Row]:
             raise ValueError(f"{place}: no suite is named {row['suite']!r}; there are {', '.join(workloads)}")
         if not row["peer"]:
             raise ValueError(f"{place}: it names no peer")
-        row["us"] = str(read_time(row["us"], decimal_comma, place))
+        row["us"] = str(read_figure(row["us"], "a time in microseconds", decimal_comma, place))
+        if (row["suite"], row["case"].lower()) in beside_a_copy:
+            rate = read_figure(row["tera_bytes_per_s"], "a rate in tera_bytes_per_s", decimal_comma, place)
+            row["tera_bytes_per_s"] = str(rate)
         names = [case["name"] for case in workloads[row["suite"]]]
         if row["case"] not in names:
             row["case"] = next((name for name in names if name.lower() == row["case"].lower()), row["case"])
@@ -103,11 +107,11 @@ def read_lines(text: str) -> tuple[str, dict[int, Row]]:
     raise ValueError(f"no line names the columns {', '.join(NEEDED_COLUMNS)}")
 
 
-def read_time(cell: str, decimal_comma: bool, place: str) -> float:
+def read_figure(cell: str, meaning: str, decimal_comma: bool, place: str) -> float:
     text = cell.translate(str.maketrans(",.", ".,")) if decimal_comma else cell
     if re.fullmatch(r"\d{1,3},\d{3}", text) and not decimal_comma:
-        raise ValueError(f"{place}: the comma in {cell!r} is ambiguous; write times with a decimal point")
+        raise ValueError(f"{place}: the comma in {cell!r} is ambiguous; write numbers with a decimal point")
     with suppress(ValueError):
-        if 0 < (us := float(re.sub(THOUSANDS_MARK, "", text))) < math.inf:
-            return us
-    raise ValueError(f"{place}: {cell!r} is not a time in microseconds")
+        if 0 < (figure := float(re.sub(THOUSANDS_MARK, "", text))) < math.inf:
+            return figure
+    raise ValueError(f"{place}: {cell!r} is not {meaning}")

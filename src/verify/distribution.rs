@@ -43,6 +43,18 @@ pub enum Distribution {
     SmallIntegers,
 }
 
+#[cfg(feature = "cli")]
+impl Distribution {
+    pub(crate) const NORMAL: Self = Self::Gaussian { mean: 0.0, stddev: 1.0 };
+
+    /// The bytes of `count` elements.
+    pub(crate) fn draw(self, data_type: DataType, count: usize, seed: u64) -> Vec<u8> {
+        let mut bytes = vec![0; data_type.line_bytes(count)];
+        Generator::new(self, data_type, &mut Rng::with_seed(seed)).fill(0, 0, &mut bytes);
+        bytes
+    }
+}
+
 impl Distribution {
     pub(crate) fn validate(self) -> Result<()> {
         let (first, second, ordered) = match self {

@@ -41,9 +41,9 @@ mod trial;
 mod weights;
 
 pub use distribution::Distribution;
+#[cfg(feature = "cli")]
+pub(crate) use operands::Operands;
 pub use reference::Reference;
 pub use report::{Method, Mismatch, Report};
 pub use setup::Setup;
 pub use trial::Trial;
-#[cfg(feature = "cli")]
-pub(crate) use {operands::Operands, trial::Outputs};

@@ -36,6 +36,11 @@ impl Precision {
         }
     }
 
+    /// These types for a task, which sees only the floats between the products.
+    pub(super) fn of_rows(self) -> Self {
+        if matches!(self, Self::F16 | Self::F32) { self } else { Self::Bf16 }
+    }
+
     /// The plain product of these types.
     pub(super) fn product(self, groups: &[[usize; 4]]) -> Problem {
         let problem = |operation| Problem::new(operation, self.input(), groups.iter().copied());

@@ -2,11 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::api::{Device, Plan};
+use crate::api::Device;
 use crate::backend::Timing;
 use crate::base::Result;
 use crate::spec::{Problem, Signature};
-use crate::verify::Trial;
 
 /// The copies of the operands together exceed this many times the last cache.
 const CACHE_MULTIPLE: f64 = 3.0;
@@ -39,32 +38,27 @@ impl Work {
         work
     }
 
-    fn copies(self, cache_bytes: usize) -> usize {
+    pub fn copies(self, cache_bytes: usize) -> usize {
         (1 + (CACHE_MULTIPLE * cache_bytes as f64 / self.bytes) as usize).min(MAX_COPIES)
     }
 }
 
-/// The median time of one call, over replays that rotate through copies of the trial's operands.
+/// The median time of one call, over replays in which `clock` rotates through copies of the operands.
 /// It is measured anew for as long as `again`, which is given each result, asks.
 pub(super) fn time(
     device: &Device,
-    plan: &mut Plan,
-    trial: Trial,
-    work: Work,
+    copies: usize,
+    mut clock: impl FnMut(&Timing) -> Result<Vec<Duration>>,
     mut again: impl FnMut(Duration) -> Result<bool>,
 ) -> Result<Duration> {
-    let copies = work.copies(device.info().cache_bytes);
-    let mut trials = (1..copies).map(|_| trial.duplicate()).collect::<Result<Vec<_>>>()?;
-    trials.push(trial);
-    let mut operands: Vec<_> = trials.iter_mut().map(Trial::groups).collect();
     let start = Instant::now();
     while start.elapsed() < device.info().warm_up {
-        let one_call = plan.time(&mut operands, &Timing::new(copies as u32, 1))?[0];
-        plan.time(&mut operands, &Timing::new(calls(copies as u32, one_call), REPLAYS))?;
+        let one_call = clock(&Timing::new(copies as u32, 1))?[0];
+        clock(&Timing::new(calls(copies as u32, one_call), REPLAYS))?;
     }
-    let one_call = plan.time(&mut operands, &Timing::new(copies as u32, 1))?[0];
+    let one_call = clock(&Timing::new(copies as u32, 1))?[0];
     loop {
-        let mut times = plan.time(&mut operands, &Timing::new(calls(copies as u32, one_call), REPLAYS))?;
+        let mut times = clock(&Timing::new(calls(copies as u32, one_call), REPLAYS))?;
         times.sort();
         let median = times[times.len() / 2];
         if !again(median)? {

@@ -6,6 +6,7 @@
 mod form;
 mod method;
 mod report;
+mod rows;
 mod workloads;
 
 use std::collections::HashSet;
@@ -17,13 +18,15 @@ use rayon::prelude::*;
 pub use self::form::{ExtraForm, Form, Precision};
 use self::method::Work;
 use self::report::{Audience, Table};
-use self::workloads::Posed;
+use self::rows::PosedTask;
 pub use self::workloads::{Case, Suite};
+use self::workloads::{Posed, Subject};
 use super::note;
 use crate::api::Device;
+use crate::backend::Timing;
 use crate::base::{ErrorKind, Result, ensure};
 use crate::spec::Problem;
-use crate::verify::{Operands, Outputs};
+use crate::verify::{Operands, Report, Setup, Trial};
 
 /// One run of `warpweft bench`.
 pub struct Benchmark<'a> {
@@ -62,11 +65,11 @@ type Job<'a> = (&'a Case, Result<Posed>);
 impl Benchmark<'_> {
     /// Runs every case. It is an error if any failed, or if all were skipped.
     pub fn run(&self, device: &Device) -> Result<()> {
-        let jobs = self.jobs(device)?;
+        let mut jobs = self.jobs(device)?;
         let mut table = Table::create(self.output)?;
         let audience = if self.paced { Audience::Pacer } else { Audience::Person };
         note(format_args!("running on {}", device.info()));
-        compile(device, &jobs);
+        compile(device, &mut jobs);
 
         let (mut timed, mut failed) = (0, 0);
         for (case, posed) in jobs {
@@ -106,7 +109,7 @@ impl Benchmark<'_> {
                 }
             }
             for posed in distinct {
-                match posed.and_then(|posed| admit(device, case, &posed.problem).map(|()| posed)) {
+                match posed.and_then(|posed| admit(device, &posed).map(|()| posed)) {
                     Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error.within(case)),
                     posed => jobs.push((case, posed)),
                 }
@@ -116,52 +119,105 @@ impl Benchmark<'_> {
     }
 }
 
-fn admit(device: &Device, case: &Case, problem: &Problem) -> Result<()> {
-    device.select(problem)?;
-    let (needed, room) = (case.work(problem).bytes, device.info().memory_bytes.unwrap_or(u64::MAX));
+fn admit(device: &Device, posed: &Posed) -> Result<()> {
+    if let Subject::Product(problem, _) = &posed.subject {
+        device.select(problem)?;
+    }
+    let (needed, room) = (posed.work.bytes, device.info().memory_bytes.unwrap_or(u64::MAX));
     ensure!(needed <= room as f64, Overflow, "its operands take {needed} bytes, and the device has {room}");
     Ok(())
 }
 
-/// Builds every kernel that the jobs need, side by side. A failure shows again in its own case.
-fn compile(device: &Device, jobs: &[Job<'_>]) {
+/// Builds every kernel that the jobs need, side by side, and skips the tasks that the backend lacks.
+/// Any other failure shows again in its own case.
+fn compile(device: &Device, jobs: &mut [Job<'_>]) {
     let (start, mut kernels) = (Instant::now(), HashSet::new());
-    let problems = jobs.iter().filter_map(|(_, posed)| Some(&posed.as_ref().ok()?.problem));
-    let mut selections: Vec<_> = problems.filter_map(|problem| device.select(problem).ok()).collect();
+    let mut selections =
+        Vec::from_iter(jobs.iter().filter_map(|(_, posed)| match &posed.as_ref().ok()?.subject {
+            Subject::Product(problem, _) => device.select(problem).ok(),
+            Subject::Task(_) => None,
+        }));
     selections.retain(|selection| kernels.insert(selection.kernel.to_string()));
     selections.par_iter().for_each(|selection| drop(device.backend().compile(selection)));
-    note(format_args!("kernels made ready, untimed: {} in {:.1?}", kernels.len(), start.elapsed()));
+    let tasks = jobs.par_iter_mut().filter_map(|(_, posed)| {
+        let Subject::Task(task) = posed.as_ref().ok()?.subject else { return None };
+        match task.compile(device) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => *posed = Err(error),
+            built => return built.ok(),
+        }
+        None
+    });
+    let count = kernels.len() + tasks.count();
+    note(format_args!("kernels made ready, untimed: {count} in {:.1?}", start.elapsed()));
 }
 
 fn measure(device: &Device, case: &Case, posed: &Posed, audience: Audience) -> Result<Measurement> {
-    let operands = Operands::generate(&posed.problem, &posed.setup)?;
-    let holds = audience.ask_for_device()?;
-    let again = |time| Ok(holds && audience.ask_for_another_lap(case, posed, time)?);
-    let turn = take_turn(device, case, posed, &operands, again);
-    // The turn's memory is free only once the queue has drained.
-    let drained = device.synchronize();
-    audience.release_device(case)?;
-    let (outputs, measurement) = turn?;
-    drained?;
-    let report = outputs.check(None);
+    let turn = Turn { device, case, posed, audience };
+    let (report, measurement) = match &posed.subject {
+        Subject::Product(problem, setup) => turn.product(problem, setup)?,
+        Subject::Task(task) => return turn.task(*task),
+    };
     ensure!(report.passed(), Device, "{} is incorrect: {report}", measurement.kernel);
     Ok(measurement)
 }
 
-/// Runs once on fresh operands and keeps the result for checking, then times.
-fn take_turn(
-    device: &Device,
-    case: &Case,
-    Posed { form, problem, .. }: &Posed,
-    operands: &Operands,
-    again: impl FnMut(Duration) -> Result<bool>,
-) -> Result<(Outputs, Measurement)> {
-    let mut plan = device.plan(problem)?;
-    let mut trial = operands.upload(device)?;
-    plan.run(trial.groups())?;
-    let outputs = trial.download()?;
-    let work = case.work(problem);
-    let time = method::time(device, &mut plan, trial, work, again)?;
-    let (kernel, workspace_bytes) = (plan.selection().kernel.to_string(), plan.selection().workspace_bytes);
-    Ok((outputs, Measurement { kernel, form: *form, workspace_bytes, work, time }))
+/// A case's use of the device. It runs once on fresh operands, for the check, and is then timed.
+struct Turn<'a> {
+    device: &'a Device,
+    case: &'a Case,
+    posed: &'a Posed,
+    audience: Audience,
+}
+
+impl Turn<'_> {
+    fn product(&self, problem: &Problem, setup: &Setup) -> Result<(Report, Measurement)> {
+        let operands = Operands::generate(problem, setup)?;
+        let (outputs, measurement) = self.take(|holds| {
+            let mut plan = self.device.plan(problem)?;
+            let mut trial = operands.upload(self.device)?;
+            plan.run(trial.groups())?;
+            let outputs = trial.download()?;
+            let mut trials = (1..self.copies()).map(|_| trial.duplicate()).collect::<Result<Vec<_>>>()?;
+            trials.push(trial);
+            let mut copies: Vec<_> = trials.iter_mut().map(Trial::groups).collect();
+            let time = self.time(holds, |timing| plan.time(&mut copies, timing))?;
+            let selection = plan.selection();
+            Ok((outputs, self.measurement(&selection.kernel, selection.workspace_bytes, time)))
+        })?;
+        Ok((outputs.check(None), measurement))
+    }
+
+    fn task(&self, task: PosedTask) -> Result<Measurement> {
+        let images = task.generate();
+        self.take(|holds| {
+            let upload = |_| task.upload(self.device, &images);
+            let mut copies = (0..self.copies()).map(upload).collect::<Result<Vec<_>>>()?;
+            let steps = copies.iter_mut().map(|copy| task.step(copy)).collect::<Result<Vec<_>>>()?;
+            let time = self.time(holds, |timing| self.device.time_steps(&steps, timing))?;
+            Ok(self.measurement(task, 0, time))
+        })
+    }
+
+    /// Does `work` once the device is ours, and tells it whether the pacer holds the case for more laps.
+    fn take<T>(&self, work: impl FnOnce(bool) -> Result<T>) -> Result<T> {
+        let outcome = work(self.audience.ask_for_device()?);
+        // The turn's memory is free only once the queue has drained.
+        let drained = self.device.synchronize();
+        self.audience.release_device(self.case)?;
+        outcome.and_then(|outcome| drained.map(|()| outcome))
+    }
+
+    fn copies(&self) -> usize {
+        self.posed.work.copies(self.device.info().cache_bytes)
+    }
+
+    fn time(&self, holds: bool, clock: impl FnMut(&Timing) -> Result<Vec<Duration>>) -> Result<Duration> {
+        let again = |time| Ok(holds && self.audience.ask_for_another_lap(self.case, self.posed, time)?);
+        method::time(self.device, self.copies(), clock, again)
+    }
+
+    fn measurement(&self, kernel: impl ToString, workspace_bytes: usize, time: Duration) -> Measurement {
+        let Posed { form, work, .. } = *self.posed;
+        Measurement { kernel: kernel.to_string(), form, workspace_bytes, work, time }
+    }
 }

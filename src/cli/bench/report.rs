@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Case, Measurement, Posed};
+use super::{Case, Measurement, Posed, Suite};
 use crate::backend::DeviceInfo;
 use crate::base::{Result, ensure, error};
 use crate::cli::{AtomicFile, csv_lines, note, print};
@@ -86,7 +86,7 @@ impl Audience {
 
     /// Gives the pacer one time of a held case, and waits to hear whether it wants another.
     pub fn ask_for_another_lap(self, case: &Case, posed: &Posed, time: Duration) -> Result<bool> {
-        let (form, us, work) = (posed.form.to_string(), time.as_secs_f64() * 1e6, case.work(&posed.problem));
+        let (form, us, work) = (posed.form.to_string(), time.as_secs_f64() * 1e6, posed.work);
         let lap = json!({ "form": form, "us": us, "operations": work.operations, "bytes": work.bytes });
         self.event("lap", case, lap)?;
         pacer_answers("again")
@@ -103,7 +103,9 @@ impl Audience {
         }
         let ([us, operations, bytes], kernel) = (measurement.figures(), &measurement.kernel);
         let name = case.to_string();
-        print(format_args!("{name:<26} {us:>11.2} us {operations:>8.3} Top/s {bytes:>6.3} TB/s  {kernel}"))
+        let operations =
+            if case.suite == Suite::Rows { String::new() } else { format!("{operations:.3} Top/s") };
+        print(format_args!("{name:<35} {us:>11.2} us {operations:>14} {bytes:>6.3} TB/s  {kernel}"))
     }
 
     /// Says that a case was `skipped`, or that it `failed`.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::form::{Form, Precision};
 use super::method::Work;
+use super::rows::{PosedTask, TaskCase};
 use crate::base::{DataType, Result, ensure, error};
 use crate::checkpoint::Importer;
 use crate::cli::read_text;
@@ -28,6 +29,8 @@ pub enum Suite {
     W4a4,
     /// 4-bit weights by 16-bit activations
     W4a16,
+    /// The tasks that work on rows: RMSNorm, rotary embedding and quantising
+    Rows,
 }
 
 impl fmt::Display for Suite {
@@ -44,6 +47,7 @@ struct File {
     softmax: Vec<Named<Batched>>,
     w4a4: Vec<Named<Dense>>,
     w4a16: Vec<Named<Quantized>>,
+    rows: Vec<Named<TaskCase>>,
 }
 
 #[derive(Deserialize)]
@@ -104,8 +108,16 @@ fn group_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Er
 pub(super) struct Posed {
     /// Without what the case ignores.
     pub form: Form,
-    pub problem: Problem,
-    pub setup: Setup,
+    pub subject: Subject,
+    pub work: Work,
+}
+
+/// What is timed.
+#[derive(Debug, PartialEq)]
+pub(super) enum Subject {
+    /// With how its operands are made up.
+    Product(Box<Problem>, Setup),
+    Task(PosedTask),
 }
 
 /// One entry of a suite.
@@ -115,6 +127,17 @@ pub struct Case {
     pub suite: Suite,
     /// Its name, which is unique in the suite.
     pub name: String,
+    content: Content,
+}
+
+#[derive(Debug)]
+enum Content {
+    Products(Products),
+    Task(TaskCase),
+}
+
+#[derive(Debug)]
+struct Products {
     /// The batch, M, N and K of each group.
     groups: Vec<[usize; 4]>,
     /// The inputs that share a scale, in the w4a16 suite.
@@ -134,15 +157,37 @@ impl Case {
         cases.map_err(|error| error.within(path.display()))
     }
 
-    /// The problem, and how its operands are made up.
-    pub(super) fn pose(&self, Form { precision, softmax_as }: Form) -> Result<Posed> {
+    pub(super) fn pose(&self, form: Form) -> Result<Posed> {
+        match &self.content {
+            Content::Products(products) => products.pose(self.suite, form),
+            Content::Task(case) => {
+                let form = Form { precision: form.precision.of_rows(), softmax_as: Operation::Softmax };
+                let task = case.on(form.precision.input());
+                Ok(Posed { form, subject: Subject::Task(task), work: task.work() })
+            }
+        }
+    }
+
+    fn validate(&self) -> Result<()> {
+        match &self.content {
+            Content::Products(Products { groups, .. }) => {
+                let has_work = groups.iter().any(|group| !group.contains(&0));
+                ensure!(has_work, InvalidArgument, "{self} has nothing to multiply");
+                Ok(())
+            }
+            Content::Task(case) => case.validate().map_err(|error| error.within(self)),
+        }
+    }
+}
+
+impl Products {
+    fn pose(&self, suite: Suite, Form { precision, softmax_as }: Form) -> Result<Posed> {
         let problem = |operation, input| Problem::new(operation, input, self.groups.iter().copied());
-        let normal = Setup::new().distribution(Distribution::Gaussian { mean: 0.0, stddev: 1.0 });
-        precision.expect_suite(self.suite)?;
+        let normal = Setup::new().distribution(Distribution::NORMAL);
+        precision.expect_suite(suite)?;
         let form = Form { precision, softmax_as: Operation::Softmax };
-        let (form, (problem, setup)) = match self.suite {
+        let (form, (problem, setup)) = match suite {
             Suite::Ragged => (form, self.pose_ragged(precision, normal)),
-            Suite::Grouped => (form, (precision.product(&self.groups), normal)),
             Suite::Softmax => {
                 let [.., k] = self.groups[0];
                 let setup = normal.alpha((k as f32).powf(-0.5));
@@ -152,10 +197,7 @@ impl Case {
                 let setup = normal.distribution(Distribution::SmallIntegers);
                 (Form { precision: Precision::Bf16, ..form }, (problem(Operation::Int4, DataType::S4), setup))
             }
-            Suite::W4a16 if precision == Precision::Mxfp4 => {
-                (form, (precision.product(&self.groups), normal))
-            }
-            Suite::W4a16 => {
+            Suite::W4a16 if precision != Precision::Mxfp4 => {
                 let format = WeightFormat::grouped(self.group_size);
                 let precision = if precision == Precision::W4a16 { Precision::Bf16 } else { precision };
                 (
@@ -163,8 +205,11 @@ impl Case {
                     (problem(Operation::W4A16, precision.input()).weights(format), normal),
                 )
             }
+            _ => (form, (precision.product(&self.groups), normal)),
         };
-        Ok(Posed { form, problem, setup })
+        // Only the live groups count, whatever capacity the problem has.
+        let work = Work::of(&problem, &self.groups);
+        Ok(Posed { form, subject: Subject::Product(problem.into(), setup), work })
     }
 
     fn pose_ragged(&self, precision: Precision, setup: Setup) -> (Problem, Setup) {
@@ -181,43 +226,33 @@ impl Case {
         let problem = precision.product(&[[self.groups.len(), rows, n, k]]);
         (problem.sizes(Sizes::RaggedRows), setup)
     }
-
-    /// The work of the live groups, in the types of the problem that the case posed.
-    pub(super) fn work(&self, problem: &Problem) -> Work {
-        Work::of(problem, &self.groups)
-    }
 }
 
 fn parse(text: &str) -> Result<Vec<Case>> {
-    fn listed<T>(suite: Suite, list: Vec<Named<T>>, groups: impl Fn(T) -> Vec<[usize; 4]>) -> Vec<Case> {
-        let case = |Named { name, sizes }| Case { suite, name, groups: groups(sizes), group_size: 0 };
-        list.into_iter().map(case).collect()
+    fn listed<T>(suite: Suite, list: Vec<Named<T>>, content: impl Fn(T) -> Content) -> Vec<Case> {
+        list.into_iter().map(|Named { name, sizes }| Case { suite, name, content: content(sizes) }).collect()
     }
     let file: File = serde_json::from_str(text).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
-    let dense = |Dense { m, n, k }| vec![[1, m, n, k]];
-    let quantized = |Named { name, sizes: Quantized { sizes, group_size } }| Case {
-        suite: Suite::W4a16,
-        name,
-        groups: dense(sizes),
-        group_size,
-    };
+    let products = |groups| Content::Products(Products { groups, group_size: 0 });
     let suites = [
         listed(Suite::Ragged, file.ragged, |Ragged { rows, n, k }| {
-            rows.iter().map(|&m| [1, m, n, k]).collect()
+            products(rows.iter().map(|&m| [1, m, n, k]).collect())
         }),
         listed(Suite::Grouped, file.grouped, |case| {
-            case.problems.iter().map(|&[m, n, k]| [1, m, n, k]).collect()
+            products(case.problems.iter().map(|&[m, n, k]| [1, m, n, k]).collect())
         }),
-        listed(Suite::Softmax, file.softmax, |Batched { batch, m, n, k }| vec![[batch, m, n, k]]),
-        listed(Suite::W4a4, file.w4a4, dense),
-        file.w4a16.into_iter().map(quantized).collect(),
+        listed(Suite::Softmax, file.softmax, |Batched { batch, m, n, k }| products(vec![[batch, m, n, k]])),
+        listed(Suite::W4a4, file.w4a4, |Dense { m, n, k }| products(vec![[1, m, n, k]])),
+        listed(Suite::W4a16, file.w4a16, |Quantized { sizes: Dense { m, n, k }, group_size }| {
+            Content::Products(Products { groups: vec![[1, m, n, k]], group_size })
+        }),
+        listed(Suite::Rows, file.rows, Content::Task),
     ];
     let cases: Vec<_> = suites.into_iter().flatten().collect();
     let mut seen = HashSet::new();
     for case in &cases {
         ensure!(seen.insert((case.suite, &case.name)), InvalidArgument, "{case} is listed twice");
-        let has_work = case.groups.iter().any(|group| !group.contains(&0));
-        ensure!(has_work, InvalidArgument, "{case} has nothing to multiply");
+        case.validate()?;
     }
     Ok(cases)
 }
@@ -253,12 +288,13 @@ mod tests {
     #[test]
     fn the_shipped_workloads_pose_valid_problems() {
         let cases = parse(include_str!("../../../benches/workloads.json")).unwrap();
-        assert_eq!(cases.len(), 88);
+        assert_eq!(cases.len(), 116);
         for case in &cases {
             let posed =
                 case.pose(Form { precision: Precision::Bf16, softmax_as: Operation::Softmax }).unwrap();
-            posed.problem.validate().unwrap();
-            let is_on_device = posed.problem.spec.sizes != Sizes::Host;
+            let Subject::Product(problem, _) = posed.subject else { continue };
+            problem.validate().unwrap();
+            let is_on_device = problem.spec.sizes != Sizes::Host;
             assert_eq!(is_on_device, case.suite == Suite::Ragged && !case.name.starts_with("dense"));
         }
     }

@@ -41,7 +41,7 @@ def run_case(side: str, suite: str, name: str) -> None:
     ask(event="timed", **about, form="bf16", row=about | row)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and "--help" not in sys.argv:
     for suite, cases in json.loads(Path(sys.argv[2]).read_text()).items():
         for case in cases:
             run_case(Path(sys.argv[0]).name, suite, case["name"])
