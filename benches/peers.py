@@ -24,6 +24,7 @@ Entry = tuple[str, Callable[[], Call], int, int]
 
 BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
 CUDA_MAJOR = torch.version.cuda.split(".")[0]
+TINYGEMM_GROUPS = 32, 64, 128, 256
 u64 = ctypes.c_uint64
 
 
@@ -279,9 +280,12 @@ def w4a4(case: Case) -> Iterator[Entry]:
 
 
 def w4a16(case: Case) -> Iterator[Entry]:
-    m, n, k, group = case["m"], case["n"], case["k"], case["group_size"]
+    m, n, k = case["m"], case["n"], case["k"]
+    group = k if case["group_size"] == -1 else case["group_size"]
 
     def tinygemm() -> Call:
+        if group not in TINYGEMM_GROUPS:
+            raise ValueError(f"it takes groups of {TINYGEMM_GROUPS}, not {group}")
         packed = torch._convert_weight_to_int4pack(randint(0, 256, n, k // 2, dtype=torch.uint8), 8)
         return bind(torch._weight_int4pack_mm, randn(m, k), packed, group, randn(k // group, n, 2))
 

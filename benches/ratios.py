@@ -197,7 +197,9 @@ def case_line(ours: Row, peers: list[Row]) -> str:
     column, unit = ("tera_bytes_per_s", "TB/s") if ours["suite"] == "rows" else ("tera_ops_per_s", "Top/s")
     ratios = "".join(f"{ratio(peer):.2f}x {peer['peer']}  " for peer in peers)
     name = f"{ours['suite']:<8}{ours['case']:<28}{split_side(ours['peer'])[1]:<10}"
-    return f"{name}{float(ours['us']):>10.2f} us {float(ours[column]):>7.2f} {unit:<5}  {ratios}{ours['kernel']}"
+    return (
+        f"{name}{float(ours['us']):>10.2f} us {float(ours[column]):>7.2f} {unit:<5}  {ratios}{ours['kernel']}"
+    )
 
 
 def summary(found: list[Standing]) -> str:

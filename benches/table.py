@@ -69,7 +69,9 @@ def read_rows(path: Path, workloads: Workloads) -> list[Row]:
         raise ValueError(f"{path}: {error}") from None
     # Semicolons part the cells where a comma is the decimal mark.
     decimal_comma = delimiter == ";" and any(re.search(r",[^.]*$", row["us"]) for row in lines.values())
-    beside_a_copy = {("rows", row["case"].lower()) for row in lines.values() if row["peer"].lower() in COPY[1]}
+    beside_a_copy = {
+        ("rows", row["case"].lower()) for row in lines.values() if row["peer"].lower() in COPY[1]
+    }
     rows: dict[tuple[str, ...], Row] = {}
     for number, row in lines.items():
         place = f"{path}: line {number}"

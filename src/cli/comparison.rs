@@ -6,17 +6,22 @@ use std::{env, fmt};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{BACKEND_VARIABLE, open_device};
+use super::timer::Timer;
+use super::{BACKEND_VARIABLE, open_device, work};
 use crate::api::{Device, Gemm, Plan};
 use crate::backend::Timing;
 use crate::base::{ErrorKind, Result};
 use crate::spec::{Extents, Operation, Problem};
 use crate::verify::{Report, Trial};
 
-/// One measurement lasts about this long, which is far above any clock's resolution.
-const REPLAY_TIME: Duration = Duration::from_millis(20);
-const REPLAYS: u32 = 5;
-const MAX_CALLS: u32 = 200;
+const TIMER: Timer = Timer {
+    replays: 5,
+    replay_time: Duration::from_millis(20),
+    calls_per_round: 1,
+    rounds: 1..=200,
+    rounding: f64::floor,
+    graph: true,
+};
 /// A run that takes longer is timed only once.
 const SLOW_RUN: Duration = Duration::from_millis(100);
 
@@ -108,14 +113,9 @@ fn measure(device: &Device, workload: &mut impl Workload) -> Result<Measurement>
 
 fn median_time(plan: &mut Plan, groups: Vec<Gemm<'_>>) -> Result<Duration> {
     let copies = &mut [groups];
-    let estimate = plan.time(copies, &Timing::new(1, 1))?[0];
-    if estimate > SLOW_RUN {
-        return Ok(estimate);
-    }
-    let calls = (REPLAY_TIME.div_duration_f64(estimate) as u32).clamp(1, MAX_CALLS);
-    let mut times = plan.time(copies, &Timing::new(calls, REPLAYS))?;
-    times.sort();
-    Ok(times[times.len() / 2])
+    let clock = &mut |timing: &Timing| plan.time(copies, timing);
+    let estimate = TIMER.estimate(clock, 1)?;
+    if estimate > SLOW_RUN { Ok(estimate) } else { TIMER.median(clock, TIMER.calls(estimate)) }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -167,10 +167,8 @@ impl Row {
 impl Measurement {
     fn cells(&self) -> [String; 5] {
         let (signature, groups) = (self.problem.signature(), self.problem.groups());
-        let count = |&Extents { batch, m, n, k }| 2.0 * batch as f64 * m as f64 * n as f64 * k as f64;
-        let operations: f64 = groups.iter().map(count).sum();
         let unit = if signature.operation == Operation::Int4 { "OP/s" } else { "FLOP/s" };
-        let rate = match operations / self.time.as_secs_f64() {
+        let rate = match work::operations(groups) / self.time.as_secs_f64() {
             rate if !rate.is_finite() => "-".into(),
             rate if rate >= 1e12 => format!("{:.1} T{unit}", rate / 1e12),
             rate => format!("{:.2} G{unit}", rate / 1e9),

@@ -18,6 +18,8 @@ mod scalings;
 mod spreadsheet;
 mod tensors;
 mod text;
+mod timer;
+mod work;
 
 pub use atomic_file::AtomicFile;
 pub use command::main;

@@ -131,17 +131,6 @@ impl WeightFormat {
         self.codes.expect_zeros(self.zeros)
     }
 
-    /// The bytes of scales, and of zero points or offsets, for one output of `k` inputs.
-    #[cfg(feature = "cli")]
-    pub(crate) fn side_bytes(self, k: usize) -> usize {
-        let per_group = match self.zeros {
-            Zeros::Symmetric => 2,
-            Zeros::Points => 3,
-            Zeros::Offsets => 4,
-        };
-        k.div_ceil(self.group_size.max(1)).saturating_mul(per_group)
-    }
-
     /// The stored inputs that share a scale.
     pub(crate) fn stored_group_size(self) -> usize {
         self.group_size.clamp(1, Self::WHOLE_ROW).next_multiple_of(Self::GROUP_MULTIPLE)

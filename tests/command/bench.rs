@@ -30,8 +30,8 @@ fn every_case_is_timed_or_skipped_with_a_reason() {
     let folder = workloads();
     let printed = expect_status(&mut bench(&folder, "--also=decode:f32"), 0);
     assert_mentions(&printed.stderr, &["w4a16 decode: skipped: 4-bit weights take f16 or bf16"]);
-    assert_eq!(column(&folder, "case"), ["dense", "experts", "mixed", "scores", "layer", "decode"]);
-    assert_eq!(column(&folder, "peer"), ["warpweft-cpu"; 6]);
+    assert_eq!(column(&folder, "case"), ["dense", "experts", "mixed", "scores", "layer", "decode", "norm"]);
+    assert_eq!(column(&folder, "peer"), ["warpweft-cpu"; 7]);
     let [us, rate] = ["us", "tera_ops_per_s"].map(|name| column(&folder, name)[0].parse::<f64>().unwrap());
     assert!((rate - 2.0 * 64.0 * 256.0 * 256.0 / us / 1e6).abs() < 1e-4, "{rate} in {us} us");
 }
@@ -72,8 +72,29 @@ fn experts_run_in_4_bits_and_softmax_as_logsumexp() {
 }
 
 #[test]
+fn every_task_is_verified_and_timed_in_each_float_type() {
+    let tasks = [
+        "norm",
+        "add-norm",
+        "rope-halves",
+        "rope-neighbours",
+        "quantize-s4",
+        "quantize-fp8",
+        "quantize-fp8-blocks",
+    ];
+    let cases =
+        tasks.map(|task| format!(r#"{{"name": "{task}", "task": "{task}", "rows": 9, "columns": 384}}"#));
+    let folder = Folder::with_bytes(format!(r#"{{"rows": [{}]}}"#, cases.join(",")).as_bytes());
+    // To a task, fp8 means bf16.
+    expect_status(&mut bench(&folder, "--type=bf16,fp8,f32"), 0);
+    assert_eq!(column(&folder, "case"), tasks.map(|task| [task; 2]).concat());
+    assert_eq!(column(&folder, "kernel")[..2], ["rms_norm_bf16", "rms_norm_f32"]);
+}
+
+#[test]
 fn bad_workloads_are_refused_before_any_work() {
     let case = |sizes| format!(r#"{{"w4a4": [{{"name": "x", {sizes}}}]}}"#);
+    let rope = |sizes| format!(r#"{{"rows": [{{"name": "x", "task": "rope-halves", {sizes}}}]}}"#);
     for (text, flags, cause) in [
         (WORKLOADS.into(), "--case=dens", "no case is named 'dens'; there are dense,"),
         (WORKLOADS.into(), "--also=dens:f16", "--also names 'dens'"),
@@ -83,6 +104,18 @@ fn bad_workloads_are_refused_before_any_work() {
         (WORKLOADS.into(), "--suite=moe", "ragged, grouped"),
         (WORKLOADS.replace("\"softmax\"", "\"softmux\""), "", "unknown field `softmux`"),
         (WORKLOADS.replace("experts", "dense"), "", "ragged dense is listed twice"),
+        (
+            WORKLOADS.replace("task\": \"norm", "task\": \"nrom"),
+            "",
+            "unknown variant `nrom`, expected one of `norm`",
+        ),
+        (WORKLOADS.replace("rows\": 5", "rows\": 0"), "", "rows norm: its matrix is empty"),
+        (
+            rope(r#""rows": 1, "columns": 96"#),
+            "",
+            "rows x: 96 columns are not a whole number of heads of 128",
+        ),
+        (rope(r#""rows": 9000000000, "columns": 128"#), "", "rows x: an extent is past"),
         (case(r#""m": 1, "n": 1"#), "", "missing field `k` at line 1"),
         (case(r#""m": 0, "n": 1, "k": 2"#), "", "w4a4 x has nothing to multiply"),
         (case(r#""m": 9000000, "n": 9000000, "k": 2"#), "", "w4a4 x: "),

@@ -13,13 +13,14 @@ const TWO_CASES: &str = r#"{
     "ragged": [{"name": "dense", "n": 8, "k": 8, "rows": [8]}],
     "w4a4": [{"name": "layer", "m": 8, "n": 8, "k": 8}]
 }"#;
+const A_TASK: &str = r#"{"rows": [{"name": "norm", "task": "norm", "rows": 4096, "columns": 4096}]}"#;
 const ON_THE_CPU: &str = "--warpweft=./real --backend=cpu";
 
 /// A folder with the command as `real`, and with fakes of it.
 fn folder_with(workloads: &str) -> Folder {
     let folder = Folder::with_bytes(workloads.as_bytes());
     symlink(env!("CARGO_BIN_EXE_warpweft"), folder.path("real")).unwrap();
-    for name in ["us", "slow", "picky"] {
+    for name in ["us", "slow", "picky", "old"] {
         symlink(format!("{ROOT}/tests/command/data/fake_bench.py"), folder.path(name)).unwrap();
     }
     folder
@@ -77,6 +78,40 @@ fn losing_a_case_that_the_other_build_runs_is_a_failure() {
 }
 
 #[test]
+fn a_suite_that_the_other_build_lacks_is_skipped() {
+    let folder = folder_with(WORKLOADS);
+    let printed = compare(&folder, "--warpweft=./us --against=./old --suite=w4a4,rows", 0);
+    assert_mentions(&printed.stderr, &["rows: skipped, as the other build has no such suite"]);
+    assert_eq!(sides(&folder), ["other-build", "warpweft-fake"]);
+    let printed = compare(&folder, "--warpweft=./us --against=./old --suite=rows", 2);
+    assert_mentions(&printed.stderr, &["none of the chosen suites"]);
+}
+
+#[test]
+fn a_task_is_held_to_a_copys_rate_and_not_its_time() {
+    // In the same time, ours moves 3 bytes and the copy 4.
+    let folder = folder_with(A_TASK);
+    for flags in ["--warpweft=./us", "--redraw=out.csv"] {
+        assert_mentions(&compare(&folder, flags, 0).stdout, &["0.75 norm", "0.80, 0.80: MISSED"]);
+    }
+    fs::write(folder.path("out.csv"), "gpu,suite,case,peer,us\nG,rows,norm,torch-copy,1").unwrap();
+    assert_mentions(&compare(&folder, "--redraw=out.csv", 2).stderr, &["line 2: '' is not a rate"]);
+}
+
+#[test]
+fn each_type_of_a_task_gets_a_copy_of_that_type() {
+    let folder = folder_with(WORKLOADS);
+    compare(&folder, &format!("{ON_THE_CPU} --suite=rows --type=bf16,f32"), 0);
+    let copied = |line: &str| {
+        let cells: Vec<_> = line.rsplit(',').collect();
+        [cells[2], cells[4]].map(|cell| cell.parse::<f64>().unwrap()).iter().product::<f64>() * 1e6
+    };
+    let table = read(&folder, "out.csv");
+    let bytes = table.lines().filter(|line| line.contains("torch-copy")).map(|line| copied(line).round());
+    assert_eq!(Vec::from_iter(bytes), [4.0, 8.0]);
+}
+
+#[test]
 fn a_case_that_is_the_same_in_two_types_gets_one_time() {
     let folder = folder_with(TWO_CASES);
     compare(&folder, "--warpweft=./us --against=./slow --type=bf16,w4a16", 0);
@@ -89,7 +124,7 @@ fn the_command_races_itself_on_every_suite() {
     let printed = compare(&folder, &format!("{ON_THE_CPU} --against=./real"), 0);
     let summary = printed.stdout.lines().filter(|line| line.contains("the other build"));
     let suites: Vec<_> = summary.filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(suites, ["ragged", "grouped", "softmax", "w4a4", "w4a16"]);
+    assert_eq!(suites, ["ragged", "grouped", "softmax", "w4a4", "w4a16", "rows"]);
 
     let table = read(&folder, "out.csv");
     for (flag, cause) in [("--case=dens", "no case is named 'dens'"), ("--type=f61", "'f61'")] {

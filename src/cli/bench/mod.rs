@@ -1,12 +1,13 @@
 //! Verifying and timing the cases of a workloads file.
 //!
 //! All that a case does on the device happens in one turn. Making up its operands comes before the
-//! turn and checking its result after, so another program can have the device meanwhile.
+//! turn and checking a product's result after, so another program can have the device meanwhile.
 
-mod form;
 mod method;
+mod mode;
 mod report;
 mod rows;
+mod turn;
 mod workloads;
 
 use std::collections::HashSet;
@@ -15,27 +16,24 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
-pub use self::form::{ExtraForm, Form, Precision};
 use self::method::Work;
+pub use self::mode::{ExtraRun, Precision, RunMode};
 use self::report::{Audience, Table};
-use self::rows::PosedTask;
+use self::turn::Turn;
 pub use self::workloads::{Case, Suite};
 use self::workloads::{Posed, Subject};
 use super::note;
 use crate::api::Device;
-use crate::backend::Timing;
 use crate::base::{ErrorKind, Result, ensure};
-use crate::spec::Problem;
-use crate::verify::{Operands, Report, Setup, Trial};
 
 /// One run of `warpweft bench`.
 pub struct Benchmark<'a> {
     /// What to time.
     pub cases: &'a [Case],
     /// Each case runs once in each of these that differs for it.
-    pub forms: &'a [Form],
-    /// More forms for single cases.
-    pub extra_forms: &'a [ExtraForm],
+    pub modes: &'a [RunMode],
+    /// More runs of single cases.
+    pub extra_runs: &'a [ExtraRun],
     /// Where the CSV goes.
     pub output: Option<&'a Path>,
     /// Whether another program gives out turns on the device, through standard input and output.
@@ -45,7 +43,7 @@ pub struct Benchmark<'a> {
 /// A verified case's time.
 struct Measurement {
     kernel: String,
-    form: Form,
+    mode: RunMode,
     workspace_bytes: usize,
     work: Work,
     time: Duration,
@@ -55,11 +53,11 @@ impl Measurement {
     /// Microseconds a call, then 10^12 operations and 10^12 bytes a second.
     fn figures(&self) -> [f64; 3] {
         let us = self.time.as_secs_f64() * 1e6;
-        [us, self.work.operations / us / 1e6, self.work.bytes / us / 1e6]
+        [us, self.work.operations / us / 1e6, self.work.bytes as f64 / us / 1e6]
     }
 }
 
-/// A case in one form, or why it cannot run.
+/// A case in one mode, or why it cannot run.
 type Job<'a> = (&'a Case, Result<Posed>);
 
 impl Benchmark<'_> {
@@ -94,15 +92,15 @@ impl Benchmark<'_> {
 
     /// Refuses a case that is malformed or cannot fit, before any other has taken its time.
     fn jobs(&self, device: &Device) -> Result<Vec<Job<'_>>> {
-        for ExtraForm { case: name, .. } in self.extra_forms {
+        for ExtraRun { case: name, .. } in self.extra_runs {
             let is_chosen = self.cases.iter().any(|case| case.name == *name);
             ensure!(is_chosen, InvalidArgument, "--also names '{name}', which is not among the chosen cases");
         }
         let mut jobs = Vec::new();
         for case in self.cases {
-            let extra = self.extra_forms.iter().filter(|extra| extra.case == case.name);
+            let extra = self.extra_runs.iter().filter(|extra| extra.case == case.name);
             let mut distinct = Vec::new();
-            for posed in self.forms.iter().chain(extra.map(|extra| &extra.form)).map(|&form| case.pose(form))
+            for posed in self.modes.iter().chain(extra.map(|extra| &extra.mode)).map(|&mode| case.pose(mode))
             {
                 if !distinct.contains(&posed) {
                     distinct.push(posed);
@@ -124,7 +122,7 @@ fn admit(device: &Device, posed: &Posed) -> Result<()> {
         device.select(problem)?;
     }
     let (needed, room) = (posed.work.bytes, device.info().memory_bytes.unwrap_or(u64::MAX));
-    ensure!(needed <= room as f64, Overflow, "its operands take {needed} bytes, and the device has {room}");
+    ensure!(needed <= room.into(), Overflow, "its operands take {needed} bytes, and the device has {room}");
     Ok(())
 }
 
@@ -155,69 +153,8 @@ fn measure(device: &Device, case: &Case, posed: &Posed, audience: Audience) -> R
     let turn = Turn { device, case, posed, audience };
     let (report, measurement) = match &posed.subject {
         Subject::Product(problem, setup) => turn.product(problem, setup)?,
-        Subject::Task(task) => return turn.task(*task),
+        Subject::Task(task) => turn.task(*task)?,
     };
     ensure!(report.passed(), Device, "{} is incorrect: {report}", measurement.kernel);
     Ok(measurement)
-}
-
-/// A case's use of the device. It runs once on fresh operands, for the check, and is then timed.
-struct Turn<'a> {
-    device: &'a Device,
-    case: &'a Case,
-    posed: &'a Posed,
-    audience: Audience,
-}
-
-impl Turn<'_> {
-    fn product(&self, problem: &Problem, setup: &Setup) -> Result<(Report, Measurement)> {
-        let operands = Operands::generate(problem, setup)?;
-        let (outputs, measurement) = self.take(|holds| {
-            let mut plan = self.device.plan(problem)?;
-            let mut trial = operands.upload(self.device)?;
-            plan.run(trial.groups())?;
-            let outputs = trial.download()?;
-            let mut trials = (1..self.copies()).map(|_| trial.duplicate()).collect::<Result<Vec<_>>>()?;
-            trials.push(trial);
-            let mut copies: Vec<_> = trials.iter_mut().map(Trial::groups).collect();
-            let time = self.time(holds, |timing| plan.time(&mut copies, timing))?;
-            let selection = plan.selection();
-            Ok((outputs, self.measurement(&selection.kernel, selection.workspace_bytes, time)))
-        })?;
-        Ok((outputs.check(None), measurement))
-    }
-
-    fn task(&self, task: PosedTask) -> Result<Measurement> {
-        let images = task.generate();
-        self.take(|holds| {
-            let upload = |_| task.upload(self.device, &images);
-            let mut copies = (0..self.copies()).map(upload).collect::<Result<Vec<_>>>()?;
-            let steps = copies.iter_mut().map(|copy| task.step(copy)).collect::<Result<Vec<_>>>()?;
-            let time = self.time(holds, |timing| self.device.time_steps(&steps, timing))?;
-            Ok(self.measurement(task, 0, time))
-        })
-    }
-
-    /// Does `work` once the device is ours, and tells it whether the pacer holds the case for more laps.
-    fn take<T>(&self, work: impl FnOnce(bool) -> Result<T>) -> Result<T> {
-        let outcome = work(self.audience.ask_for_device()?);
-        // The turn's memory is free only once the queue has drained.
-        let drained = self.device.synchronize();
-        self.audience.release_device(self.case)?;
-        outcome.and_then(|outcome| drained.map(|()| outcome))
-    }
-
-    fn copies(&self) -> usize {
-        self.posed.work.copies(self.device.info().cache_bytes)
-    }
-
-    fn time(&self, holds: bool, clock: impl FnMut(&Timing) -> Result<Vec<Duration>>) -> Result<Duration> {
-        let again = |time| Ok(holds && self.audience.ask_for_another_lap(self.case, self.posed, time)?);
-        method::time(self.device, self.copies(), clock, again)
-    }
-
-    fn measurement(&self, kernel: impl ToString, workspace_bytes: usize, time: Duration) -> Measurement {
-        let Posed { form, work, .. } = *self.posed;
-        Measurement { kernel: kernel.to_string(), form, workspace_bytes, work, time }
-    }
 }

@@ -86,8 +86,9 @@ impl Audience {
 
     /// Gives the pacer one time of a held case, and waits to hear whether it wants another.
     pub fn ask_for_another_lap(self, case: &Case, posed: &Posed, time: Duration) -> Result<bool> {
-        let (form, us, work) = (posed.form.to_string(), time.as_secs_f64() * 1e6, posed.work);
-        let lap = json!({ "form": form, "us": us, "operations": work.operations, "bytes": work.bytes });
+        let (mode, us, work) = (posed.mode.to_string(), time.as_secs_f64() * 1e6, posed.work);
+        let lap =
+            json!({ "form": mode, "us": us, "operations": work.operations, "bytes": work.bytes as f64 });
         self.event("lap", case, lap)?;
         pacer_answers("again")
     }
@@ -98,8 +99,8 @@ impl Audience {
 
     pub fn timed(self, case: &Case, measurement: &Measurement, row: Value) -> Result<()> {
         if self == Self::Pacer {
-            let (form, workspace) = (measurement.form.to_string(), measurement.workspace_bytes);
-            return self.event("timed", case, json!({ "form": form, "workspace": workspace, "row": row }));
+            let (mode, workspace) = (measurement.mode.to_string(), measurement.workspace_bytes);
+            return self.event("timed", case, json!({ "form": mode, "workspace": workspace, "row": row }));
         }
         let ([us, operations, bytes], kernel) = (measurement.figures(), &measurement.kernel);
         let name = case.to_string();

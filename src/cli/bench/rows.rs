@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::method::Work;
 use crate::api::{Device, Matrix, Step};
 use crate::base::{DataType, Result, Scaling, ensure};
+use crate::cli::work::matrix_bytes;
 use crate::spec::Pairing;
 use crate::verify::Distribution;
 
@@ -135,9 +136,9 @@ impl PosedTask {
 
     /// The bytes that one call must read and write. Its arithmetic is not counted.
     pub fn work(self) -> Work {
-        let moved = |(content, data_type, [rows, columns]): (Content, DataType, [usize; 2])| {
-            let passes = if content == Content::InPlace { 2.0 } else { 1.0 };
-            passes * rows as f64 * data_type.line_bytes(columns) as f64
+        let moved = |(content, data_type, shape)| {
+            let passes = if content == Content::InPlace { 2 } else { 1 };
+            passes * matrix_bytes(data_type, shape)
         };
         Work { operations: 0.0, bytes: self.operands().into_iter().map(moved).sum() }
     }
@@ -205,7 +206,7 @@ mod tests {
         ] {
             assert_eq!(
                 TaskCase { task, rows, columns }.on(DataType::BF16).work().bytes,
-                bytes as f64,
+                bytes as u128,
                 "{task:?}"
             );
         }

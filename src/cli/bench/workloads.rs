@@ -7,13 +7,14 @@ use std::path::Path;
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de};
 
-use super::form::{Form, Precision};
 use super::method::Work;
+use super::mode::{Precision, RunMode};
 use super::rows::{PosedTask, TaskCase};
 use crate::base::{DataType, Result, ensure, error};
 use crate::checkpoint::Importer;
 use crate::cli::read_text;
-use crate::spec::{Operation, Problem, Sizes, WeightFormat};
+use crate::cli::work::{self, Extras};
+use crate::spec::{Extents, Operation, Problem, Sizes, WeightFormat};
 use crate::verify::{Distribution, Setup};
 
 /// The lists of a workloads file.
@@ -103,11 +104,11 @@ fn group_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Er
     }
 }
 
-/// A case in one form, ready to be planned.
+/// A case in one mode, ready to be planned.
 #[derive(Debug, PartialEq)]
 pub(super) struct Posed {
     /// Without what the case ignores.
-    pub form: Form,
+    pub mode: RunMode,
     pub subject: Subject,
     pub work: Work,
 }
@@ -157,13 +158,13 @@ impl Case {
         cases.map_err(|error| error.within(path.display()))
     }
 
-    pub(super) fn pose(&self, form: Form) -> Result<Posed> {
+    pub(super) fn pose(&self, mode: RunMode) -> Result<Posed> {
         match &self.content {
-            Content::Products(products) => products.pose(self.suite, form),
+            Content::Products(products) => products.pose(self.suite, mode),
             Content::Task(case) => {
-                let form = Form { precision: form.precision.of_rows(), softmax_as: Operation::Softmax };
-                let task = case.on(form.precision.input());
-                Ok(Posed { form, subject: Subject::Task(task), work: task.work() })
+                let mode = RunMode { precision: mode.precision.of_rows(), softmax_as: Operation::Softmax };
+                let task = case.on(mode.precision.input());
+                Ok(Posed { mode, subject: Subject::Task(task), work: task.work() })
             }
         }
     }
@@ -181,35 +182,40 @@ impl Case {
 }
 
 impl Products {
-    fn pose(&self, suite: Suite, Form { precision, softmax_as }: Form) -> Result<Posed> {
+    fn pose(&self, suite: Suite, RunMode { precision, softmax_as }: RunMode) -> Result<Posed> {
         let problem = |operation, input| Problem::new(operation, input, self.groups.iter().copied());
         let normal = Setup::new().distribution(Distribution::NORMAL);
         precision.expect_suite(suite)?;
-        let form = Form { precision, softmax_as: Operation::Softmax };
-        let (form, (problem, setup)) = match suite {
-            Suite::Ragged => (form, self.pose_ragged(precision, normal)),
+        let mode = RunMode { precision, softmax_as: Operation::Softmax };
+        let (mode, (problem, setup)) = match suite {
+            Suite::Ragged => (mode, self.pose_ragged(precision, normal)),
             Suite::Softmax => {
                 let [.., k] = self.groups[0];
                 let setup = normal.alpha((k as f32).powf(-0.5));
-                (Form { softmax_as, ..form }, (problem(softmax_as, precision.input()), setup))
+                (RunMode { softmax_as, ..mode }, (problem(softmax_as, precision.input()), setup))
             }
             Suite::W4a4 => {
                 let setup = normal.distribution(Distribution::SmallIntegers);
-                (Form { precision: Precision::Bf16, ..form }, (problem(Operation::Int4, DataType::S4), setup))
+                (
+                    RunMode { precision: Precision::Bf16, ..mode },
+                    (problem(Operation::Int4, DataType::S4), setup),
+                )
             }
             Suite::W4a16 if precision != Precision::Mxfp4 => {
                 let format = WeightFormat::grouped(self.group_size);
                 let precision = if precision == Precision::W4a16 { Precision::Bf16 } else { precision };
                 (
-                    Form { precision, ..form },
+                    RunMode { precision, ..mode },
                     (problem(Operation::W4A16, precision.input()).weights(format), normal),
                 )
             }
-            _ => (form, (precision.product(&self.groups), normal)),
+            _ => (mode, (precision.product(&self.groups), normal)),
         };
         // Only the live groups count, whatever capacity the problem has.
-        let work = Work::of(&problem, &self.groups);
-        Ok(Posed { form, subject: Subject::Product(problem.into(), setup), work })
+        let live = Vec::from_iter(self.groups.iter().copied().map(Extents::from));
+        let bytes = work::bytes_moved(&problem.spec, Extras::default(), &live);
+        let work = Work { operations: work::operations(&live), bytes };
+        Ok(Posed { mode, subject: Subject::Product(problem.into(), setup), work })
     }
 
     fn pose_ragged(&self, precision: Precision, setup: Setup) -> (Problem, Setup) {
@@ -291,7 +297,7 @@ mod tests {
         assert_eq!(cases.len(), 116);
         for case in &cases {
             let posed =
-                case.pose(Form { precision: Precision::Bf16, softmax_as: Operation::Softmax }).unwrap();
+                case.pose(RunMode { precision: Precision::Bf16, softmax_as: Operation::Softmax }).unwrap();
             let Subject::Product(problem, _) = posed.subject else { continue };
             problem.validate().unwrap();
             let is_on_device = problem.spec.sizes != Sizes::Host;

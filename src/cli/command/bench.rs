@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::cli::bench::{Benchmark, Case, ExtraForm, Form, Precision, Suite};
+use crate::cli::bench::{Benchmark, Case, ExtraRun, Precision, RunMode, Suite};
 use crate::cli::open_device;
 use crate::spec::Operation;
 use anyhow::Result;
@@ -45,7 +45,7 @@ pub struct Arguments {
 
     /// Run single cases once more, in another type, as logsumexp or as gemm, as in vocab-llama:logsumexp
     #[arg(long, value_name = "CASE:FORM", value_delimiter = ',')]
-    also: Vec<ExtraForm>,
+    also: Vec<ExtraRun>,
 
     /// Print events as JSON, and wait for a line on standard input before each case uses the device
     #[arg(long)]
@@ -60,11 +60,11 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
         (_, true) => Operation::Gemm,
         _ => Operation::Softmax,
     };
-    let forms: Vec<_> = types.iter().map(|&precision| Form { precision, softmax_as }).collect();
+    let modes: Vec<_> = types.iter().map(|&precision| RunMode { precision, softmax_as }).collect();
     let benchmark = Benchmark {
         cases: &cases,
-        forms: &forms,
-        extra_forms: also,
+        modes: &modes,
+        extra_runs: also,
         output: output.as_deref(),
         paced: *paced,
     };

@@ -12,7 +12,7 @@ use crate::verify::{Reference, Report};
 /// A [`Job`] on a device.
 #[derive(Debug)]
 pub struct Uploaded {
-    groups: Vec<Operands>,
+    groups: Vec<UploadedGroup>,
     ends: Option<Matrix>,
     softmax: Option<SoftmaxMode>,
     causal: bool,
@@ -23,7 +23,7 @@ pub struct Uploaded {
 }
 
 #[derive(Debug)]
-struct Operands {
+struct UploadedGroup {
     a: Matrix,
     b: Factor<Matrix, Box<Weights>>,
     c: Option<Matrix>,
@@ -65,7 +65,7 @@ impl Job {
             let d_scales = self.d_scaling.map(|(scaling, _)| {
                 device.zeros(scaling.data_type, scaling.shape(d_shape)).map(|matrix| (matrix, scaling))
             });
-            groups.push(Operands {
+            groups.push(UploadedGroup {
                 a,
                 b,
                 c,
@@ -86,7 +86,7 @@ impl Uploaded {
     /// What the output file is to hold.
     pub fn outputs(&self) -> Vec<SavedTensor<'_>> {
         let mut outputs = Vec::new();
-        for (group, Operands { d, scales, shape, .. }) in self.groups.iter().enumerate() {
+        for (group, UploadedGroup { d, scales, shape, .. }) in self.groups.iter().enumerate() {
             let name = self.kind.tensor_name('d', group);
             outputs.push(SavedTensor { name, shape: shape.clone(), view: d.view() });
             if let Some((scales, _)) = &scales[2] {
@@ -105,7 +105,7 @@ impl Uploaded {
 impl Workload for Uploaded {
     fn groups(&mut self) -> Vec<Gemm<'_>> {
         let groups = self.groups.iter_mut().map(
-            |Operands { a, b, c, d, scales: [a_scales, b_scales, d_scales], .. }| {
+            |UploadedGroup { a, b, c, d, scales: [a_scales, b_scales, d_scales], .. }| {
                 let mut gemm = match b {
                     Factor::Dense(b) => Gemm::new(&*a, b.t(), d),
                     Factor::Quantized(weights) => Gemm::with_weights(&*a, weights, d),

@@ -9,7 +9,7 @@ use super::allowed::OpClass;
 use super::cutlass;
 use super::shapes::{Groups, parse_groups};
 use super::sweep::Integers;
-use super::values::{self, Dist, Operand, Tag};
+use super::values::{self, Dist, FormatWish, Tag};
 use crate::backend::Raster;
 use crate::base::DataType;
 use crate::cli::filter::FilterArgs;
@@ -131,16 +131,16 @@ pub(super) struct ProblemArgs {
     pub batch_count: Vec<Integers>,
     /// A's type and layout, with * for every one [default: f16:row]
     #[arg(long = "A", list = "TYPE[:LAYOUT]")]
-    pub a: Vec<Operand>,
+    pub a: Vec<FormatWish>,
     /// B's type and layout [default: A's type, column]
     #[arg(long = "B", list = "TYPE[:LAYOUT]")]
-    pub b: Vec<Operand>,
+    pub b: Vec<FormatWish>,
     /// C's type and layout [default: D's]
     #[arg(long = "C", list = "TYPE[:LAYOUT]")]
-    pub c: Vec<Operand>,
+    pub c: Vec<FormatWish>,
     /// D's type and layout [default: C's, or else A's type, row]
     #[arg(long = "D", list = "TYPE[:LAYOUT]")]
-    pub d: Vec<Operand>,
+    pub d: Vec<FormatWish>,
     /// Scales the product
     #[arg(long, alias = "epilogue::alpha", list = "X", default_value = "1", value_parser = finite)]
     pub alpha: Vec<f32>,

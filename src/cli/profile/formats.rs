@@ -3,7 +3,7 @@
 use super::args::ProblemArgs;
 use super::point::Formats;
 use super::sweep::{Sweep, expect_problems};
-use super::values::{Operand, Wish};
+use super::values::{FormatWish, Wish};
 use crate::base::{DataType, Layout, Result, ensure};
 use crate::spec::{Format, Operation, Problem, Signature};
 
@@ -31,21 +31,21 @@ fn expand(args: &ProblemArgs, operation: Operation, open: bool) -> Result<Vec<Fo
     let a = with_runtime_types(&args.a, &args.runtime_input_datatype_a)?;
     let b = with_runtime_types(&args.b, &args.runtime_input_datatype_b)?;
     let [c, d] = [&args.c, &args.d].map(|list| list.iter().flat_map(|operand| operand.spelt_out()).collect());
-    let is_void = |operand: &Operand| operand.is_void;
+    let is_void = |operand: &FormatWish| operand.is_void;
     ensure!(![&a, &b, &d].into_iter().flatten().any(is_void), InvalidArgument, "only C can be void");
     ensure!(
         !args.c.iter().any(is_void) || args.beta.iter().all(|&beta| beta == 0.0),
         InvalidArgument,
         "--C=void leaves nothing for --beta to scale"
     );
-    let mut wishes = Sweep::of([Operand::default(); 4]);
+    let mut wishes = Sweep::of([FormatWish::default(); 4]);
     for (place, list) in [&a, &b, &c, &d].into_iter().enumerate() {
         wishes = wishes.by(list, |operands, operand| operands[place] = operand)?;
     }
     let valid: Vec<_> = Signature::all().collect();
     let mut all = Vec::new();
     for operands in wishes.0 {
-        let is_narrow = |operand: &Operand| operand.data_type.only().is_some_and(DataType::is_narrow);
+        let is_narrow = |operand: &FormatWish| operand.data_type.only().is_some_and(DataType::is_narrow);
         let kinds: &[_] = match operation {
             Operation::Gemm if args.has_scalings() || operands[..2].iter().any(is_narrow) => {
                 &[Operation::Narrow]
@@ -66,7 +66,7 @@ fn expand(args: &ProblemArgs, operation: Operation, open: bool) -> Result<Vec<Fo
     Ok(all)
 }
 
-fn with_runtime_types(operands: &[Operand], runtime_types: &[DataType]) -> Result<Vec<Operand>> {
+fn with_runtime_types(operands: &[FormatWish], runtime_types: &[DataType]) -> Result<Vec<FormatWish>> {
     for stated in operands.iter().filter_map(|operand| operand.data_type.only()) {
         let agrees = runtime_types.iter().all(|&runtime| runtime == stated);
         ensure!(agrees, InvalidArgument, "an operand of {stated} cannot have another runtime input datatype");
@@ -82,7 +82,7 @@ fn with_runtime_types(operands: &[Operand], runtime_types: &[DataType]) -> Resul
             "an operand of f{width} needs a runtime input datatype of {width} bits"
         );
     }
-    let operands = Sweep::of(Operand::default()).by(operands, |operand, given| *operand = given)?;
+    let operands = Sweep::of(FormatWish::default()).by(operands, |operand, given| *operand = given)?;
     Ok(operands.by(runtime_types, |operand, runtime| operand.data_type = Wish::Only(runtime))?.0)
 }
 
@@ -90,7 +90,7 @@ fn usually<T>(usual: T, open: bool) -> Wish<T> {
     if open { Wish::Every } else { Wish::Only(usual) }
 }
 
-fn resolve([a, b, c, d]: [Operand; 4], operation: Operation, open: bool) -> Result<Vec<Formats>> {
+fn resolve([a, b, c, d]: [FormatWish; 4], operation: Operation, open: bool) -> Result<Vec<Formats>> {
     let usual_input = match operation {
         Operation::Int4 => DataType::S4,
         Operation::Narrow => DataType::E4M3,

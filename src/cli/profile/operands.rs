@@ -9,6 +9,7 @@ use super::record::{Disposition, Measurement, Record};
 use crate::api::{Device, Plan};
 use crate::backend::{Kernel, Level, Timing};
 use crate::base::{ErrorKind, Result};
+use crate::cli::timer::{Timer, copies_past};
 use crate::planner::Options;
 use crate::verify::{Report, Setup, Trial};
 
@@ -18,8 +19,6 @@ const DURATION_MS: u32 = 10;
 const CALIBRATION_ITERATIONS: u32 = 5;
 const EPSILON: f64 = 0.05;
 const NONZERO_FLOOR: f64 = 1.0 / 256.0;
-/// Operands that fill the cache this many times are gone from it when their turn comes again.
-const CACHE_FILLS: u128 = 3;
 /// The guard bands and the padding around one group's operands, at most.
 const GROUP_OVERHEAD: u128 = 3 << 10;
 
@@ -28,7 +27,7 @@ pub(super) fn copy_bytes(point: &Point) -> u128 {
     point.footprint().saturating_add(point.groups.len() as u128 * GROUP_OVERHEAD)
 }
 
-pub(super) struct Operands<'a> {
+pub(super) struct TrialCopies<'a> {
     device: &'a Device,
     args: &'a ProfileArgs,
     point: &'a Point,
@@ -36,7 +35,7 @@ pub(super) struct Operands<'a> {
     copies: Vec<Trial>,
 }
 
-impl<'a> Operands<'a> {
+impl<'a> TrialCopies<'a> {
     pub fn new(device: &'a Device, args: &'a ProfileArgs, point: &'a Point) -> Self {
         Self { device, args, point, copies: Vec::new() }
     }
@@ -133,19 +132,20 @@ impl<'a> Operands<'a> {
         for left in (0..flags.warmup_iterations as usize).rev() {
             plan.run(&mut copies[count - 1 - left % count])?;
         }
-        let mut time = |calls| -> Result<Duration> {
-            let timing = Timing { graph: flags.use_cuda_graphs, ..Timing::new(calls, 1) };
-            Ok(plan.time(&mut copies, &timing)?.into_iter().sum())
+        let timer = Timer {
+            replays: 1,
+            replay_time: Duration::from_millis(flags.profiling_duration.unwrap_or(DURATION_MS).into()),
+            calls_per_round: 1,
+            rounds: flags.min_iterations.max(1)..=MAX_ITERATIONS,
+            rounding: f64::ceil,
+            graph: flags.use_cuda_graphs,
         };
+        let clock = &mut |timing: &Timing| plan.time(&mut copies, timing);
         let iterations = match fixed_iterations(flags) {
             Some(iterations) => iterations,
-            None => {
-                let wanted = Duration::from_millis(flags.profiling_duration.unwrap_or(DURATION_MS).into());
-                let estimate = wanted.div_duration_f64(time(CALIBRATION_ITERATIONS)?).ceil();
-                (estimate as u32).clamp(flags.min_iterations.max(1), MAX_ITERATIONS)
-            }
+            None => timer.calls(timer.estimate(clock, CALIBRATION_ITERATIONS)?),
         };
-        Ok(Measurement { runtime: time(iterations)?, iterations, copies: count })
+        Ok(Measurement { runtime: timer.median(clock, iterations)?, iterations, copies: count })
     }
 
     fn copy_count(&self) -> usize {
@@ -154,7 +154,7 @@ impl<'a> Operands<'a> {
             return count as usize;
         }
         let cache = flags.llc_capacity.map_or(info.cache_bytes as u128, |kib| u128::from(kib) << 10);
-        let past_the_cache = CACHE_FILLS * cache / self.point.bytes().max(1) + 1;
+        let past_the_cache = copies_past(cache, self.point.bytes());
         let runs = fixed_iterations(flags).map_or(MAX_COPIES, |timed| timed + flags.warmup_iterations);
         // Many small groups take far more memory than they move.
         let room = info.memory_bytes.map_or(1 << 30, |bytes| bytes / 4);

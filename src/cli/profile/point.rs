@@ -3,6 +3,7 @@
 use super::shapes::Groups;
 use crate::backend::Raster;
 use crate::base::{DataType, Layout, Result, Scaling, ensure};
+use crate::cli::work::{self, Extras};
 use crate::cli::{InputScalings, OperationName, ScalingFlag};
 use crate::planner::Options;
 use crate::spec::{Extents, Format, GemmSpec, Operation, Problem, Signature, WeightFormat};
@@ -150,7 +151,10 @@ impl Point {
 
     /// As CUTLASS counts them.
     pub fn flops(&self) -> u128 {
-        self.sum(|[m, n, k]| 2 * (m * n * k + m * n))
+        work::total(self.groups.iter().map(|&Extents { batch, m, n, k }| {
+            let [batch, m, n, k] = [batch, m, n, k].map(|extent| extent as u128);
+            2 * batch * (m * n * k + m * n)
+        }))
     }
 
     /// It is not finite for a problem that moves nothing.
@@ -160,37 +164,19 @@ impl Point {
 
     /// The least that a run must move.
     pub fn bytes(&self) -> u128 {
-        self.sum(|extents @ [m, n, _]| if m == 0 || n == 0 { 0 } else { self.bytes_of(extents) })
+        work::bytes_moved(&self.spec(), self.extras(), &self.groups)
     }
 
     /// The memory that one copy of the operands takes.
     pub fn footprint(&self) -> u128 {
-        self.sum(|extents| self.bytes_of(extents))
+        let (spec, extras) = (self.spec(), self.extras());
+        work::total(self.groups.iter().map(|&group| work::bytes_stored(&spec, extras, group)))
     }
 
-    fn bytes_of(&self, [m, n, k]: [u128; 3]) -> u128 {
-        let Formats { signature: Signature { operation, a, b, d }, c, .. } = self.formats;
-        let addends = if self.beta == 0.0 { 0 } else { m * n };
-        let extents = [m, n, k].map(|extent| extent as usize).into();
-        let columns = operation.output_columns(extents) as u128;
-        let (b_rows, scales) = match (operation, self.variant.weights) {
-            (Operation::Quantize, _) => (0, 4 * m),
-            (_, Some(format)) => (n, n * format.side_bytes(k as usize) as u128),
-            _ if self.formats.is_scaled() => (n, 4 * (m + n)),
-            _ => (n, self.spec().scale_bytes(extents)),
-        };
-        let operands =
-            [(a.data_type, m * k), (b.data_type, b_rows * k), (c.data_type, addends), (d, m * columns)];
-        scales
-            + operands
-                .map(|(data_type, count)| (count * data_type.bits() as u128).div_ceil(8))
-                .iter()
-                .sum::<u128>()
-    }
-
-    fn sum(&self, per_product: impl Fn([u128; 3]) -> u128) -> u128 {
-        let per_group =
-            |&Extents { batch, m, n, k }| per_product([m, n, k].map(|x| x as u128)) * batch as u128;
-        self.groups.iter().map(per_group).fold(0, u128::saturating_add)
+    fn extras(&self) -> Extras {
+        Extras {
+            c: (self.beta != 0.0).then_some(self.formats.c.data_type),
+            int4_scales: self.formats.is_scaled(),
+        }
     }
 }

@@ -17,12 +17,12 @@ pub(super) struct Report<'a> {
     path: PathBuf,
     /// The tuning file is for every operation.
     operation: Option<OperationName>,
-    form: Form,
+    destination: Destination,
     /// The records that it holds.
     saved: usize,
 }
 
-enum Form {
+enum Destination {
     Csv(AtomicFile),
     AppendedCsv(Appender),
     Junit(AtomicFile),
@@ -33,24 +33,25 @@ impl<'a> Report<'a> {
     /// Every file that the flags ask for. A bad path shows here, before anything runs.
     pub fn all(args: &'a ProfileArgs, device: &'a Device, operations: &[OperationName]) -> Result<Vec<Self>> {
         let (flags, mut reports) = (&args.report, Vec::new());
-        let mut add =
-            |form, path, operation| reports.push(Self { args, device, path, operation, form, saved: 0 });
+        let mut add = |destination, path, operation| {
+            reports.push(Self { args, device, path, operation, destination, saved: 0 })
+        };
         for &operation in operations {
             if let Some(base) = &flags.output {
                 let path = file_name(base, operation, &["csv"]);
-                let form = match flags.append && (path.is_file() || !path.exists()) {
-                    true => Form::AppendedCsv(Appender::new(&path, &flags.tags)?),
-                    false => Form::Csv(AtomicFile::create(&path)?),
+                let destination = match flags.append && (path.is_file() || !path.exists()) {
+                    true => Destination::AppendedCsv(Appender::new(&path, &flags.tags)?),
+                    false => Destination::Csv(AtomicFile::create(&path)?),
                 };
-                add(form, path, Some(operation));
+                add(destination, path, Some(operation));
             }
             if let Some(base) = &flags.junit_output {
                 let path = file_name(base, operation, &["junit", "xml"]);
-                add(Form::Junit(AtomicFile::create(&path)?), path, Some(operation));
+                add(Destination::Junit(AtomicFile::create(&path)?), path, Some(operation));
             }
         }
         if let Some(path) = &args.tuning.save_tuning {
-            add(Form::Tuning, path.clone(), None);
+            add(Destination::Tuning, path.clone(), None);
         }
         Ok(reports)
     }
@@ -66,14 +67,16 @@ impl<'a> Report<'a> {
         }
         let sorted =
             |records: &[&'_ Record]| csv::rows(&flags.tags, backend, &record::sorted(records, flags));
-        match &mut self.form {
-            Form::Csv(file) => file.write(&[csv::header(&flags.tags)?, sorted(&records)?].concat()[..])?,
-            Form::AppendedCsv(file) => file.write(records.len(), |first| sorted(&records[first..]))?,
-            Form::Junit(file) => {
+        match &mut self.destination {
+            Destination::Csv(file) => {
+                file.write(&[csv::header(&flags.tags)?, sorted(&records)?].concat()[..])?
+            }
+            Destination::AppendedCsv(file) => file.write(records.len(), |first| sorted(&records[first..]))?,
+            Destination::Junit(file) => {
                 let xml = junit::render(records[0].point.name, &flags.tags, &record::sorted(&records, flags));
                 file.write(&xml.map_err(|cause| error!(Io, "cannot encode the JUnit report: {cause}"))?[..])?;
             }
-            Form::Tuning => winners::save(&self.path, self.device, &records)?,
+            Destination::Tuning => winners::save(&self.path, self.device, &records)?,
         }
         self.saved = records.len();
         Ok(())
@@ -83,20 +86,20 @@ impl<'a> Report<'a> {
     fn may_replace(&self, records: &[&Record], is_last: bool) -> bool {
         let only_plans = self.args.mode != Mode::Profile;
         let counts = |record: &&Record| record.has_run() || only_plans && !record.disposition.is_refusal();
-        match &self.form {
-            Form::Csv(file) | Form::Junit(file) if file.is_stream() => is_last,
-            Form::Csv(_) | Form::Junit(_) => {
+        match &self.destination {
+            Destination::Csv(file) | Destination::Junit(file) if file.is_stream() => is_last,
+            Destination::Csv(_) | Destination::Junit(_) => {
                 self.saved > 0 || !self.path.exists() || records.iter().any(counts)
             }
-            Form::AppendedCsv(_) | Form::Tuning => true,
+            Destination::AppendedCsv(_) | Destination::Tuning => true,
         }
     }
 
     /// What its user should know of the file, once it is saved for the last time.
     pub fn remark(&self) -> Option<String> {
         let path = self.path.display();
-        match self.form {
-            Form::Tuning => Some(format!("verified winners saved to {path}: {}", self.saved)),
+        match self.destination {
+            Destination::Tuning => Some(format!("verified winners saved to {path}: {}", self.saved)),
             _ if self.saved == 0 && self.path.is_file() => {
                 Some(format!("nothing ran, so {path} is as it was"))
             }

@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 
 use super::allowed::Allowed;
 use super::args::{Mode, ProfileArgs, SaveWorkspace};
-use super::operands::Operands;
+use super::operands::TrialCopies;
 use super::point::Point;
 use super::record::{Disposition, Record, fastest_first};
 use super::workspace;
@@ -29,7 +29,7 @@ pub(super) struct Runner<'a> {
     progress: &'a ProgressBar,
     /// Takes each record as soon as it is finished.
     finished: &'a Sender<Record>,
-    operands: Operands<'a>,
+    operands: TrialCopies<'a>,
 }
 
 impl<'a> Runner<'a> {
@@ -40,7 +40,7 @@ impl<'a> Runner<'a> {
         progress: &'a ProgressBar,
         finished: &'a Sender<Record>,
     ) -> Self {
-        Self { device, args, point, progress, finished, operands: Operands::new(device, args, point) }
+        Self { device, args, point, progress, finished, operands: TrialCopies::new(device, args, point) }
     }
 
     pub fn run(mut self, allowed: &Allowed) {

@@ -87,7 +87,7 @@ impl<T: Copy> Wish<T> {
 
 /// `type[:layout]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Operand {
+pub(super) struct FormatWish {
     pub data_type: Wish<DataType>,
     pub layout: Wish<Layout>,
     /// The bits of `f8`, `f6` or `f4`, which stand for each narrow type of that width.
@@ -96,7 +96,7 @@ pub(super) struct Operand {
     pub is_void: bool,
 }
 
-impl Operand {
+impl FormatWish {
     /// Itself, or one for each type of its width.
     pub fn spelt_out(self) -> Vec<Self> {
         let Some(width) = self.width else { return vec![self] };
@@ -106,7 +106,7 @@ impl Operand {
     }
 }
 
-impl FromStr for Operand {
+impl FromStr for FormatWish {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {

@@ -74,15 +74,3 @@ impl Problem {
         Ok(())
     }
 }
-
-#[cfg(feature = "cli")]
-impl super::GemmSpec {
-    /// The bytes of one group's block scales.
-    pub fn scale_bytes(&self, Extents { batch, m, n, k }: Extents) -> u128 {
-        let operands = self.scalings().into_iter().zip([[batch, m, k], [batch, n, k], [batch, m, n]]);
-        let bytes = |scaling: Scaling, lines| {
-            scaling.shape(lines).elements() as u128 * scaling.data_type.bytes(1) as u128
-        };
-        operands.filter_map(|(scaling, lines)| Some(bytes(scaling?, lines))).sum()
-    }
-}

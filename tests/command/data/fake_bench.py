@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Stands in for `warpweft bench --paced`, on a device that slows down with every turn that anyone takes.
 
-A copy's file name is its side. The one named `slow` takes twice as long, and `picky` skips the w4a4 suite.
+A copy's file name is its side. The one named `slow` takes twice as long, `picky` skips the w4a4 suite,
+and `old` has no rows suite.
 """
 
 import json
@@ -32,7 +33,12 @@ def run_case(side: str, suite: str, name: str) -> None:
     holds = ask(event="ready") == "hold"
     while True:
         us = take_turn(side, 2e6 if side == "slow" else 1e6)
-        lap = {"form": "bf16", "us": us, "operations": 1, "bytes": 1}
+        lap = {
+            "form": "bf16",
+            "us": us,
+            "operations": 1,
+            "bytes": 3 if suite == "rows" else 1,
+        }
         if not holds or ask(event="lap", **about, **lap) != "again":
             break
     ask(event="released", **about)
@@ -41,7 +47,17 @@ def run_case(side: str, suite: str, name: str) -> None:
     ask(event="timed", **about, form="bf16", row=about | row)
 
 
-if __name__ == "__main__" and "--help" not in sys.argv:
-    for suite, cases in json.loads(Path(sys.argv[2]).read_text()).items():
+def main(side: str, arguments: list[str]) -> int:
+    if "--help" in arguments:
+        return 2 if side == "old" and "--suite=rows" in arguments else 0
+    workloads = json.loads(Path(arguments[1]).read_text())
+    if side == "old" and "rows" in workloads:
+        return 2
+    for suite, cases in workloads.items():
         for case in cases:
-            run_case(Path(sys.argv[0]).name, suite, case["name"])
+            run_case(side, suite, case["name"])
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[0]).name, sys.argv[1:]))

@@ -10,7 +10,8 @@ def time_case(
 ) -> dict[str, tuple[float, int, int]]:
     if case["name"] == "mixed":
         raise RuntimeError("out of order")
-    return {peer: (take_turn("peer", 1e6), 1, 1) for peer in sorted(wanted)}
+    copied = {"bf16": 4, "f32": 8}[case["type"]] if suite == "rows" else 1
+    return {peer: (take_turn("peer", 1e6), 1, copied) for peer in sorted(wanted)}
 
 
 def device_name() -> str:

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::super::shapes::{parse_groups, parse_shape, spell};
 use super::super::sweep::{Integers, MAX_PROBLEMS, expand};
-use super::super::values::{Dist, Operand, Tag};
+use super::super::values::{Dist, FormatWish, Tag};
 use crate::base::{MAX_EXTENT, Result};
 use crate::spec::Extents;
 use crate::verify::Distribution;
@@ -76,7 +76,7 @@ proptest! {
     #[test]
     fn any_text_is_read_or_refused_with_a_reason(text in "(uniform,|f16:|\\[)?[\\PC:,x*\\]]{0,12}") {
         let errors =
-            [parse_groups(&text).err(), text.parse::<Dist>().err(), text.parse::<Operand>().err(), text.parse::<Tag>().err()];
+            [parse_groups(&text).err(), text.parse::<Dist>().err(), text.parse::<FormatWish>().err(), text.parse::<Tag>().err()];
         prop_assert!(errors.iter().flatten().all(|error| !error.to_string().is_empty()));
     }
 }

@@ -72,14 +72,14 @@ impl Precision {
 
 /// One way to run a case. A case ignores the part that does not apply to its suite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Form {
+pub struct RunMode {
     /// The types of the operands.
     pub precision: Precision,
     /// What a softmax case runs as: that, logsumexp, or the product alone.
     pub softmax_as: Operation,
 }
 
-impl fmt::Display for Form {
+impl fmt::Display for RunMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let precision = format!("{:?}", self.precision).to_lowercase();
         match (self.precision, self.softmax_as) {
@@ -90,24 +90,24 @@ impl fmt::Display for Form {
     }
 }
 
-/// One more form for the cases of one name, written `CASE:TYPE`, `CASE:logsumexp` or `CASE:gemm`.
+/// One more run of the cases of one name, written `CASE:TYPE`, `CASE:logsumexp` or `CASE:gemm`.
 #[derive(Clone, Debug)]
-pub struct ExtraForm {
+pub struct ExtraRun {
     pub(super) case: String,
-    pub(super) form: Form,
+    pub(super) mode: RunMode,
 }
 
-impl FromStr for ExtraForm {
+impl FromStr for ExtraRun {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let forms = Precision::value_variants().iter().flat_map(|&precision| {
+        let modes = Precision::value_variants().iter().flat_map(|&precision| {
             [Operation::Softmax, Operation::LogSumExp, Operation::Gemm]
-                .map(|softmax_as| Form { precision, softmax_as })
+                .map(|softmax_as| RunMode { precision, softmax_as })
         });
         let found = text.rsplit_once(':').and_then(|(case, name)| {
-            let form = forms.into_iter().find(|form| form.to_string().eq_ignore_ascii_case(name.trim()))?;
-            Some(Self { case: case.trim().into(), form })
+            let mode = modes.into_iter().find(|mode| mode.to_string().eq_ignore_ascii_case(name.trim()))?;
+            Some(Self { case: case.trim().into(), mode })
         });
         found.ok_or_else(|| error!(InvalidArgument, "it must be CASE:TYPE, CASE:logsumexp or CASE:gemm"))
     }
