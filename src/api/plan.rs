@@ -53,7 +53,7 @@ impl Plan {
         self.compiled.selection().expect("a plan is for a product")
     }
 
-    /// Queues one run, with no compiling, device allocation or waiting.
+    /// Queues one run, with no compiling or device allocation. It waits only if the device's queue is full.
     ///
     /// The groups must have the problem's sizes, types and input layouts. Their matrices, strides,
     /// scalars and C may change from run to run, within the problem's [alignment](Problem::alignment)

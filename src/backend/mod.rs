@@ -105,7 +105,7 @@ pub trait Backend: Any + Send + Sync {
 
 /// A kernel made ready for one problem or task.
 pub trait Program: Any + Send {
-    /// Queues one run, without compiling, allocating device memory or waiting.
+    /// Queues one run, without compiling or allocating device memory. It may wait only for room in the queue.
     ///
     /// It writes every element of each output and no byte beside them, and keeps the buffers' memory alive
     /// until it has finished.

@@ -1,4 +1,7 @@
-//! Checking results against an f64 reference that shares no code with the kernels or the scheduler.
+//! Checking results against an f64 reference.
+//!
+//! Its arithmetic is its own. With the kernels and the scheduler it shares only the description of a problem:
+//! its validation, and the shapes that its sizes give the operands.
 //!
 //! A [`Trial`] makes up operands for a problem, and checks what a run did to them:
 //!
