@@ -3,8 +3,11 @@
 //! A device counts such runs, but cannot say whose they were. So that nobody takes a stale result for a
 //! good one, a refusal is told, once each, to the first thread that waits, to every thread that may have
 //! caused it, and to every thread that reads what the run may have left unwritten.
+//!
+//! Runs are numbered across all of a device's queues, and one counts as finished only with all before it.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
@@ -28,8 +31,12 @@ struct Record {
     last: Option<Error>,
     /// For each value that `count` has had, the runs that were known to have finished by then.
     finished: HashMap<u32, u64>,
-    /// `count` at each thread's first run with sizes on the device since it last waited.
-    at_first_run: HashMap<ThreadId, u32>,
+    /// The runs that are known to have finished, with all before them.
+    settled: u64,
+    /// For each queue with runs that no wait has seen to the end, a range that holds them.
+    unfinished: HashMap<usize, RangeInclusive<u64>>,
+    /// For each thread whose runs no wait of its own has seen to the end, `count` at the first, and the last.
+    own_runs: HashMap<ThreadId, Doubt>,
     /// `count` when each thread was last told.
     told: HashMap<ThreadId, u32>,
     /// `count` when any thread was.
@@ -59,8 +66,20 @@ fn either(one: Doubt, other: Doubt) -> Doubt {
 
 impl Refusals {
     /// Calls `queue` for launches, whose outputs then carry their own doubt and those of their inputs.
+    #[cfg(feature = "wgpu")]
     pub fn track<T>(
         &self,
+        launches: &[Launch<'_>],
+        is_replayed: bool,
+        queue: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.track_on(0, launches, is_replayed, queue)
+    }
+
+    /// The same for one of a device's several queues, which `id` tells apart.
+    pub fn track_on<T>(
+        &self,
+        id: usize,
         launches: &[Launch<'_>],
         is_replayed: bool,
         queue: impl FnOnce() -> Result<T>,
@@ -68,7 +87,7 @@ impl Refusals {
         let operands = || launches.iter().flat_map(|launch| launch.groups).flat_map(Operands::iter);
         let refusals = operands().find(|(role, _)| *role == Role::Sizes).map(|_| {
             let record = &mut *lock(&self.0);
-            record.at_first_run.entry(thread::current().id()).or_insert(record.count);
+            record.own_runs.entry(thread::current().id()).or_insert(Doubt { refusals: record.count, run: 0 });
             record.count
         });
         let queued = queue()?;
@@ -76,8 +95,12 @@ impl Refusals {
         // It is counted only now, so that a wait which began earlier is not taken to have seen it.
         let own = refusals.map(|refusals| {
             record.runs += 1;
+            let run = record.runs;
+            let unfinished = record.unfinished.entry(id).or_insert(run..=run);
+            *unfinished = *unfinished.start()..=run;
+            record.own_runs.entry(thread::current().id()).and_modify(|own| own.run = run);
             record.has_replays |= is_replayed;
-            Doubt { refusals, run: if is_replayed { REPLAYED } else { record.runs } }
+            Doubt { refusals, run: if is_replayed { REPLAYED } else { run } }
         });
         if record.runs > 0 {
             let inherited = operands().filter_map(|(_, operand)| *lock(&operand.buffer.doubt));
@@ -101,12 +124,24 @@ impl Refusals {
         (record.has_replays || record.runs > 0 && !record.has_finished(all_runs)).then_some(record.runs)
     }
 
+    /// Notes that these queues have finished their part of `runs`, and returns how many all have finished.
+    #[cfg(feature = "cuda")]
+    pub fn finish_on(&self, ids: impl Iterator<Item = usize>, runs: u64) -> u64 {
+        let unfinished = &mut lock(&self.0).unfinished;
+        for id in ids {
+            unfinished.entry(id).and_modify(|range| *range = (runs + 1).max(*range.start())..=*range.end());
+        }
+        unfinished.retain(|_, range| !range.is_empty());
+        unfinished.values().map(|range| range.start() - 1).fold(runs, u64::min)
+    }
+
     /// Notes that the device had refused `count` runs, the last with this error, once `runs` had finished.
     pub fn note(&self, runs: u64, count: u32, last: impl FnOnce() -> Error) {
         let mut record = lock(&self.0);
         if count > record.count {
             (record.count, record.last) = (count, Some(last()));
         }
+        record.settled = runs.max(record.settled);
         let finished = record.finished.entry(count).or_default();
         *finished = runs.max(*finished);
     }
@@ -114,14 +149,56 @@ impl Refusals {
     /// The error that this thread is owed after a wait, in which it may have read a buffer.
     pub fn tell(&self, read: Option<&Buffer>) -> Result<()> {
         let (mut record, thread) = (lock(&self.0), thread::current().id());
-        let known = record.at_first_run.remove(&thread).unwrap_or(record.told_anyone);
+        let (own, count) = (record.own_runs.remove(&thread), record.count);
+        let known = own.map_or(record.told_anyone, |own| own.refusals);
+        // The wait may have been for another queue than that of its runs.
+        if let Some(own) = own.filter(|own| own.run > record.settled) {
+            record.own_runs.insert(thread, Doubt { refusals: count, ..own });
+        }
         let doubt = read.and_then(|buffer| *lock(&buffer.doubt));
-        let count = record.count;
         if count > known || doubt.is_some_and(|doubt| record.confirms(doubt)) {
             record.told.insert(thread, count);
             record.told_anyone = count;
             return record.last.clone().map_or(Ok(()), Err);
         }
         Ok(())
+    }
+}
+
+#[cfg(all(test, feature = "cuda"))]
+mod tests {
+    use super::*;
+    use crate::backend::Operand;
+    use crate::base::{DataType, Region, error};
+
+    /// Queues a run with sizes on the device, and returns its output.
+    fn run_on(refusals: &Refusals, id: usize) -> Buffer {
+        let ([sizes, output], geometry) =
+            ([(); 2].map(Buffer::new), Region::new([1, 1]).resolve(DataType::I32).unwrap());
+        let operands = [(Role::Sizes, &sizes), (Role::D, &output)];
+        let operands =
+            Operands(operands.map(|(role, buffer)| (role, Operand::new(buffer, &geometry))).into());
+        refusals.track_on(id, &[Launch::of_task(&operands, &sizes, true)], false, || Ok(())).unwrap();
+        output
+    }
+
+    /// Whether a thread is told of a refusal, after it has waited for one queue and found `count` of them.
+    fn is_told(refusals: &Refusals, id: usize, count: u32, read: Option<&Buffer>) -> bool {
+        if let Some(runs) = refusals.unchecked_runs() {
+            refusals.note(refusals.finish_on([id].into_iter(), runs), count, || error!(Shape, "refused"));
+        }
+        refusals.tell(read).is_err()
+    }
+
+    #[test]
+    fn a_wait_for_one_queue_does_not_vouch_for_another() {
+        let refusals = &Refusals::default();
+        let (good, bad, _) = (run_on(refusals, 1), run_on(refusals, 2), run_on(refusals, 1));
+        assert!(!is_told(refusals, 1, 0, None));
+        let another_is_told =
+            |read| thread::scope(|scope| scope.spawn(|| is_told(refusals, 2, 1, read)).join().unwrap());
+        assert_eq!([None, None, Some(&bad), Some(&good)].map(another_is_told), [true, false, true, false]);
+        assert_eq!([(); 2].map(|()| is_told(refusals, 2, 1, None)), [true, false]);
+        assert_eq!(refusals.unchecked_runs(), None);
     }
 }

@@ -3,62 +3,56 @@
 #[cfg(feature = "cli")]
 mod emit;
 mod gemm;
+mod gpu;
+mod program;
 pub(crate) mod runtime;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 #[cfg(feature = "cli")]
 pub(crate) use self::emit::artifacts;
-use self::gemm::catalogue::Catalogue;
 pub(crate) use self::gemm::manifest::manifest;
-use self::gemm::program::CudaProgram;
+use self::gemm::product::ProductKernels;
+use self::gpu::Gpu;
+use self::program::CudaProgram;
 use self::runtime::cubins::Cubins;
 use self::runtime::driver::{self, Context};
-use self::runtime::fault::Fault;
 use self::runtime::memory::Memory;
-use self::runtime::module::Module;
-use self::runtime::sources;
-use self::runtime::sys::DeviceAttribute;
-use self::runtime::version::{Target, Version};
-use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Pending, Program, Selection};
-use crate::backends::refusals::Refusals;
-use crate::base::blocking::lock;
+use self::runtime::stream::Stream;
+use self::runtime::version::Version;
+use self::tasks::TaskKernels;
+use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Launch, Operands, Pending, Program, Selection};
 use crate::base::{Error, ErrorKind, Result, ensure};
-use crate::spec::Signature;
+use crate::spec::{Signature, Task};
 
 /// `cp.async` and bf16 begin with Ampere.
 const OLDEST_ARCHITECTURE: u32 = 80;
 
-/// Filled by the first thread that needs it, while others that need the same one wait.
-type ModuleSlot = Arc<Mutex<Option<Arc<Module>>>>;
-
+/// A GPU, and the stream that is this handle's queue.
+#[derive(Clone)]
 pub(crate) struct Cuda {
-    pub context: Arc<Context>,
-    cubins: Cubins,
-    architecture: u32,
-    info: DeviceInfo,
-    catalogue: Catalogue,
-    /// By source text.
-    modules: Mutex<HashMap<String, ModuleSlot>>,
-    /// Made by the first plan whose sizes lie on the device.
-    fault: OnceLock<Arc<Fault>>,
-    refusals: Arc<Refusals>,
+    gpu: Arc<Gpu>,
+    pub stream: Arc<Stream>,
 }
 
 impl Cuda {
     /// Opens the visible GPU of this number.
     pub fn open(number: usize) -> Result<Self> {
-        Self::open_in(None, |driver| Context::open(driver, number))
+        Self::open_in(None, |driver| Stream::new(&Context::open(driver, number)?))
     }
 
-    pub fn open_in(bundle: Option<&Path>, context: impl FnOnce(Version) -> Result<Context>) -> Result<Self> {
+    pub fn open_in(
+        bundle: Option<&Path>,
+        stream: impl FnOnce(Version) -> Result<Arc<Stream>>,
+    ) -> Result<Self> {
         let open = || {
-            let context = context(driver::initialize()?)?;
+            let stream = stream(driver::initialize()?)?;
+            let context = &stream.context;
             let (name, architecture) = (context.name()?, context.architecture()?);
             ensure!(
                 architecture >= OLDEST_ARCHITECTURE,
@@ -66,102 +60,65 @@ impl Cuda {
                 "{name} is sm_{architecture}, and the CUDA kernels need sm_{OLDEST_ARCHITECTURE} or later; use wgpu"
             );
             let cubins = Cubins::open(bundle, architecture, context.driver)?;
-            Self::new(context, cubins)
+            Self::new(stream, cubins)
         };
         open().map_err(|error| Error::new(ErrorKind::Unavailable, error.to_string()))
     }
 
-    fn new(context: Context, cubins: Cubins) -> Result<Self> {
-        let attribute = |attribute| context.attribute(attribute);
-        let (name, architecture) = (context.name()?, context.architecture()?);
-        let shared_memory = attribute(DeviceAttribute::MaxSharedMemoryPerBlockOptin)? as usize;
-        let memory_gigahertz = f64::from(attribute(DeviceAttribute::MemoryClockRate)?) / 1e6;
-        let bus_bytes = f64::from(attribute(DeviceAttribute::GlobalMemoryBusWidth)?) / 8.0;
-
-        let mut info = DeviceInfo::new("cuda", name);
-        info.is_gpu = true;
-        info.compute_units = attribute(DeviceAttribute::MultiprocessorCount)?;
-        // Data moves on both edges of the clock, and about nine tenths of that can be had.
-        info.memory_bytes_per_ns = (2.0 * memory_gigahertz * bus_bytes * 0.9).max(info.memory_bytes_per_ns);
-        info.memory_bytes = Some(context.memory_bytes()? as u64);
-        info.cache_bytes = attribute(DeviceAttribute::L2CacheSize)? as usize;
-        let tensor_cores = if architecture == 90 { "wgmma with TMA, and mma.sync" } else { "mma.sync" };
-        info.abilities = vec![
-            ("architecture", Target::Cubin(architecture).to_string()),
-            ("tensor cores", tensor_cores.into()),
-            ("shared memory", format!("{} KiB a block", shared_memory >> 10)),
-            ("driver", format!("CUDA {}", context.driver)),
-            ("cubins from", cubins.describe(architecture)),
-        ];
-        let cuda = Self {
-            context: Arc::new(context),
-            cubins,
-            architecture,
-            info,
-            catalogue: Catalogue::new(architecture, shared_memory),
-            modules: Mutex::default(),
-            fault: OnceLock::new(),
-            refusals: Arc::default(),
-        };
-        // Cubins and a driver that cannot serve this device should fail here, where `auto` moves on.
-        cuda.module(sources::helper("write_table"))?;
-        Ok(cuda)
+    fn new(stream: Arc<Stream>, cubins: Cubins) -> Result<Self> {
+        Ok(Self { gpu: Arc::new(Gpu::new(stream.context.clone(), cubins)?), stream })
     }
 
-    fn fault(&self) -> Result<Arc<Fault>> {
-        if let Some(fault) = self.fault.get() {
-            return Ok(fault.clone());
+    /// The same GPU, with another stream of its context.
+    pub fn on(&self, stream: Arc<Stream>) -> Self {
+        Self { gpu: self.gpu.clone(), stream }
+    }
+
+    /// Readies the memory of launches for this stream, where it was allocated on another.
+    fn admit(&self, launches: &[Launch<'_>]) -> Result<()> {
+        if !self.stream.has_siblings() {
+            return Ok(());
         }
-        let made = Arc::new(Fault::new(&self.context)?);
-        Ok(self.fault.get_or_init(|| made).clone())
+        let operands = launches.iter().flat_map(|launch| launch.groups).flat_map(Operands::iter);
+        let workspaces = launches.iter().map(|launch| launch.workspace);
+        let mut buffers = operands.map(|(_, operand)| operand.buffer).chain(workspaces);
+        buffers.try_for_each(|buffer| buffer.get::<Memory>()?.admit(&self.stream))
     }
 
-    /// Makes a call that waits for the stream and may `read` a buffer, and then reports bad sizes.
+    /// Makes a call that waits for the stream, or for all that used a buffer which it reads, and then reports bad sizes.
     fn wait(&self, read: Option<&Buffer>, call: impl FnOnce() -> Result<()>) -> Result<()> {
-        let runs = self.refusals.unchecked_runs();
-        call()?;
-        if let Some((runs, fault)) = runs.zip(self.fault.get()) {
-            fault.collect(runs, &self.refusals);
-        }
-        self.refusals.tell(read)
-    }
-
-    /// Loads the cubin of a source, once.
-    fn module(&self, source: &str) -> Result<Arc<Module>> {
-        let slot = lock(&self.modules).entry(source.into()).or_default().clone();
-        let mut slot = lock(&slot);
-        if let Some(module) = &*slot {
-            return Ok(module.clone());
-        }
-        let driver = self.context.driver;
-        let load = |image: &[u8]| {
-            let loaded = Module::load(&self.context, image);
-            loaded.map_err(|error| error.within(format_args!("on a driver for CUDA {driver}")))
+        let unchecked = self.gpu.refusals.unchecked_runs();
+        let streams = match read.filter(|_| unchecked.is_some()) {
+            Some(buffer) => buffer.get::<Memory>()?.users(),
+            None => vec![self.stream.timeline.clone()],
         };
-        let module = self.cubins.load(source, self.architecture, load)?;
-        Ok(slot.insert(module).clone())
+        call()?;
+        if let Some(runs) = unchecked {
+            self.gpu.collect_faults(runs, streams.iter().map(|stream| stream.id()));
+        }
+        self.gpu.refusals.tell(read)
     }
 }
 
 impl Backend for Cuda {
     fn info(&self) -> &DeviceInfo {
-        &self.info
+        &self.gpu.info
     }
 
     fn kernels(&self) -> &[Kernel] {
-        self.catalogue.all(&self.cubins)
+        self.gpu.catalogue.all(&self.gpu.cubins)
     }
 
     fn kernels_for(&self, signature: Signature) -> Cow<'_, [Kernel]> {
-        self.catalogue.of(signature, &self.cubins).into()
+        self.gpu.catalogue.of(signature, &self.gpu.cubins).into()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        Memory::zeroed(&self.context, bytes).map(Buffer::new)
+        Memory::zeroed(&self.stream, bytes).map(Buffer::new)
     }
 
     unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.refusals.settle(buffer);
+        self.gpu.refusals.settle(buffer);
         buffer.get::<Memory>()?.write(offset, bytes)
     }
 
@@ -170,10 +127,14 @@ impl Backend for Cuda {
     }
 
     fn compile(&self, selection: &Selection) -> Result<Box<dyn Program>> {
-        Ok(Box::new(CudaProgram::new(self, selection)?))
+        Ok(CudaProgram::boxed(self, ProductKernels::new(self, selection)?))
+    }
+
+    fn compile_task(&self, task: &Task) -> Result<Box<dyn Program>> {
+        Ok(CudaProgram::boxed(self, TaskKernels::new(self, task)?))
     }
 
     fn synchronize(&self) -> Pending<'_> {
-        Box::pin(async { self.wait(None, || self.context.synchronize()) })
+        Box::pin(async { self.wait(None, || self.stream.synchronize()) })
     }
 }

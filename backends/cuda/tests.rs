@@ -4,6 +4,7 @@ mod bundles;
 mod derive;
 mod platforms;
 mod sources;
+mod tasks;
 
 use std::collections::HashSet;
 use std::mem::offset_of;
@@ -19,7 +20,7 @@ use crate::backends::cuda::runtime::compiler::Compiler;
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::cuda::runtime::module::Queue;
 use crate::backends::cuda::runtime::version::{Target, Version};
-use crate::spec::Signature;
+use crate::spec::{Operation, Signature};
 
 /// Each architecture's shared memory per block.
 const ARCHITECTURES: [(u32, usize); 4] = [(80, 163 << 10), (89, 99 << 10), (90, 227 << 10), (120, 99 << 10)];
@@ -76,7 +77,8 @@ fn the_largest_tiles_neither_spill_nor_serialise() {
 fn the_default_kernels_compile_for_every_architecture() {
     let jobs = ARCHITECTURES.into_iter().flat_map(|(architecture, shared_memory)| {
         let kernels = kernels_for(architecture, shared_memory).into_iter();
-        kernels.filter(|kernel| kernel.level <= Level::Default).map(move |kernel| (architecture, kernel))
+        let products = kernels.filter(|kernel| kernel.signature.operation != Operation::Quantize);
+        products.filter(|kernel| kernel.level <= Level::Default).map(move |kernel| (architecture, kernel))
     });
     compile_all(jobs.collect());
 }
@@ -136,17 +138,17 @@ fn names_are_unique() {
 #[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
 fn cuda_visits_the_same_tiles_as_rust() {
     let cuda = Cuda::open(0).unwrap();
-    let context = &cuda.context;
-    let trace = cuda.module(include_str!("tests/trace.cu")).unwrap().function(c"trace", 0, 1).unwrap();
+    let (stream, context) = (&cuda.stream, &cuda.stream.context);
+    let trace = cuda.gpu.module(include_str!("tests/trace.cu")).unwrap().function(c"trace", 0, 1).unwrap();
     for schedule in traces::schedules() {
         let expected: Vec<Tile> = schedule.tiles().collect();
-        let groups = Memory::zeroed(context, size_of_val(&*schedule.groups)).unwrap();
+        let groups = Memory::zeroed(stream, size_of_val(&*schedule.groups)).unwrap();
         groups.write(0, bytemuck::cast_slice(&schedule.groups)).unwrap();
-        let tiles = Memory::zeroed(context, size_of_val(&*expected)).unwrap();
+        let tiles = Memory::zeroed(stream, size_of_val(&*expected)).unwrap();
         #[repr(C)]
         struct Trace(Order, u64, u64);
         let argument = Trace(schedule.order, groups.address, tiles.address);
-        let queue = Queue { stream: context.stream, overlap: false };
+        let queue = Queue { stream: stream.handle(), overlap: false };
         // SAFETY: `Trace` is the kernel's parameter, and there is a tile for each block.
         context.with(|| unsafe { trace.launch(queue, schedule.order.tile_count, &argument) }).unwrap();
         let mut found = bytemuck::zeroed_vec::<Tile>(expected.len());

@@ -41,6 +41,22 @@ template <Type TYPE> struct Narrow {
     return value == value ? code : SIGN - 1;
   }
 
+  // Two codes of 8 bits, `low` in the low byte. From Ada on, that is one instruction.
+  static INLINE u16 encode_two(float low, float high) {
+    static_assert(BITS == 8, "a code must fill its byte");
+#if __CUDA_ARCH__ >= 890
+    u16 codes;
+    if constexpr (TYPE == Type::E4M3) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(high), "f"(low));
+    }
+    return codes;
+#else
+    return encode(low) | encode(high) << 8;
+#endif
+  }
+
   // Codes number `2 * pair` and the next, of packed words.
   template <Type WIDE> static INLINE u32 decode_packed(const u32 (&words)[4], int pair) {
     const int first = 2 * BITS * pair;

@@ -109,6 +109,7 @@ impl Compiled {
                     c_type,
                     weights,
                     scalings,
+                    overlap: selection.overlap,
                     workspace,
                     groups,
                     may_wait: false,
@@ -120,10 +121,10 @@ impl Compiled {
                     start(&mut **program, &launches)
                 }
             }
-            (Programs::One(program), ..) => start_task(&mut **program, &bound, 0, workspace, start),
-            (Programs::ForEachGroup(programs), ..) => (0..)
-                .zip(programs)
-                .try_for_each(|(group, program)| start_task(&mut **program, &bound, group, workspace, start)),
+            (Programs::One(program), ..) => start_task(device, &mut **program, &bound, 0, workspace, start),
+            (Programs::ForEachGroup(programs), ..) => (0..).zip(programs).try_for_each(|(group, program)| {
+                start_task(device, &mut **program, &bound, group, workspace, start)
+            }),
         }
     }
 
@@ -210,13 +211,16 @@ fn compile(device: &Device, problem: &Problem, selection: &Selection) -> Result<
 }
 
 fn start_task(
+    device: &Device,
     program: &mut dyn Program,
     copies: &[Vec<Operands<'_>>],
     group: usize,
     workspace: &Buffer,
     start: &mut Start<'_>,
 ) -> Result<()> {
-    let launches = Vec::from_iter(copies.iter().map(|groups| Launch::of_task(&groups[group], workspace)));
+    let launches = Vec::from_iter(
+        copies.iter().map(|groups| Launch::of_task(&groups[group], workspace, device.overlaps())),
+    );
     let writes =
         copies[0][group].iter().any(|(role, operand)| role.is_written() && !operand.shape.is_empty());
     if writes { start(program, &launches) } else { Ok(()) }

@@ -94,6 +94,17 @@ impl Device {
         }
     }
 
+    /// A handle to the same device and matrices, through a backend that differs only in its queue.
+    #[cfg(feature = "cuda")]
+    pub(super) fn with_queue(&self, backend: impl Backend) -> Self {
+        Self { backend: Arc::new(backend), ..self.with_options(self.planner.options.clone()) }
+    }
+
+    /// Whether kernels may start while earlier ones end.
+    pub(super) fn overlaps(&self) -> bool {
+        self.planner.options.overlaps()
+    }
+
     fn assemble(backend: Arc<dyn Backend>, info: DeviceInfo, options: Options) -> Self {
         Self {
             backend,

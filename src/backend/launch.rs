@@ -18,6 +18,9 @@ pub struct Launch<'a> {
     pub(crate) weights: Option<WeightFormat>,
     /// See [`Product::scalings`].
     pub(crate) scalings: [Option<Scaling>; 3],
+    /// See [`Options::overlap`](crate::Options::overlap).
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA overlaps kernels"))]
+    pub(crate) overlap: bool,
     /// At least the selection's bytes of workspace, with any content.
     pub(crate) workspace: &'a Buffer,
     /// Groups derived from sizes on the device all share the one entry of their capacity.
@@ -28,12 +31,13 @@ pub struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    pub(crate) fn of_task(operands: &'a Operands<'a>, workspace: &'a Buffer) -> Self {
+    pub(crate) fn of_task(operands: &'a Operands<'a>, workspace: &'a Buffer, overlap: bool) -> Self {
         Self {
             schedule: Schedule::empty(),
             c_type: DataType::F32,
             weights: None,
             scalings: [None; 3],
+            overlap,
             workspace,
             groups: std::slice::from_ref(operands),
             may_wait: false,

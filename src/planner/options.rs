@@ -92,6 +92,10 @@ impl Options {
         Self { overlap: Some(allowed), ..self }
     }
 
+    pub(crate) fn overlaps(&self) -> bool {
+        self.overlap.unwrap_or(true)
+    }
+
     /// Prefers measured winners to the cost model, as far as the other options allow.
     ///
     /// Without it, a device keeps the tuning of the one it was made from.

@@ -177,7 +177,7 @@ fn cheapest(
         passed_over: failed.into_iter().map(|(name, cause)| (name, cause.to_string())).collect(),
         descriptors_offset,
         partials_offset,
-        overlap: options.overlap.unwrap_or(true),
+        overlap: options.overlaps(),
         leading_dimensions: problem.leading_dimensions,
     })
 }

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaGraph, CudaStream, DevicePtr};
-use warpweft::DataType::{BF16, F32, I32, S4};
+use warpweft::DataType::{BF16, E4M3, F32, I32, S4};
 use warpweft::verify::{Setup, Trial};
-use warpweft::{Device, ErrorKind, Gemm, Operation, Problem, Sizes};
+use warpweft::{Device, ErrorKind, Gemm, Matrix, Operation, Pairing, Problem, Scaling, Sizes, Step, Steps};
 
 use crate::support::*;
 
+mod streams;
+
 pub fn tests() -> Vec<Test> {
-    tests![
+    let own = tests![
         a_graph_replays_with_new_rows,
         a_graph_keeps_its_groups_while_the_plan_runs_others,
         nothing_is_allocated_in_a_graph,
@@ -22,7 +24,9 @@ pub fn tests() -> Vec<Test> {
         an_empty_list_of_sizes_may_be_null,
         wrapped_memory_is_used_in_place,
         bad_addresses_are_refused,
-    ]
+        a_graph_replays_a_sequence,
+    ];
+    own.into_iter().chain(streams::tests()).collect()
 }
 
 /// A caller with its own stream, and a device on that stream.
@@ -74,6 +78,35 @@ fn a_graph_replays_with_new_rows(target: &Target) -> Result<()> {
     graph.launch()?;
     expect_error(device.synchronize(), ErrorKind::InvalidArgument, "group 1")?;
     expect(&d, &before)
+}
+
+fn a_graph_replays_a_sequence(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let (device, blocks) = (&engine.device, Scaling::blocks(1, 128));
+    let (gains, frequencies) = (filled(device, BF16, 7.0, [1, 256])?, device.upload(&[0.5f32], [1, 1])?);
+    let weight = crate::narrow::narrow(device, E4M3, &[1.0; 8 * 256], [8, 256])?;
+    let layer = |steps: &mut Steps<'_>, x: &Matrix, positions: &Matrix, y: &mut Matrix| {
+        let (mut normed, mut codes) = (steps.temporary(BF16, [3, 256])?, steps.temporary(E4M3, [3, 256])?);
+        let mut scales = steps.temporary(F32, [3, 2])?;
+        steps.push(Step::rms_norm(x, &gains, 1e-9, &mut normed))?;
+        steps.push(Step::quantize_rows(&normed, &mut codes, &mut scales, blocks))?;
+        steps.push(Gemm::new(&codes, weight.t(), &mut *y).a_scales(&scales, blocks))?;
+        steps.push(Step::rope(y, &frequencies, positions, Pairing::Halves))
+    };
+    let (mut x, mut positions) = (device.zeros(F32, [3, 256])?, device.zeros(I32, [3, 1])?);
+    let mut y = poisoned(device, F32, [3, 8])?;
+    let mut sequence = device.plan_sequence(|steps| layer(steps, &x, &positions, &mut y))?;
+    let graph = engine.capture(|| sequence.run(|steps| layer(steps, &x, &positions, &mut y)))?;
+    ensure!(read_floats(&y)?.iter().all(|value| value.is_nan()), "the run escaped the capture");
+    for (value, position) in [(3.0f32, 0), (-0.25, 4), (8.0, 7)] {
+        x.write(&[value; 3 * 256])?;
+        positions.write(&[position; 3])?;
+        graph.launch()?;
+        let (sum, (sine, cosine)) = (value.signum() * 7.0 * 256.0, (0.5 * position as f32).sin_cos());
+        let row = runs([(sum * (cosine - sine), 1), (sum * (sine + cosine), 1), (sum, 6)]);
+        expect_near(&y, &row.repeat(3), 1e-5)?;
+    }
+    Ok(())
 }
 
 /// The graph and the plain runs share one table on the device, so each must write its own.
@@ -181,6 +214,7 @@ fn bad_addresses_are_refused(target: &Target) -> Result<()> {
         expect_error(Device::from_cuda(null_mut(), null_mut()), InvalidArgument, "null")?;
         expect_error(engine.device.wrap_cuda(0, I32, [4, 4]), InvalidArgument, "null")?;
         expect_error(engine.device.wrap_cuda(start + 4, I32, [4, 4]), InvalidArgument, "multiple of 16")?;
+        expect_error(Device::open("cpu")?.on_cuda_stream(null_mut()), WrongDevice, "a CUDA stream")?;
         expect_error(Device::open("cpu")?.wrap_cuda(start, I32, [4, 4]), WrongDevice, "CUDA memory")
     }
 }

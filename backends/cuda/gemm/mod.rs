@@ -1,11 +1,11 @@
-//! Products: their kernels' descriptions and sources, and the programs that launch them.
+//! Products: their kernels' descriptions and sources, and their launches.
 
 pub mod catalogue;
 mod epilogue;
 pub mod manifest;
 pub mod params;
 mod passes;
-pub mod program;
+pub mod product;
 mod recipe;
 pub mod source;
 mod table;

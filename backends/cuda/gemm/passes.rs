@@ -6,10 +6,9 @@ use super::epilogue::{self, PRODUCT};
 use super::recipe::Recipe;
 use super::source;
 use crate::backend::{Launch, Selection};
-use crate::backends::cuda::Cuda;
+use crate::backends::cuda::gpu::Gpu;
 use crate::backends::cuda::runtime::module::Function;
 use crate::base::{Result, ensure};
-use crate::spec::Operation;
 
 pub struct Pass {
     pub function: Function,
@@ -30,17 +29,14 @@ impl Pass {
 
 /// The entry points that stride through the tiles, in order.
 fn entry_points(recipe: Recipe<'_>) -> Vec<&'static CStr> {
-    if recipe.operation() == Operation::Quantize {
-        return vec![c"quantize"];
-    }
     [recipe.copies_a().then_some(c"copy_a").as_slice(), &[PRODUCT], epilogue::later_passes(recipe.kernel)]
         .concat()
 }
 
-pub fn compile(cuda: &Cuda, selection: &Selection) -> Result<Vec<Pass>> {
+pub fn compile(gpu: &Gpu, selection: &Selection) -> Result<Vec<Pass>> {
     let (kernel, order) = (&selection.kernel, selection.schedule.order);
     let recipe = Recipe::of(kernel)?;
-    let module = cuda.module(&source::stub(kernel)?)?;
+    let module = gpu.module(&source::stub(kernel)?)?;
     let mut passes = Vec::new();
     if recipe.family.is_hopper() && order.group_count > 1 || selection.schedule.derivation.is_some() {
         let function = module.function(c"prepare", 0, 1)?;
@@ -57,7 +53,7 @@ pub fn compile(cuda: &Cuda, selection: &Selection) -> Result<Vec<Pass>> {
             true => module.function(name, kernel.shared_memory, kernel.cluster[0] * kernel.cluster[1])?,
             false => module.function(name, 0, 1)?,
         };
-        let resident = function.resident_blocks(cuda.info.compute_units)?;
+        let resident = function.resident_blocks(gpu.info.compute_units)?;
         ensure!(resident > 0, Unsupported, "{kernel} does not fit this device's multiprocessors");
         passes.push(Pass { function, blocks: resident, strides_through_tiles: true });
     }

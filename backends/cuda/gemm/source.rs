@@ -6,6 +6,7 @@ use std::fmt::Write;
 use super::epilogue;
 use super::recipe::{DECODE_ROWS, Family, Recipe};
 use crate::backend::Kernel;
+use crate::backends::cuda::runtime::sources;
 use crate::base::{DataType, Result};
 use crate::spec::{Codes, Operation, Role};
 
@@ -15,6 +16,10 @@ fn type_name(data_type: DataType) -> String {
 }
 
 pub fn stub(kernel: &Kernel) -> Result<String> {
+    // The manifest names quantising as it does a product, but it runs as a task.
+    if kernel.signature.operation == Operation::Quantize {
+        return Ok(sources::helper("quantize").into());
+    }
     let recipe = Recipe::of(kernel)?;
     let mut text = format!("// {kernel}\n#include \"common/element.cuh\"\n\n");
     for (kind, name, value) in constants(recipe) {
@@ -85,9 +90,6 @@ fn decodes_with_mma(recipe: Recipe<'_>) -> bool {
 
 fn parts(recipe: Recipe<'_>) -> Vec<&'static str> {
     let (signature, is_hopper) = (recipe.kernel.signature, recipe.family.is_hopper());
-    if signature.operation == Operation::Quantize {
-        return vec!["quantize"];
-    }
     let multiplier = match (is_hopper, signature.a.data_type) {
         _ if decodes_with_mma(recipe) => "multiply/mma_weights",
         _ if signature.operation == Operation::W4A16 => "multiply/wgmma_weights",

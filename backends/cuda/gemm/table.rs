@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 use crate::backend::schedule::Group;
-use crate::backends::cuda::runtime::driver::Context;
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::cuda::runtime::module::{Function, Queue};
+use crate::backends::cuda::runtime::stream::Stream;
 use crate::base::Result;
 
 const ROWS_PER_LAUNCH: usize = 18;
@@ -31,8 +31,8 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(context: &Arc<Context>, write: Function, rows: usize) -> Result<Self> {
-        let memory = Memory::zeroed(context, rows * size_of::<Group>())?;
+    pub fn new(stream: &Arc<Stream>, write: Function, rows: usize) -> Result<Self> {
+        let memory = Memory::zeroed(stream, rows * size_of::<Group>())?;
         Ok(Self { memory, write, resident: Vec::with_capacity(rows), was_captured: false })
     }
 

@@ -1,11 +1,12 @@
-//! Owning wrappers around the CUDA driver's handles. Each call makes its context current only for
+//! The CUDA driver and its contexts. Each call makes its context current only for
 //! its own duration, so the caller's thread is left as it was.
 
 use std::ffi::{CStr, c_char};
 use std::ptr::{null, null_mut};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use super::sys::{self, DeviceAttribute, Status};
+use super::timeline::Timeline;
 use super::version::Version;
 use crate::backends::choose_device;
 use crate::base::blocking::lock;
@@ -34,19 +35,20 @@ pub fn output<T: Copy>(mut value: T, doing: &str, call: impl FnOnce(*mut T) -> S
     Ok(value)
 }
 
-/// A context, and the stream that is the backend's queue.
+/// A context, with what its streams share.
 pub struct Context {
     handle: sys::CUcontext,
     device: sys::CUdevice,
-    pub stream: sys::CUstream,
     pub driver: Version,
-    /// Whether allocations can be ordered by the stream, so that freeing one does not wait.
+    /// Whether allocations can be ordered by a stream, so that freeing one does not wait.
     pub pooled: bool,
-    /// Whether the context and the stream are ours to release, and not the caller's.
+    pub memory_bytes: usize,
+    /// Whether it is ours to release, and not the caller's.
     owned: bool,
-    turn: Mutex<()>,
-    /// Memory that was dropped while the stream was being captured, when none can be freed.
-    unfreed: Mutex<Vec<u64>>,
+    /// One for each stream that has been used.
+    pub(super) timelines: Mutex<Vec<Arc<Timeline>>>,
+    /// Dropped allocations, each with its users. None can be freed while one of those is being captured.
+    pub(super) unfreed: Mutex<Vec<(u64, Vec<Arc<Timeline>>)>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread, and from several at once.
@@ -72,7 +74,7 @@ fn name_of(device: sys::CUdevice) -> Result<String> {
 
 impl Context {
     /// Opens the visible device of this number.
-    pub fn open(driver: Version, number: usize) -> Result<Self> {
+    pub fn open(driver: Version, number: usize) -> Result<Arc<Self>> {
         // SAFETY: the driver checks the numbers, and writes one value for each call.
         let (device, handle) = unsafe {
             let count = output(0, "to count devices", |count| sys::cuDeviceGetCount(count))?;
@@ -83,79 +85,34 @@ impl Context {
             let retain = |context| sys::cuDevicePrimaryCtxRetain(context, device);
             (device, output(null_mut(), "to create a context", retain)?)
         };
-        let mut context = Self::new(handle, null_mut(), driver, true);
-        context.device = device;
-        context.stream = context.with(create_stream)?;
-        context.detect_pools()
+        Self::new(handle, driver, true).on(device)
     }
 
-    /// Uses the caller's context and stream.
+    /// Uses the caller's context.
     ///
     /// # Safety
     ///
-    /// Both must be valid for as long as the result lives.
-    pub unsafe fn borrow(driver: Version, handle: sys::CUcontext, stream: sys::CUstream) -> Result<Self> {
-        let mut context = Self::new(handle, stream, driver, false);
+    /// It must be valid for as long as the result lives.
+    pub unsafe fn borrow(driver: Version, handle: sys::CUcontext) -> Result<Arc<Self>> {
+        let context = Self::new(handle, driver, false);
         // SAFETY: the context is current.
         let ask = |device| unsafe { sys::cuCtxGetDevice(device) };
-        context.device = context.with(|| output(0, "to find the context's device", ask))?;
-        context.detect_pools()
+        let device = context.with(|| output(0, "to find the context's device", ask))?;
+        context.on(device)
     }
 
-    fn new(handle: sys::CUcontext, stream: sys::CUstream, driver: Version, owned: bool) -> Self {
-        Self {
-            handle,
-            device: 0,
-            stream,
-            driver,
-            pooled: false,
-            owned,
-            turn: Mutex::default(),
-            unfreed: Mutex::default(),
-        }
+    fn new(handle: sys::CUcontext, driver: Version, owned: bool) -> Self {
+        let (timelines, unfreed) = Default::default();
+        Self { handle, device: 0, driver, pooled: false, memory_bytes: 0, owned, timelines, unfreed }
     }
 
-    fn detect_pools(mut self) -> Result<Self> {
+    fn on(mut self, device: sys::CUdevice) -> Result<Arc<Self>> {
+        self.device = device;
         self.pooled = self.attribute(DeviceAttribute::MemoryPoolsSupported)? != 0;
-        Ok(self)
-    }
-
-    /// Whether the caller is recording the stream into a graph. The context must be current.
-    pub fn is_capturing(&self) -> Result<bool> {
-        let idle = sys::STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the stream lives as long as `self`.
-        let ask = |status| unsafe { sys::cuStreamIsCapturing(self.stream, status) };
-        Ok(!self.owned && output(idle, "to ask whether a stream is captured", ask)? != idle)
-    }
-
-    /// Keeps other threads' passes from coming between those of one run, since plans may share a workspace.
-    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
-        lock(&self.turn)
-    }
-
-    /// Frees an allocation once the work queued so far is done, along with any that a capture held up.
-    ///
-    /// # Safety
-    ///
-    /// It must be this context's own, and no later work may use it.
-    pub unsafe fn free(&self, address: u64) -> Result<()> {
-        lock(&self.unfreed).push(address);
-        self.free_unfreed()
-    }
-
-    pub fn free_unfreed(&self) -> Result<()> {
-        let mut unfreed = lock(&self.unfreed);
-        if unfreed.is_empty() || self.with(|| self.is_capturing())? {
-            return Ok(());
-        }
-        if !self.pooled {
-            self.synchronize()?;
-        }
-        // SAFETY: `free`'s caller gave each up, and all work on it is earlier in the stream or finished.
-        let free = |address| unsafe {
-            if self.pooled { sys::cuMemFreeAsync(address, self.stream) } else { sys::cuMemFree_v2(address) }
-        };
-        self.with(|| unfreed.drain(..).try_for_each(|address| check(free(address), "to free memory")))
+        // SAFETY: the device is valid.
+        self.memory_bytes =
+            output(0, "to size its memory", |bytes| unsafe { sys::cuDeviceTotalMem_v2(bytes, device) })?;
+        Ok(Arc::new(self))
     }
 
     /// Runs `calls` with the context current.
@@ -167,6 +124,26 @@ impl Context {
         let popped =
             output(null_mut(), "to leave its context", |old| unsafe { sys::cuCtxPopCurrent_v2(old) });
         outcome.and_then(|value| popped.map(|_| value))
+    }
+
+    /// [`Self::with`] for calls that allocate, free or wait. They would otherwise spoil the capture of any stream.
+    pub fn beside_captures<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: it swaps the thread's mode with a valid one.
+        let swap = |mode| unsafe { sys::cuThreadExchangeStreamCaptureMode(mode) };
+        let exchange = |mode| output(mode, "to set a capture mode", swap);
+        self.with(|| {
+            let callers = exchange(sys::STREAM_CAPTURE_MODE_RELAXED)?;
+            let outcome = calls();
+            exchange(callers).and(outcome)
+        })
+    }
+
+    /// Releases something that any stream may be using, once all are done. If that cannot be known, it leaks.
+    pub fn once_idle(&self, release: impl FnOnce() -> Status) {
+        let timelines = lock(&self.timelines).clone();
+        let _ = self.beside_captures(|| {
+            timelines.iter().try_for_each(|timeline| timeline.end()?.wait()).map(|()| release())
+        });
     }
 
     pub fn attribute(&self, attribute: DeviceAttribute) -> Result<u32> {
@@ -184,38 +161,18 @@ impl Context {
     pub fn name(&self) -> Result<String> {
         name_of(self.device)
     }
-
-    pub fn memory_bytes(&self) -> Result<usize> {
-        // SAFETY: the device is valid.
-        output(0, "to size its memory", |bytes| unsafe { sys::cuDeviceTotalMem_v2(bytes, self.device) })
-    }
-
-    pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the stream lives as long as `self`.
-        self.with(|| check(unsafe { sys::cuStreamSynchronize(self.stream) }, "in queued work"))
-    }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        let _ = self.free_unfreed();
-        if !self.owned {
-            return;
+        let _ = self.with(|| {
+            lock(&self.timelines).clear();
+            lock(&self.unfreed).clear();
+            Ok(())
+        });
+        if self.owned {
+            // SAFETY: this balances the retain in `open`.
+            unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
         }
-        if !self.stream.is_null() {
-            // SAFETY: the stream is ours. The driver lets its queued work finish.
-            let _ = self
-                .synchronize()
-                .and(self.with(|| check(unsafe { sys::cuStreamDestroy_v2(self.stream) }, "")));
-        }
-        // SAFETY: this balances the retain in `open`.
-        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
     }
-}
-
-/// A stream in the current context that does not wait for the default one.
-pub fn create_stream() -> Result<sys::CUstream> {
-    // SAFETY: the driver checks that a context is current.
-    let create = |stream| unsafe { sys::cuStreamCreate(stream, sys::STREAM_NON_BLOCKING) };
-    output(null_mut(), "to create a stream", create)
 }

@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
-use super::driver::{Context, check, output};
+use super::driver::{Context, output};
 use super::sys;
 use crate::backend::schedule::bad_sizes;
 use crate::backends::refusals::Refusals;
@@ -25,7 +25,7 @@ impl Fault {
         // SAFETY: the context is current.
         let allocate =
             |word| unsafe { sys::cuMemHostAlloc(word, size_of::<u64>(), sys::MEMHOSTALLOC_DEVICEMAP) };
-        let word = context.with(|| output(null_mut(), "to allocate pinned memory", allocate))?;
+        let word = context.beside_captures(|| output(null_mut(), "to allocate pinned memory", allocate))?;
         let fault = Self { address: word as u64, count: Mutex::default(), context: context.clone() };
         fault.take();
         Ok(fault)
@@ -48,10 +48,7 @@ impl Fault {
 
 impl Drop for Fault {
     fn drop(&mut self) {
-        let _ = self.context.synchronize();
         // SAFETY: the allocation is ours, and the kernels that could write it have finished.
-        let _ = self
-            .context
-            .with(|| check(unsafe { sys::cuMemFreeHost(self.address as *mut _) }, "to free memory"));
+        self.context.once_idle(|| unsafe { sys::cuMemFreeHost(self.address as *mut _) });
     }
 }

@@ -1,4 +1,4 @@
-//! What every kernel needs: NVIDIA's driver and compiler, memory, modules and a clock.
+//! What every kernel needs: NVIDIA's driver and compiler, streams, memory, modules and a clock.
 
 pub mod bundle;
 mod cache;
@@ -11,6 +11,8 @@ pub mod memory;
 pub mod module;
 pub mod nvrtc;
 pub mod sources;
+pub mod stream;
 pub mod sys;
+pub mod timeline;
 pub mod timing;
 pub mod version;

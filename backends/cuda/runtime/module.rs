@@ -21,7 +21,8 @@ pub struct Module {
 #[derive(Clone)]
 pub struct Function {
     handle: sys::CUfunction,
-    threads: u32,
+    /// The threads of a block, along x and y.
+    pub block: [u32; 2],
     shared_bytes: u32,
     cluster: u32,
     module: Arc<Module>,
@@ -49,7 +50,7 @@ impl Module {
     pub fn load(context: &Arc<Context>, image: &[u8]) -> Result<Arc<Self>> {
         // SAFETY: the context is current, and the image is whole.
         let load = |module| unsafe { sys::cuModuleLoadData(module, image.as_ptr().cast()) };
-        let handle = context.with(|| output(null_mut(), "to load a kernel", load))?;
+        let handle = context.beside_captures(|| output(null_mut(), "to load a kernel", load))?;
         Ok(Arc::new(Self { handle, context: context.clone() }))
     }
 
@@ -70,7 +71,7 @@ impl Module {
                 output(0, "to describe a kernel", |value| sys::cuFuncGetAttribute(value, bound, handle))?;
             Ok(Function {
                 handle,
-                threads: threads as u32,
+                block: [threads as u32, 1],
                 shared_bytes: shared_bytes as u32,
                 cluster,
                 module: self.clone(),
@@ -81,10 +82,8 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        let _ = self.context.synchronize();
         // SAFETY: the module is ours, and its launches have finished.
-        let _ =
-            self.context.with(|| check(unsafe { sys::cuModuleUnload(self.handle) }, "to unload a kernel"));
+        self.context.once_idle(|| unsafe { sys::cuModuleUnload(self.handle) });
     }
 }
 
@@ -95,7 +94,7 @@ impl Function {
         // SAFETY: the context is current, and the function and the configuration are valid.
         self.module.context.with(|| unsafe {
             if self.cluster == 1 {
-                let (threads, shared) = (self.threads as i32, self.shared_bytes as usize);
+                let (threads, shared) = ((self.block[0] * self.block[1]) as i32, self.shared_bytes as usize);
                 let ask = |blocks| {
                     sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, self.handle, threads, shared)
                 };
@@ -136,7 +135,7 @@ impl Function {
         ];
         then(&sys::LaunchConfig {
             grid: [blocks, 1, 1],
-            block: [self.threads, 1, 1],
+            block: [self.block[0], self.block[1], 1],
             shared_bytes: self.shared_bytes,
             stream: queue.stream,
             attributes: attributes.as_ptr(),

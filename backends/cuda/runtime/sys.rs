@@ -27,10 +27,13 @@ pub type CUstream = *mut c_void;
 pub const SUCCESS: Status = 0;
 pub const ERROR_OUT_OF_MEMORY: Status = 2;
 pub const ERROR_NOT_INITIALIZED: Status = 3;
+/// The default stream was named while one that it waits for is being captured.
+pub const ERROR_STREAM_CAPTURE_IMPLICIT: Status = 906;
 /// An invalid image, no binary for this GPU, invalid PTX, no JIT compiler, PTX too new, an invalid source.
 pub const IMAGE_ERRORS: [Status; 6] = [200, 209, 218, 221, 222, 300];
 
 pub const MEMHOSTALLOC_DEVICEMAP: u32 = 2;
+pub const EVENT_DISABLE_TIMING: u32 = 2;
 pub const STREAM_NON_BLOCKING: u32 = 1;
 pub const STREAM_CAPTURE_MODE_RELAXED: u32 = 2;
 pub const STREAM_CAPTURE_STATUS_NONE: u32 = 0;
@@ -135,6 +138,8 @@ driver_functions! {
     fn cuStreamCreate(stream: *mut CUstream, flags: u32);
     fn cuStreamDestroy_v2(stream: CUstream);
     fn cuStreamSynchronize(stream: CUstream);
+    fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut u32);
     fn cuStreamIsCapturing(stream: CUstream, status: *mut u32);
     fn cuStreamBeginCapture_v2(stream: CUstream, mode: u32);
     fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);

@@ -3,7 +3,8 @@
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use super::driver::{Context, check, create_stream, output};
+use super::driver::{check, output};
+use super::stream::{Stream, create_stream};
 use super::sys::{self, CUevent, CUstream, Status};
 use crate::backend::Timing;
 use crate::base::Result;
@@ -20,11 +21,11 @@ impl<T: Copy> Drop for Owned<T> {
 
 /// The time of each replay. `enqueue` queues the call of that number on a stream.
 pub fn measure(
-    context: &Context,
+    stream: &Stream,
     timing: &Timing,
     mut enqueue: impl FnMut(u32, CUstream) -> Result<()>,
 ) -> Result<Vec<Duration>> {
-    let stream = context.stream;
+    let (context, stream) = (&stream.context, stream.handle());
     context.with(|| {
         // Every replay but the first follows the last call, so the first must too.
         enqueue(timing.calls - 1, stream)?;

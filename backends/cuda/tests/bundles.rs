@@ -9,6 +9,7 @@ use crate::backends::cuda::runtime::bundle::Bundle;
 use crate::backends::cuda::runtime::cubins::Cubins;
 use crate::backends::cuda::runtime::driver::{self, Context};
 use crate::backends::cuda::runtime::sources::helper;
+use crate::backends::cuda::runtime::stream::Stream;
 use crate::backends::cuda::runtime::version::Target;
 use crate::{DataType, Device, Gemm, Result, bf16};
 
@@ -41,8 +42,9 @@ fn the_first_result_comes_within_100_ms_of_a_context() {
         let driver = driver::initialize().unwrap();
         let context = Context::open(driver, 0).unwrap();
         let cubins = Cubins::open(None, context.architecture().unwrap(), driver).unwrap();
+        let stream = Stream::new(&context).unwrap();
         let start = Instant::now();
-        let device = Device::from_backend(Cuda::new(context, cubins).unwrap());
+        let device = Device::from_backend(Cuda::new(stream, cubins).unwrap());
         let ones = device.upload(&[bf16::ONE; 128 * 128], [128, 128]).unwrap();
         let mut d = device.zeros(DataType::BF16, [128, 128]).unwrap();
         device.run(Gemm::new(&ones, ones.t(), &mut d)).unwrap();
@@ -63,9 +65,10 @@ mod emitted {
     use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Level, Pending, Program, Selection};
     use crate::backends::cuda::gemm::catalogue::Catalogue;
     use crate::backends::cuda::gemm::source;
+    use crate::backends::cuda::runtime::sources::helpers;
     use crate::backends::cuda::tests::kernels_for;
     use crate::verify::{Setup, Trial};
-    use crate::{Operation, Problem};
+    use crate::{Operation, Problem, Step};
 
     /// A bundle of one small bf16 kernel, which the planner would never choose by itself.
     fn emit_one(architecture: u32) -> (tempfile::TempDir, Kernel) {
@@ -128,7 +131,7 @@ mod emitted {
         assert_eq!(chosen.to_string(), bundled.to_string());
 
         let stub = source::stub(&bundled).unwrap();
-        for source in [&stub, helper("write_table")] {
+        for source in helpers().map(|(_, text)| text).chain([&*stub]) {
             assert_eq!(cubins.load(source, 89, copy), compiler().image(source, Target::Cubin(80)));
         }
         let refuses = |source: &str, architecture, cause: &str| {
@@ -146,15 +149,24 @@ mod emitted {
     #[test]
     #[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
     fn a_bundle_runs_without_a_compiler() {
-        let (folder, bundled) = emit_one(Cuda::open(0).unwrap().architecture);
-        let context = Context::open(driver::initialize().unwrap(), 0).unwrap();
+        let (folder, bundled) = emit_one(Cuda::open(0).unwrap().gpu.architecture);
+        let stream = Stream::new(&Context::open(driver::initialize().unwrap(), 0).unwrap()).unwrap();
         let cubins = Cubins::Bundled(Bundle::open(folder.path()).unwrap());
-        let device = Device::from_backend(Cuda::new(context, cubins).unwrap());
+        let device = Device::from_backend(Cuda::new(stream, cubins).unwrap());
         let mut plan = device.plan(&problem(DataType::BF16)).unwrap();
         assert_eq!(plan.selection().kernel.to_string(), bundled.to_string());
         let mut trial = Trial::new(&device, &problem(DataType::BF16), &Setup::new()).unwrap();
         plan.run(trial.groups()).unwrap();
         assert!(trial.check().unwrap().passed());
         assert!(device.plan(&problem(DataType::F16)).unwrap_err().to_string().contains("warpweft emit"));
+
+        let quantizing = Problem::new(Operation::Quantize, DataType::F16, [[5, 1, 200]]);
+        let mut trial = Trial::new(&device, &quantizing, &Setup::new()).unwrap();
+        device.run(trial.groups()).unwrap();
+        assert!(trial.check().unwrap().passed());
+        let (x, mut y) =
+            (device.upload(&[2.0f32], [1, 1]).unwrap(), device.zeros(DataType::F32, [1, 1]).unwrap());
+        device.run_step(Step::rms_norm(&x, &x, 12.0, &mut y)).unwrap();
+        assert_eq!(y.read::<f32>().unwrap(), [1.0]);
     }
 }

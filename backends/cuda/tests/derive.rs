@@ -41,16 +41,16 @@ fn the_trace_compiles_with_the_arguments_of_rust() {
 #[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
 fn cuda_derives_the_same_table_as_rust() {
     let cuda = Cuda::open(0).unwrap();
-    let context = &cuda.context;
-    let trace = cuda.module(SOURCE).unwrap().function(c"trace", 0, 1).unwrap();
+    let (stream, context) = (&cuda.stream, &cuda.stream.context);
+    let trace = cuda.gpu.module(SOURCE).unwrap().function(c"trace", 0, 1).unwrap();
     for (schedule, sizes) in traces::derivations() {
         let (order, derivation) = (schedule.order, schedule.derivation.unwrap());
         let mut found = bytemuck::zeroed_vec::<Group>(order.group_count as usize);
         let [list, rows] =
-            [size_of_val(&*sizes), size_of_val(&*found)].map(|bytes| Memory::zeroed(context, bytes).unwrap());
+            [size_of_val(&*sizes), size_of_val(&*found)].map(|bytes| Memory::zeroed(stream, bytes).unwrap());
         list.write(0, bytemuck::cast_slice(&sizes)).unwrap();
         let argument = Trace(schedule.groups[0], derivation, order, list.address, rows.address);
-        let queue = Queue { stream: context.stream, overlap: false };
+        let queue = Queue { stream: stream.handle(), overlap: false };
         // SAFETY: `Trace` is the kernel's parameter, and there is a row for each block.
         context.with(|| unsafe { trace.launch(queue, order.group_count, &argument) }).unwrap();
         rows.read(0, bytemuck::cast_slice_mut(&mut found)).unwrap();

@@ -77,9 +77,9 @@ fn the_driver_compiles_and_runs_ptx() {
     let options = || Options::new().kernels_matching("_mma_");
     let kernel = Device::open("cuda").unwrap().with_options(options()).select(&problem).unwrap().kernel;
     let (cuda, stub) = (Cuda::open(0).unwrap(), source::stub(&kernel).unwrap());
-    let ptx = compiler().image(&stub, Target::Ptx(cuda.architecture)).unwrap();
-    let module = Module::load(&cuda.context, &ptx).unwrap();
-    *lock(lock(&cuda.modules).entry(stub).or_default()) = Some(module);
+    let ptx = compiler().image(&stub, Target::Ptx(cuda.gpu.architecture)).unwrap();
+    let module = Module::load(&cuda.gpu.context, &ptx).unwrap();
+    *lock(lock(&cuda.gpu.modules).entry(stub).or_default()) = Some(module);
     let device = Device::from_backend(cuda).with_options(options());
     let mut trial = Trial::new(&device, &problem, &Setup::new()).unwrap();
     device.run(trial.groups()).unwrap();

@@ -10,7 +10,6 @@ use crate::backends::cuda::runtime::sources::{FILES, helper, helpers, included_b
 fn stubs() -> Vec<String> {
     let mut kernels = manifest::manifest();
     kernels.retain(|kernel| kernel.level <= Level::Planned || kernel.variant.is_some());
-    kernels.retain(|kernel| !kernel.matches("_quantize_"));
     kernels.iter().map(|kernel| source::stub(kernel).unwrap()).collect()
 }
 

@@ -9,6 +9,7 @@ use crate::backend::Buffer;
 use crate::backends::cuda::Cuda;
 use crate::backends::cuda::runtime::driver::Context;
 use crate::backends::cuda::runtime::memory::Memory;
+use crate::backends::cuda::runtime::stream::Stream;
 use crate::base::{DataType, MAX_ALIGNMENT, Region, Result, Shape, ensure, error};
 
 impl Device {
@@ -26,8 +27,42 @@ impl Device {
     pub unsafe fn from_cuda(context: *mut c_void, stream: *mut c_void) -> Result<Self> {
         ensure!(!context.is_null(), InvalidArgument, "the CUDA context is null");
         // SAFETY: the caller's promises.
-        let borrow = |driver| unsafe { Context::borrow(driver, context.cast(), stream.cast()) };
+        let borrow = |driver| unsafe { Stream::borrow(&Context::borrow(driver, context)?, stream) };
         Cuda::open_in(None, borrow).and_then(Self::built_in)
+    }
+
+    /// A handle that queues its work on another `CUstream`. It shares this one's matrices, weights, compiled
+    /// kernels and options, and is cheap to make. A plan runs on the stream of the handle that made it.
+    ///
+    /// The caller orders runs on different streams against each other, as in CUDA. The rest is taken care of:
+    /// a new matrix is ready on any stream, and reading, writing or dropping one waits for all that used it.
+    /// [`Self::synchronize`] waits only for the handle's own stream.
+    ///
+    /// ```no_run
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// # let (context, first, second) = (std::ptr::null_mut(), std::ptr::null_mut(), std::ptr::null_mut());
+    /// // SAFETY: the context and both streams outlive everything here.
+    /// let device = unsafe { Device::from_cuda(context, first) }?;
+    /// let beside = unsafe { device.on_cuda_stream(second) }?;
+    /// let (x, mut y) = (device.upload(&[1.0f32; 4], [2, 2])?, device.zeros(DataType::F32, [2, 2])?);
+    /// beside.run(Gemm::new(&x, x.t(), &mut y))?;
+    /// assert_eq!(y.read::<f32>()?, [2.0; 4]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be null or a stream of this device's context, which for [`Self::open`] is the GPU's primary
+    /// one. It must stay valid until the handle and every matrix and plan made with it are dropped. If the last
+    /// of those goes while the stream is being captured, it must outlive the other handles and theirs too. A
+    /// borrowed context must outlive them all, and with `CU_STREAM_PER_THREAD` all must stay on one thread.
+    ///
+    /// While a run writes a matrix, no run on another stream may use it.
+    pub unsafe fn on_cuda_stream(&self, stream: *mut c_void) -> Result<Self> {
+        let cuda = self.cuda_for("a CUDA stream")?;
+        // SAFETY: the caller's promises.
+        let stream = unsafe { Stream::borrow(&cuda.stream.context, stream) }?;
+        Ok(self.with_queue(cuda.on(stream)))
     }
 
     /// Treats the caller's device memory as a dense row-major matrix, with no copy.
@@ -39,15 +74,14 @@ impl Device {
     ///
     /// The memory must be in this device's context, hold the whole shape, and stay allocated until
     /// the work queued on it has run. While a run writes it, nothing else may use it, another
-    /// wrapping of it in the same run included. Runs on one device never overlap, so plans may share a workspace.
+    /// wrapping of it in the same run included. Runs on one stream never overlap, so its plans may share a workspace.
     pub unsafe fn wrap_cuda(
         &self,
         address: u64,
         data_type: DataType,
         shape: impl Into<Shape>,
     ) -> Result<Matrix> {
-        let cuda = (self.backend() as &dyn Any).downcast_ref::<Cuda>();
-        let cuda = cuda.ok_or_else(|| error!(WrongDevice, "{} cannot use CUDA memory", self.info()))?;
+        let cuda = self.cuda_for("CUDA memory")?;
         let geometry = Region::new(shape).resolve(data_type)?;
         let bytes = geometry.byte_span().end;
         ensure!(address != 0 || bytes == 0, InvalidArgument, "the device address is null");
@@ -56,8 +90,13 @@ impl Device {
             InvalidArgument,
             "the device address {address:#x} is not a multiple of {MAX_ALIGNMENT}; wrap an earlier one and take a region"
         );
-        let buffer = Buffer::new(Memory::borrowed(&cuda.context, address, bytes));
+        let buffer = Buffer::new(Memory::borrowed(&cuda.stream, address, bytes));
         Ok(Matrix::new(self, buffer, geometry))
+    }
+
+    fn cuda_for(&self, wanted: &str) -> Result<&Cuda> {
+        let cuda = (self.backend() as &dyn Any).downcast_ref();
+        cuda.ok_or_else(|| error!(WrongDevice, "{} cannot use {wanted}", self.info()))
     }
 }
 
@@ -75,6 +114,7 @@ impl Device {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn open_cuda_bundle(folder: impl AsRef<Path>) -> Result<Self> {
-        Cuda::open_in(Some(folder.as_ref()), |driver| Context::open(driver, 0)).and_then(Self::built_in)
+        Cuda::open_in(Some(folder.as_ref()), |driver| Stream::new(&Context::open(driver, 0)?))
+            .and_then(Self::built_in)
     }
 }

@@ -75,7 +75,7 @@ fn architectures(family: Family) -> std::ops::RangeInclusive<u32> {
     }
 }
 
-/// One block a row.
+/// Only a name for the task.
 fn quantizer(signature: Signature) -> Kernel {
     let mut kernel = Kernel::new("cuda", Family::Mma.name(), signature, [1, 1, 1024]);
     kernel.architectures = Some(architectures(Family::Mma));

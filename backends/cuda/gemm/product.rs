@@ -1,7 +1,6 @@
 //! A planned kernel: its passes, and the arguments that a run gives them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::params::Params;
 use super::passes::{self, Pass};
@@ -9,34 +8,27 @@ use super::recipe::Recipe;
 use super::table::Table;
 use super::tensor_map;
 use crate::backend::schedule::{Group, Schedule};
-use crate::backend::{Kernel, Launch, Program, Selection, Timing};
+use crate::backend::{Kernel, Launch, Selection};
 use crate::backends::cuda::Cuda;
-use crate::backends::cuda::runtime::driver::Context;
+use crate::backends::cuda::program::Kernels;
 use crate::backends::cuda::runtime::fault::Fault;
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::cuda::runtime::module::Queue;
-use crate::backends::cuda::runtime::sys::CUstream;
-use crate::backends::cuda::runtime::version::Version;
-use crate::backends::cuda::runtime::{sources, timing};
-use crate::backends::refusals::Refusals;
+use crate::backends::cuda::runtime::sources;
+use crate::backends::cuda::runtime::stream::Stream;
 use crate::base::{Result, ensure};
 use crate::spec::GemmSpec;
 
-/// The first driver whose graphs can hold a dependent launch.
-const CAPTURES_OVERLAP: Version = Version(12, 3);
-
-pub struct CudaProgram {
-    context: Arc<Context>,
+pub struct ProductKernels {
+    stream: Arc<Stream>,
     kernel: Kernel,
     spec: GemmSpec,
     passes: Vec<Pass>,
-    overlap: bool,
     uses_tensor_maps: bool,
     /// A lone group needs none, since it travels in the arguments.
     table: Option<Table>,
     /// Where a run that derives its table reports bad sizes.
     fault: Option<Arc<Fault>>,
-    refusals: Arc<Refusals>,
     /// This run's rows, with offsets counted from the first group's buffers.
     rows: Vec<Group>,
     /// For a split K, a count per tile and warp, which is 0 between runs.
@@ -45,47 +37,36 @@ pub struct CudaProgram {
     partials_offset: u64,
 }
 
-impl CudaProgram {
+impl ProductKernels {
     pub fn new(cuda: &Cuda, selection: &Selection) -> Result<Self> {
-        let (context, kernel, order) = (&cuda.context, &selection.kernel, selection.schedule.order);
+        let (Cuda { gpu, stream }, kernel, order) = (cuda, &selection.kernel, selection.schedule.order);
         let recipe = Recipe::of(kernel)?;
         let groups = order.group_count as usize;
         let warps = recipe.warp_count() as usize;
         let derives = selection.schedule.derivation.is_some();
         // A derived table has one more row, for its total.
-        let table = || {
-            Table::new(
-                context,
-                cuda.module(sources::helper("write_table"))?.function(c"write_table", 0, 1)?,
-                groups + 1,
-            )
-        };
+        let write_table = || gpu.module(sources::helper("write_table"))?.function(c"write_table", 0, 1);
+        let table = || Table::new(stream, write_table()?, groups + 1);
         let arrivals =
-            || Memory::zeroed(context, (order.tile_count as usize).max(1) * warps * size_of::<u32>());
+            || Memory::zeroed(stream, (order.tile_count as usize).max(1) * warps * size_of::<u32>());
         Ok(Self {
-            context: context.clone(),
+            stream: stream.clone(),
             kernel: kernel.clone(),
             spec: selection.spec,
-            passes: passes::compile(cuda, selection)?,
-            overlap: selection.overlap && cuda.architecture >= 90 && context.driver >= CAPTURES_OVERLAP,
+            passes: passes::compile(gpu, selection)?,
             uses_tensor_maps: recipe.family.is_hopper(),
             table: (groups > 1 || derives).then(table).transpose()?,
-            fault: derives.then(|| cuda.fault()).transpose()?,
-            refusals: cuda.refusals.clone(),
+            fault: derives.then(|| gpu.fault()).transpose()?,
             rows: Vec::with_capacity(groups),
             arrivals: (order.splits > 1).then(arrivals).transpose()?,
             descriptors_offset: selection.descriptors_offset as u64,
             partials_offset: selection.partials_offset as u64,
         })
     }
+}
 
-    /// Queues one run on `stream`.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Program::launch`], and the context must be current.
-    unsafe fn enqueue(&mut self, launch: &Launch<'_>, stream: CUstream) -> Result<()> {
-        let queue = Queue { stream, overlap: self.overlap };
+impl Kernels for ProductKernels {
+    unsafe fn enqueue(&mut self, launch: &Launch<'_>, queue: Queue) -> Result<()> {
         let mut params = Params::new(&self.spec, launch, &mut self.rows)?;
         let workspace = params.workspace;
         params.group_maps = workspace + self.descriptors_offset;
@@ -96,7 +77,7 @@ impl CudaProgram {
             params.fault = fault.address;
         } else if let Some(table) = &mut self.table {
             // Timing captures on a stream of its own, and looks after the table itself.
-            let is_captured = stream == self.context.stream && self.context.is_capturing()?;
+            let is_captured = queue.stream == self.stream.handle() && self.stream.is_capturing()?;
             // SAFETY: the context is current, and a plan's number of groups never changes.
             unsafe { table.update(queue, is_captured, &self.rows) }?;
         }
@@ -116,29 +97,10 @@ impl CudaProgram {
             unsafe { pass.function.launch(queue, pass.blocks_for(launch), &params) }
         })
     }
-}
 
-impl Program for CudaProgram {
-    unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
-        let (context, refusals) = (self.context.clone(), self.refusals.clone());
-        let _turn = context.take_turn();
-        context.with(|| {
-            let is_captured = self.fault.is_some() && context.is_capturing()?;
-            // SAFETY: the caller's promises, with the context current.
-            refusals.track(&[*launch], is_captured, || unsafe { self.enqueue(launch, context.stream) })
-        })
-    }
-
-    unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
-        let (context, refusals) = (self.context.clone(), self.refusals.clone());
-        let _turn = context.take_turn();
-        // SAFETY: the caller's promises; `measure` makes the context current, and waits for its work.
-        let enqueue =
-            |call: u32, stream| unsafe { self.enqueue(&launches[call as usize % launches.len()], stream) };
-        let totals = refusals.track(launches, false, || timing::measure(&context, timing, enqueue));
+    fn forget_runs(&mut self) {
         if let Some(table) = &mut self.table {
             table.forget();
         }
-        totals.map(Some)
     }
 }
