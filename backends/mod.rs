@@ -75,8 +75,12 @@ pub(crate) fn artifacts(
 }
 
 /// Submits the launches that a backend has [held back](crate::backend::Launch::may_wait).
+#[cfg_attr(not(feature = "wgpu"), expect(unused_variables, reason = "only wgpu holds any"))]
 pub(crate) fn flush(backend: &dyn Backend) -> Result<()> {
-    let _ = backend;
+    #[cfg(feature = "wgpu")]
+    if let Some(wgpu) = (backend as &dyn std::any::Any).downcast_ref::<wgpu::Wgpu>() {
+        return wgpu.flush();
+    }
     Ok(())
 }
 

@@ -2,21 +2,27 @@
 
 #[cfg(feature = "wgpu-31")]
 mod interop;
+mod layouts;
 mod limits;
 mod loaders;
+mod sequences;
+mod tasks;
 mod tiers;
 mod translation;
 
-use std::mem::offset_of;
+use std::any::Any;
 
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
-use wgpu::naga;
 use wgpu::util::DeviceExt;
 
-use super::dispatch::Parameters;
-use super::shader::sources;
+use super::gemm::derive;
+use super::gemm::dispatch::{PARAMETERS, TABLE};
+use super::runtime::command::{self, Command};
+use super::runtime::gpu::Gpu;
+use super::runtime::shader::{Binding, Shader, files};
+use super::runtime::window::Window;
 use super::*;
-use crate::backend::schedule::{Group, Order, Placement, Tile, bad_sizes, traces};
+use crate::backend::schedule::{Group, Tile, bad_sizes, traces};
 use crate::verify::{Setup, Trial};
 use crate::{DataType, Device, ErrorKind, Gemm, Operation, Problem, Sizes, Timing, bf16, f16};
 
@@ -34,6 +40,10 @@ fn lend(required_limits: wgpu::Limits) -> (wgpu::Device, wgpu::Queue) {
     pollster::block_on(adapter.request_device(&descriptor)).unwrap()
 }
 
+fn gpu_of(device: &Device) -> &Gpu {
+    &(device.backend() as &dyn Any).downcast_ref::<Wgpu>().unwrap().runtime.gpu
+}
+
 fn verify(device: &Device, problem: &Problem, setup: &Setup) {
     let mut trial = Trial::new(device, problem, setup).unwrap();
     device.run(trial.groups()).unwrap();
@@ -49,30 +59,22 @@ fn sum_of_ones(device: &Device, k: usize) -> Result<f32> {
     Ok(sum.read()?[0])
 }
 
-/// Runs a shader on buffers with these contents, one for each binding but the sides, and returns what they then hold.
-fn trace(backend: &Wgpu, source: &str, contents: [&[u8]; 7], workgroups: u32) -> [Vec<u32>; 7] {
-    let gpu = &backend.gpu;
-    let pipeline = backend.compiler.pipeline(gpu, source.into()).unwrap();
+/// Runs a shader on buffers with these contents, one for each of its bindings, and returns what they then hold.
+fn trace<const N: usize>(
+    backend: &Wgpu,
+    shader: &Shader,
+    contents: [&[u8]; N],
+    workgroups: u32,
+) -> [Vec<u32>; N] {
+    let (gpu, pipeline) = (&backend.runtime.gpu, backend.runtime.pipeline(shader).unwrap());
     let usage = memory::STORAGE | wgpu::BufferUsages::UNIFORM;
     let buffers = contents.map(|contents| {
         gpu.device.create_buffer_init(&wgpu::util::BufferInitDescriptor { label: None, contents, usage })
     });
-    let entry = |(binding, buffer)| wgpu::BindGroupEntry {
-        binding,
-        resource: wgpu::Buffer::as_entire_binding(buffer),
-    };
-    let (layout, entries) = (
-        &pipeline.get_bind_group_layout(0),
-        &Vec::from_iter((0..).zip(buffers.iter().chain([&buffers[0]; 2])).map(entry)),
-    );
-    let bindings = gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries });
-    let record = |encoder: &mut wgpu::CommandEncoder| {
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        pass.set_pipeline(&pipeline);
-        pass.set_bind_group(0, &bindings, &[]);
-        pass.dispatch_workgroups(workgroups, 1, 1);
-    };
-    gpu.submit(record).unwrap();
+    let bindings = pipeline.bind(gpu, buffers.iter().map(Window::whole));
+    let command =
+        Command { pipeline: pipeline.compiled.clone(), bindings, grid: [workgroups, 1], estimated_ns: 0.0 };
+    gpu.submit(|encoder| command::record(encoder, &[command], None)).unwrap();
     buffers.map(|buffer| {
         let mut words = vec![0; buffer.size() as usize / size_of::<u32>()];
         pollster::block_on(gpu.read(&buffer, 0, cast_slice_mut(&mut words))).unwrap();
@@ -80,19 +82,19 @@ fn trace(backend: &Wgpu, source: &str, contents: [&[u8]; 7], workgroups: u32) ->
     })
 }
 
-/// The content of a buffer that a trace does not read.
-const BLANK: &[u8] = &[0; 16];
-
 #[test]
 fn wgsl_visits_the_same_tiles_as_rust() {
     let backend = open(Tier::Auto);
-    let source =
-        concat!(include_str!("../../shaders/schedule.wgsl"), include_str!("../../shaders/trace.wgsl"));
+    let shader = files!("common/divide", "gemm/schedule", "gemm/trace").binds([
+        TABLE,
+        PARAMETERS,
+        Binding::Written(2),
+    ]);
     for schedule in traces::schedules() {
         let expected: Vec<Tile> = schedule.tiles().collect();
         let (table, tiles) = (cast_slice(&schedule.groups), &vec![0; size_of_val(&*expected)]);
-        let contents = [table, bytes_of(&schedule.order), BLANK, BLANK, BLANK, tiles, BLANK];
-        let [.., traced, _] = trace(&backend, source, contents, schedule.order.tile_count);
+        let contents = [table, bytes_of(&schedule.order), tiles];
+        let [.., traced] = trace(&backend, &shader, contents, schedule.order.tile_count);
         assert_eq!(cast_slice::<_, Tile>(&traced), expected, "{:?}", schedule.order);
     }
 }
@@ -109,9 +111,8 @@ fn wgsl_derives_the_same_table_as_rust() {
         let (order, derivation) = (&schedule.order, &schedule.derivation.unwrap());
         let (capacity, table) =
             (cast_slice(&schedule.groups), &vec![0; order.group_count as usize * size_of::<Group>()]);
-        let contents =
-            [capacity, bytes_of(order), cast_slice(&sizes), bytes_of(derivation), BLANK, table, BLANK];
-        let [.., table, fault] = trace(&backend, &shader::derive_source(), contents, 1);
+        let contents = [capacity, bytes_of(order), bytes_of(derivation), table, &[0; 16], cast_slice(&sizes)];
+        let [.., table, fault, _] = trace(&backend, &derive::shader(), contents, 1);
         let found = match fault[1] {
             0 => Ok(bytemuck::pod_collect_to_vec(&table).into_iter().map(without_ragged_start).collect()),
             form => Err(bad_sizes(Sizes::from_number(form), fault[2])),
@@ -128,7 +129,7 @@ fn wgsl_derives_the_same_table_as_rust() {
 fn the_longest_table_of_a_bare_device_is_derived() {
     let backend = open(Tier::Baseline);
     // The rows after the last end take a row of the table too.
-    let count = backend.bounds.table_rows() - 1;
+    let count = backend.runtime.bounds.table_rows() - 1;
     let device = Device::from_backend(backend);
     let problem =
         |count| Problem::new(Operation::Gemm, DataType::F32, [[count, 4, 1, 1]]).sizes(Sizes::RaggedRows);
@@ -141,46 +142,9 @@ fn the_longest_table_of_a_bare_device_is_derived() {
 }
 
 #[test]
-fn wgsl_and_rust_lay_out_the_table_alike() {
-    let module = naga::front::wgsl::parse_str(&sources(&manifest()[0])[0]).unwrap();
-    let wgsl_layout = |name: &str| {
-        let (_, found) = module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some(name)).unwrap();
-        let naga::TypeInner::Struct { members, span } = &found.inner else { panic!("{name} is no struct") };
-        let fields = members.iter().map(|field| (field.name.as_deref().unwrap(), field.offset as usize));
-        (fields.collect::<Vec<_>>(), *span as usize)
-    };
-    macro_rules! assert_alike {
-        ($wgsl:literal, $rust:ty: $($field:ident)+) => {
-            let fields = vec![$((stringify!($field), offset_of!($rust, $field))),+];
-            assert_eq!(wgsl_layout($wgsl), (fields, size_of::<$rust>()));
-        };
-    }
-    assert_alike!("Order", Order: tile_count raster swizzle splits cluster_m cluster_n tile_k group_count tile_n causal);
-    assert_alike!("Placement", Placement: offset batch_stride row_stride column_stride);
-    assert_alike!("Group", Group: m n k batch first_tile tile_rows clusters_m clusters_n alpha beta scratch a b c d);
-    assert_alike!("Dispatch", Parameters: order first_tile end_tile c_type c_is_d has_a_side has_b_side zeros group_size part_begin part_end matrix_count has_ragged_k has_d_side a b d);
-}
-
-#[test]
-fn shaders_outside_the_cooperative_tier_need_no_optional_feature() {
-    use naga::valid::{Capabilities, ValidationFlags, Validator};
-    let kernels = manifest().into_iter().filter(|kernel| kernel.family != kernels::COOP);
-    let sources: std::collections::HashSet<_> =
-        kernels.flat_map(|kernel| sources(&kernel)).chain([shader::derive_source()]).collect();
-    for source in sources {
-        let module = naga::front::wgsl::parse_str(&source);
-        let module = module.unwrap_or_else(|error| panic!("{}", error.emit_to_string(&source)));
-        let mut validator = Validator::new(ValidationFlags::all(), Capabilities::empty());
-        if let Err(error) = validator.validate(&module) {
-            panic!("{}", error.emit_to_string(&source));
-        }
-    }
-}
-
-#[test]
 fn a_destroyed_device_gives_errors() {
     let backend = open(Tier::Auto);
-    let gpu = backend.gpu.clone();
+    let gpu = backend.runtime.gpu.clone();
     let device = Device::from_backend(backend);
     let mut one = device.upload(&[1.0f32], [1, 1]).unwrap();
     let mut product = device.zeros(DataType::F32, [1, 1]).unwrap();
@@ -200,7 +164,7 @@ fn a_destroyed_device_gives_errors() {
 fn failures_leave_the_device_usable() {
     let backend = open(Tier::Auto);
     assert_eq!(backend.allocate(1 << 50).err().unwrap().kind(), ErrorKind::OutOfMemory);
-    assert_eq!(backend.compiler.pipeline(&backend.gpu, "fn".into()).unwrap_err().kind(), ErrorKind::Compile);
+    assert_eq!(backend.runtime.pipeline(&Shader::of_text("fn")).unwrap_err().kind(), ErrorKind::Compile);
     assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
 }
 

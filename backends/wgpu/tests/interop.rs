@@ -8,7 +8,7 @@ use wgpu::util::{BufferInitDescriptor, DeviceExt};
 
 use super::lend;
 use crate::DataType::{F32, S4};
-use crate::backends::wgpu::memory::STORAGE;
+use crate::backends::wgpu::runtime::memory::STORAGE;
 use crate::{Device, ErrorKind, Gemm, Matrix, Operation, Plan, Problem, Result, Sizes};
 
 /// The other program.
@@ -83,6 +83,19 @@ fn recorded_runs_wait_for_the_submission_and_keep_their_own_operands() {
 }
 
 #[test]
+fn a_task_is_recorded_like_a_product() {
+    let host = Host::new();
+    let (x, mut encoder) = (host.square(&host.buffer(&[14.0, 2.0, -7.0, 3.0], STORAGE), 0), host.encoder());
+    let (mut codes, mut scales) =
+        (host.device.zeros(S4, [2, 2]).unwrap(), host.device.zeros(F32, [2, 1]).unwrap());
+    let gemm = Gemm::quantize_rows(&x, &mut codes, &mut scales);
+    host.device.plan(&Problem::of(&gemm).unwrap()).unwrap().record_wgpu_31(&mut encoder, gemm).unwrap();
+    assert_eq!(codes.read_bytes().unwrap(), [0, 0]);
+    host.queue.submit([encoder.finish()]);
+    assert_eq!(codes.read_bytes().unwrap(), [0x17, 0x39]);
+}
+
+#[test]
 fn bad_sizes_in_a_recorded_run_are_reported_after_its_submission() {
     let host = Host::new();
     let (a, mut encoder) = (host.square(&host.buffer(&[1.0; 4], STORAGE), 0), host.encoder());
@@ -110,15 +123,18 @@ fn what_cannot_be_bound_is_refused() {
     let (mut codes, mut scales) = (host.device.zeros(S4, [2, 2]).unwrap(), host.square(&buffer, 4));
     let aliased =
         host.device.run(Gemm::quantize_rows(&a, &mut codes, scales.view_mut().columns(..1).unwrap()));
-    assert_refused(aliased, ErrorKind::InvalidArgument, "A and the scales lie in one wgpu buffer");
-    let problem = Problem::new(Operation::Gemm, F32, [[2, 2, 2]]);
-    let (mut plan, apart) =
-        (host.device.plan_in(&problem, scales).unwrap(), host.device.zeros(F32, [2, 2]).unwrap());
     assert_refused(
-        plan.run(Gemm::new(&apart, apart.t(), &mut d)),
+        aliased,
         ErrorKind::InvalidArgument,
-        "the workspace and D",
+        "the input and the matrix of scales lie in one wgpu buffer",
     );
+    let problem = Problem::new(Operation::LogSumExp, F32, [[2, 2, 2]]);
+    let large = host.buffer(&[0.0; 64], STORAGE);
+    let (workspace, mut sums) =
+        (host.device.wrap_wgpu_31(large.slice(..), F32, [1, 64]).unwrap(), host.square(&large, 60));
+    let aliased = Gemm::new(&a, a.t(), sums.view_mut().columns(..1).unwrap()).logsumexp();
+    let aliased = host.device.plan_in(&problem, workspace).unwrap().run(aliased);
+    assert_refused(aliased, ErrorKind::InvalidArgument, "the workspace and D");
     let mut foreign = host.square(&Host::new().buffer(&[0.0; 4], STORAGE), 0);
     assert_refused(host.device.run(Gemm::new(&a, a.t(), &mut foreign)), ErrorKind::Device, "Device");
     let unreadable = host.square(&host.buffer(&[0.0; 4], BufferUsages::STORAGE), 0);

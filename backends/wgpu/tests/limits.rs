@@ -3,13 +3,15 @@
 use std::any::Any;
 use std::sync::atomic::Ordering;
 
-use super::{lend, open, sum_of_ones, verify};
+use super::{gpu_of, lend, open, sum_of_ones, verify};
 use crate::backend::{Kernel, Launch, Program};
-use crate::backends::wgpu::bounds::Bounds;
-use crate::backends::wgpu::gpu::Gpu;
-use crate::backends::wgpu::program::Passes;
-use crate::backends::wgpu::tier::Tier;
-use crate::backends::wgpu::{Wgpu, adapter, command};
+use crate::backends::wgpu::Wgpu;
+use crate::backends::wgpu::runtime::bounds::Bounds;
+use crate::backends::wgpu::runtime::gpu::Gpu;
+use crate::backends::wgpu::runtime::runner::Runner;
+use crate::backends::wgpu::runtime::shader::Shader;
+use crate::backends::wgpu::runtime::tier::Tier;
+use crate::backends::wgpu::runtime::{adapter, command};
 use crate::spec::{WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup, Trial};
 use crate::{
@@ -24,7 +26,7 @@ const COLUMN: Layout = Layout::ColumnMajor;
 const SMALL_BINDING: u64 = 64 << 10;
 
 /// A device on which wgpu itself refuses any larger binding.
-fn with_small_bindings() -> Device {
+pub fn with_small_bindings() -> Device {
     let (device, queue) =
         lend(wgpu::Limits { max_storage_buffer_binding_size: SMALL_BINDING, ..Default::default() });
     Device::from_backend(Wgpu::new(adapter::adopt(Gpu::borrow(device, queue))).unwrap())
@@ -61,7 +63,7 @@ fn products_are_cut_along_every_axis() {
 #[test]
 fn a_plan_neither_allocates_nor_compiles_for_new_operands() {
     let device = forced(&with_small_bindings(), "_64x64*align4");
-    let gpu = &(device.backend() as &dyn Any).downcast_ref::<Wgpu>().unwrap().gpu;
+    let gpu = gpu_of(&device);
     let run = |plan: &mut Plan, problem: &Problem, setup: Setup| {
         let mut trial = Trial::new(&device, problem, &setup).unwrap();
         let before = gpu.made.load(Ordering::Relaxed);
@@ -170,7 +172,7 @@ fn lines_too_far_apart_for_one_tile_are_narrowed_or_refused() {
 fn every_operation_takes_k_in_parts_under_a_loop_limit() {
     let mut backend = open(Tier::Baseline);
     // Enough for a few steps.
-    backend.bounds.abilities.loop_limit = Some(1050);
+    backend.runtime.bounds.abilities.loop_limit = Some(1050);
     let device = forced(&Device::from_backend(backend), "tiled*_64x64");
     let problem = |operation, input| Problem::new(operation, input, [[2, 70, 66, 1504], [1, 5, 5, 32]]);
     verify(&device, &problem(Operation::Int4, DataType::S4), &Setup::new());
@@ -181,7 +183,7 @@ fn every_operation_takes_k_in_parts_under_a_loop_limit() {
 #[test]
 fn each_tile_is_right_on_both_sides_of_its_longest_loop() {
     let backend = open(Tier::Auto);
-    let bounds = backend.bounds;
+    let bounds = backend.runtime.bounds;
     let device = Device::from_backend(backend);
     let is_aligned_gemm =
         |kernel: &&Kernel| kernel.matches("gemm_f16_f16_f32*tn_align") && kernel.alignment > 2;
@@ -194,7 +196,7 @@ fn each_tile_is_right_on_both_sides_of_its_longest_loop() {
 #[test]
 fn tiles_past_one_grid_all_run() {
     let mut backend = open(Tier::Auto);
-    backend.bounds.grid_side = 3;
+    backend.runtime.bounds.grid_side = 3;
     let device = Device::from_backend(backend);
     let problem = Problem::new(Operation::Softmax, DataType::F32, [[7, 2, 3, 4], [7, 1, 2, 4]]);
     for setup in [Setup::new(), Setup::new().separate_buffers()] {
@@ -205,7 +207,7 @@ fn tiles_past_one_grid_all_run() {
 #[test]
 fn long_work_takes_many_submissions() {
     let mut backend = open(Tier::Auto);
-    (backend.bounds.submission_ns, backend.bounds.compute_units) = (1.0, 2);
+    (backend.runtime.bounds.submission_ns, backend.runtime.bounds.compute_units) = (1.0, 2);
     let (device, problem) =
         (forced(&Device::from_backend(backend), "_64x64*align4"), gemm(&[[5, 100, 9, 9]]));
     verify(&device, &problem, &in_place());
@@ -213,7 +215,7 @@ fn long_work_takes_many_submissions() {
     let mut trial = Trial::new(&device, &problem, &Setup::new()).unwrap();
     let mut plan = device.plan(&problem).unwrap();
     let mut count = |program: &mut dyn Program, launches: &[Launch<'_>]| {
-        let commands = (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().record(&launches[0])?;
+        let commands = (program as &mut dyn Any).downcast_mut::<Runner>().unwrap().record(&launches[0])?;
         let wave_ns = commands[0].estimated_ns;
         let lengths =
             |most_ns| Vec::from_iter(command::batches(&commands, most_ns).iter().map(|batch| batch.len()));
@@ -233,8 +235,9 @@ fn a_gpu_that_may_be_integrated_is_given_under_a_second_of_work_at_once() {
         [wgpu::DeviceType::Other, wgpu::DeviceType::VirtualGpu, wgpu::DeviceType::IntegratedGpu]
     {
         let mut backend = open(Tier::Baseline);
-        backend.bounds = Bounds::new(&backend.gpu.limits, device_type, backend.bounds.abilities);
-        let bounds = backend.bounds;
+        backend.runtime.bounds =
+            Bounds::new(&backend.runtime.gpu.limits, device_type, backend.runtime.bounds.abilities);
+        let bounds = backend.runtime.bounds;
         let device = forced(&Device::from_backend(backend), "tiled*_128x128*align16");
         // Many tiles, and then a few that are too long. Nothing runs, so the batch can share A and B.
         for [batch, side, k] in [[1, 4096, 4096], [32, 128, 1 << 17]] {
@@ -249,7 +252,7 @@ fn a_gpu_that_may_be_integrated_is_given_under_a_second_of_work_at_once() {
             };
             let mut measure = |program: &mut dyn Program, launches: &[Launch<'_>]| {
                 let commands =
-                    (program as &mut dyn Any).downcast_mut::<Passes>().unwrap().record(&launches[0])?;
+                    (program as &mut dyn Any).downcast_mut::<Runner>().unwrap().record(&launches[0])?;
                 let batches = command::batches(&commands, bounds.submission_ns);
                 let loads =
                     Vec::from_iter(batches.iter().map(|batch| batch.iter().map(operations).sum::<usize>()));
@@ -271,7 +274,7 @@ fn valid_wgsl_that_gives_no_pipeline_is_a_compile_error_and_leaves_the_device_us
             "{declaration} var<workgroup> words: array<u32, length>;
             @compute @workgroup_size(1) fn main() {{ words[0] = 1u; }}"
         );
-        let error = backend.compiler.pipeline(&backend.gpu, source).unwrap_err();
+        let error = backend.runtime.pipeline(&Shader::of_text(source)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Compile, "{error}");
     }
     assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));

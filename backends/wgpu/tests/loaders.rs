@@ -3,7 +3,7 @@
 use super::{open, verify};
 use crate::api::QuantizedWeights;
 use crate::backend::Kernel;
-use crate::backends::wgpu::tier::Tier;
+use crate::backends::wgpu::runtime::tier::Tier;
 use crate::spec::{Codes, WeightFormat, Zeros};
 use crate::verify::{Distribution, Setup};
 use crate::{DataType, Device, Gemm, Operation, Options, Problem, Sizes, f16};

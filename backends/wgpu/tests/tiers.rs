@@ -4,11 +4,11 @@ use wgpu::{Features, Instance, InstanceDescriptor};
 
 use super::{open, sum_of_ones, verify};
 use crate::backends::wgpu::Wgpu;
-use crate::backends::wgpu::abilities::{Abilities, Matrices};
-use crate::backends::wgpu::adapter::{self, Opened};
-use crate::backends::wgpu::gpu::Gpu;
-use crate::backends::wgpu::kernels::{COOP, DOT4};
-use crate::backends::wgpu::tier::Tier;
+use crate::backends::wgpu::gemm::kernels::{COOP, DOT4};
+use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
+use crate::backends::wgpu::runtime::adapter::{self, Opened};
+use crate::backends::wgpu::runtime::gpu::Gpu;
+use crate::backends::wgpu::runtime::tier::Tier;
 use crate::base::Result;
 use crate::verify::{Distribution, Setup};
 use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem};
@@ -48,8 +48,8 @@ fn tiers_are_read_by_name() {
 #[test]
 fn a_bare_device_multiplies_f16() {
     let backend = open(Tier::Baseline);
-    assert!(Features::CORE_FEATURES_AND_LIMITS.contains(backend.gpu.device.features()));
-    assert_eq!(backend.gpu.limits.max_compute_workgroup_storage_size, 16 << 10);
+    assert!(Features::CORE_FEATURES_AND_LIMITS.contains(backend.runtime.gpu.device.features()));
+    assert_eq!(backend.runtime.gpu.limits.max_compute_workgroup_storage_size, 16 << 10);
     assert!(backend.kernels.iter().all(|kernel| ![DOT4, COOP].contains(&kernel.family)));
     assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
 }
@@ -62,7 +62,7 @@ fn matrices_that_do_not_compile_leave_the_extended_tier() {
     assert!(refusal.to_string().contains("cannot run the cooperative tier"), "{refusal}");
 
     let backend = open_with(impossible, true).unwrap();
-    assert_eq!(backend.bounds.abilities.tier, Tier::Extended);
+    assert_eq!(backend.runtime.bounds.abilities.tier, Tier::Extended);
     assert!(backend.kernels.iter().all(|kernel| kernel.family != COOP));
     assert_eq!(sum_of_ones(&Device::from_backend(backend), 33), Ok(33.0));
 }
@@ -75,7 +75,7 @@ fn register_tiles_are_right_as_a_gpu_unrolls_them() {
 #[test]
 #[ignore = "needs cooperative matrices"]
 fn cooperative_matrices_that_give_a_wrong_product_are_not_used() {
-    let offered = open(Tier::Cooperative).bounds.abilities.matrices.unwrap();
+    let offered = open(Tier::Cooperative).runtime.bounds.abilities.matrices.unwrap();
     // No workgroup has so many subgroups, so none multiplies.
     let backend = open_with(Matrices { subgroups: [999; 2], ..offered }, true).unwrap();
     let (_, reason) =
@@ -99,7 +99,7 @@ fn cooperative_tiles_are_right_with_the_crews_of_wider_subgroups() {
 #[ignore = "needs cooperative matrices"]
 fn cooperative_int4_is_exact_past_the_whole_numbers_of_f32() {
     // The callers' own devices get the tier too.
-    let gpu = open(Tier::Cooperative).gpu;
+    let gpu = open(Tier::Cooperative).runtime.gpu;
     let backend = Wgpu::new(adapter::adopt(Gpu::borrow(gpu.device.clone(), gpu.queue.clone()))).unwrap();
     let device = Device::from_backend(backend).with_options(Options::new().kernels_matching("coop*_64x64"));
     // Every code is -7, so every other sum of pairs is no multiple of 4.

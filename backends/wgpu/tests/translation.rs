@@ -3,6 +3,7 @@
 mod catalogue;
 mod compilers;
 mod languages;
+mod parts;
 mod redefinition;
 
 use anyhow::{Context, Result};
@@ -11,7 +12,9 @@ use rayon::prelude::*;
 
 use self::catalogue::{AMD, APPLE, DXC, FXC};
 use self::languages::Parsed;
-use crate::backends::wgpu::{carry, manifest, shader};
+use crate::backends::wgpu::gemm::{carry, epilogue, kernels, shader};
+use crate::backends::wgpu::manifest;
+use crate::backends::wgpu::runtime::shader::{Extension, Shader};
 
 /// Two faults of naga 31's, which turns this valid WGSL into text that no compiler accepts.
 ///
@@ -29,14 +32,14 @@ const TRAPS: &str = "
     }";
 
 #[test]
-fn every_shader_translates_and_defines_nothing_twice() {
+fn every_shader_translates_binds_what_it_uses_and_defines_nothing_twice() {
     let shaders = catalogue::shaders(&[FXC, DXC, APPLE]);
     catalogue::assert_all_pass(&shaders, translate);
 }
 
 #[test]
 fn the_search_for_redefinitions_sees_both_of_nagas_traps() {
-    let parsed = Parsed::new(TRAPS).unwrap();
+    let parsed = Parsed::new(&Shader::of_text(TRAPS)).unwrap();
     let [hlsl, msl] = [parsed.hlsl(ShaderModel::V5_1), parsed.msl()].map(Result::unwrap);
     assert!(redefinition::find(&hlsl).is_some_and(|head| head.contains("Construct")), "{hlsl}");
     assert!(redefinition::find(&msl).is_some_and(|head| head.contains("packed_char4")), "{msl}");
@@ -44,28 +47,45 @@ fn the_search_for_redefinitions_sees_both_of_nagas_traps() {
 
 #[test]
 fn the_kernels_that_take_k_in_parts_have_shaders_for_it() {
-    for kernel in manifest() {
-        let can_carry = shader::sources(&kernel).iter().any(|source| carry::sources(source).is_some());
-        assert_eq!(carry::serves(&kernel), can_carry, "{kernel}");
+    for kernel in products() {
+        let passes = shader::passes(&kernel, &epilogue::samples(&kernel)[0], APPLE);
+        assert_eq!(carry::serves(&kernel), passes[0].in_parts.is_some(), "{kernel}");
     }
 }
 
 #[test]
+fn shaders_outside_the_cooperative_tier_need_no_optional_feature() {
+    for kernel in products().filter(|kernel| kernel.family != kernels::COOP) {
+        assert!(
+            shader::plainest(&kernel).iter().all(|shader| shader.extension == Extension::None),
+            "{kernel}"
+        );
+    }
+}
+
+fn products() -> impl Iterator<Item = crate::backend::Kernel> {
+    manifest().into_iter().filter(|kernel| kernel.family != kernels::ROWS)
+}
+
+#[test]
 fn the_forms_for_apple_and_amd_translate_and_take_the_memory_that_they_declare() {
-    let kernels =
-        manifest().into_iter().filter(|kernel| kernel.signature.is_common() && kernel.alignment == 16);
+    let kernels = products().filter(|kernel| kernel.signature.is_common() && kernel.alignment == 16);
     let kernels: Vec<_> = kernels.collect();
     kernels.par_iter().enumerate().for_each(|(index, kernel)| {
-        let source = &shader::passes(kernel, if index % 2 == 0 { APPLE } else { AMD })[0].source;
-        translate(source).with_context(|| kernel.to_string()).unwrap();
-        assert_eq!(Parsed::new(source).unwrap().workgroup_bytes(), kernel.shared_memory, "{kernel}");
+        let shader =
+            &shader::passes(kernel, &epilogue::samples(kernel)[0], if index % 2 == 0 { APPLE } else { AMD })
+                [0]
+            .whole;
+        translate(shader).with_context(|| kernel.to_string()).unwrap();
+        assert_eq!(Parsed::new(shader).unwrap().workgroup_bytes(), kernel.shared_memory, "{kernel}");
     });
 }
 
-fn translate(source: &str) -> Result<()> {
-    let parsed = Parsed::new(source)?;
+fn translate(shader: &Shader) -> Result<()> {
+    let parsed = Parsed::new(shader)?;
+    parts::check_bindings(shader, &parsed)?;
     parsed.spirv().context("SPIR-V")?;
     redefinition::refuse(&parsed.msl()?).context("MSL")?;
-    let oldest_hlsl = languages::shader_models(source).first().map(|&model| parsed.hlsl(model));
+    let oldest_hlsl = languages::shader_models(shader).first().map(|&model| parsed.hlsl(model));
     oldest_hlsl.map_or(Ok(()), |text| redefinition::refuse(&text?)).context("HLSL")
 }

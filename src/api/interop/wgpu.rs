@@ -3,13 +3,8 @@
 use std::any::Any;
 
 use crate::api::{Device, Gemm, Matrix, Plan};
-use crate::backend::Buffer;
-use crate::backends::wgpu::bounds::VECTOR_BYTES;
-use crate::backends::wgpu::gpu::Gpu;
-use crate::backends::wgpu::memory::Memory;
-use crate::backends::wgpu::program::Passes;
-use crate::backends::wgpu::{Wgpu, adapter, command};
-use crate::base::{DataType, ErrorKind, Region, Result, Shape, ensure, error};
+use crate::backends::wgpu::{Wgpu, interop};
+use crate::base::{DataType, Region, Result, Shape, ensure, error};
 
 impl Device {
     /// Works on the caller's wgpu device, and submits to `queue`, which must be that device's.
@@ -17,9 +12,7 @@ impl Device {
     /// It uses the features and limits that the device was opened with, and needs only WebGPU's
     /// defaults. The device's callbacks for errors and for its loss stay the caller's.
     pub fn from_wgpu_31(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Self> {
-        check_limits(&device.limits())?;
-        let gpu = Gpu::borrow(device.clone(), queue.clone());
-        Wgpu::new(adapter::adopt(gpu)).and_then(Self::built_in)
+        interop::adopt(device, queue).and_then(Self::built_in)
     }
 
     /// Treats a range of the caller's buffer as a dense row-major matrix, with no copy.
@@ -42,26 +35,7 @@ impl Device {
             self.info()
         );
         let geometry = Region::new(shape).resolve(data_type)?;
-        let (buffer, offset, given) = (range.buffer().clone(), range.offset(), range.size());
-        ensure!(
-            buffer.usage().contains(wgpu::BufferUsages::STORAGE),
-            InvalidArgument,
-            "the buffer lacks the STORAGE usage"
-        );
-        ensure!(
-            offset.is_multiple_of(VECTOR_BYTES),
-            InvalidArgument,
-            "the range starts at byte {offset}, which is not a multiple of {VECTOR_BYTES}; \
-             wrap an earlier one and take a region"
-        );
-        let needed = (geometry.byte_span().end.max(1) as u64).next_multiple_of(VECTOR_BYTES);
-        ensure!(
-            needed <= given,
-            Shape,
-            "{} of {data_type} takes {needed} bytes when padded to {VECTOR_BYTES}, but the range has {given}",
-            geometry.shape
-        );
-        Ok(Matrix::new(self, Buffer::new(Memory { buffer, offset }), geometry))
+        Ok(Matrix::new(self, interop::wrap(range, &geometry)?, geometry))
     }
 }
 
@@ -80,35 +54,8 @@ impl Plan {
     ) -> Result<()> {
         let device = self.device.clone();
         self.run_by(groups.as_mut(), &mut |program, launches| {
-            let passes = (program as &mut dyn Any).downcast_mut::<Passes>();
-            let passes =
-                passes.ok_or_else(|| error!(WrongDevice, "{} cannot use a wgpu encoder", device.info()))?;
-            let commands = passes.record(&launches[0])?;
-            let record =
-                || passes.gpu.checked(ErrorKind::Device, || command::record(encoder, &commands, None));
-            passes.fault.refusals.track(launches, true, record)
+            let recorded = interop::record(program, &launches[0], encoder);
+            recorded.ok_or_else(|| error!(WrongDevice, "{} cannot use a wgpu encoder", device.info()))?
         })
     }
-}
-
-/// Names a limit that the shaders need and the device was opened without.
-fn check_limits(given: &wgpu::Limits) -> Result<()> {
-    let needed = wgpu::Limits::default();
-    macro_rules! check {
-        ($($limit:ident),+) => {$(ensure!(
-            given.$limit >= needed.$limit,
-            Unavailable,
-            "the wgpu device was opened with {} = {}, but the shaders need WebGPU's default of {}",
-            stringify!($limit),
-            given.$limit,
-            needed.$limit
-        );)+};
-    }
-    check!(
-        max_storage_buffers_per_shader_stage,
-        max_compute_workgroup_storage_size,
-        max_compute_invocations_per_workgroup,
-        max_compute_workgroup_size_x
-    );
-    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The one scheduler: a table of groups, and a function from a linear index to a tile.
 //!
-//! `kernels/gemm/schedule.cuh` and `shaders/schedule.wgsl` hold the same table and the same
+//! `kernels/gemm/schedule.cuh` and `shaders/gemm/schedule.wgsl` hold the same table and the same
 //! `locate_tile`. Each GPU backend has a trace test that compares its order with this one.
 
 mod derive;

@@ -5,8 +5,16 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::backends::wgpu::abilities::{Abilities, Matrices};
-use crate::backends::wgpu::{carry, kernels, manifest, shader};
+use crate::backends::wgpu::gemm::shader::passes;
+use crate::backends::wgpu::gemm::{derive, epilogue, kernels};
+use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
+use crate::backends::wgpu::runtime::probe;
+use crate::backends::wgpu::runtime::shader::Shader;
+use crate::backends::wgpu::tasks::shader::{Access, shader as task_shader};
+use crate::base::DataType::{BF16, E4M3, E5M2, F16, F32, S4};
+use crate::base::Scaling;
+use crate::spec::task::{Norm, Quantize, Rope};
+use crate::spec::{Pairing, Task};
 
 /// Any device with neither f16 nor open vectors. A borrowed one gets `dot4` even with FXC.
 pub const FXC: Abilities = Abilities { packed_dot: true, workgroup_bytes: 64 << 10, ..Abilities::BASELINE };
@@ -15,34 +23,57 @@ pub const APPLE: Abilities = Abilities { matrices: Some(Matrices { side: 8, subg
 pub const AMD: Abilities = Abilities { matrices: Some(Matrices { side: 16, subgroups: [4, 8] }), ..DXC };
 
 #[derive(Clone)]
-pub struct Shader {
+pub struct Entry {
     /// A kernel that has it, or what else it is for.
     pub name: String,
     pub source: String,
+    pub shader: Shader,
 }
 
-/// Each distinct shader that a device with any of these abilities may compile.
-pub fn shaders(devices: &[Abilities]) -> Vec<Shader> {
-    let mut names = BTreeMap::from([(shader::derive_source(), "the table's derivation".to_owned())]);
+/// Each distinct shader of a product that a device with any of these abilities may compile, and some of each task.
+pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
+    let mut distinct = BTreeMap::new();
+    let mut add =
+        |name: &str, shader: Shader| _ = distinct.insert(shader.source(), (name.to_owned(), shader));
+    add("the table's derivation", derive::shader());
     for &abilities in devices {
-        names.extend(abilities.halves.then(|| (shader::halves_probe(), "the probe of f16".into())));
-        let probe = abilities.matrices.map(shader::matrices_probe);
-        names.extend(probe.map(|source| (source, "the probe of matrices".into())));
-        for kernel in manifest().into_iter().filter_map(|kernel| kernels::fit(kernel, abilities)) {
-            let passes = shader::passes(&kernel, abilities);
-            let mut sources = Vec::from_iter(passes.into_iter().map(|pass| pass.source));
-            // Those that take K in parts add little to a pass, so one pair of layouts stands for all.
-            if kernel.signature.k_major() == [true, true] {
-                sources.extend(carry::sources(&sources[0]).into_iter().flatten());
+        abilities.halves.then(|| add("the probe of f16", probe::halves_shader()));
+        abilities
+            .matrices
+            .into_iter()
+            .for_each(|matrices| add("the probe of matrices", probe::matrices_shader(matrices)));
+        for task in tasks() {
+            for access in [Access::Aligned, Access::Unaligned] {
+                add(&format!("{task:?}, {access:?}"), task_shader(&task, access, abilities));
             }
-            names.extend(sources.into_iter().map(|source| (source, kernel.to_string())));
+        }
+        for kernel in kernels::offered(abilities).iter().filter(|kernel| kernel.family != kernels::ROWS) {
+            let (name, epilogues) = (kernel.to_string(), epilogue::samples(kernel));
+            for pass in epilogues.iter().flat_map(|epilogue| passes(kernel, epilogue, abilities)) {
+                // Those that take K in parts add little to a pass, so one pair of layouts stands for all.
+                let in_parts = pass.in_parts.filter(|_| kernel.signature.k_major() == [true, true]);
+                in_parts.into_iter().flatten().chain([pass.whole]).for_each(|shader| add(&name, shader));
+            }
         }
     }
-    names.into_iter().map(|(source, name)| Shader { name, source }).collect()
+    distinct.into_iter().map(|(source, (name, shader))| Entry { name, source, shader }).collect()
+}
+
+/// Each task in each type, with rows that are short, usual and long.
+fn tasks() -> Vec<Task> {
+    let mut tasks = Vec::new();
+    for (data_type, codes, columns) in [(F16, S4, 8), (BF16, E4M3, 4096), (F32, E5M2, 1 << 20)] {
+        let (input, gains, output) = (data_type, data_type, data_type);
+        let norm = |residual| Task::Norm(Norm { columns, input, residual, gains, output, epsilon: 1e-6 });
+        let rope = |pairing| Task::Rope(Rope { columns, data_type, pairs: columns / 2, pairing });
+        tasks.extend([norm(None), norm(Some(data_type)), rope(Pairing::Halves), rope(Pairing::Neighbours)]);
+        tasks.push(Task::Quantize(Quantize { columns, input, codes, scaling: Scaling::PER_LINE }));
+    }
+    tasks
 }
 
 /// A few shaders that between them have every line of all, and so each file and each constant's value.
-pub fn sample(shaders: Vec<Shader>) -> Vec<Shader> {
+pub fn sample(shaders: Vec<Entry>) -> Vec<Entry> {
     let mut numbers = HashMap::new();
     let mut number = |line| {
         let next = numbers.len();
@@ -62,9 +93,9 @@ pub fn sample(shaders: Vec<Shader>) -> Vec<Shader> {
     chosen.into_iter().cloned().collect()
 }
 
-pub fn assert_all_pass(shaders: &[Shader], check: impl Fn(&str) -> Result<()> + Sync) {
+pub fn assert_all_pass(shaders: &[Entry], check: impl Fn(&Shader) -> Result<()> + Sync) {
     let fault =
-        |Shader { name, source }: &Shader| check(source).err().map(|error| format!("{name}: {error:#}"));
+        |Entry { name, shader, .. }: &Entry| check(shader).err().map(|error| format!("{name}: {error:#}"));
     let faults: Vec<_> = shaders.par_iter().filter_map(fault).collect();
     let first = &faults[..faults.len().min(5)];
     assert!(

@@ -6,30 +6,36 @@ use naga::back::{msl, spv};
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 
+use crate::backends::wgpu::runtime::shader::{Extension, Shader};
+
 /// What naga renames `main` to in MSL, where the name is reserved.
 const MSL_ENTRY_POINT: &str = "main_";
 
 /// The models whose HLSL may differ for a shader: FXC's, and the first with packed dot products.
-pub fn shader_models(source: &str) -> &'static [ShaderModel] {
-    match (source.contains("enable wgpu_cooperative_matrix"), source.contains("enable f16")) {
+pub fn shader_models(shader: &Shader) -> &'static [ShaderModel] {
+    match shader.extension {
         // HLSL has no cooperative matrices, so no DirectX adapter is given such a shader.
-        (true, _) => &[],
-        (false, true) => &[ShaderModel::V6_4],
-        (false, false) => &[ShaderModel::V5_1, ShaderModel::V6_4],
+        Extension::Matrices => &[],
+        Extension::Halves => &[ShaderModel::V6_4],
+        Extension::None => &[ShaderModel::V5_1, ShaderModel::V6_4],
     }
 }
 
 pub struct Parsed {
-    module: naga::Module,
-    info: ModuleInfo,
+    pub module: naga::Module,
+    pub info: ModuleInfo,
 }
 
 impl Parsed {
-    pub fn new(source: &str) -> Result<Self> {
+    /// A shader that says it needs no extension must be valid with no optional feature.
+    pub fn new(shader: &Shader) -> Result<Self> {
+        let source = &shader.source();
         let module =
             naga::front::wgsl::parse_str(source).map_err(|error| anyhow!(error.emit_to_string(source)))?;
-        let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module)?;
-        Ok(Self { module, info })
+        let allowed =
+            if shader.extension == Extension::None { Capabilities::empty() } else { Capabilities::all() };
+        let info = Validator::new(ValidationFlags::all(), allowed).validate(&module);
+        Ok(Self { info: info.map_err(|error| anyhow!(error.emit_to_string(source)))?, module })
     }
 
     pub fn workgroup_bytes(&self) -> usize {

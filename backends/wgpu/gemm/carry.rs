@@ -1,0 +1,70 @@
+//! Taking K in parts, each in a dispatch of its own.
+//!
+//! A pass that multiplies then becomes two shaders. One adds each part's sums to a buffer, the
+//! carry, and the other runs the epilogue on the totals. They keep the pass's loader and epilogue,
+//! and replace only `whole.wgsl`, so a product that needs no parts pays nothing for them.
+
+use super::kernels::{ROWS, STREAM};
+use crate::backend::schedule::Group;
+use crate::backend::{Kernel, Launch, Selection};
+use crate::backends::wgpu::runtime::THREADS;
+use crate::backends::wgpu::runtime::bounds::Bounds;
+use crate::base::{Result, ensure};
+use crate::spec::{Format, Signature, each_group};
+
+/// The carry's binding.
+pub const BINDING: u32 = 2;
+
+/// Each thread's `Blocks`.
+pub const TILE_BYTES: u64 = THREADS as u64 * size_of::<[[u32; 16]; 4]>() as u64;
+
+/// Enough for several waves of tiles on the largest GPU.
+const MOST_BYTES: u64 = 64 << 20;
+
+/// Whether a kernel can take K in parts.
+pub fn serves(kernel: &Kernel) -> bool {
+    !matches!(kernel.family, ROWS | STREAM)
+}
+
+/// Whether a plan must be able to take K in parts.
+pub fn is_needed(selection: &Selection, bounds: &Bounds) -> bool {
+    let Selection { kernel, schedule, leading_dimensions, .. } = selection;
+    let (Some(depth), k_major) = (bounds.depth(kernel), kernel.signature.k_major()) else { return false };
+    schedule.groups.iter().any(|group| {
+        let across = |side: usize| (leading_dimensions[side] as u64).max([group.m, group.n][side].into());
+        let k_strides = [0, 1].map(|side| if k_major[side] { 1 } else { across(side) });
+        group.k > depth || passes_a_binding(kernel, bounds, group, k_strides)
+    })
+}
+
+/// Checks that a plan without a carry can do without one.
+pub fn refuse_wider_strides(launch: &Launch<'_>, kernel: &Kernel, bounds: &Bounds) -> Result<()> {
+    each_group(&launch.schedule.groups, |_, group| {
+        let k_strides = [group.a.column_stride, group.b.row_stride].map(u64::from);
+        ensure!(
+            !serves(kernel) || !passes_a_binding(kernel, bounds, group, k_strides),
+            Shape,
+            "with strides of {k_strides:?} along K, A or B passes this wgpu device's binding limit of {}; \
+             plan with Problem::of or Problem::leading_dimensions",
+            bounds.reach
+        );
+        Ok(())
+    })
+}
+
+/// Whether a tile of a group reads more of A or B than a binding holds, given their strides along K.
+fn passes_a_binding(kernel: &Kernel, bounds: &Bounds, group: &Group, k_strides: [u64; 2]) -> bool {
+    let Signature { a, b, .. } = kernel.signature;
+    let inputs = [(a, group.m.min(2 * kernel.tile[0])), (b, group.n.min(kernel.tile[1]))];
+    // A tile takes all of K, and up to twice its height if the table is derived.
+    let is_too_long = |((format, lines), stride): ((Format, u32), u64)| {
+        let elements = u128::from(group.k) * u128::from(stride.max(lines.into()));
+        elements * format.data_type.bits() as u128 / 8 + u128::from(bounds.slack()) > bounds.reach.into()
+    };
+    inputs.into_iter().zip(k_strides).any(is_too_long)
+}
+
+/// The tiles whose sums the carry holds at once.
+pub fn capacity(bounds: &Bounds) -> u32 {
+    (bounds.reach.min(MOST_BYTES) / TILE_BYTES).max(1) as u32
+}

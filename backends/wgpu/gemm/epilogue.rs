@@ -1,0 +1,110 @@
+//! All that depends on the kind of epilogue: its parts, the roles that they bind, and what kernels may claim.
+//!
+//! An element-wise step is a file that defines `map_block`. An operand of it in role X is bound at `ROLE_X`,
+//! lies at `groups[tile.group].extras[EXTRA_X]`, and has the type `dispatch.extra_types[EXTRA_X]`.
+
+use super::kernels::STREAM;
+use crate::backend::{Kernel, Strategy};
+use crate::backends::wgpu::runtime::abilities::Abilities;
+use crate::backends::wgpu::runtime::shader::{Shader, alias, constant, files, native_halves};
+use crate::base::DataType;
+use crate::spec::{Capability, Epilogue, GemmSpec, Operation, Reduction, Role, Signature};
+
+/// What one pass does with each tile of D.
+pub enum Stage {
+    /// Finishes the sums of a product.
+    Multiplies(Shader),
+    /// Goes on from what the passes before it left, perhaps from the last tile to the first.
+    Follows { shader: Shader, runs_backwards: bool },
+}
+
+/// What its epilogues let a kernel with this signature do.
+pub fn capabilities(signature: Signature) -> impl Iterator<Item = Capability> {
+    signature.d.is_narrow().then_some(Capability::BlockScales).into_iter()
+}
+
+/// Epilogues that between them have every part that a kernel may be given. The first is the plainest.
+#[cfg_attr(not(any(test, feature = "cli")), expect(dead_code, reason = "a plan has its own"))]
+pub fn samples(kernel: &Kernel) -> Vec<Epilogue> {
+    vec![GemmSpec::labelled(kernel.signature).epilogue]
+}
+
+/// The columns of D, if a row is reduced to a few. `has` says which operands the product has.
+pub fn reduced_columns(kernel: &Kernel, has: impl Fn(Role) -> bool) -> Option<u32> {
+    (kernel.signature.operation == Operation::LogSumExp).then(|| 1 + u32::from(has(Role::PickedColumns)))
+}
+
+pub fn stages(kernel: &Kernel, epilogue: &Epilogue, abilities: Abilities) -> Vec<Stage> {
+    let store = match epilogue.reduction {
+        Some(reduction) => return softmax(kernel, reduction, output(epilogue.output, abilities)),
+        None if epilogue.output.is_narrow() => {
+            files!("gemm/store/masked", "gemm/narrow/store").binds([Role::D, Role::DScales])
+        }
+        // A streaming mainloop stores its own few rows.
+        None if kernel.family == STREAM => output(epilogue.output, abilities),
+        None => output(epilogue.output, abilities) + files!("gemm/epilogue/store"),
+    };
+    vec![Stage::Multiplies(store + finish(kernel, epilogue))]
+}
+
+/// `finish_block`, which turns a block of sums into D's values.
+fn finish(kernel: &Kernel, epilogue: &Epilogue) -> Shader {
+    let scale = match (kernel.signature.operation, epilogue.output) {
+        (_, DataType::I32) => return files!("gemm/epilogue/exact"),
+        (Operation::Int4, _) => files!("gemm/epilogue/scaled").binds([Role::RowScales, Role::ColumnScales]),
+        _ => files!("gemm/epilogue/linear"),
+    };
+    add_c() + scale + files!("gemm/epilogue/identity")
+}
+
+fn softmax(kernel: &Kernel, reduction: Reduction, output: Shader) -> Vec<Stage> {
+    let arithmetic =
+        || constant("LOGARITHM", reduction == Reduction::LogSoftmax) + files!("gemm/softmax/partial");
+    let logits = || output.clone() + arithmetic() + add_c() + files!("gemm/softmax/logits");
+    let leave_partials = |parts: Shader| Stage::Multiplies(logits() + parts.binds([Role::Workspace]));
+    let follow = |parts: Shader, runs_backwards| Stage::Follows {
+        shader: arithmetic() + parts.binds([Role::Workspace]),
+        runs_backwards,
+    };
+    let adjust = || follow(files!("gemm/softmax/combine", "gemm/softmax/adjust"), false);
+    match kernel.strategy {
+        Some(Strategy::OnePass) => vec![Stage::Multiplies(logits() + files!("gemm/softmax/one_pass"))],
+        Some(Strategy::Recompute) => {
+            let pass = |is_last| {
+                leave_partials(constant("IS_LAST_PASS", is_last) + files!("gemm/softmax/recompute"))
+            };
+            vec![pass(false), adjust(), pass(true)]
+        }
+        Some(Strategy::Finalize) => {
+            let rescale = output.clone() + read_blocks() + files!("gemm/softmax/rescale");
+            vec![leave_partials(files!("gemm/softmax/finalize")), adjust(), follow(rescale, true)]
+        }
+        None => {
+            let picks = || files!("gemm/softmax/picks").binds([Role::PickedColumns]);
+            let rows =
+                output.clone() + picks() + files!("gemm/softmax/combine", "gemm/softmax/logsumexp_rows");
+            vec![leave_partials(picks() + files!("gemm/softmax/logsumexp")), follow(rows, false)]
+        }
+    }
+}
+
+fn read_blocks() -> Shader {
+    files!("gemm/load/block").binds([Role::C])
+}
+
+fn add_c() -> Shader {
+    read_blocks() + files!("gemm/epilogue/add_c")
+}
+
+/// Access to a D of 16 or 32 bits.
+fn output(data_type: DataType, abilities: Abilities) -> Shader {
+    let run = |array| alias("Run", if abilities.open_vectors { "vec4<Stored>" } else { array });
+    let store = match (data_type.bits(), abilities.halves) {
+        (16, false) => files!("gemm/store/masked", "gemm/store/halves"),
+        (16, true) => run("array<Stored, 4>") + files!("gemm/store/runs") + native_halves(),
+        _ => run("Words") + files!("gemm/store/runs", "gemm/store/words"),
+    };
+    constant("OUTPUT_TYPE", format_args!("{data_type:?}"))
+        + files!("gemm/store/block")
+        + store.binds([Role::D])
+}

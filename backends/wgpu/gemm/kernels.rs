@@ -1,0 +1,259 @@
+//! The backend's part of the manifest.
+
+use super::{carry, epilogue};
+use crate::backend::{Cost, Kernel, Scratch, Strategy};
+use crate::backends::wgpu::NAME;
+use crate::backends::wgpu::runtime::THREADS;
+use crate::backends::wgpu::runtime::abilities::Abilities;
+use crate::base::{DataType, MAX_EXTENT};
+use crate::spec::{Capability, Operation, Signature};
+
+/// Register tiles, in WGSL that every device accepts.
+const TILED: &str = "tiled";
+/// The same with `dot4I8Packed`, for int4.
+pub const DOT4: &str = "dot4";
+/// Cooperative matrices, for f16 and for int4 widened to it.
+pub const COOP: &str = "coop";
+/// A few rows of A by a K-major B that goes straight from memory to registers.
+pub const STREAM: &str = "stream";
+/// The names under which [`Operation::Quantize`] is planned. It runs as a task.
+pub const ROWS: &str = "rows";
+
+/// The side of a block, in which all data moves.
+const BLOCK: u32 = 4;
+
+/// The cells in one step of A, and in one of B: a block for each of half the threads.
+const PANEL_CELLS: u32 = BLOCK * BLOCK * THREADS / 2;
+
+/// The workgroup memory of a block for each thread, which is all that WebGPU promises.
+const WORKGROUP_BYTES: usize = (BLOCK * BLOCK * THREADS) as usize * size_of::<u32>();
+
+/// The widest load.
+const CHUNK_BYTES: usize = 16;
+
+/// Each square tile's side, and the share of the large tile's speed that it reaches.
+const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.83)];
+
+/// Each streaming tile's rows and columns, and its share of the best speed. The narrow one spreads
+/// a small N over the device but reads A more often, and the tall one holds more registers.
+const STREAM_TILES: [([u32; 2], f64); 4] = [([1, 32], 0.4), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95)];
+
+/// Each cooperative tile, and its share of the best speed. The shallower ones fit in 32 KiB, and
+/// those of 16 rows are strips.
+const COOP_TILES: [([u32; 3], f64); 6] = [
+    ([128, 128, 64], 1.0),
+    ([128, 128, 32], 0.7),
+    ([64, 64, 128], 0.55),
+    ([64, 64, 64], 0.4),
+    ([16, 128, 128], 0.25),
+    ([16, 128, 64], 0.18),
+];
+
+/// Products of int4 reach 64, so sums of this many stay far inside the whole numbers that f32 holds.
+const EXACT_DEPTH: usize = 1 << 17;
+
+/// Every wgpu kernel, whichever device may run it.
+pub fn manifest() -> Vec<Kernel> {
+    let serve = |signature: Signature| match signature.operation {
+        Operation::Quantize => vec![quantizer(signature)],
+        Operation::Narrow => narrow_kernels(signature),
+        _ => [tiled_kernels, cooperative_kernels, stream_kernels].map(|list| list(signature)).concat(),
+    };
+    Signature::all().flat_map(serve).collect()
+}
+
+/// What all kernels share. Costs are estimates for one multiprocessor of a discrete GPU.
+fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
+    let mut kernel = Kernel::new(NAME, family, signature, tile);
+    kernel.cost = Cost { tile_ns: 1000.0, store_bytes_per_ns: 15.0, launch_ns: 5000.0, ..Cost::default() };
+    kernel.capabilities = vec![Capability::FewerRows];
+    if family != ROWS {
+        (kernel.stages, kernel.shared_memory) = (2, WORKGROUP_BYTES);
+        kernel.capabilities.extend([Capability::SizesOnDevice, Capability::Weights]);
+        kernel
+            .capabilities
+            .extend((signature.operation == Operation::Narrow).then_some(Capability::BlockScales));
+        kernel.capabilities.extend(epilogue::capabilities(signature));
+        kernel.capabilities.dedup();
+    }
+    kernel
+}
+
+fn quantizer(signature: Signature) -> Kernel {
+    let word_codes = u32::BITS / signature.d.bits() as u32;
+    Kernel { shared_memory: size_of::<u32>(), ..base(ROWS, signature, [1, 1, THREADS * word_codes]) }
+}
+
+fn tiled_kernels(signature: Signature) -> Vec<Kernel> {
+    let families: &[_] = match signature.operation {
+        Operation::Int4 => &[(TILED, 130.0), (DOT4, 750.0)],
+        _ => &[(TILED, 310.0)],
+    };
+    let mut kernels = Vec::new();
+    for &(family, ops_per_ns) in families {
+        for (side, speed) in TILES {
+            let tile_k = PANEL_CELLS / side * cell_elements(signature.a.data_type);
+            let mut kernel = base(family, signature, [side, side, tile_k]);
+            kernel.cost.ops_per_ns = ops_per_ns * speed;
+            kernels.extend(variants(&kernel));
+        }
+    }
+    kernels
+}
+
+/// One loader serves every type and alignment.
+fn narrow_kernels(signature: Signature) -> Vec<Kernel> {
+    let mut kernels = tiled_kernels(signature);
+    kernels.retain(|kernel| !is_aligned(kernel));
+    kernels.into_iter().map(|kernel| Kernel { alignment: signature.least_alignment(), ..kernel }).collect()
+}
+
+fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
+    let (operation, input) = (signature.operation, signature.a.data_type);
+    if operation == Operation::W4A16 || !matches!(input, DataType::F16 | DataType::S4) {
+        return Vec::new();
+    }
+    let describe = |(tile @ [rows, columns, depth], speed): ([u32; 3], f64)| {
+        let mut kernel = base(COOP, signature, tile);
+        // The panels of f16 and one sheet of f32, with 16 bytes of padding for each line.
+        let [sheet_rows, sheet_columns] = sheet(&kernel);
+        let [a_is_k_major, b_is_k_major] = signature.k_major();
+        let lines = if a_is_k_major { rows } else { depth } + if b_is_k_major { columns } else { depth };
+        let bytes = (rows + columns) * 2 * depth + lines * 16 + sheet_rows * (4 * sheet_columns + 16);
+        kernel.shared_memory = bytes as usize;
+        kernel.cost.ops_per_ns = 2000.0 * speed;
+        // The sums' way through workgroup memory, with no second workgroup to hide it.
+        kernel.cost.tile_ns += f64::from(rows * columns) / 8.0;
+        kernel
+    };
+    let serves_strips = signature.k_major() == [true, true];
+    let kernels = COOP_TILES.into_iter().map(describe).filter(|kernel| serves_strips || !is_strip(kernel));
+    kernels.flat_map(|kernel| variants(&kernel)).collect()
+}
+
+/// A tile that goes through workgroup memory, with each loader and each strategy for softmax.
+fn variants(plain: &Kernel) -> Vec<Kernel> {
+    let Signature { operation, a, .. } = plain.signature;
+    let strategies: &[_] = match operation {
+        Operation::Softmax | Operation::LogSoftmax => {
+            &[Strategy::OnePass, Strategy::Recompute, Strategy::Finalize].map(Some)
+        }
+        _ => &[None],
+    };
+    let mut kernels = Vec::new();
+    for (alignment, loader_speed) in [(CHUNK_BYTES, 1.0), (a.data_type.bytes(1), 0.7)] {
+        for &strategy in strategies {
+            let mut kernel = Kernel { alignment, strategy, ..plain.clone() };
+            kernel.cost.ops_per_ns *= loader_speed;
+            kernel.cost.bytes_per_ns *= loader_speed;
+            if operation.is_softmax() {
+                // About twenty instructions for a logit, since special values are told by their bits.
+                kernel.cost.exponentials_per_ns = 7.0;
+                if strategy != Some(Strategy::OnePass) {
+                    kernel.scratch = Scratch::AlongN { span: plain.tile[1], bytes: 8 };
+                }
+            }
+            kernels.push(kernel);
+        }
+    }
+    kernels
+}
+
+fn stream_kernels(signature: Signature) -> Vec<Kernel> {
+    let element = signature.a.data_type.bytes(1);
+    // The alignment of A, the inputs that share a scale, and the share of the best speed.
+    let loaders: &[_] = match signature.operation {
+        Operation::Gemm if signature.k_major() == [true, true] => &[(CHUNK_BYTES, 16, 1.0)],
+        Operation::W4A16 => &[(CHUNK_BYTES, 32, 1.0), (CHUNK_BYTES, 16, 0.9), (element, 16, 0.35)],
+        _ => &[],
+    };
+    let mut kernels = Vec::new();
+    for ([rows, columns], tile_speed) in STREAM_TILES {
+        // A lone row is fetched as four slices, which only a chunk of 4-bit weights has.
+        if rows == 1 && signature.operation != Operation::W4A16 {
+            continue;
+        }
+        let team_size = THREADS * BLOCK / columns;
+        let tile = [rows, columns, team_size * chunk_elements(signature.b.data_type)];
+        for &(alignment, scale_span, loader_speed) in loaders {
+            let mut kernel =
+                Kernel { alignment, scale_span, row_step: rows.min(BLOCK), ..base(STREAM, signature, tile) };
+            // Each element of A is widened for only four columns, where a square tile shares that work.
+            kernel.cost.ops_per_ns = 80.0 * tile_speed * loader_speed;
+            if signature.operation == Operation::W4A16 {
+                kernel.cost.unpacks_per_ns = 50.0;
+            }
+            kernels.push(kernel);
+        }
+    }
+    kernels
+}
+
+/// The kernels that a device with `abilities` runs.
+pub fn offered(abilities: Abilities) -> Vec<Kernel> {
+    // A kernel that can take K in parts is not held to what one dispatch takes.
+    let lift = |kernel: Kernel| match kernel.max_k < MAX_EXTENT && carry::serves(&kernel) {
+        true => Kernel { max_k: MAX_EXTENT, ..kernel },
+        false => kernel,
+    };
+    manifest().into_iter().filter_map(|kernel| fit(kernel, abilities)).map(lift).collect()
+}
+
+/// The kernel as one dispatch on a device with `abilities` can run it, if it can.
+pub fn fit(mut kernel: Kernel, abilities: Abilities) -> Option<Kernel> {
+    if kernel.family == COOP && kernel.signature.operation == Operation::Int4 {
+        kernel.max_k = EXACT_DEPTH;
+    }
+    if let Some(limit) = abilities.loop_limit.filter(|_| kernel.family != ROWS) {
+        // Finding the tile and the epilogue take a few hundred turns.
+        const OTHER_TURNS: u32 = 1000;
+        let steps = (limit - OTHER_TURNS) / turns_per_step(&kernel);
+        kernel.max_k = kernel.max_k.min((steps * kernel.tile[2]) as usize);
+    }
+    let has_features = match kernel.family {
+        DOT4 => abilities.packed_dot,
+        // A driver with a loop limit would spend it on a few steps of these.
+        COOP => abilities.matrices.is_some() && abilities.loop_limit.is_none(),
+        _ => true,
+    };
+    (has_features && kernel.shared_memory <= abilities.workgroup_bytes).then_some(kernel)
+}
+
+/// The loop turns that a thread takes for one step along K.
+fn turns_per_step(kernel: &Kernel) -> u32 {
+    let Signature { a, b, .. } = kernel.signature;
+    // An inner loop takes one more turn to leave, and one of the loop around it.
+    match kernel.family {
+        // Of its two loops over a chunk, the one that is not taken costs a turn too.
+        STREAM => chunk_elements(b.data_type) / chunk_elements(a.data_type) + 3,
+        _ => depth(kernel) / BLOCK + 2,
+    }
+}
+
+pub fn chunk_elements(data_type: DataType) -> u32 {
+    (8 * CHUNK_BYTES / data_type.bits()) as u32
+}
+
+/// The elements along K that a square tile's mainloop holds in one word.
+fn cell_elements(input: DataType) -> u32 {
+    if input == DataType::S4 { 4 } else { 1 }
+}
+
+/// The cells in one step along K.
+pub fn depth(kernel: &Kernel) -> u32 {
+    kernel.tile[2] / cell_elements(kernel.signature.a.data_type)
+}
+
+pub fn is_aligned(kernel: &Kernel) -> bool {
+    kernel.alignment == CHUNK_BYTES
+}
+
+/// Whether a cooperative tile is a few rows high, and so has no square of threads.
+pub fn is_strip(kernel: &Kernel) -> bool {
+    kernel.family == COOP && kernel.tile[0] < kernel.tile[1]
+}
+
+/// The rows and columns of a cooperative tile's sums that pass through workgroup memory at once.
+pub fn sheet(kernel: &Kernel) -> [u32; 2] {
+    if is_strip(kernel) { [kernel.tile[0], kernel.tile[1]] } else { [32, 64] }
+}

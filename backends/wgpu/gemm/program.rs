@@ -1,0 +1,133 @@
+//! A kernel's passes, compiled for one problem.
+
+use std::sync::Arc;
+
+use wgpu::Buffer;
+
+use super::derive::{Deriver, SizeList};
+use super::dispatch::{self, Duty, PARAMETERS, Parameters, Stint, TABLE};
+use super::section::Cutter;
+use super::{carry, shader};
+use crate::backend::schedule::Group;
+use crate::backend::{Kernel, Launch, Selection};
+use crate::backends::wgpu::runtime::Runtime;
+use crate::backends::wgpu::runtime::bounds::{Bounds, VECTOR_BYTES};
+use crate::backends::wgpu::runtime::compiler::Pipeline;
+use crate::backends::wgpu::runtime::memory::STORAGE;
+use crate::backends::wgpu::runtime::runner::Director;
+use crate::backends::wgpu::runtime::script::{Bound, Dispatch, Script};
+use crate::backends::wgpu::runtime::shader::Binding;
+use crate::backends::wgpu::runtime::window::Window;
+use crate::base::Result;
+
+pub struct Passes {
+    bounds: Bounds,
+    kernel: Kernel,
+    group_count: usize,
+    passes: Vec<Pass>,
+    /// Present when the sizes lie on the device.
+    deriver: Option<Deriver>,
+    /// Present when K may have to be taken in parts.
+    carry: Option<Buffer>,
+    /// Stands in for an output that a launch does not have, as the table does for an input.
+    spare: Buffer,
+}
+
+struct Pass {
+    whole: Arc<Pipeline>,
+    /// The shaders that add and finish parts of K, if there is a carry and the pass multiplies.
+    in_parts: Option<[Arc<Pipeline>; 2]>,
+    runs_backwards: bool,
+}
+
+impl Pass {
+    fn pipeline(&self, duty: Duty) -> Option<&Pipeline> {
+        match (duty, &self.in_parts) {
+            (Duty::Whole, _) | (Duty::Follow, None) => Some(&self.whole),
+            (Duty::Add, Some([add, _])) => Some(add),
+            (Duty::Finish, Some([_, finish])) => Some(finish),
+            _ => None,
+        }
+    }
+}
+
+impl Passes {
+    pub fn new(runtime: &Runtime, selection: &Selection) -> Result<Self> {
+        let (Runtime { gpu, bounds, .. }, Selection { kernel, schedule, spec, .. }) = (runtime, selection);
+        bounds.check(selection)?;
+        let has_carry = carry::is_needed(selection, bounds);
+        let pipeline = |shader| runtime.pipeline(&shader).map_err(|error| error.within(kernel));
+        let compile = |shader::Pass { whole, in_parts, runs_backwards }| {
+            let in_parts = match in_parts.filter(|_| has_carry) {
+                Some([add, finish]) => Some([pipeline(add)?, pipeline(finish)?]),
+                None => None,
+            };
+            Ok(Pass { whole: pipeline(whole)?, in_parts, runs_backwards })
+        };
+        let passes = shader::passes(kernel, &spec.epilogue, bounds.abilities);
+        let carried_tiles = u64::from(schedule.order.tile_count.clamp(1, carry::capacity(bounds)));
+        Ok(Self {
+            bounds: *bounds,
+            kernel: kernel.clone(),
+            group_count: schedule.groups.len(),
+            passes: passes.into_iter().map(compile).collect::<Result<_>>()?,
+            deriver: schedule
+                .derivation
+                .map(|_| Deriver::new(runtime, schedule.order.group_count))
+                .transpose()?,
+            carry: has_carry.then(|| gpu.allocate(carried_tiles * carry::TILE_BYTES, STORAGE)).transpose()?,
+            spare: gpu.allocate(VECTOR_BYTES, STORAGE)?,
+        })
+    }
+
+    fn dispatch<'a>(&'a self, pipeline: &'a Pipeline, stint: &Stint<'a>) -> Dispatch<'a> {
+        let whole = |buffer| Bound::Window(Window::whole(buffer));
+        let bind = |&binding: &Binding| match (binding, &self.deriver, &self.carry) {
+            (PARAMETERS, ..) => Bound::Script(stint.parameters.clone()),
+            (TABLE, Some(deriver), _) => whole(&deriver.table),
+            (_, _, Some(carry)) if binding.number() == carry::BINDING => whole(carry),
+            _ => match (stint.part.bound_at(binding), binding) {
+                (Some(window), _) => Bound::Window(window.clone()),
+                (None, Binding::Written(_)) => whole(&self.spare),
+                (None, _) => Bound::Script(stint.table.clone()),
+            },
+        };
+        let Stint { grid, estimated_ns, .. } = *stint;
+        Dispatch { pipeline, bound: pipeline.bindings.iter().map(bind).collect(), grid, estimated_ns }
+    }
+}
+
+impl Director for Passes {
+    fn script<'a>(&'a self, launch: &Launch<'a>) -> Result<Script<'a>> {
+        let (Self { kernel, bounds, .. }, mut script) = (self, Script::new(self.bounds.alignment));
+        if self.carry.is_none() {
+            carry::refuse_wider_strides(launch, kernel, bounds)?;
+        }
+        let depth = self.carry.as_ref().and_then(|_| bounds.depth(kernel));
+        let stints = dispatch::stints(&Cutter { launch, kernel, bounds, depth }, &mut script)?;
+        let deriving = self.deriver.as_ref().zip(SizeList::of(launch, bounds, &mut script)?);
+
+        let mut derived = None;
+        for pass in &self.passes {
+            for index in 0..stints.len() {
+                let stint = &stints[if pass.runs_backwards { stints.len() - 1 - index } else { index }];
+                let Some(pipeline) = pass.pipeline(stint.duty) else { continue };
+                // A derived table places the operands in one part's windows, so each part needs its own.
+                if derived.replace(&stint.table) != Some(&stint.table) {
+                    script
+                        .dispatches
+                        .extend(deriving.as_ref().map(|(deriver, sizes)| deriver.dispatch(stint, sizes)));
+                }
+                script.dispatches.push(self.dispatch(pipeline, stint));
+            }
+        }
+        Ok(script)
+    }
+
+    /// Enough if each group takes a dispatch.
+    fn script_bytes(&self) -> u64 {
+        let padded = |bytes: usize| (bytes as u64).next_multiple_of(self.bounds.alignment);
+        self.group_count as u64 * (padded(size_of::<Group>()) + padded(size_of::<Parameters>()))
+            + Script::SPARE_BYTES
+    }
+}

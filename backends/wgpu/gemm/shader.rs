@@ -1,0 +1,189 @@
+//! The shaders of a kernel's passes: a loader and a mainloop, before one of the epilogue's stages.
+
+use super::carry;
+use super::dispatch::{ABSENT, PARAMETERS, TABLE};
+use super::epilogue::{self, Stage};
+use super::kernels::{COOP, DOT4, STREAM, chunk_elements, depth, is_aligned, is_strip, sheet};
+use crate::backend::Kernel;
+use crate::backends::wgpu::runtime::THREADS;
+use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
+use crate::backends::wgpu::runtime::shader::{
+    Binding, Shader, constant, each, files, matrix_types, number, shouted,
+};
+use crate::base::DataType;
+use crate::spec::{Epilogue, Operation, Role};
+
+pub struct Pass {
+    pub whole: Shader,
+    /// The shaders that add parts of K to the [carry] and that finish them, if the pass can take K so.
+    pub in_parts: Option<[Shader; 2]>,
+    /// Whether it takes the tiles from the last to the first.
+    pub runs_backwards: bool,
+}
+
+/// A kernel's passes for a device with `abilities`, in order.
+///
+/// A pass holds only the constants that it needs, so kernels can share the later ones.
+pub fn passes(kernel: &Kernel, epilogue: &Epilogue, abilities: Abilities) -> Vec<Pass> {
+    let pass = |stage| match stage {
+        Stage::Follows { shader, runs_backwards } => {
+            Pass { whole: entry(runs_backwards) + fragment(kernel) + shader, in_parts: None, runs_backwards }
+        }
+        Stage::Multiplies(finish) if kernel.family == STREAM => {
+            Pass { whole: entry(false) + stream(kernel) + finish, in_parts: None, runs_backwards: false }
+        }
+        Stage::Multiplies(finish) => {
+            let (start, product) = (entry(false) + fragment(kernel), product(kernel, abilities));
+            let add = files!("gemm/carry/add").binds([Binding::Written(carry::BINDING)]);
+            let carried = files!("gemm/carry/finish").binds([Binding::Read(carry::BINDING)]);
+            // An epilogue may use the product's workgroup memory.
+            let last = start.clone() + product.clone().unbound() + finish.clone() + carried;
+            let in_parts = Some([start.clone() + product.clone() + add, last]);
+            Pass { whole: start + product + finish + files!("gemm/whole"), in_parts, runs_backwards: false }
+        }
+    };
+    epilogue::stages(kernel, epilogue, abilities).into_iter().map(pass).collect()
+}
+
+/// The shader of each of a kernel's passes, with its plainest epilogue and in the lowest tier that has it.
+#[cfg(any(test, feature = "cli"))]
+pub fn plainest(kernel: &Kernel) -> Vec<Shader> {
+    let matrices = (kernel.family == COOP).then_some(Matrices { side: 16, subgroups: [THREADS / 32; 2] });
+    let abilities = Abilities { halves: matrices.is_some(), matrices, ..Abilities::BASELINE };
+    passes(kernel, &epilogue::samples(kernel)[0], abilities).into_iter().map(|pass| pass.whole).collect()
+}
+
+/// What every pass starts with.
+fn entry(runs_backwards: bool) -> Shader {
+    let extra =
+        |role: Role| Some(number(format_args!("EXTRA_{}", shouted(role)), role.place()?.extra()? as u32));
+    Role::all().filter_map(extra).sum::<Shader>()
+        + number("ABSENT", ABSENT)
+        + constant("RUNS_BACKWARDS", runs_backwards)
+        + files!("common/block", "common/divide", "common/element", "gemm/schedule", "gemm/dispatch")
+            .binds([TABLE, PARAMETERS])
+}
+
+/// Each thread's blocks of a tile of D.
+fn fragment(kernel: &Kernel) -> Shader {
+    number("TILE_HEIGHT", kernel.tile[0]) + number("TILE", kernel.tile[1]) + files!("gemm/fragment")
+}
+
+/// The loader and the mainloop of a tile that goes through workgroup memory.
+fn product(kernel: &Kernel, abilities: Abilities) -> Shader {
+    let multiplier = match abilities.matrices.filter(|_| kernel.family == COOP) {
+        Some(matrices) => cooperative(kernel, matrices, abilities.open_vectors),
+        None => constant("UNROLLS", abilities.unrolls) + register_tiles(kernel),
+    };
+    loader(kernel) + files!("gemm/mainloop/steps") + multiplier
+}
+
+/// A's type. Narrow floats learn theirs at run time, and take eight places to a chunk as bf16 does.
+fn input_type(kernel: &Kernel) -> DataType {
+    if kernel.signature.operation == Operation::Narrow {
+        DataType::BF16
+    } else {
+        kernel.signature.a.data_type
+    }
+}
+
+/// The type and the extents of a step, and the bindings that every loader reads.
+fn inputs(kernel: &Kernel) -> Shader {
+    let input = input_type(kernel);
+    let tile = ["TILE_M", "TILE_N", "TILE_K"].into_iter().zip(kernel.tile);
+    tile.map(|(name, extent)| number(name, extent)).sum::<Shader>().binds([Role::A, Role::B])
+        + constant("INPUT_TYPE", format_args!("{input:?}"))
+        + number("INPUT_BITS", input.bits() as u32)
+}
+
+fn weights() -> Shader {
+    files!("common/codes", "gemm/load/weights").binds([Role::WeightScales])
+}
+
+fn reordered() -> Shader {
+    files!("gemm/load/reordered").binds([Role::WeightOrder])
+}
+
+/// What fills the panels.
+fn loader(kernel: &Kernel) -> Shader {
+    let [a_is_k_major, b_is_k_major] = kernel.signature.k_major();
+    let round_elements = THREADS * chunk_elements(input_type(kernel));
+    let [rows, columns, depth] = kernel.tile;
+    let [a_rounds, b_rounds] = [rows, columns].map(|extent| (extent * depth).div_ceil(round_elements));
+    let decoded = || weights() + files!("gemm/load/lines", "gemm/load/decoded");
+    let fill = match (kernel.signature.operation, is_aligned(kernel)) {
+        (Operation::W4A16, true) => decoded() + files!("gemm/load/aligned_activations"),
+        (Operation::W4A16, false) => decoded() + reordered() + files!("gemm/load/reordered_activations"),
+        (Operation::Narrow, _) => {
+            files!("common/codes", "gemm/narrow/load").binds([Role::AScales, Role::BScales])
+        }
+        _ => files!("gemm/load/plain") + rounds("a", a_rounds) + rounds("b", b_rounds),
+    };
+    inputs(kernel)
+        + constant("A_IS_K_MAJOR", a_is_k_major)
+        + constant("B_IS_K_MAJOR", b_is_k_major)
+        + number("A_ROUNDS", a_rounds)
+        + number("B_ROUNDS", b_rounds)
+        + files!("gemm/load/chunks")
+        + if is_aligned(kernel) { files!("gemm/load/aligned") } else { files!("gemm/load/unaligned") }
+        + fill
+}
+
+/// The plain loader's rounds over A or B.
+fn rounds(factor: &str, count: u32) -> Shader {
+    const FETCHED: &str = "ptr<function, Fetched>";
+    each(&format!("fetch_{factor}"), &[FETCHED, "Cursor", "u32", "u32"], count)
+        + each(&format!("cut_{factor}"), &[FETCHED, "u32", "u32"], count)
+        + each(&format!("stash_{factor}"), &[FETCHED, "u32"], count)
+}
+
+fn cooperative(kernel: &Kernel, matrices: Matrices, open_vectors: bool) -> Shader {
+    const SUMS: &str = "ptr<function, Sums>";
+    const RIGHTS: &str = "ptr<function, Rights>";
+    let sheet = sheet(kernel);
+    let crew = matrices.crew(sheet);
+    let [rows, columns] = [0, 1].map(|axis| kernel.tile[axis] / matrices.side / crew[axis]);
+    let pair = |name, [height, width]: [u32; 2]| constant(name, format_args!("vec2u({width}u, {height}u)"));
+    matrix_types(matrices)
+        + pair("SHEET", sheet)
+        + pair("CREW", crew)
+        + number("SHARE_ROWS", rows)
+        + number("SHARE_COLUMNS", columns)
+        + files!("gemm/panels/halves")
+        + if open_vectors { files!("gemm/panels/vectors") } else { files!("gemm/panels/scalars") }
+        + files!("gemm/mainloop/cooperative")
+        + each("load_column", &[RIGHTS, "u32"], columns)
+        + each("multiply_matrix", &[SUMS, "Left", RIGHTS, "u32"], columns)
+        + each("multiply_row", &[SUMS, RIGHTS, "u32"], rows)
+        + each("stage_matrix", &[SUMS, "vec2u"], rows * columns)
+        + if is_strip(kernel) { files!("gemm/mainloop/strip") } else { files!("gemm/mainloop/square") }
+}
+
+fn register_tiles(kernel: &Kernel) -> Shader {
+    let cells = match (kernel.family, kernel.signature.operation) {
+        (DOT4, _) => files!("gemm/load/s4", "gemm/mainloop/dot4"),
+        (_, Operation::Int4) => files!("gemm/load/s4", "gemm/mainloop/bytes"),
+        _ => files!("gemm/load/floats", "gemm/mainloop/fma"),
+    };
+    number("DEPTH", depth(kernel)) + cells + files!("gemm/panels/cells", "gemm/mainloop/register_tiles")
+}
+
+/// The loaders and the mainloop of a streaming tile.
+fn stream(kernel: &Kernel) -> Shader {
+    let a = if is_aligned(kernel) {
+        files!("gemm/stream/aligned")
+    } else {
+        reordered() + files!("gemm/stream/reordered")
+    };
+    let b = match kernel.signature.operation {
+        Operation::W4A16 => {
+            number("SCALE_SPAN", kernel.scale_span) + weights() + files!("gemm/stream/weights")
+        }
+        _ => files!("gemm/stream/floats"),
+    };
+    inputs(kernel)
+        + files!("gemm/load/floats", "gemm/load/lines", "gemm/stream/chunks")
+        + a
+        + b
+        + files!("gemm/mainloop/stream")
+}

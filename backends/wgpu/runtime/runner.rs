@@ -1,0 +1,140 @@
+//! The program of any product or task: it submits, records or times the script of a launch.
+
+use std::time::Duration;
+
+use wgpu::{Buffer, BufferUsages};
+
+use super::backlog::DISPATCH_BYTES;
+use super::command::{self, Command};
+use super::gpu::Gpu;
+use super::held::Ticket;
+use super::script::Script;
+use super::{Runtime, memory, timing};
+use crate::backend::{Launch, Program, Timing};
+use crate::base::{Result, ensure};
+
+/// A replay is recorded whole before it starts, at a few hundred bytes a dispatch.
+const MOST_TIMED_DISPATCHES: usize = 1 << 22;
+
+/// The compiled shaders of a product or a task, which know what a launch must dispatch.
+pub trait Director: Send {
+    /// It makes nothing on the device.
+    fn script<'a>(&'a self, launch: &Launch<'a>) -> Result<Script<'a>>;
+
+    /// The bytes that a usual script takes, and at least those of any one dispatch.
+    fn script_bytes(&self) -> u64;
+}
+
+pub struct Runner {
+    pub runtime: Runtime,
+    director: Box<dyn Director>,
+    /// The script of the last launch. The queue orders each rewriting after the submissions before it.
+    launched: Uploaded,
+    /// The script of the last recorded run, which may be submitted at any time and so is never rewritten.
+    recorded: Option<Uploaded>,
+}
+
+/// A buffer, and the bytes at its start.
+struct Uploaded {
+    buffer: Buffer,
+    bytes: Vec<u8>,
+    /// Of the last commands that read it and were held back.
+    ticket: Option<Ticket>,
+}
+
+impl Uploaded {
+    fn new(gpu: &Gpu, capacity: u64) -> Result<Self> {
+        let buffer = gpu.allocate(capacity, memory::STORAGE | BufferUsages::UNIFORM)?;
+        Ok(Self { buffer, bytes: Vec::new(), ticket: None })
+    }
+
+    fn write(&mut self, gpu: &Gpu, bytes: &[u8]) -> Result<()> {
+        if self.bytes != bytes {
+            if self.ticket.take().is_some_and(|ticket| gpu.still_holds(ticket)) {
+                gpu.flush()?;
+            }
+            self.bytes.clear();
+            gpu.enqueue_write(&self.buffer, 0, bytes)?;
+            self.bytes.extend(bytes);
+        }
+        Ok(())
+    }
+
+    fn queue(
+        &mut self,
+        Runtime { gpu, bounds, .. }: &Runtime,
+        script: &Script<'_>,
+        may_wait: bool,
+    ) -> Result<()> {
+        self.write(gpu, &script.bytes)?;
+        let commands = script.commands(gpu, &self.buffer)?;
+        let bytes = script.bytes.len() + commands.len() * DISPATCH_BYTES;
+        if may_wait {
+            self.ticket = Some(gpu.hold(commands, bytes, bounds.submission_ns)?);
+            return Ok(());
+        }
+        gpu.flush()?;
+        command::submit(gpu, &command::batches(&commands, bounds.submission_ns), None)?;
+        gpu.keep_pace(bytes)
+    }
+}
+
+impl Runner {
+    pub fn new(runtime: &Runtime, director: impl Director + 'static) -> Result<Self> {
+        let gpu = &runtime.gpu;
+        let launched = Uploaded::new(gpu, director.script_bytes().min(gpu.limits.max_buffer_size))?;
+        Ok(Self { runtime: runtime.clone(), director: Box::new(director), launched, recorded: None })
+    }
+
+    /// Everything that one run dispatches, in order, to be submitted at any later time.
+    pub fn record(&mut self, launch: &Launch<'_>) -> Result<Vec<Command>> {
+        let (gpu, script) = (&self.runtime.gpu, self.director.script(launch)?);
+        gpu.flush()?;
+        let mut uploaded = match self.recorded.take() {
+            Some(last) if last.bytes == script.bytes => last,
+            _ => Uploaded::new(gpu, script.bytes.len() as u64)?,
+        };
+        uploaded.write(gpu, &script.bytes)?;
+        let commands = script.commands(gpu, &uploaded.buffer);
+        self.recorded = Some(uploaded);
+        commands
+    }
+}
+
+impl Program for Runner {
+    unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
+        let Self { runtime, director, launched, .. } = self;
+        runtime.fault.refusals.track(&[*launch], false, || {
+            let script = director.script(launch)?;
+            if script.bytes.len() as u64 <= launched.buffer.size() {
+                return launched.queue(runtime, &script, launch.may_wait);
+            }
+            // Work that is cut this finely goes through the buffer a dispatch at a time.
+            script
+                .dispatches
+                .iter()
+                .try_for_each(|dispatch| launched.queue(runtime, &script.excerpt(dispatch), false))
+        })
+    }
+
+    unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
+        // A browser cannot block until the timestamps arrive.
+        if !self.runtime.gpu.has_timestamps() || cfg!(target_family = "wasm") {
+            return Ok(None);
+        }
+        let copies = launches.iter().map(|launch| self.record(launch)).collect::<Result<Vec<_>>>()?;
+        if copies[0].is_empty() {
+            return Ok(None);
+        }
+        let most = copies[0].len().saturating_mul(timing.calls as usize);
+        ensure!(
+            most <= MOST_TIMED_DISPATCHES,
+            Unsupported,
+            "one replay on wgpu holds {MOST_TIMED_DISPATCHES} dispatches, not {most}; time fewer calls"
+        );
+        let calls: Vec<_> = copies.iter().cycle().take(timing.calls as usize).flatten().cloned().collect();
+        let batches = command::batches(&calls, self.runtime.bounds.submission_ns);
+        let replays = || (0..timing.replays).map(|_| timing::time(&self.runtime.gpu, &batches)).collect();
+        self.runtime.fault.refusals.track(launches, false, replays)
+    }
+}

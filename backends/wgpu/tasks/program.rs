@@ -1,0 +1,221 @@
+//! Cutting a task's launch into dispatches that fit the device's bindings, its grid and its watchdog.
+
+use std::array::from_fn;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::recipe::Recipe;
+use super::shader::{self, Access, MOST_OPERANDS};
+use crate::backend::{Launch, Operand};
+use crate::backends::wgpu::runtime::bounds::Bounds;
+use crate::backends::wgpu::runtime::compiler::Pipeline;
+use crate::backends::wgpu::runtime::memory::Memory;
+use crate::backends::wgpu::runtime::runner::Director;
+use crate::backends::wgpu::runtime::script::{Bound, Dispatch, Script};
+use crate::backends::wgpu::runtime::window::refuse_aliases;
+use crate::backends::wgpu::runtime::{Runtime, THREADS};
+use crate::base::{Result, Shape, ensure, error};
+use crate::spec::{Role, Task};
+
+/// The ranks of a box's threads stay below this, so that a grid's spare ones do not wrap around.
+const MOST_THREADS: u64 = 1 << 31;
+
+/// The loop turns that combining a team's measures takes, with some to spare.
+const OTHER_TURNS: u32 = 100;
+
+/// `Dispatch` in `shaders/rows/dispatch.wgsl`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Parameters {
+    pub first_thread: u32,
+    pub end_thread: u32,
+    pub matrices: u32,
+    pub rows: u32,
+    pub columns: u32,
+    pub threads_per_row: u32,
+    pub matrices_per_thread: u32,
+    pub matrices_first: u32,
+    pub settings: [u32; 4],
+    pub placements: [[u32; 4]; MOST_OPERANDS],
+}
+
+/// A task, compiled for any number of rows at any alignment.
+pub struct Rows {
+    bounds: Bounds,
+    roles: Vec<Role>,
+    /// Absent if the task's own lengths rule it out.
+    aligned: Option<Variant>,
+    unaligned: Variant,
+}
+
+struct Variant {
+    recipe: Recipe,
+    pipeline: Arc<Pipeline>,
+}
+
+/// One of a launch's operands.
+struct Given<'a> {
+    role: Role,
+    operand: Operand<'a>,
+    memory: &'a Memory,
+}
+
+/// A number of matrices and of rows, or a matrix and a row.
+type Point = [usize; 2];
+
+impl Given<'_> {
+    fn bits(&self) -> u64 {
+        self.operand.data_type.bits() as u64
+    }
+
+    /// The elements from the first to the last of a box, gaps included.
+    fn span(&self, [matrices, rows]: Point) -> u64 {
+        let Operand { shape, strides, .. } = self.operand;
+        let axes = [matrices, rows, shape.columns.max(1)].into_iter().zip(strides);
+        1 + axes.map(|(length, stride)| (length - 1) as u64 * stride as u64).sum::<u64>()
+    }
+
+    fn bytes(&self, sizes: Point) -> u64 {
+        (self.span(sizes) * self.bits()).div_ceil(8)
+    }
+
+    fn is_aligned(&self) -> bool {
+        let Operand { data_type, offset, strides: [matrix, row, _], .. } = self.operand;
+        (offset | matrix | row).is_multiple_of(shader::unit(data_type))
+    }
+}
+
+impl Rows {
+    pub fn new(runtime: &Runtime, task: &Task) -> Result<Self> {
+        let compile = |access| -> Result<_> {
+            let pipeline = runtime.pipeline(&shader::shader(task, access, runtime.bounds.abilities));
+            let pipeline = pipeline.map_err(|error| error.within(task.described().name()))?;
+            Ok(Variant { recipe: Recipe::of(task, access), pipeline })
+        };
+        let unaligned = compile(Access::Unaligned)?;
+        Ok(Self {
+            bounds: runtime.bounds,
+            roles: shader::operands(task).into_iter().map(|(role, _)| role).collect(),
+            aligned: unaligned.recipe.has_whole_pieces.then(|| compile(Access::Aligned)).transpose()?,
+            unaligned,
+        })
+    }
+
+    /// Halves a box until each operand of it fits a binding, wherever it lies, and its threads can be counted.
+    fn box_sizes(&self, operands: &[Given<'_>], extents: Point, threads_per_row: u32) -> Result<Point> {
+        let (mut sizes, reach, slack) = (extents, self.bounds.reach, self.bounds.slack());
+        for given in operands {
+            while given.bytes(sizes) + slack > reach {
+                let spread = |&axis: &usize| (sizes[axis] - 1) as u64 * given.operand.strides[axis] as u64;
+                let widest = [0, 1].into_iter().filter(|axis| spread(axis) > 0).max_by_key(spread);
+                let (role, bytes) = (given.role, given.bytes(sizes));
+                let axis = widest.ok_or_else(|| {
+                    error!(Unsupported, "one row of {role} spans {bytes} bytes, past this wgpu device's binding limit of {reach}")
+                })?;
+                sizes[axis] = sizes[axis].div_ceil(2);
+            }
+        }
+        while sizes[0] as u64 * sizes[1] as u64 > MOST_THREADS / u64::from(threads_per_row) {
+            let axis = usize::from(sizes[1] > sizes[0]);
+            sizes[axis] = sizes[axis].div_ceil(2);
+        }
+        Ok(sizes)
+    }
+
+    /// Adds the dispatches of the box at `corner`, whose other `parameters` are known.
+    fn add_box<'a>(
+        &self,
+        script: &mut Script<'a>,
+        pipeline: &'a Pipeline,
+        operands: &[Given<'a>],
+        corner: Point,
+        mut parameters: Parameters,
+    ) {
+        let Parameters { matrices, rows, threads_per_row, matrices_per_thread, .. } = parameters;
+        let (bounds, mut windows) = (&self.bounds, Vec::new());
+        for (given, placement) in operands.iter().zip(&mut parameters.placements) {
+            let first = given.operand.position(corner[0], corner[1], 0) as u64;
+            let span = given.span([matrices as usize, rows as usize]);
+            let window = given.memory.window(first, span, given.bits(), bounds.alignment);
+            let [matrix, row, column] = given.operand.strides.map(|stride| stride as u32);
+            *placement = [given.memory.position_in(&window, first, given.bits()), matrix, row, column];
+            windows.push(Bound::Window(window));
+        }
+
+        // At worst, each operand is read twice.
+        let row_bits: f64 =
+            operands.iter().map(|given| 2.0 * given.operand.shape.columns as f64 * given.bits() as f64).sum();
+        let rows_per_workgroup = f64::from(THREADS * matrices_per_thread) / f64::from(threads_per_row);
+        let workgroup_ns = rows_per_workgroup * row_bits / 8.0 / bounds.memory_bytes_per_ns;
+        let in_time = ((bounds.submission_ns / workgroup_ns) as u32).max(bounds.compute_units);
+        let most_threads = in_time.min(bounds.grid_side.saturating_pow(2)).min(u32::MAX / THREADS) * THREADS;
+        let threads = matrices.div_ceil(matrices_per_thread) * rows * threads_per_row;
+        for first_thread in (0..threads).step_by(most_threads as usize) {
+            let end_thread = first_thread.saturating_add(most_threads).min(threads);
+            let workgroups = (end_thread - first_thread).div_ceil(THREADS);
+            let steering = script.append(&[Parameters { first_thread, end_thread, ..parameters }]);
+            script.dispatches.push(Dispatch {
+                pipeline,
+                bound: [Bound::Script(steering)].into_iter().chain(windows.iter().cloned()).collect(),
+                grid: bounds.grid(workgroups),
+                estimated_ns: workgroup_ns * f64::from(workgroups),
+            });
+        }
+    }
+}
+
+impl Director for Rows {
+    fn script<'a>(&'a self, launch: &Launch<'a>) -> Result<Script<'a>> {
+        let operand = |role| launch.operand(0, role).expect("the core has checked the task's operands");
+        let give =
+            |&role: &Role| Ok(Given { role, operand: operand(role), memory: operand(role).buffer.get()? });
+        let operands = self.roles.iter().map(give).collect::<Result<Vec<_>>>()?;
+        refuse_aliases(operands.iter().map(|given| (given.role, given.memory)))?;
+
+        let are_aligned = |variant: &&Variant| {
+            operands.iter().all(|given| variant.recipe.scalars.contains(&given.role) || given.is_aligned())
+        };
+        let Variant { recipe, pipeline } =
+            self.aligned.as_ref().filter(are_aligned).unwrap_or(&self.unaligned);
+        let Operand { shape: Shape { batch, rows, columns, .. }, strides, .. } = operand(Role::Output);
+        ensure!(
+            self.bounds.abilities.loop_limit.is_none_or(|limit| recipe.loop_turns + OTHER_TURNS <= limit),
+            Unsupported,
+            "a row of {columns} columns passes this driver's loop limit"
+        );
+        let mut script = Script::new(self.bounds.alignment);
+        if recipe.threads_per_row == 0 {
+            return Ok(script);
+        }
+
+        let shares_inputs =
+            operands.iter().all(|given| given.role.is_written() || given.operand.strides[0] == 0);
+        let parameters = Parameters {
+            columns: columns as u32,
+            threads_per_row: recipe.threads_per_row,
+            matrices_per_thread: if shares_inputs { recipe.matrices_per_thread } else { 1 },
+            matrices_first: (strides[0] < strides[1]).into(),
+            settings: recipe.settings,
+            ..Parameters::zeroed()
+        };
+        let extents = [batch, rows];
+        let sizes = self.box_sizes(&operands, extents, recipe.threads_per_row)?;
+        let cuts = |axis: usize| (0..extents[axis]).step_by(sizes[axis]);
+        for corner in cuts(0).flat_map(|matrix| cuts(1).map(move |row| [matrix, row])) {
+            let [matrices, rows] = from_fn(|axis| sizes[axis].min(extents[axis] - corner[axis]) as u32);
+            self.add_box(
+                &mut script,
+                pipeline,
+                &operands,
+                corner,
+                Parameters { matrices, rows, ..parameters },
+            );
+        }
+        Ok(script)
+    }
+
+    fn script_bytes(&self) -> u64 {
+        Script::SPARE_BYTES
+    }
+}

@@ -1,0 +1,135 @@
+// The table of groups, and the function from a linear index to a tile: the twin of src/backend/schedule/.
+//
+// WGSL has no 64-bit integers, so those fields are pairs of words, the low one first. Positions
+// count from the start of a binding, and need only the low word. A binding may start in the middle
+// of an operand, whose earlier positions then wrap around: only divide one that the tile reads.
+
+struct Order {
+    tile_count: u32,
+    raster: u32,
+    swizzle: u32,
+    splits: u32,
+    cluster_m: u32,
+    cluster_n: u32,
+    tile_k: u32,
+    group_count: u32,
+    tile_n: u32,
+    causal: u32,
+}
+
+struct Placement {
+    offset: vec2u,
+    batch_stride: vec2u,
+    row_stride: u32,
+    column_stride: u32,
+}
+
+struct Group {
+    m: u32,
+    n: u32,
+    k: u32,
+    batch: u32,
+    first_tile: u32,
+    tile_rows: u32,
+    clusters_m: u32,
+    clusters_n: u32,
+    alpha: f32,
+    beta: f32,
+    scratch: vec2u,
+    a: Placement,
+    b: Placement,
+    c: Placement,
+    d: Placement,
+    // The operand in role X is `extras[EXTRA_X]`.
+    extras: array<Placement, 3>,
+}
+
+struct Tile {
+    group: u32,
+    batch: u32,
+    row: u32,
+    column: u32,
+    split: u32,
+    k_begin: u32,
+    k_end: u32,
+}
+
+const RASTER_HEURISTIC = 0u;
+const RASTER_ALONG_M = 1u;
+
+@group(0) @binding(0) var<storage, read> groups: array<Group>;
+
+// The position of one element in its buffer.
+fn position_of(placement: Placement, batch: u32, row: u32, column: u32) -> u32 {
+    let matrix = placement.offset.x + batch * placement.batch_stride.x;
+    return matrix + row * placement.row_stride + column * placement.column_stride;
+}
+
+// Where a derived group starts along a ragged axis. It lies in a word that is otherwise 0.
+fn ragged_start(group: Group) -> u32 {
+    return group.scratch.y;
+}
+
+fn tiles_of(order: Order, group: Group) -> u32 {
+    return group.batch * group.clusters_m * group.clusters_n * order.cluster_m * order.cluster_n * order.splits;
+}
+
+// An empty group shares its first tile with the next, so the last match is the owner.
+fn locate_group(order: Order, index: u32) -> u32 {
+    var low = 0u;
+    var high = order.group_count;
+    while high - low > 1u {
+        let middle = (low + high) / 2u;
+        if groups[middle].first_tile <= index {
+            low = middle;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+// From fastest to slowest, the index counts: the place in the cluster, the part of K, the place
+// across the band, the place along it, the band, the batch and the group.
+fn locate_tile(order: Order, index: u32) -> Tile {
+    let group_index = locate_group(order, index);
+    let group = groups[group_index];
+
+    let in_group = index - group.first_tile;
+    let cluster_size = order.cluster_m * order.cluster_n;
+    let rank = in_group % cluster_size;
+    let split = in_group / cluster_size % order.splits;
+    let rest = in_group / cluster_size / order.splits;
+    let batch = rest / (group.clusters_m * group.clusters_n);
+    let cluster = rest % (group.clusters_m * group.clusters_n);
+
+    let is_wide = group.clusters_m <= group.clusters_n;
+    let along_m = select(order.raster == RASTER_ALONG_M, is_wide, order.raster == RASTER_HEURISTIC);
+    let band_length = select(group.clusters_n, group.clusters_m, along_m);
+    let breadth = select(group.clusters_m, group.clusters_n, along_m);
+    let full_width = min(order.swizzle, breadth);
+    let band_start = cluster / (full_width * band_length) * full_width;
+    let in_band = cluster % (full_width * band_length);
+    let width = min(full_width, breadth - band_start);
+    let along = in_band / width;
+    let across = band_start + in_band % width;
+
+    let cluster_row = select(across, along, along_m);
+    let cluster_column = select(along, across, along_m);
+    let rows_end = min(group.m, (cluster_row + 1u) * order.cluster_m * group.tile_rows);
+    let first_column = cluster_column * order.cluster_n * order.tile_n;
+    let is_hidden = order.causal != 0u && first_column + group.m >= rows_end + group.n;
+    let all_steps = select(divide_up(group.k, order.tile_k), 0u, is_hidden);
+    let steps = all_steps / order.splits;
+    let longer_splits = all_steps % order.splits;
+    let k_begin = split * steps + min(split, longer_splits);
+    return Tile(
+        group_index,
+        batch,
+        cluster_row * order.cluster_m + rank % order.cluster_m,
+        cluster_column * order.cluster_n + rank / order.cluster_m,
+        split,
+        k_begin,
+        k_begin + steps + u32(split < longer_splits),
+    );
+}

@@ -1,5 +1,0 @@
-// Aligned activations are never reordered.
-
-fn fetch_activations(tile: Tile, cursor: Cursor, step: u32, place: vec2u) -> vec4u {
-    return fetch_chunk(OPERAND_A, cursor, step, place);
-}

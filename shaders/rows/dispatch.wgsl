@@ -1,0 +1,78 @@
+// The entry point of every task: each thread finds its row and hands it to `run`.
+//
+// Rows move in pieces of eight elements. The host writes a `Port` for each operand, named for its role, and
+// `load`, `store`, `and_word` and `or_word`, which pick an operand's binding by its port.
+
+struct Port {
+    // Its index in `placements`.
+    slot: u32,
+    data_type: u32,
+    bits: u32,
+}
+
+// A run of consecutive threads, out of those that cover some rows of some matrices.
+struct Dispatch {
+    first_thread: u32,
+    end_thread: u32,
+    matrices: u32,
+    rows: u32,
+    columns: u32,
+    threads_per_row: u32,
+    // How many consecutive matrices each thread takes its row of.
+    matrices_per_thread: u32,
+    // Whether the next threads take the next matrices, which lie closer than the next rows.
+    matrices_first: u32,
+    // What these mean is the task's own business.
+    settings: vec4u,
+    // Each operand's first position, and its strides between matrices, rows and columns.
+    placements: array<vec4u, MOST_OPERANDS>,
+}
+
+@group(0) @binding(0) var<uniform> dispatch: Dispatch;
+
+const PIECE = 8u;
+
+// What a thread works on: one row of `matrices` matrices. One past the dispatch's end has none.
+struct Seat {
+    matrix: u32,
+    matrices: u32,
+    row: u32,
+    // Its place among the row's threads.
+    member: u32,
+}
+
+// Up to a piece of a row.
+struct Span {
+    matrix: u32,
+    row: u32,
+    column: u32,
+    count: u32,
+}
+
+// The piece from `column` on, as far as it lies before `end`. An empty one stays at the row's start.
+fn span_of(seat: Seat, nth_matrix: u32, column: u32, end: u32) -> Span {
+    let has_matrix = nth_matrix < seat.matrices;
+    let is_inside = has_matrix && column < end;
+    let matrix = seat.matrix + select(0u, nth_matrix, has_matrix);
+    return Span(matrix, seat.row, select(0u, column, is_inside), select(0u, min(end - column, PIECE), is_inside));
+}
+
+fn position_at(port: Port, matrix: u32, row: u32, column: u32) -> u32 {
+    let placement = dispatch.placements[port.slot];
+    return placement.x + matrix * placement.y + row * placement.z + column * placement.w;
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(num_workgroups) grid: vec3u, member: Member) {
+    let thread = enrol(member);
+    let wanted = dispatch.first_thread + (workgroup.y * grid.x + workgroup.x) * THREADS + thread;
+    let rank = min(wanted, dispatch.end_thread - 1u);
+    let line = rank / dispatch.threads_per_row;
+
+    let matrices_first = dispatch.matrices_first != 0u;
+    let inner = select(dispatch.rows, divide_up(dispatch.matrices, dispatch.matrices_per_thread), matrices_first);
+    let place = vec2u(line % inner, line / inner);
+    let matrix = select(place.y, place.x, matrices_first) * dispatch.matrices_per_thread;
+    let matrices = select(0u, min(dispatch.matrices - matrix, dispatch.matrices_per_thread), wanted == rank);
+    run(Seat(matrix, matrices, select(place.x, place.y, matrices_first), rank % dispatch.threads_per_row), thread);
+}

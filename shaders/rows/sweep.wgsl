@@ -1,0 +1,81 @@
+// Measures a segment, which is a row or a block of one, and then finishes each piece of it by that measure.
+//
+// A TEAM of threads deals out the segment's pieces, and each holds up to HELD of them in registers. A segment
+// that IS_LONG takes several such sweeps, and is read twice. The team combines its measures in a fixed order,
+// through a word of workgroup memory for each thread.
+
+const SWEEP = TEAM * HELD * PIECE;
+// So many of a team each combine a share of its measures.
+const GATHERERS = min(TEAM, 16u);
+
+alias Held = array<Piece, HELD>;
+
+// A thread's pieces in one sweep.
+struct Share {
+    seat: Seat,
+    first_column: u32,
+    end: u32,
+}
+
+var<workgroup> measures: array<u32, THREADS>;
+
+fn span_in(share: Share, index: u32) -> Span {
+    return span_of(share.seat, 0u, share.first_column + index * TEAM * PIECE, share.end);
+}
+
+fn take_piece(held: ptr<function, Held>, share: Share, index: u32) {
+    (*held)[index] = fetch_piece(span_in(share, index));
+}
+
+fn measure_piece(held: ptr<function, Held>, total: ptr<function, u32>, index: u32) {
+    *total = combine(*total, measure((*held)[index]));
+}
+
+fn finish_piece(held: ptr<function, Held>, share: Share, factor: u32, index: u32) {
+    finish(span_in(share, index), (*held)[index], factor);
+}
+
+fn combine_slots(first: u32, spacing: u32, count: u32) -> u32 {
+    var total = 0u;
+    for (var index = 0u; index < count; index++) {
+        total = combine(total, measures[first + index * spacing]);
+    }
+    return total;
+}
+
+// Every thread of the workgroup must call it.
+fn combine_team(own: u32, thread: u32) -> u32 {
+    measures[thread] = own;
+    workgroupBarrier();
+    if TEAM > GATHERERS {
+        if thread % TEAM < GATHERERS {
+            measures[thread] = combine_slots(thread, GATHERERS, TEAM / GATHERERS);
+        }
+        workgroupBarrier();
+    }
+    return combine_slots(thread / TEAM * TEAM, 1u, GATHERERS);
+}
+
+fn run(seat: Seat, thread: u32) {
+    let segment_length = dispatch.settings.x;
+    let segment = seat.member / TEAM;
+    let first_column = segment * segment_length + thread % TEAM * PIECE;
+    let end = min((segment + 1u) * segment_length, dispatch.columns);
+    let sweeps = select(1u, divide_up(segment_length, SWEEP), IS_LONG);
+
+    var held: Held;
+    var own = 0u;
+    for (var sweep = 0u; sweep < sweeps; sweep++) {
+        each_take_piece(&held, Share(seat, first_column + sweep * SWEEP, end));
+        each_measure_piece(&held, &own);
+    }
+    let is_leader = thread % TEAM == 0u && seat.matrices > 0u;
+    let factor = conclude(combine_team(own, thread), seat, segment, is_leader);
+    for (var sweep = 0u; sweep < sweeps; sweep++) {
+        let share = Share(seat, first_column + sweep * SWEEP, end);
+        if IS_LONG {
+            each_take_piece(&held, share);
+        }
+        each_finish_piece(&held, share, factor);
+    }
+}
