@@ -45,10 +45,16 @@ impl<'a> Launch<'a> {
     }
 
     /// One of a group's operands, if it has one in this role.
+    ///
+    /// The group that zeroes the rows after the last of [ragged ends](crate::Gemm::ragged_rows) has no K, and
+    /// no inputs but A and B.
     pub fn operand(&self, group: usize, role: Role) -> Option<Operand<'a>> {
         let row = self.schedule.groups.get(group);
         if role == Role::Workspace {
             return row.map(|row| Operand::of_scratch(self.workspace, row, self.schedule.scratch));
+        }
+        if self.schedule.tail == Some(group) && !matches!(role, Role::A | Role::B) && !role.is_written() {
+            return None;
         }
         let given = self.given(group).get(role)?.clone();
         Some(match row.zip(role.place()) {

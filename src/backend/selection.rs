@@ -2,7 +2,7 @@
 
 use super::schedule::{Schedule, locate_tile};
 use super::{Kernel, Tile};
-use crate::spec::GemmSpec;
+use crate::spec::{Capability, GemmSpec};
 
 /// How a device would run a problem.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// What the problem needs of the kernel beyond its signature, such as the steps of its epilogue.
+    pub fn needs(&self) -> impl Iterator<Item = Capability> {
+        self.spec.needs()
+    }
+
     /// The tiles in the scheduler's order, which cover each product once. There are none to list for
     /// [sizes on the device](crate::Sizes).
     pub fn tiles(&self) -> impl Iterator<Item = Tile> {

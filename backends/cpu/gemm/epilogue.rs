@@ -1,7 +1,8 @@
 //! The steps that take each sum of a tile alone, a row at a time.
 
 use warpweft::Result;
-use warpweft::backend::{Capability, Launch, Product};
+use warpweft::backend::{Capability, Product, Role};
+use warpweft::manifest::Selection;
 
 use super::super::runtime::Plane;
 
@@ -17,15 +18,19 @@ pub(super) struct Epilogue<'a> {
 }
 
 impl<'a> Epilogue<'a> {
-    pub fn new(_launch: &Launch<'a>, _group: usize, product: &Product<'a>, batch: usize) -> Result<Self> {
-        let plane = |operand: Option<&_>| operand.map(|operand| Plane::of(operand, batch)).transpose();
+    /// `plane` gives the product's operands for one matrix of its batch.
+    pub fn new(
+        _: &Selection,
+        product: &Product<'a>,
+        plane: impl Fn(Role) -> Result<Option<Plane<'a>>>,
+    ) -> Result<Self> {
         // An empty sum is 0, even where the scales are left over from other work.
-        let scales = |scales: &Option<_>| plane(scales.as_ref().filter(|_| product.extents.k > 0));
+        let scales = |role| plane(role).map(|scales| scales.filter(|_| product.extents.k > 0));
         Ok(Self {
-            row_scales: scales(&product.row_scales)?,
-            column_scales: scales(&product.column_scales)?,
+            row_scales: scales(Role::RowScales)?,
+            column_scales: scales(Role::ColumnScales)?,
             alpha: product.alpha,
-            addends: [plane(product.c.as_ref())?.map(|c| (product.beta, c))],
+            addends: [plane(Role::C)?.map(|c| (product.beta, c))],
         })
     }
 

@@ -3,7 +3,7 @@
 use std::slice;
 
 use warpweft::backend::{Launch, Product, Role, Tile};
-use warpweft::manifest::{Kernel, Strategy};
+use warpweft::manifest::{Kernel, Selection, Strategy};
 use warpweft::{DataType, Extents, Operation, Result, Signature};
 
 use super::super::runtime::Plane;
@@ -38,7 +38,7 @@ pub(super) struct Matrices<'a> {
 
 impl<'a> Matrices<'a> {
     pub fn new(
-        kernel: &'a Kernel,
+        selection: &'a Selection,
         launch: &Launch<'a>,
         product: &Product<'a>,
         group: usize,
@@ -51,7 +51,7 @@ impl<'a> Matrices<'a> {
             [plane(Role::AScales)?, plane(Role::BScales)?.map(Plane::transposed), plane(Role::DScales)?];
         let scales = |at: usize| Some(Scales { scaling: product.scalings[at]?, by_lines: by_lines[at]? });
         Ok(Self {
-            kernel,
+            kernel: &selection.kernel,
             extents: product.extents,
             is_causal: product.causal,
             a: Plane::of(&product.a, batch)?,
@@ -61,7 +61,7 @@ impl<'a> Matrices<'a> {
             scales: [0, 1, 2].map(scales),
             picks: plane(Role::PickedColumns)?,
             workspace: plane(Role::Workspace)?,
-            epilogue: Epilogue::new(launch, group, product, batch)?,
+            epilogue: Epilogue::new(selection, product, plane)?,
         })
     }
 

@@ -4,14 +4,14 @@ use rayon::prelude::*;
 
 use warpweft::Result;
 use warpweft::backend::{Launch, Program, Role, Scratch};
-use warpweft::manifest::{Kernel, Selection, Strategy};
+use warpweft::manifest::{Selection, Strategy};
 
 use super::super::runtime::Allocation;
 use super::mainloop::Mainloop;
 use super::product::{Matrices, Pass};
 
 pub struct Tiled {
-    kernel: Kernel,
+    selection: Selection,
 }
 
 impl Program for Tiled {
@@ -23,10 +23,10 @@ impl Program for Tiled {
         // SAFETY: the core validated the launch, and each pass ends before the next begins.
         launch.with_sizes(read, |launch| unsafe {
             self.each_tile(launch, Pass::First)?;
-            if self.kernel.scratch != Scratch::None {
+            if self.selection.kernel.scratch != Scratch::None {
                 self.each_row(launch)?;
             }
-            if self.kernel.strategy == Some(Strategy::Recompute) {
+            if self.selection.kernel.strategy == Some(Strategy::Recompute) {
                 self.each_tile(launch, Pass::Second)?;
             }
             Ok(())
@@ -36,7 +36,7 @@ impl Program for Tiled {
 
 impl Tiled {
     pub fn new(selection: &Selection) -> Self {
-        Self { kernel: selection.kernel.clone() }
+        Self { selection: selection.clone() }
     }
 
     /// # Safety
@@ -46,7 +46,7 @@ impl Tiled {
         let tiles = (0..launch.tile_count()).into_par_iter().filter_map(|index| launch.tile(index));
         tiles.try_for_each_init(Mainloop::default, |mainloop, tile| {
             let Some(product) = launch.product(tile.group) else { return Ok(()) };
-            let matrices = Matrices::new(&self.kernel, launch, &product, tile.group, tile.batch)?;
+            let matrices = Matrices::new(&self.selection, launch, &product, tile.group, tile.batch)?;
             // SAFETY: each index is a different tile.
             unsafe { matrices.tile(tile, pass, mainloop) };
             Ok(())
@@ -63,7 +63,7 @@ impl Tiled {
             };
             let m = product.extents.m;
             (0..if m == 0 { 0 } else { product.extents.batch }).into_par_iter().try_for_each(|batch| {
-                let matrices = Matrices::new(&self.kernel, launch, &product, group, batch)?;
+                let matrices = Matrices::new(&self.selection, launch, &product, group, batch)?;
                 // SAFETY: each is a different row of D.
                 (0..m)
                     .into_par_iter()

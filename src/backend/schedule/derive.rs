@@ -76,7 +76,8 @@ impl Schedule {
             order.tile_count += group.clusters_m * group.clusters_n * cluster[0] * cluster[1] * order.splits;
             groups[index as usize] = group;
         }
-        Ok(Self { order, groups, derivation: None, ..*self })
+        let tail = (derivation.form() == Sizes::RaggedRows).then(|| groups.len() - 1);
+        Ok(Self { order, groups, derivation: None, tail, ..*self })
     }
 }
 

@@ -101,6 +101,8 @@ pub(crate) struct Schedule {
     /// Present when the sizes lie on the device. [`Order::tile_count`] is then an upper bound, and
     /// [`Order::group_count`] counts the derived rows.
     pub derivation: Option<Derivation>,
+    /// In a table that was derived from ragged rows, the group that only zeroes the rows after the last end.
+    pub tail: Option<usize>,
     pub scratch: Scratch,
     /// The bytes of workspace that the groups' scratch takes, from its start.
     pub scratch_bytes: usize,
@@ -167,6 +169,7 @@ impl Schedule {
             order,
             groups: table,
             derivation: None,
+            tail: None,
             scratch: kernel.scratch,
             scratch_bytes: scratch_bytes as usize,
         })
@@ -216,6 +219,7 @@ impl Schedule {
             order: Order::zeroed(),
             groups: Vec::new(),
             derivation: None,
+            tail: None,
             scratch: Scratch::None,
             scratch_bytes: 0,
         });

@@ -11,7 +11,7 @@ mod signature;
 mod sizes;
 
 pub use capability::Capability;
-pub(crate) use epilogue::{Epilogue, Reduction};
+pub use epilogue::*;
 pub use extents::Extents;
 pub(crate) use extents::each_group;
 pub(crate) use gemm_spec::{Arithmetic, GemmSpec};
