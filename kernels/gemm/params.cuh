@@ -43,8 +43,12 @@ struct Params {
   Zeros zeros;
   Scaling a_scaling, b_scaling, d_scaling;
   u32 is_last_pass;
+  // What epilogue/steps.cuh is to do.
+  u32 steps[4];
 
   INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }
+  // Whether a group only zeroes the rows after the last ragged end.
+  INLINE bool is_tail(u32 group) const { return sizes && group == lone_group.batch; }
   INLINE const Group* groups() const { return table ? table : &lone_group; }
   INLINE const TensorMap* maps_of(u32 group) const {
     return table ? group_maps + group * MAPS_PER_GROUP : maps;

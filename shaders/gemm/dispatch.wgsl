@@ -28,6 +28,8 @@ struct Dispatch {
     part_end: vec4u,
     // The type of the operand in role X is `extra_types[EXTRA_X]`, or ABSENT.
     extra_types: vec3u,
+    // The group that only zeroes the rows after the last ragged end, or ABSENT.
+    tail_group: u32,
     @align(16) a: Coding,
     // Of 4-bit weights, the type says whether their codes are e2m1.
     b: Coding,

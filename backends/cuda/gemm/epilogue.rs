@@ -4,29 +4,31 @@ use std::ffi::CStr;
 
 use crate::backend::{Kernel, Level, Strategy};
 use crate::base::DataType;
-use crate::spec::{Capability, Operation};
+use crate::spec::{Capability, Epilogue, Operation};
 
-/// An epilogue that does more than a signature says. It has kernels of its own, so the others lose no speed.
-struct Variant {
-    /// What it adds to a kernel's name.
-    name: &'static str,
-    /// Its header in `kernels/gemm/`, which takes the place of the plain one.
-    part: &'static str,
-    capabilities: &'static [Capability],
-    /// Whether a planned kernel has a twin with it.
-    suits: fn(&Kernel) -> bool,
+/// The variant that takes the element-wise steps. They have kernels of their own, so the others lose no speed.
+const STEPS: &str = "steps";
+
+/// What `kernels/gemm/epilogue/steps.cuh` can do.
+fn step_capabilities() -> Vec<Capability> {
+    Vec::new()
 }
 
-const VARIANTS: &[Variant] = &[];
+/// `Steps` in `kernels/gemm/epilogue/steps.cuh`.
+pub fn step_settings(_: &Epilogue) -> [u32; 4] {
+    [0; 4]
+}
 
 /// The entry point that multiplies.
 pub const PRODUCT: &CStr = c"gemm";
 
-/// The header in `kernels/gemm/` that defines a kernel's `Epilogue`.
-pub fn part(kernel: &Kernel) -> &'static str {
-    if let Some(variant) = VARIANTS.iter().find(|variant| kernel.variant == Some(variant.name)) {
-        return variant.part;
-    }
+/// The headers in `kernels/gemm/` that define a kernel's `map_values` and its `Epilogue`.
+pub fn parts(kernel: &Kernel) -> [&'static str; 2] {
+    let steps = if kernel.variant == Some(STEPS) { "epilogue/steps" } else { "epilogue/identity" };
+    [steps, plain_part(kernel)]
+}
+
+fn plain_part(kernel: &Kernel) -> &'static str {
     match (kernel.signature.operation, kernel.strategy) {
         (_, Some(Strategy::OnePass)) => "softmax/one_pass",
         (_, Some(Strategy::Recompute)) => "softmax/recompute",
@@ -49,12 +51,13 @@ pub fn later_passes(kernel: &Kernel) -> &'static [&'static CStr] {
     }
 }
 
-/// A kernel's twins. Their level keeps them for the products that no planned kernel serves.
-pub fn twins(kernel: &Kernel) -> impl Iterator<Item = Kernel> {
-    let suited = VARIANTS.iter().filter(|variant| kernel.level <= Level::Planned && (variant.suits)(kernel));
-    suited.map(|variant| Kernel {
-        variant: Some(variant.name),
-        capabilities: [&kernel.capabilities, variant.capabilities].concat(),
+/// A planned kernel's twin that takes the steps. Its level keeps it for the products that need one.
+pub fn twin(kernel: &Kernel) -> Option<Kernel> {
+    let steps = step_capabilities();
+    let maps_values = matches!(plain_part(kernel), "epilogue/linear" | "epilogue/scaled");
+    (maps_values && kernel.level <= Level::Planned && !steps.is_empty()).then(|| Kernel {
+        variant: Some(STEPS),
+        capabilities: [&kernel.capabilities[..], &steps].concat(),
         level: Level::Max,
         ..kernel.clone()
     })

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use super::epilogue;
 use super::tensor_map::TensorMap;
 use crate::backend::Launch;
 use crate::backend::schedule::{Derivation, Group, Order};
@@ -35,6 +36,7 @@ pub struct Params {
     /// The type, lines and length of the block scales of A, B and D.
     pub scalings: [[u32; 3]; 3],
     pub is_last_pass: u32,
+    pub steps: [u32; 4],
 }
 
 impl Params {
@@ -56,6 +58,7 @@ impl Params {
                 let Scaling { data_type, lines, length, .. } = scaling.unwrap_or(Scaling::PER_TENSOR);
                 [data_type as u32, lines as u32, length as u32]
             }),
+            steps: epilogue::step_settings(&spec.epilogue),
             ..Self::zeroed()
         };
         if let Some((derivation, sizes)) = launch.schedule.derivation.zip(launch.given(0).get(Role::Sizes)) {

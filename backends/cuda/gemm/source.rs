@@ -107,7 +107,8 @@ fn parts(recipe: Recipe<'_>) -> Vec<&'static str> {
     };
     let copy = if signature.operation == Operation::Int4 { "passes/widen" } else { "passes/reorder" };
     [
-        &[multiplier, epilogue::part(recipe.kernel)],
+        &[multiplier][..],
+        &epilogue::parts(recipe.kernel),
         pipeline,
         &["passes/prepare"],
         recipe.copies_a().then_some(copy).as_slice(),

@@ -37,7 +37,7 @@ pub struct Parameters {
     pub part_begin: Point,
     pub part_end: Point,
     pub extra_types: [u32; EXTRAS],
-    types_padding: u32,
+    pub tail_group: u32,
     pub a: Coding,
     pub b: Coding,
     pub d: Coding,
@@ -145,6 +145,11 @@ fn parameters(
         part_begin: part.starts.start,
         part_end: part.starts.end,
         extra_types: std::array::from_fn(extra_type),
+        tail_group: if sizes_of(launch) == Sizes::RaggedRows {
+            launch.schedule.groups[0].batch
+        } else {
+            ABSENT
+        },
         a,
         b,
         d,

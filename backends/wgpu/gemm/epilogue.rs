@@ -1,6 +1,6 @@
 //! All that depends on the kind of epilogue: its parts, the roles that they bind, and what kernels may claim.
 //!
-//! An element-wise step is a file that defines `map_block`. An operand of it in role X is bound at `ROLE_X`,
+//! An element-wise step is a file that defines one function of a block. An operand of it in role X is bound at `ROLE_X`,
 //! lies at `groups[tile.group].extras[EXTRA_X]`, and has the type `dispatch.extra_types[EXTRA_X]`.
 
 use super::kernels::STREAM;
@@ -54,7 +54,22 @@ fn finish(kernel: &Kernel, epilogue: &Epilogue) -> Shader {
         (Operation::Int4, _) => files!("gemm/epilogue/scaled").binds([Role::RowScales, Role::ColumnScales]),
         _ => files!("gemm/epilogue/linear"),
     };
-    add_c() + scale + files!("gemm/epilogue/identity")
+    add_c() + scale + map_block(steps(epilogue))
+}
+
+/// The element-wise steps in order, each the name of a function and the parts that define it.
+fn steps(_: &Epilogue) -> Vec<(&'static str, Shader)> {
+    Vec::new()
+}
+
+/// `map_block`, which takes a block through the steps.
+fn map_block(steps: Vec<(&str, Shader)>) -> Shader {
+    let call =
+        steps.iter().fold("values".to_owned(), |inner, (name, _)| format!("{name}(tile, corner, {inner})"));
+    let function = format!(
+        "fn map_block(tile: Tile, corner: vec2u, values: Block) -> Block {{\n    return {call};\n}}\n"
+    );
+    steps.into_iter().map(|(_, parts)| parts).sum::<Shader>() + Shader::of_text(function)
 }
 
 fn softmax(kernel: &Kernel, reduction: Reduction, output: Shader) -> Vec<Stage> {

@@ -1,11 +1,10 @@
-// Adds beta times C.
+// Adds a multiple of a matrix of D's shape, such as beta times C.
 #pragma once
 #include "gemm/fragment.cuh"
 
-INLINE void add_c(Values& values, const Params& params, const Group& group, const Patch& patch) {
-  const float beta = group.beta;
-  if (beta == 0.0f) return;
-  const PatchIndex index(patch, group.c);
+INLINE void add_matrix(Values& values, const Patch& patch, float factor, Type type, const char* start,
+                       const Placement& placement) {
+  const PatchIndex index(patch, placement);
   // Without a branch around each run, the compiler starts every load at once and runs out of registers.
   constexpr int RUN = Values::YS < 16 ? Values::YS : 16;
 #pragma unroll
@@ -15,8 +14,12 @@ INLINE void add_c(Values& values, const Params& params, const Group& group, cons
 #pragma unroll
     for (int j = first % Values::YS; j < first % Values::YS + RUN; j++) {
       const int y = Values::y_offset(j);
-      const float c = load_float_if(y < patch.ys_left, params.c_type, params.c, index(x, y));
-      values.at(i, j) = fmaf(beta, c, values.at(i, j));
+      const float term = load_float_if(y < patch.ys_left, type, start, index(x, y));
+      values.at(i, j) = fmaf(factor, term, values.at(i, j));
     }
   }
+}
+
+INLINE void add_c(Values& values, const Params& params, const Group& group, const Patch& patch) {
+  if (group.beta != 0.0f) add_matrix(values, patch, group.beta, params.c_type, params.c, group.c);
 }

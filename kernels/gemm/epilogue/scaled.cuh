@@ -1,4 +1,4 @@
-// From integer sums to floats: times a scale for the row and one for the column, plus beta C.
+// From integer sums to floats: times a scale for the row and one for the column, then as any GEMM.
 #pragma once
 #include "gemm/epilogue/add_c.cuh"
 #include "gemm/epilogue/epilogue.cuh"
@@ -27,6 +27,7 @@ struct Epilogue : PlainEpilogue {
       for (int i = 0; i < Values::XS; i++) values.at(i, j) *= x_scale[i] * y_scale;
     }
     add_c(values, params, group, patch);
+    map_values(values, params, work, patch);
     return true;
   }
 };
