@@ -79,7 +79,7 @@ pub use base::{DataType, Element, Error, ErrorKind, Layout, Region, Result, Scal
 pub use cli::main as __command;
 pub use manifest::Options;
 pub use planner::Tuning;
-pub use spec::{Extents, Format, Operation, Pairing, Problem, Signature, Sizes};
+pub use spec::{Activation, Extents, Format, Operation, Pairing, Problem, Signature, Sizes};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

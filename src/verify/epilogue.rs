@@ -1,8 +1,10 @@
 //! The reference of the steps that take each sum alone.
 
-use super::bound::Estimate;
+use std::f64::consts::PI;
+
+use super::bound::{Estimate, FLUSHED, UNIT};
 use super::host::HostMatrix;
-use crate::spec::{Extents, GemmSpec, Operation, Role};
+use crate::spec::{Activation, Extents, GemmSpec, Operation, Role};
 
 /// One group's epilogue, with its operands as they were before the run.
 #[derive(Clone)]
@@ -39,7 +41,7 @@ impl HostEpilogue {
 
     /// Whether D is the scaled sums plus [`Self::addends`], as Freivalds' test needs.
     pub fn is_linear(&self) -> bool {
-        self.spec.epilogue.reduction.is_none()
+        self.spec.epilogue.reduction.is_none() && self.spec.epilogue.activation.is_none()
     }
 
     /// The scales in this role, along a row. An empty sum is 0 whatever they hold.
@@ -71,9 +73,40 @@ impl HostEpilogue {
         for (terms, factor) in [(first, self.alpha)].into_iter().chain(addends.map(|terms| (terms, 1.0))) {
             sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = sum.scaled(factor, term));
         }
+        if let Some(activation) = self.spec.epilogue.activation {
+            sums.iter_mut().for_each(|sum| *sum = activated(activation, *sum));
+        }
         if self.spec.epilogue.causal {
             let visible = (row + extents.n + 1).saturating_sub(extents.m + first_column);
             sums.iter_mut().skip(visible).for_each(|sum| *sum = Estimate::exactly(f64::NEG_INFINITY));
         }
     }
+}
+
+/// No activation is steeper.
+const STEEPEST: f64 = 1.13;
+/// How far the factor between 0 and 1 that an activation puts on its argument may be off.
+const GATE_UNITS: f64 = 16.0;
+
+fn activated(activation: Activation, Estimate { value: x, slack }: Estimate) -> Estimate {
+    let gate = match activation {
+        Activation::Relu => return Estimate { value: if x < 0.0 { 0.0 } else { x }, slack },
+        // The product of an infinity and a gate of 0 is left open.
+        _ if x == f64::NEG_INFINITY => return Estimate { value: 0.0, slack: f64::INFINITY },
+        _ if !x.is_finite() || x == 0.0 && slack == 0.0 => return Estimate::exactly(x),
+        Activation::Gelu => normal_probability(x),
+        Activation::GeluTanh => (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0,
+        Activation::Silu => 1.0 / (1.0 + (-x).exp()),
+    };
+    Estimate { value: x * gate, slack: STEEPEST * slack + GATE_UNITS * UNIT * x.abs() + FLUSHED }
+}
+
+/// Of a value below `x`: a half, plus the density times `x + x^3 / 3 + x^5 / (3 * 5) + ...`.
+fn normal_probability(x: f64) -> f64 {
+    // Further out, the tail is below f64's last place.
+    let x = x.clamp(-8.5, 8.5);
+    let terms =
+        (1..).scan(x, |term, index| Some(std::mem::replace(term, *term * x * x / f64::from(2 * index + 1))));
+    let series: f64 = terms.take_while(|term| term.abs() > f64::EPSILON * x.abs()).sum();
+    0.5 + series * (-x * x / 2.0).exp() / (2.0 * PI).sqrt()
 }

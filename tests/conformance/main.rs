@@ -10,6 +10,7 @@
 //! wgpu must open, and so must CUDA if `nvidia-smi` finds a GPU for it. Else its tests are ignored.
 
 mod device_sizes;
+mod epilogues;
 mod errors;
 mod fallback;
 mod hard_cases;
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
         outside_backend::tests(),
         fallback::tests(),
         int4::host_tests(),
+        epilogues::host_tests(),
         tasks::host_tests(),
         sequences::host_tests(),
         #[cfg(all(unix, feature = "cuda"))]
@@ -85,6 +87,7 @@ fn suite() -> impl Iterator<Item = Test> {
         int4_scaled::tests,
         weights::tests,
         narrow::tests,
+        epilogues::tests,
         tasks::tests,
         sequences::tests,
         properties::tests,

@@ -1,13 +1,18 @@
 //! The steps that take each sum of a tile alone, a row at a time.
 
-use warpweft::Result;
 use warpweft::backend::{Capability, Product, Role};
 use warpweft::manifest::Selection;
+use warpweft::{Activation, Result};
 
 use super::super::runtime::Plane;
 
 /// What a kernel can do by these steps.
-pub(super) const CAPABILITIES: &[Capability] = &[];
+pub(super) const CAPABILITIES: &[Capability] = &[
+    Capability::Activation(Activation::Relu),
+    Capability::Activation(Activation::Gelu),
+    Capability::Activation(Activation::GeluTanh),
+    Capability::Activation(Activation::Silu),
+];
 
 pub(super) struct Epilogue<'a> {
     row_scales: Option<Plane<'a>>,
@@ -15,12 +20,13 @@ pub(super) struct Epilogue<'a> {
     alpha: f32,
     /// C, with beta.
     addends: [Option<(f32, Plane<'a>)>; 1],
+    activation: Option<Activation>,
 }
 
 impl<'a> Epilogue<'a> {
     /// `plane` gives the product's operands for one matrix of its batch.
     pub fn new(
-        _: &Selection,
+        selection: &Selection,
         product: &Product<'a>,
         plane: impl Fn(Role) -> Result<Option<Plane<'a>>>,
     ) -> Result<Self> {
@@ -31,6 +37,10 @@ impl<'a> Epilogue<'a> {
             column_scales: scales(Role::ColumnScales)?,
             alpha: product.alpha,
             addends: [plane(Role::C)?.map(|c| (product.beta, c))],
+            activation: selection.needs().find_map(|need| match need {
+                Capability::Activation(activation) => Some(activation),
+                _ => None,
+            }),
         })
     }
 
@@ -56,5 +66,30 @@ impl<'a> Epilogue<'a> {
                 values.iter_mut().zip(&*spare).for_each(|(value, term)| *value += factor * term);
             }
         }
+        if let Some(activation) = self.activation {
+            values.iter_mut().for_each(|value| *value = activated(activation, *value));
+        }
     }
+}
+
+fn activated(activation: Activation, x: f32) -> f32 {
+    let gated = |logit: f32| x / (1.0 + (-logit).exp());
+    match activation {
+        Activation::Relu if x < 0.0 => 0.0,
+        Activation::Relu => x,
+        Activation::Gelu => x * normal_probability(x),
+        // Half of one plus tanh is the logistic function of twice the argument.
+        Activation::GeluTanh => gated(x * (1.595_769_2 + 0.071_354_814 * x * x)),
+        _ => gated(x),
+    }
+}
+
+/// Of a value below `x`, to within 2^-23, by formula 26.2.17 of Abramowitz and Stegun.
+fn normal_probability(x: f32) -> f32 {
+    let t = 1.0 / (1.0 + 0.231_641_9 * x.abs());
+    let series = [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8]
+        .iter()
+        .fold(0.0, |sum, term| (sum + term) * t);
+    let tail = series * (-0.5 * x * x).exp();
+    if x < 0.0 { tail } else { 1.0 - tail }
 }

@@ -4,19 +4,22 @@ use std::ffi::CStr;
 
 use crate::backend::{Kernel, Level, Strategy};
 use crate::base::DataType;
-use crate::spec::{Capability, Epilogue, Operation};
+use crate::spec::{Activation, Capability, Epilogue, Operation};
 
 /// The variant that takes the element-wise steps. They have kernels of their own, so the others lose no speed.
 const STEPS: &str = "steps";
 
+/// The setting of a step that is left out.
+const ABSENT: u32 = u32::MAX;
+
 /// What `kernels/gemm/epilogue/steps.cuh` can do.
 fn step_capabilities() -> Vec<Capability> {
-    Vec::new()
+    Activation::ALL.map(Capability::Activation).into()
 }
 
-/// `Steps` in `kernels/gemm/epilogue/steps.cuh`.
-pub fn step_settings(_: &Epilogue) -> [u32; 4] {
-    [0; 4]
+/// By `Step` in `kernels/gemm/epilogue/steps.cuh`.
+pub fn step_settings(epilogue: &Epilogue) -> [u32; 4] {
+    [epilogue.activation.map_or(ABSENT, |activation| activation as u32), 0, 0, 0]
 }
 
 /// The entry point that multiplies.
@@ -53,11 +56,10 @@ pub fn later_passes(kernel: &Kernel) -> &'static [&'static CStr] {
 
 /// A planned kernel's twin that takes the steps. Its level keeps it for the products that need one.
 pub fn twin(kernel: &Kernel) -> Option<Kernel> {
-    let steps = step_capabilities();
     let maps_values = matches!(plain_part(kernel), "epilogue/linear" | "epilogue/scaled");
-    (maps_values && kernel.level <= Level::Planned && !steps.is_empty()).then(|| Kernel {
+    (maps_values && kernel.level <= Level::Planned).then(|| Kernel {
         variant: Some(STEPS),
-        capabilities: [&kernel.capabilities[..], &steps].concat(),
+        capabilities: [kernel.capabilities.clone(), step_capabilities()].concat(),
         level: Level::Max,
         ..kernel.clone()
     })

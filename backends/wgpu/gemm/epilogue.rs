@@ -6,9 +6,9 @@
 use super::kernels::STREAM;
 use crate::backend::{Kernel, Strategy};
 use crate::backends::wgpu::runtime::abilities::Abilities;
-use crate::backends::wgpu::runtime::shader::{Shader, alias, constant, files, native_halves};
+use crate::backends::wgpu::runtime::shader::{Shader, alias, constant, files, native_halves, number};
 use crate::base::DataType;
-use crate::spec::{Capability, Epilogue, GemmSpec, Operation, Reduction, Role, Signature};
+use crate::spec::{Activation, Capability, Epilogue, GemmSpec, Operation, Reduction, Role, Signature};
 
 /// What one pass does with each tile of D.
 pub enum Stage {
@@ -20,13 +20,23 @@ pub enum Stage {
 
 /// What its epilogues let a kernel with this signature do.
 pub fn capabilities(signature: Signature) -> impl Iterator<Item = Capability> {
-    signature.d.is_narrow().then_some(Capability::BlockScales).into_iter()
+    let steps = Activation::ALL.map(Capability::Activation).into_iter();
+    let scales = signature.d.is_narrow().then_some(Capability::BlockScales);
+    steps.filter(move |_| takes_steps(signature)).chain(scales)
+}
+
+fn takes_steps(Signature { operation, d, .. }: Signature) -> bool {
+    d.is_wide_float() && !operation.is_softmax()
 }
 
 /// Epilogues that between them have every part that a kernel may be given. The first is the plainest.
 #[cfg_attr(not(any(test, feature = "cli")), expect(dead_code, reason = "a plan has its own"))]
 pub fn samples(kernel: &Kernel) -> Vec<Epilogue> {
-    vec![GemmSpec::labelled(kernel.signature).epilogue]
+    let plain = GemmSpec::labelled(kernel.signature).epilogue;
+    // The steps add little to a kernel, so one pair of layouts stands for all.
+    let has_steps = takes_steps(kernel.signature) && kernel.signature.k_major() == [true, true];
+    let stepped = Epilogue { activation: Some(Activation::Gelu), ..plain };
+    [plain].into_iter().chain(has_steps.then_some(stepped)).collect()
 }
 
 /// The columns of D, if a row is reduced to a few. `has` says which operands the product has.
@@ -58,8 +68,14 @@ fn finish(kernel: &Kernel, epilogue: &Epilogue) -> Shader {
 }
 
 /// The element-wise steps in order, each the name of a function and the parts that define it.
-fn steps(_: &Epilogue) -> Vec<(&'static str, Shader)> {
-    Vec::new()
+fn steps(epilogue: &Epilogue) -> Vec<(&'static str, Shader)> {
+    let activate = |chosen: Activation| {
+        let names = Activation::ALL.map(|each| number(each.to_string().to_uppercase(), each as u32));
+        names.into_iter().sum::<Shader>()
+            + number("ACTIVATION", chosen as u32)
+            + files!("gemm/epilogue/activate")
+    };
+    [epilogue.activation.map(|activation| ("activate", activate(activation)))].into_iter().flatten().collect()
 }
 
 /// `map_block`, which takes a block through the steps.

@@ -2,7 +2,7 @@
 
 use super::Gemm;
 use crate::api::View;
-use crate::spec::{Reduction, Role};
+use crate::spec::{Activation, Reduction, Role};
 
 impl<'a> Gemm<'a> {
     /// Scales the product.
@@ -34,6 +34,22 @@ impl<'a> Gemm<'a> {
         let was_set = self.beta != 0.0;
         self.extras.retain(|(role, _)| *role != Role::C);
         Self { beta, ..self }.only_once("C, by plus or accumulate,", was_set)
+    }
+
+    /// Applies a function to each element last of all, in f32. D must be f16, bf16 or f32.
+    ///
+    /// ```
+    /// # use warpweft::{Activation, DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (x, weight) = (device.upload(&[2.0f32], [1, 1])?, device.upload(&[3.0f32, -3.0], [2, 1])?);
+    /// let mut y = device.zeros(DataType::F32, [1, 2])?;
+    /// device.run(Gemm::new(&x, weight.t(), &mut y).activation(Activation::Relu))?;
+    /// assert_eq!(y.read::<f32>()?, [6.0, 0.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn activation(mut self, activation: Activation) -> Self {
+        let displaced = self.spec.epilogue.activation.replace(activation);
+        self.only_once("activation", displaced.is_some())
     }
 
     /// Replaces each row of the result with its softmax. A row that is all -inf gives zeros.
