@@ -14,6 +14,8 @@ pub enum Role {
     C,
     /// A product's result.
     D,
+    /// See [`Gemm::bias`](crate::Gemm::bias).
+    Bias,
     /// See [`Gemm::row_scales`](crate::Gemm::row_scales).
     RowScales,
     /// See [`Gemm::column_scales`](crate::Gemm::column_scales).
@@ -92,6 +94,7 @@ const ROLES: &[(Role, &str, Access, Option<Place>)] = &[
     (Role::B, "B", Access::Read, Some(Place::B)),
     (Role::C, "C", Access::Read, Some(Place::C)),
     (Role::D, "D", Access::Written, Some(Place::D)),
+    (Role::Bias, "the bias", Access::Read, Some(Place::WithD)),
     (Role::RowScales, "the matrix of row scales", Access::Read, Some(Place::WithA)),
     (Role::ColumnScales, "the matrix of column scales", Access::Read, Some(Place::WithB)),
     (Role::PickedColumns, "the matrix of picked columns", Access::Read, Some(Place::WithA)),

@@ -18,7 +18,7 @@ pub(super) struct HostEpilogue {
 
 impl HostEpilogue {
     /// The operands that it reads besides C.
-    pub const ROLES: &[Role] = &[Role::RowScales, Role::ColumnScales, Role::PickedColumns];
+    pub const ROLES: &[Role] = &[Role::Bias, Role::RowScales, Role::ColumnScales, Role::PickedColumns];
 
     pub fn new(spec: GemmSpec, [alpha, beta]: [f32; 2], operands: Vec<(Role, HostMatrix)>) -> Self {
         Self { spec, alpha: alpha.into(), beta: beta.into(), operands }
@@ -54,7 +54,7 @@ impl HostEpilogue {
 
     /// Each term that is added to the sums, along a row.
     pub fn addends(&self, place: [usize; 3], length: usize) -> impl Iterator<Item = Vec<f64>> {
-        [(Role::C, self.beta)].into_iter().filter_map(move |(role, factor)| {
+        [(Role::C, self.beta), (Role::Bias, 1.0)].into_iter().filter_map(move |(role, factor)| {
             Some(self.operand(role)?.elements(place, length).map(|term| factor * term).collect())
         })
     }

@@ -13,6 +13,7 @@ pub(super) fn of(spec: &GemmSpec, setup: &Setup) -> [Option<(Role, Format)>; EXT
     };
     let wanted = [
         (Role::OutputScales, plain(spec.operation() == Operation::Quantize, DataType::F32)),
+        (Role::Bias, spec.epilogue.bias.and_then(|data_type| plain(true, data_type))),
         (Role::RowScales, plain(setup.scales[0], DataType::F32)),
         (Role::ColumnScales, plain(setup.scales[1], DataType::F32)),
         (Role::PickedColumns, plain(setup.picking, DataType::I32)),

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use warpweft::Activation::{Gelu, GeluTanh, Relu, Silu};
 use warpweft::DataType::{BF16, E4M3, F16, F32, I32, S4};
-use warpweft::ErrorKind::{InvalidArgument, Unsupported};
+use warpweft::ErrorKind::{InvalidArgument, Shape, Type, Unsupported};
 use warpweft::verify::{Method, Reference, Setup};
 use warpweft::{Activation, Gemm, Layout, Operation, Problem, Scaling, Sizes};
 
@@ -15,12 +15,19 @@ pub fn tests() -> Vec<Test> {
     tests![
         activations_give_known_values,
         activations_hold_over_their_range,
-        activations_follow_every_kind_of_product
+        activations_follow_every_kind_of_product,
+        a_bias_goes_with_c,
+        a_bias_for_each_expert_spares_the_rows_after_them,
+        a_bias_follows_every_kind_of_product
     ]
 }
 
 pub fn host_tests() -> Vec<Test> {
-    tests![the_verifier_tells_the_activations_apart, activations_that_cannot_be_had_are_refused]
+    tests![
+        the_verifier_tells_the_activations_apart,
+        activations_that_cannot_be_had_are_refused,
+        biases_that_cannot_be_had_are_refused
+    ]
 }
 
 fn activations_give_known_values(device: &Target) -> Result<()> {
@@ -111,5 +118,61 @@ fn activations_that_cannot_be_had_are_refused(device: &Target) -> Result<()> {
         plan.run(Gemm::new(&x, x.t(), &mut y)),
         InvalidArgument,
         "its options are [], in a launch with [gelu]",
+    )
+}
+
+fn a_bias_goes_with_c(device: &Target) -> Result<()> {
+    let (x, weight) = (filled(device, BF16, 1.0, [2, 8])?, filled(device, BF16, 1.0, [2, 8])?);
+    let (c, bias) =
+        (device.upload(&[1.0f32, 2.0, 3.0, 4.0], [2, 2])?, floats(device, F16, &[100.0, -100.0], [1, 2])?);
+    let mut y = poisoned(device, BF16, [2, 2])?;
+    device.run(Gemm::new(&x, weight.t(), &mut y).alpha(0.5).plus(2.0, &c).bias(&bias))?;
+    expect(&y, &[106.0, -92.0, 110.0, -88.0])?;
+    device.run(Gemm::new(&x, weight.t(), &mut y).accumulate(-1.0).bias(bias.t()).activation(Relu))?;
+    expect(&y, &[2.0, 200.0, 0.0, 0.0])
+}
+
+fn a_bias_for_each_expert_spares_the_rows_after_them(device: &Target) -> Result<()> {
+    let (biases, ends) = (device.upload(&[10.0f32, 20.0], [2, 1, 1])?, device.upload(&[1, 3], [1, 2])?);
+    for k in [8, 0] {
+        let (x, experts) = (filled(device, BF16, 1.0, [4, k])?, filled(device, BF16, 1.0, [2, 8, k])?);
+        let (mut y, sum) = (poisoned(device, BF16, [4, 8])?, k as f32);
+        device.run(Gemm::new(&x, experts.t(), &mut y).bias(&biases).ragged_rows(&ends))?;
+        expect(&y, &runs([(sum + 10.0, 8), (sum + 20.0, 16), (0.0, 8)]))?;
+    }
+    Ok(())
+}
+
+fn a_bias_follows_every_kind_of_product(device: &Target) -> Result<()> {
+    for (number, (problem, setup)) in every_kind_of_product().into_iter().enumerate() {
+        let problem = problem.bias(FLOATS[number % 3]);
+        verify(
+            device,
+            &if number % 2 == 0 { problem } else { problem.activation(Silu) },
+            &setup.separate_buffers(),
+        )?;
+    }
+    Ok(())
+}
+
+fn biases_that_cannot_be_had_are_refused(device: &Target) -> Result<()> {
+    let (x, integers, mut y) =
+        (device.zeros(F32, [8, 8])?, device.zeros(I32, [1, 8])?, device.zeros(F32, [8, 8])?);
+    let softmax = device.run(Gemm::new(&x, x.t(), &mut y).bias(&x).softmax());
+    expect_error(softmax, Unsupported, "a bias, other than as C, cannot be combined with a softmax")?;
+    expect_error(
+        device.run(Gemm::new(&x, x.t(), &mut y).bias(&integers)),
+        Type,
+        "the bias must be f16, bf16 or f32",
+    )?;
+    expect_error(
+        device.run(Gemm::new(&x, x.t(), &mut y).bias(x.view().columns(1..)?)),
+        Shape,
+        "the bias is [8, 7]",
+    )?;
+    expect_error(
+        device.run(Gemm::new(&x, x.t(), &mut y).bias(&x).bias(&x)),
+        InvalidArgument,
+        "bias was given twice",
     )
 }

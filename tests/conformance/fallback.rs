@@ -1,4 +1,4 @@
-//! The planner on a device whose compiler rejects some kernels.
+//! The planner on an outside backend that declares no capabilities, and whose compiler rejects some kernels.
 
 use std::future::ready;
 use std::sync::{Arc, Mutex};
@@ -6,12 +6,19 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use warpweft::backend::{Backend, Buffer, Launch, Pending, Program};
 use warpweft::manifest::{Kernel, Selection};
-use warpweft::{DataType, Device, DeviceInfo, Error, ErrorKind, Operation, Options, Problem};
+use warpweft::{
+    Activation, DataType, Device, DeviceInfo, Error, ErrorKind, Gemm, Operation, Options, Problem, Sizes,
+    Step,
+};
 
 use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![the_next_kernel_is_taken_and_the_failure_reported, with_none_left_the_compilers_error_is_returned]
+    tests![
+        kernels_get_no_option_that_they_have_not_declared,
+        the_next_kernel_is_taken_and_the_failure_reported,
+        with_none_left_the_compilers_error_is_returned
+    ]
 }
 
 /// It has square tiles of 64, 16 and 4, and compiles none above `largest`.
@@ -98,4 +105,22 @@ fn with_none_left_the_compilers_error_is_returned(_: &Target) -> Result<()> {
     (0..2).try_for_each(|_| expect_error(device.plan(&problem(256)), ErrorKind::Compile, "X3003"))?;
     assert_eq!(*attempts.lock().unwrap(), [64, 16, 4]);
     Ok(())
+}
+
+fn kernels_get_no_option_that_they_have_not_declared(_: &Target) -> Result<()> {
+    let (device, plain) = (open(64).0, || problem(8));
+    for (problem, words) in [
+        (plain().activation(Activation::Relu), "with relu"),
+        (plain().bias(DataType::F32), "with a bias"),
+        (plain().sizes(Sizes::MaskedRows), "with sizes on the device"),
+    ] {
+        expect_error(device.plan(&problem), ErrorKind::Unsupported, words)?;
+    }
+    let (x, mut y) = (device.zeros(DataType::F32, [2, 2])?, device.zeros(DataType::F32, [2, 2])?);
+    let norm = device.run_step(Step::rms_norm(&x, x.view().rows(..1)?, 1e-6, &mut y));
+    expect_error(norm, ErrorKind::Unsupported, "the fussy backend has no kernel for RMSNorm")?;
+    let mut sequence = device.plan_sequence(|steps| steps.push(Gemm::new(&x, x.t(), &mut y)))?;
+    let shorter =
+        sequence.run(|steps| steps.push(Gemm::new(x.view().rows(..1)?, x.t(), y.view_mut().rows(..1)?)));
+    expect_error(shorter, ErrorKind::Unsupported, "takes only the 2 rows")
 }

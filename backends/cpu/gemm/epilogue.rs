@@ -8,6 +8,7 @@ use super::super::runtime::Plane;
 
 /// What a kernel can do by these steps.
 pub(super) const CAPABILITIES: &[Capability] = &[
+    Capability::Bias,
     Capability::Activation(Activation::Relu),
     Capability::Activation(Activation::Gelu),
     Capability::Activation(Activation::GeluTanh),
@@ -18,8 +19,8 @@ pub(super) struct Epilogue<'a> {
     row_scales: Option<Plane<'a>>,
     column_scales: Option<Plane<'a>>,
     alpha: f32,
-    /// C, with beta.
-    addends: [Option<(f32, Plane<'a>)>; 1],
+    /// C and the bias, with their factors.
+    addends: [Option<(f32, Plane<'a>)>; 2],
     activation: Option<Activation>,
 }
 
@@ -36,7 +37,7 @@ impl<'a> Epilogue<'a> {
             row_scales: scales(Role::RowScales)?,
             column_scales: scales(Role::ColumnScales)?,
             alpha: product.alpha,
-            addends: [plane(Role::C)?.map(|c| (product.beta, c))],
+            addends: [plane(Role::C)?.map(|c| (product.beta, c)), plane(Role::Bias)?.map(|bias| (1.0, bias))],
             activation: selection.needs().find_map(|need| match need {
                 Capability::Activation(activation) => Some(activation),
                 _ => None,

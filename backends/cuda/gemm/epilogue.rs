@@ -14,12 +14,14 @@ const ABSENT: u32 = u32::MAX;
 
 /// What `kernels/gemm/epilogue/steps.cuh` can do.
 fn step_capabilities() -> Vec<Capability> {
-    Activation::ALL.map(Capability::Activation).into()
+    [Capability::Bias].into_iter().chain(Activation::ALL.map(Capability::Activation)).collect()
 }
 
 /// By `Step` in `kernels/gemm/epilogue/steps.cuh`.
 pub fn step_settings(epilogue: &Epilogue) -> [u32; 4] {
-    [epilogue.activation.map_or(ABSENT, |activation| activation as u32), 0, 0, 0]
+    let bias = epilogue.bias.map(|data_type| data_type as u32);
+    let activation = epilogue.activation.map(|activation| activation as u32);
+    [bias, activation, None, None].map(|setting| setting.unwrap_or(ABSENT))
 }
 
 /// The entry point that multiplies.

@@ -20,7 +20,7 @@ pub enum Stage {
 
 /// What its epilogues let a kernel with this signature do.
 pub fn capabilities(signature: Signature) -> impl Iterator<Item = Capability> {
-    let steps = Activation::ALL.map(Capability::Activation).into_iter();
+    let steps = [Capability::Bias].into_iter().chain(Activation::ALL.map(Capability::Activation));
     let scales = signature.d.is_narrow().then_some(Capability::BlockScales);
     steps.filter(move |_| takes_steps(signature)).chain(scales)
 }
@@ -35,7 +35,7 @@ pub fn samples(kernel: &Kernel) -> Vec<Epilogue> {
     let plain = GemmSpec::labelled(kernel.signature).epilogue;
     // The steps add little to a kernel, so one pair of layouts stands for all.
     let has_steps = takes_steps(kernel.signature) && kernel.signature.k_major() == [true, true];
-    let stepped = Epilogue { activation: Some(Activation::Gelu), ..plain };
+    let stepped = Epilogue { bias: Some(DataType::F32), activation: Some(Activation::Gelu), ..plain };
     [plain].into_iter().chain(has_steps.then_some(stepped)).collect()
 }
 
@@ -75,7 +75,11 @@ fn steps(epilogue: &Epilogue) -> Vec<(&'static str, Shader)> {
             + number("ACTIVATION", chosen as u32)
             + files!("gemm/epilogue/activate")
     };
-    [epilogue.activation.map(|activation| ("activate", activate(activation)))].into_iter().flatten().collect()
+    let steps = [
+        epilogue.bias.map(|_| ("add_bias", files!("gemm/epilogue/add_bias").binds([Role::Bias]))),
+        epilogue.activation.map(|activation| ("activate", activate(activation))),
+    ];
+    steps.into_iter().flatten().collect()
 }
 
 /// `map_block`, which takes a block through the steps.

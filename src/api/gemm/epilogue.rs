@@ -36,6 +36,26 @@ impl<'a> Gemm<'a> {
         Self { beta, ..self }.only_once("C, by plus or accumulate,", was_set)
     }
 
+    /// Adds `bias` beside C, such as a layer's bias beside a residual. D must be f16, bf16 or f32.
+    ///
+    /// It is of any float type, and repeats as C does: `[1, N]` is a bias for each column, and `[G, 1, N]`
+    /// one for each matrix or group. A lone bias may also be passed as C.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (x, weight) = (device.upload(&[1.0f32, 2.0], [2, 1])?, device.upload(&[10.0f32], [1, 1])?);
+    /// let (bias, mut residual) = (device.upload(&[0.5f32], [1, 1])?, device.upload(&[100.0f32, 200.0], [2, 1])?);
+    /// device.run(Gemm::new(&x, weight.t(), &mut residual).accumulate(1.0).bias(&bias))?;
+    /// assert_eq!(residual.read::<f32>()?, [110.5, 220.5]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn bias(mut self, bias: impl Into<View<'a>>) -> Self {
+        let bias = bias.into();
+        self.spec.epilogue.bias = Some(bias.data_type());
+        self.with(Role::Bias, bias, "bias")
+    }
+
     /// Applies a function to each element last of all, in f32. D must be f16, bf16 or f32.
     ///
     /// ```

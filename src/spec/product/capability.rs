@@ -28,6 +28,8 @@ pub enum Capability {
     /// - **The order**, if they are reordered, names for each stored input the column of A that it
     ///   multiplies, or is -1 for padding. K counts stored inputs.
     Weights,
+    /// It adds [`Role::Bias`](crate::backend::Role::Bias).
+    Bias,
     /// It applies this [activation](crate::Gemm::activation), which [`Selection::needs`](crate::manifest::Selection::needs) names.
     Activation(super::Activation),
 }
@@ -40,6 +42,7 @@ impl fmt::Display for Capability {
             Self::SplitK => "K cut into parts",
             Self::BlockScales => "block scales",
             Self::Weights => "4-bit weights",
+            Self::Bias => "a bias",
             Self::Activation(activation) => return activation.fmt(f),
         })
     }

@@ -52,6 +52,8 @@ impl fmt::Display for Reduction {
 /// The steps after `alpha A B + beta C`, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Epilogue {
+    /// The type of the bias.
+    pub bias: Option<DataType>,
     pub activation: Option<Activation>,
     pub causal: bool,
     pub reduction: Option<Reduction>,
@@ -63,19 +65,24 @@ pub(crate) struct Epilogue {
 impl Epilogue {
     /// The one that only rounds to D's type.
     pub fn plain(output: DataType) -> Self {
-        Self { activation: None, causal: false, reduction: None, scaling: None, output }
+        Self { bias: None, activation: None, causal: false, reduction: None, scaling: None, output }
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Capability> {
-        [self.activation.map(Capability::Activation), self.scaling.map(|_| Capability::BlockScales)]
-            .into_iter()
-            .flatten()
+        [
+            self.bias.map(|_| Capability::Bias),
+            self.activation.map(Capability::Activation),
+            self.scaling.map(|_| Capability::BlockScales),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// Words for the steps that a signature does not show. They are part of the tuning file's format.
     pub fn words(&self) -> Vec<String> {
         let activation = self.activation.map(|activation| activation.to_string());
-        [activation, self.causal.then(|| "causal".into())].into_iter().flatten().collect()
+        let bias = self.bias.map(|data_type| format!("bias={data_type}"));
+        [bias, activation, self.causal.then(|| "causal".into())].into_iter().flatten().collect()
     }
 
     /// Refuses steps that cannot be combined, with each other or with such a product.
@@ -92,6 +99,10 @@ impl Epilogue {
             Unsupported,
             "a causal mask is for softmax, and cannot be combined with a plain product"
         );
+        if let Some(data_type) = self.bias {
+            ensure!(data_type.is_wide_float(), Type, "the bias must be f16, bf16 or f32, not {data_type}");
+            self.expect_element_wise("a bias, other than as C,")?;
+        }
         if let Some(activation) = self.activation {
             self.expect_element_wise(activation)?;
         }
@@ -113,6 +124,12 @@ impl Epilogue {
 }
 
 impl Problem {
+    /// Plans for a [`Gemm::bias`](crate::Gemm::bias) of this type.
+    pub fn bias(mut self, data_type: DataType) -> Self {
+        self.spec.epilogue.bias = Some(data_type);
+        self
+    }
+
     /// Plans for [`Gemm::activation`](crate::Gemm::activation).
     pub fn activation(mut self, activation: Activation) -> Self {
         self.spec.epilogue.activation = Some(activation);
