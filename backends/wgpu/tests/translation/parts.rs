@@ -65,8 +65,9 @@ fn meetings(shader: &Shader) -> BTreeSet<(String, String)> {
         let Some((_, &span)) = body.span_iter().find(|(_, span)| span.is_defined()) else { continue };
         for callee in callees(body) {
             let (caller, home) = (file_at(span), file_at(module.functions.get_span(callee)));
-            if caller != home && caller != HOST {
-                meetings.insert((home.clone(), module.functions[callee].name.clone().unwrap()));
+            let name = module.functions[callee].name.clone().unwrap();
+            if caller != home && caller != HOST && !name.starts_with("each_") {
+                meetings.insert((home.clone(), name));
             }
         }
     }
