@@ -84,3 +84,31 @@ pub use spec::{Activation, Extents, Format, Operation, Pairing, Problem, Signatu
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/architecture.md")]
+struct ArchitecturePage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/backends.md")]
+struct BackendsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/narrow.md")]
+struct NarrowPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/operations.md")]
+struct OperationsPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/quantization.md")]
+struct QuantizationPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tasks.md")]
+struct TasksPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tutorial.md")]
+struct TutorialPage;
