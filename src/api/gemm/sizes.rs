@@ -8,7 +8,7 @@ impl<'a> Gemm<'a> {
     /// Cuts the rows of A `[M, K]` and D `[M, N]` among the matrices of B `[G, K, N]`, as a
     /// mixture-of-experts layer does.
     ///
-    /// `ends` holds each group's end row, as G i32 on the device. Rows after the last end become
+    /// `ends` holds one past each group's last row, as G i32 on the device. Rows after the last end become
     /// zeros. C may have a batch of G, so `[G, 1, N]` is a bias for each group. See [`Sizes`].
     ///
     /// ```
