@@ -16,15 +16,21 @@ template <Type TYPE> struct Narrow {
                                    (1 << ((LARGEST_CODE >> MANTISSA) - BIAS));
 
   // Two codes, each in the low bits of a half of `codes` whatever lies above, as two 16-bit floats.
-  template <Type WIDE> static INLINE u32 decode_pair(u32 codes) {
+  template <Type WIDE> static INLINE u32 decode_finite_pair(u32 codes) {
     constexpr int WIDE_MANTISSA = WIDE == Type::F16 ? 10 : 7, WIDE_BIAS = WIDE == Type::F16 ? 15 : 127;
     constexpr u32 BOTH = BOTH_HALVES, SIZES = (SIGN - 1) * BOTH, WIDE_SIGNS = 0x8000 * BOTH;
     constexpr int SHIFT = WIDE_MANTISSA - MANTISSA;
     const u32 moved = mask_then_or(codes << (16 - BITS), WIDE_SIGNS, (codes << SHIFT) & (SIZES << SHIFT));
-    const u32 pair = fma_pairs<WIDE>(moved, ((2 * WIDE_BIAS - BIAS) << WIDE_MANTISSA) * BOTH, WIDE_SIGNS);
+    return fma_pairs<WIDE>(moved, ((2 * WIDE_BIAS - BIAS) << WIDE_MANTISSA) * BOTH, WIDE_SIGNS);
+  }
+
+  // The same for codes that may be infinite or NaN.
+  template <Type WIDE> static INLINE u32 decode_pair(u32 codes) {
+    constexpr u32 BOTH = BOTH_HALVES, SIZES = (SIGN - 1) * BOTH, EXPONENT = WIDE == Type::F16 ? 0x7C00 : 0x7F80;
+    const u32 pair = decode_finite_pair<WIDE>(codes);
     if constexpr (BITS < 8) return pair;
     const u32 are_special = (((codes & SIZES) + (SIGN - 1 - LARGEST_CODE) * BOTH) >> (BITS - 1)) & BOTH;
-    return pair | are_special * ((2 * WIDE_BIAS + 1) << WIDE_MANTISSA);
+    return pair | are_special * EXPONENT;
   }
 
   static INLINE float decode(u32 code) { return widen_half(Type::BF16, decode_pair<Type::BF16>(code)); }

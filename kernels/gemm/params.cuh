@@ -38,8 +38,8 @@ struct Params {
   u32* arrivals;
   Type c_type;
   StoreLayout d_layout;
-  // Of 4-bit weights.
-  u32 group_size;
+  // Of packed weights.
+  u32 group_size, has_block_factors;
   Zeros zeros;
   Scaling a_scaling, b_scaling, d_scaling;
   u32 is_last_pass;

@@ -17,7 +17,7 @@ struct Dispatch {
     c_type: u32,
     // One buffer cannot be bound both read-only and writable, so such a C is read through D.
     c_is_d: u32,
-    // For 4-bit weights: their `Zeros`, and the stored inputs that share a scale.
+    // For packed weights: their `Zeros`, and the stored inputs that share a scale.
     zeros: u32,
     group_size: u32,
     matrix_count: u32,
@@ -31,7 +31,6 @@ struct Dispatch {
     // The group that only zeroes the rows after the last ragged end, or ABSENT.
     tail_group: u32,
     @align(16) a: Coding,
-    // Of 4-bit weights, the type says whether their codes are e2m1.
     b: Coding,
     d: Coding,
 }

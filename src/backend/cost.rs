@@ -29,6 +29,8 @@ pub(crate) struct Cost {
     pub share_of_units: f64,
     /// The bytes of an element of A as the mainloop loads it, if not those of its type.
     pub loaded_a_size: Option<f64>,
+    /// The bytes of an element of B, if not those of its type.
+    pub b_size: Option<f64>,
 }
 
 impl Default for Cost {
@@ -46,6 +48,7 @@ impl Default for Cost {
             tiles_at_once: 1,
             share_of_units: 1.0,
             loaded_a_size: None,
+            b_size: None,
         }
     }
 }

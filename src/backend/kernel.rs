@@ -100,7 +100,7 @@ pub struct Kernel {
     /// width is the longest N.
     pub strategy: Option<Strategy>,
     pub(crate) scale_span: u32,
-    /// For 4-bit weights, the only kind of code that it decodes, if it cannot decode every kind.
+    /// The kind of code in its name, if it is compiled for one.
     pub(crate) codes: Option<Codes>,
     /// Whether the block scales of A and B, if there are any, must be f32.
     pub(crate) f32_scales_only: bool,
@@ -149,7 +149,7 @@ impl Kernel {
         }
     }
 
-    /// The stretch of K that it gives one scale. The group size of 4-bit weights must be a multiple,
+    /// The stretch of K that it gives one scale. The group size of weights must be a multiple,
     /// as must the [lengths](crate::Scaling::length) of the blocks of a narrow A and B.
     pub fn scale_span(&self) -> usize {
         self.scale_span as usize
@@ -160,9 +160,10 @@ impl Kernel {
         data_type == DataType::F32 || !self.f32_scales_only
     }
 
-    /// Whether it decodes 4-bit weights with these codes.
+    /// Whether it decodes weights with these codes, if it decodes any.
     pub fn takes_codes(&self, codes: Codes) -> bool {
-        self.codes.is_none_or(|only| only == codes)
+        let decodes = |codes| self.can(Capability::Weights(codes));
+        decodes(codes) || !Codes::all().any(decodes)
     }
 
     /// Whether it can [cut K](crate::Options::splits) among blocks, and add the parts in a fixed order.
@@ -230,13 +231,13 @@ impl fmt::Display for Kernel {
         // BLAS's letters, as in CUTLASS's names.
         let [a_layout, b_layout] =
             [a, b].map(|format| if format.layout == Layout::RowMajor { 't' } else { 'n' });
-        let detail = match self.strategy {
-            Some(strategy) => format!("_{strategy}"),
-            None if self.codes == Some(Codes::E2M1) => format!("_e2m1_span{}", self.scale_span),
-            None if matches!(operation, Operation::W4A16 | Operation::Narrow) => {
+        let detail = match (self.strategy, self.codes) {
+            (Some(strategy), _) => format!("_{strategy}"),
+            (_, Some(codes)) if codes != Codes::Integers => format!("_{codes}_span{}", self.scale_span),
+            _ if matches!(operation, Operation::W4A16 | Operation::Narrow) => {
                 format!("_span{}", self.scale_span)
             }
-            None => String::new(),
+            _ => String::new(),
         };
         let variant = self.variant.map_or(String::new(), |variant| format!("_{variant}"));
         f.pad(&format!(

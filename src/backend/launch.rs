@@ -164,7 +164,7 @@ pub struct Product<'a> {
     pub column_scales: Option<Operand<'a>>,
     /// See [`Gemm::logsumexp_picking`](crate::Gemm::logsumexp_picking).
     pub picked_columns: Option<Operand<'a>>,
-    /// The format of 4-bit weights, whose group size counts stored inputs and is a multiple of 16.
+    /// The format of packed weights, whose group size counts stored inputs and is a multiple of 16.
     pub weights: Option<WeightFormat>,
     /// The scalings of a [narrow product](crate::Operation::Narrow)'s A, B and D, where they have scales.
     ///

@@ -37,7 +37,7 @@ pub(crate) use self::selection::Selection;
 pub(crate) use self::timing::Timing;
 pub use crate::base::codes;
 use crate::base::{Result, error};
-pub use crate::spec::{Capability, Role, task};
+pub use crate::spec::{Capability, Role, Section, WeightLayout, task};
 use crate::spec::{Signature, Task};
 
 /// The result of a backend's asynchronous step.

@@ -76,7 +76,7 @@ impl<'a, 'i> Layer<'a, 'i> {
         let size = self.group_size(k, &grouping, order.as_deref())?;
         let weights = QuantizedWeights::new(zeroed_vec(n * k.div_ceil(2))?, scales, [n, k], size);
         let mut weights = weights.map_err(|error| error.within(source))?;
-        weights.fill_codes(code);
+        weights.fill_codes(|output, input| code(output, input).into());
         match order.zip(grouping.order) {
             Some((order, tensor)) => {
                 weights.with_groups(order).map_err(|error| error!(InvalidArgument, "{tensor}: {error}"))

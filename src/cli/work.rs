@@ -3,7 +3,7 @@
 //! Counts saturate, since sizes are counted before they are known to be valid.
 
 use crate::base::{DataType, Scaling};
-use crate::spec::{Arithmetic, Extents, GemmSpec, WeightFormat, Zeros};
+use crate::spec::{Arithmetic, Extents, GemmSpec};
 
 /// The operands that a run may add to those of its [`GemmSpec`].
 #[derive(Clone, Copy, Default)]
@@ -38,29 +38,20 @@ pub(super) fn bytes_stored(spec: &GemmSpec, extras: Extras, extents: Extents) ->
     let b_lines = if quantizes { 0 } else { n };
     let per_matrix = total([
         matrix_bytes(spec.a.format.data_type, [m, k]),
-        matrix_bytes(spec.b.format.data_type, [b_lines, k]),
+        spec.b.weights.map_or(matrix_bytes(spec.b.format.data_type, [b_lines, k]), |format| {
+            format.byte_len(spec.a.format.data_type, [n, k])
+        }),
         matrix_bytes(spec.epilogue.output, [m, spec.operation().output_columns(extents)]),
         extras.c.map_or(0, |c| matrix_bytes(c, [m, n])),
         scales(spec.a.scaling.or(per_line(extras.int4_scales)), [m, k]),
         scales(spec.b.scaling.or(per_line(extras.int4_scales)), [n, k]),
         scales(spec.epilogue.scaling.or(per_line(quantizes)), [m, n]),
-        spec.b.weights.map_or(0, |format| weight_scale_bytes(format, [n, k])),
     ]);
     per_matrix.saturating_mul(batch as u128)
 }
 
 pub(super) fn matrix_bytes(data_type: DataType, [rows, columns]: [usize; 2]) -> u128 {
     product([rows, columns, data_type.bits()]).div_ceil(8)
-}
-
-/// The scales of 4-bit weights, with their zero points or offsets.
-fn weight_scale_bytes(format: WeightFormat, [n, k]: [usize; 2]) -> u128 {
-    let per_group = match format.zeros {
-        Zeros::Symmetric => 2,
-        Zeros::Points => 3,
-        Zeros::Offsets => 4,
-    };
-    product([n, k.div_ceil(format.group_size.max(1)), per_group])
 }
 
 pub(super) fn total(counts: impl IntoIterator<Item = u128>) -> u128 {

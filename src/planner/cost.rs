@@ -32,7 +32,9 @@ fn tiles_of(kernel: &Kernel, extents: Extents) -> (f64, f64) {
 /// The bytes of an element of A, B and D.
 fn element_sizes(kernel: &Kernel) -> [f64; 3] {
     let signature = kernel.signature;
-    [signature.a.data_type, signature.b.data_type, signature.d].map(|data_type| data_type.bits() as f64 / 8.0)
+    let types = [signature.a.data_type, signature.b.data_type, signature.d];
+    let [a, b, d] = types.map(|data_type| data_type.bits() as f64 / 8.0);
+    [a, kernel.cost.b_size.unwrap_or(b), d]
 }
 
 /// Two activities that overlap, but not perfectly, which also breaks ties in favour of the lighter.

@@ -129,7 +129,7 @@ fn cheapest(
     narrow(&|kernel| kernel.max_n() >= longest_n, format!(", at N = {longest_n}"))?;
     if let Some(format) = problem.spec.b.weights {
         let (size, codes) = (format.stored_group_size(), format.codes);
-        narrow(&|kernel| kernel.takes_codes(codes), format!(", with {codes:?} for codes"))?;
+        narrow(&|kernel| kernel.takes_codes(codes), format!(", with {codes} codes"))?;
         narrow(&|kernel| size.is_multiple_of(kernel.scale_span()), format!(", in groups of {size}"))?;
     }
     for scaling in problem.scalings().into_iter().take(2).flatten() {

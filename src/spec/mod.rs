@@ -3,11 +3,12 @@
 mod product;
 mod role;
 pub mod task;
-mod weight_format;
+mod weights;
 
 pub use product::*;
 pub use role::Role;
 pub(crate) use role::{EXTRAS, Place};
 pub use task::Task;
 pub use task::rope::Pairing;
-pub use weight_format::{Codes, WeightFormat, Zeros};
+pub(crate) use weights::Meaning;
+pub use weights::{Codes, Section, WeightFormat, WeightLayout, Zeros};

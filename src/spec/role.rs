@@ -28,9 +28,9 @@ pub enum Role {
     BScales,
     /// See [`Gemm::d_scales`](crate::Gemm::d_scales).
     DScales,
-    /// See [`Capability::Weights`](super::Capability::Weights).
+    /// See [`WeightLayout`](super::WeightLayout).
     WeightScales,
-    /// See [`Capability::Weights`](super::Capability::Weights).
+    /// See [`WeightLayout`](super::WeightLayout).
     WeightOrder,
     /// The i32 [sizes on the device](super::Sizes), with a row for each group.
     Sizes,

@@ -154,12 +154,6 @@ impl HostMatrix {
         element
     }
 
-    /// The byte that lies `distance` bytes past the start of an element.
-    pub fn byte(&self, place: [usize; 3], distance: usize) -> u8 {
-        self.bytes[self.data_type().bytes(self.position(place)) + distance]
-    }
-
-    /// `length` elements of a row, from the place `[batch, row, column]` on.
     pub fn line(&self, place: [usize; 3], length: usize) -> Vec<f64> {
         let mut line = vec![0.0; length];
         self.widen(place, line.iter_mut());

@@ -41,6 +41,7 @@ mod softmax;
 mod tasks;
 mod tolerance;
 mod trial;
+mod weight_sources;
 mod weights;
 
 pub use distribution::Distribution;

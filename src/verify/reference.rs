@@ -65,7 +65,7 @@ impl Reference {
                 extents,
                 live,
                 a: download_scaled(&gemm.a, a_scales)?,
-                b: match gemm.weights {
+                b: match gemm.packed_weights() {
                     Some(weights) => Columns::Weights(HostWeights::download(weights)?),
                     None => Columns::Dense(download_scaled(
                         &gemm.b.t(),

@@ -9,6 +9,7 @@ use super::case::{BLOCK_ELEMENTS, BLOCK_ROWS};
 use super::host::STRETCH;
 use super::panel::LANES;
 use super::screen::BAND;
+use crate::api::QuantizedWeights;
 use crate::base::{Result, Shape, ensure};
 use crate::spec::{Extents, Operation, WeightFormat};
 
@@ -67,5 +68,5 @@ pub(super) fn to_make_weights(format: WeightFormat, shape: Shape) -> u128 {
     let [batch, k, n] = [shape.batch, shape.rows, shape.columns].map(|extent| extent as u128);
     // The codes come plain, packed and on the device, and so do the scales with their zeros.
     let order = if format.reordered { 2 * k * VALUE } else { 0 };
-    batch * (3 * n * (k.div_ceil(2) + groups * VALUE) + order)
+    batch * (3 * n * (QuantizedWeights::row_bytes(format.codes, shape.rows) as u128 + groups * VALUE) + order)
 }

@@ -2,7 +2,8 @@
 
 use warpweft::backend::{Capability, Scratch};
 use warpweft::manifest::{Kernel, Strategy};
-use warpweft::{Operation, Signature};
+use warpweft::quant::Codes;
+use warpweft::{DataType, Operation, Problem, Signature};
 
 use super::epilogue;
 use super::softmax::Partial;
@@ -16,16 +17,21 @@ const QUANTIZER_TILE: [u32; 3] = [8, 1, 256];
 
 /// Every CPU kernel.
 pub(crate) fn manifest() -> Vec<Kernel> {
-    Signature::all().flat_map(kernels_for).collect()
+    let beside_f32 = Problem::new(Operation::W4A16, DataType::F32, [[1; 3]]).signature();
+    Signature::all().chain([beside_f32]).flat_map(kernels_for).collect()
 }
 
-const CAPABILITIES: [Capability; 4] =
-    [Capability::SizesOnDevice, Capability::FewerRows, Capability::BlockScales, Capability::Weights];
+const CAPABILITIES: [Capability; 3] =
+    [Capability::SizesOnDevice, Capability::FewerRows, Capability::BlockScales];
 
 fn kernels_for(signature: Signature) -> Vec<Kernel> {
     let plain = |tile| {
         let mut kernel = Kernel::new("cpu", "simd", signature, tile);
         kernel.capabilities = [&CAPABILITIES, epilogue::CAPABILITIES].concat();
+        if signature.operation == Operation::W4A16 {
+            let packed = Codes::all().filter(|codes| codes.are_packed_beside(signature.a.data_type));
+            kernel.capabilities.extend(packed.map(Capability::Weights));
+        }
         kernel
     };
     let strategies = match signature.operation {

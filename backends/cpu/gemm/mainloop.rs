@@ -23,7 +23,7 @@ const LANES: usize = 16;
 pub(super) struct Block<'a> {
     pub a: Plane<'a>,
     pub b: Plane<'a>,
-    /// Present when B is the codes of 4-bit weights.
+    /// Present when B is the codes of packed weights.
     pub decoder: Option<Decoder<'a>>,
     /// The block scales of A and B.
     pub scales: [Option<Scales<'a>>; 2],
@@ -83,7 +83,12 @@ impl Mainloop {
     /// The block's parts of A and B must lie inside their memory, and nothing may be writing them.
     pub unsafe fn floats(&mut self, block: &Block<'_>) -> &mut [f32] {
         // SAFETY: the caller vouches for the block.
-        unsafe { self.multiply(block, block.depth.clone()) };
+        unsafe {
+            self.multiply(block, block.depth.clone());
+            if let Some(decoder) = block.decoder {
+                decoder.apply_row_factors(block.columns.clone(), &mut self.sums);
+            }
+        }
         &mut self.sums
     }
 

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use warpweft::backend::{Launch, Product, Role, Tile};
+use warpweft::backend::{Launch, Product, Role, Tile, WeightLayout};
 use warpweft::manifest::{Kernel, Selection, Strategy};
 use warpweft::{DataType, Extents, Operation, Result, Signature};
 
@@ -45,8 +45,9 @@ impl<'a> Matrices<'a> {
         batch: usize,
     ) -> Result<Self> {
         let plane = |role| launch.operand(group, role).map(|operand| Plane::of(&operand, batch)).transpose();
-        let (outputs, order) = (product.extents.n, plane(Role::WeightOrder)?);
-        let decoder = |(format, scales)| Decoder { format, outputs, scales, order };
+        let order = plane(Role::WeightOrder)?;
+        let layout = |format| WeightLayout::new(format, product.a.data_type, product.extents.k);
+        let decoder = |(format, bands)| Decoder { format, layout: layout(format), bands, order };
         let by_lines =
             [plane(Role::AScales)?, plane(Role::BScales)?.map(Plane::transposed), plane(Role::DScales)?];
         let scales = |at: usize| Some(Scales { scaling: product.scalings[at]?, by_lines: by_lines[at]? });

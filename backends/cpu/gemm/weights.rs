@@ -1,17 +1,20 @@
-//! Decodes 4-bit weights a panel at a time. `Capability::Weights` describes their layout.
+//! Decodes packed weights a panel at a time. [`WeightLayout`] describes how they lie.
 
+use std::array;
 use std::ops::Range;
 
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use warpweft::DataType;
-use warpweft::backend::codes::values;
+use warpweft::backend::{Section, WeightLayout};
 use warpweft::quant::{Codes, WeightFormat, Zeros};
 
 use super::super::runtime::{Plane, pieces};
 
-/// The codes in four words.
-const CHUNK_CODES: usize = 32;
-/// Groups are multiples of this many stored inputs, and rows of scales of this many outputs.
-const MULTIPLE: usize = 16;
+/// The inputs that are decoded at once. Lines are padded to a multiple.
+const PIECE: usize = 32;
+/// Groups are multiples of this many stored inputs.
+const SPAN: usize = 16;
 /// The outputs whose scales are fetched together.
 const LINES: usize = 16;
 
@@ -19,10 +22,19 @@ const LINES: usize = 16;
 #[derive(Clone, Copy)]
 pub(super) struct Decoder<'a> {
     pub format: WeightFormat,
-    pub outputs: usize,
-    pub scales: Plane<'a>,
+    pub layout: WeightLayout,
+    pub bands: Plane<'a>,
     /// For each stored input, the column of A that it multiplies.
     pub order: Option<Plane<'a>>,
+}
+
+/// For one span of some neighbouring outputs, a weight is `(value - point) * scale + offset`.
+#[derive(Clone, Copy, Default)]
+struct Factors {
+    points: [f32; LINES],
+    scales: [f32; LINES],
+    offsets: [f32; LINES],
+    high_bits: [u32; LINES],
 }
 
 impl Decoder<'_> {
@@ -30,7 +42,8 @@ impl Decoder<'_> {
     ///
     /// # Safety
     ///
-    /// The block must lie inside the weights, start on a whole chunk, and not be empty.
+    /// The block must lie inside the weights and not be empty. Its inputs must start on a multiple of 64, and its
+    /// outputs on one of [`LINES`].
     pub unsafe fn load_panel(
         &self,
         codes: Plane<'_>,
@@ -38,96 +51,188 @@ impl Decoder<'_> {
         outputs: Range<usize>,
         panel: &mut Vec<f32>,
     ) -> [isize; 2] {
-        let depth = inputs.len().next_multiple_of(CHUNK_CODES);
+        let (depth, kind, bits) =
+            (inputs.len().next_multiple_of(PIECE), self.format.codes(), self.layout.line_bits);
         panel.resize(depth * outputs.len(), 0.0);
-        let e2m1 = (self.format.codes() == Codes::E2M1).then(|| values(DataType::E2M1));
-        let mut factors = Vec::with_capacity(depth / MULTIPLE);
+        let table: [f32; 256] = match kind {
+            Codes::E2M1 | Codes::NonLinear => {
+                array::from_fn(|code| if code < 16 { kind.value(code as u32) } else { 0.0 })
+            }
+            _ => *warpweft::backend::codes::values(DataType::E4M3),
+        };
+        let look_up = |code: u16| table[usize::from(code as u8)];
+        let mut spans = Vec::with_capacity(depth / SPAN);
         for (outputs, lines) in pieces(outputs, LINES).zip(panel.chunks_mut(LINES * depth)) {
             // SAFETY: the block is inside the weights.
-            unsafe { self.load_factors(inputs.clone(), outputs.clone(), &mut factors) };
-            factors.resize(depth / MULTIPLE, Factors::default());
-            for (index, (output, line)) in outputs.zip(lines.chunks_exact_mut(depth)).enumerate() {
-                // SAFETY: lines of codes are padded to whole chunks.
-                let chunks = unsafe { codes.bytes(inputs.start, output, depth / 2) }.as_chunks().0;
-                for ((chunk, weights), factors) in
-                    chunks.iter().zip(line.as_chunks_mut().0).zip(factors.as_chunks::<2>().0)
-                {
-                    let factors = factors.each_ref().map(|span| [span.scales[index], span.offsets[index]]);
-                    match e2m1 {
-                        Some(values) => decode(chunk, factors, weights, |code| values[usize::from(code)]),
-                        None => decode(chunk, factors, weights, f32::from),
+            unsafe { self.load_factors(inputs.clone(), outputs.start, &mut spans) };
+            spans.resize(depth / SPAN, Factors::default());
+            for (lane, (output, weights)) in outputs.zip(lines.chunks_exact_mut(depth)).enumerate() {
+                // SAFETY: lines are padded to whole pieces and chunks. B's elements are nibbles.
+                let bytes = unsafe {
+                    codes.bytes(inputs.start * bits / 4, output, (depth * bits / 8).next_multiple_of(16))
+                };
+                let line = Line { chunks: bytes.as_chunks().0, spans: &spans, lane };
+                match kind {
+                    Codes::Int2 => line.decode::<2, 0>(weights, f32::from),
+                    Codes::Int3 => line.decode::<2, 1>(weights, f32::from),
+                    Codes::Integers => line.decode::<4, 0>(weights, f32::from),
+                    Codes::Int5 => line.decode::<4, 1>(weights, f32::from),
+                    Codes::Int6 => line.decode::<4, 2>(weights, f32::from),
+                    Codes::Int8 => line.decode::<8, 0>(weights, f32::from),
+                    Codes::E4M3 => line.decode::<8, 0>(weights, look_up),
+                    Codes::F16 => line.decode::<16, 0>(weights, widen_finite_f16),
+                    Codes::BF16 => {
+                        line.decode::<16, 0>(weights, |code| f32::from_bits(u32::from(code) << 16))
                     }
+                    _ => line.decode::<4, 0>(weights, look_up),
                 }
             }
         }
         [1, depth as isize]
     }
 
-    /// Gives the factors of each span of [`MULTIPLE`] inputs.
+    /// Multiplies row-major sums by the row factors of their outputs.
     ///
     /// # Safety
     ///
-    /// The inputs and the outputs must exist, and there must be 1 to [`LINES`] outputs.
-    unsafe fn load_factors(&self, inputs: Range<usize>, outputs: Range<usize>, spans: &mut Vec<Factors>) {
+    /// As for [`Self::load_panel`].
+    pub unsafe fn apply_row_factors(&self, outputs: Range<usize>, sums: &mut [f32]) {
+        // SAFETY: the outputs exist.
+        let fetch = |first| unsafe { self.floats(self.layout.row_factors, DataType::F32, 0, first) };
+        let factors = Vec::from_iter(outputs.clone().step_by(LINES).flat_map(fetch));
+        for row in sums.chunks_exact_mut(outputs.len()) {
+            row.iter_mut().zip(&factors).for_each(|(sum, factor)| *sum *= factor);
+        }
+    }
+
+    /// Gives the factors of each span, for the outputs from `first` on.
+    ///
+    /// # Safety
+    ///
+    /// The inputs and that output must exist.
+    unsafe fn load_factors(&self, inputs: Range<usize>, first: usize, spans: &mut Vec<Factors>) {
         let size = self.format.group_size().unwrap_or(usize::MAX);
         spans.clear();
         for group in inputs.start / size..inputs.end.div_ceil(size) {
             let end = inputs.end.min((group + 1) * size);
             // SAFETY: the group holds some of the inputs.
-            spans.resize((end - inputs.start).div_ceil(MULTIPLE), unsafe {
-                self.factors(group, outputs.clone())
-            });
+            let factors = unsafe { self.factors(group, group * size / WeightFormat::BLOCK, first) };
+            spans.resize((end - inputs.start).div_ceil(SPAN), factors);
         }
     }
 
     /// # Safety
     ///
-    /// As for [`Self::load_factors`], and the group must exist.
-    unsafe fn factors(&self, group: usize, outputs: Range<usize>) -> Factors {
-        let after_scales = self.outputs.next_multiple_of(MULTIPLE);
-        let mut factors = Factors::default();
-        let (scales, offsets) = (&mut factors.scales[..outputs.len()], &mut factors.offsets[..outputs.len()]);
-        // SAFETY: the group's row holds what the format says.
+    /// The group, its block and the output `first` must exist.
+    unsafe fn factors(&self, group: usize, block: usize, first: usize) -> Factors {
+        let WeightLayout { scale_type, scales, zeros, high_bits, scale_factors, offset_factors, .. } =
+            self.layout;
+        // SAFETY: the sections have these rows.
         unsafe {
-            self.scales.load(group, outputs.start, scales);
-            // A code or a zero point times a 16-bit scale is exact in f32, so a point can become an offset.
+            let scaled = |section, factors: Section| {
+                let values = self.floats(section, scale_type, group, first);
+                if factors.entry_bytes == 0 {
+                    return values;
+                }
+                let factors = self.floats(factors, DataType::F32, block, first);
+                array::from_fn(|lane| values[lane] * factors[lane])
+            };
+            let mut factors = Factors { scales: scaled(scales, scale_factors), ..Factors::default() };
             match self.format.zeros() {
-                _ if self.format.codes() == Codes::E2M1 => {}
-                Zeros::Symmetric => {
-                    offsets.iter_mut().zip(scales).for_each(|(offset, scale)| *offset = -8.0 * *scale)
+                Zeros::Symmetric => factors.points.fill(self.format.codes().middle().into()),
+                Zeros::Points => factors.points = self.entries::<u8>(zeros, group, first).map(f32::from),
+                _ => factors.offsets = scaled(zeros, offset_factors),
+            }
+            match high_bits.entry_bytes {
+                0 => {}
+                2 => factors.high_bits = self.entries::<u16>(high_bits, group, first).map(u32::from),
+                _ => factors.high_bits = self.entries(high_bits, group, first),
+            }
+            factors
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::entries`].
+    unsafe fn floats(&self, section: Section, data_type: DataType, row: usize, first: usize) -> [f32; LINES] {
+        let mut floats = [0.0; LINES];
+        // SAFETY: the caller vouches for the entries.
+        unsafe {
+            match data_type {
+                DataType::F16 => self.entries::<f16>(section, row, first).convert_to_f32_slice(&mut floats),
+                DataType::BF16 => {
+                    floats = self
+                        .entries::<bf16>(section, row, first)
+                        .map(|value| f32::from_bits(u32::from(value.to_bits()) << 16))
                 }
-                Zeros::Points => {
-                    let points = &self.scales.bytes(group, after_scales, outputs.end)[outputs];
-                    for ((offset, scale), &point) in offsets.iter_mut().zip(scales).zip(points) {
-                        *offset = -f32::from(point) * *scale;
-                    }
-                }
-                _ => self.scales.load(group, after_scales + outputs.start, offsets),
+                _ => floats = self.entries(section, row, first),
             }
         }
-        factors
+        floats
+    }
+
+    /// # Safety
+    ///
+    /// The section must have this row of `T`, and `first` must be an output that is a multiple of [`LINES`].
+    unsafe fn entries<T: bytemuck::Pod>(&self, section: Section, row: usize, first: usize) -> [T; LINES] {
+        let word = section.position(row, first) / size_of::<u32>();
+        // SAFETY: a band is whole even where the outputs end.
+        bytemuck::pod_read_unaligned(unsafe {
+            self.bands.bytes(first / WeightLayout::BAND, word, size_of::<[T; LINES]>())
+        })
     }
 }
 
-/// For each of some neighbouring outputs, a weight is `value * scale + offset`.
-#[derive(Clone, Copy, Default)]
-struct Factors {
-    scales: [f32; LINES],
-    offsets: [f32; LINES],
+/// An f16's exponent and mantissa, moved to their places in an f32, are its value times 2^-112.
+fn widen_finite_f16(code: u16) -> f32 {
+    let moved = (i32::from(code as i16) << 13) as u32 & 0x8FFF_E000;
+    f32::from_bits(moved) * f32::from_bits((127 + 112) << 23)
 }
 
-/// Read as eight 16-bit words, a chunk has code `8i + j` in nibble `i` of word `j`, which suits SIMD.
-// Inlined, it is vectorised across chunks instead, at half the speed.
-#[inline(never)]
-fn decode(
-    chunk: &[u8; CHUNK_CODES / 2],
-    factors: [[f32; 2]; 2],
-    weights: &mut [f32; CHUNK_CODES],
-    value: impl Fn(u16) -> f32,
-) {
-    let words = bytemuck::cast::<_, [u16; 8]>(*chunk).map(u16::from_le);
-    for (i, weights) in weights.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-        let [scale, offset] = factors[i / 2];
-        *weights = words.map(|word| value(word >> (4 * i) & 0xF) * scale + offset);
+/// A stretch of one output's codes.
+struct Line<'a> {
+    chunks: &'a [[u8; 16]],
+    spans: &'a [Factors],
+    lane: usize,
+}
+
+impl Line<'_> {
+    /// For codes with `LOW` bits in the line and `HIGH` beside the scales.
+    fn decode<const LOW: usize, const HIGH: usize>(
+        &self,
+        weights: &mut [f32],
+        value: impl Fn(u16) -> f32 + Copy,
+    ) {
+        for (index, weights) in weights.as_chunks_mut().0.iter_mut().enumerate() {
+            self.decode_piece::<LOW, HIGH>(index, weights, value);
+        }
+    }
+
+    /// A field of a chunk's eight words is eight consecutive codes, which suits SIMD.
+    // Inlined, it is vectorised across pieces instead, at half the speed.
+    #[inline(never)]
+    fn decode_piece<const LOW: usize, const HIGH: usize>(
+        &self,
+        index: usize,
+        weights: &mut [f32; PIECE],
+        value: impl Fn(u16) -> f32,
+    ) {
+        // The runs of eight that share an entry of high bits, and the width of half of one.
+        let runs = if (LOW, HIGH) == (4, 1) { 4 } else { 2 };
+        let half = runs * 4 * HIGH;
+        let spans = &self.spans.as_chunks::<2>().0[index];
+        for (run, weights) in weights.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+            let (span, bit) = (&spans[run / 2], (4 * index + run) * LOW);
+            let words = bytemuck::cast::<_, [u16; 8]>(self.chunks[bit / 16]).map(u16::from_le);
+            let [point, scale, offset] =
+                [&span.points, &span.scales, &span.offsets].map(|all| all[self.lane % LINES]);
+            let high = span.high_bits[self.lane % LINES] >> (run % runs * 4 * HIGH);
+            *weights = array::from_fn(|at| {
+                let low = words[at] >> (bit % 16) & u16::MAX >> (16 - LOW);
+                let high = (high >> (at % 2 * half + at / 2 * HIGH) & ((1 << HIGH) - 1)) << LOW;
+                (value(low | high as u16) - point) * scale + offset
+            });
+        }
     }
 }

@@ -21,7 +21,7 @@ pub struct Catalogue {
 
 impl Catalogue {
     pub fn new(architecture: u32, shared_memory: usize) -> Self {
-        let by_signature = Signature::all().map(|signature| (signature, OnceLock::new())).collect();
+        let by_signature = Signature::valid().map(|signature| (signature, OnceLock::new())).collect();
         Self { architecture, shared_memory, by_signature, all: OnceLock::new() }
     }
 

@@ -41,6 +41,7 @@ fn plain_part(kernel: &Kernel) -> &'static str {
         (Operation::LogSumExp, _) => "softmax/logsumexp",
         (Operation::Int4, _) if kernel.signature.d == DataType::I32 => "epilogue/exact",
         (Operation::Int4, _) => "epilogue/scaled",
+        (Operation::W4A16, _) => "epilogue/weighted",
         _ if kernel.signature.d.is_narrow() => "epilogue/narrow",
         _ => "epilogue/linear",
     }
@@ -58,7 +59,8 @@ pub fn later_passes(kernel: &Kernel) -> &'static [&'static CStr] {
 
 /// A planned kernel's twin that takes the steps. Its level keeps it for the products that need one.
 pub fn twin(kernel: &Kernel) -> Option<Kernel> {
-    let maps_values = matches!(plain_part(kernel), "epilogue/linear" | "epilogue/scaled");
+    let maps_values =
+        matches!(plain_part(kernel), "epilogue/linear" | "epilogue/scaled" | "epilogue/weighted");
     (maps_values && kernel.level <= Level::Planned).then(|| Kernel {
         variant: Some(STEPS),
         capabilities: [kernel.capabilities.clone(), step_capabilities()].concat(),

@@ -32,6 +32,7 @@ pub struct Params {
     /// A [`StoreLayout`].
     pub d_layout: u32,
     pub group_size: u32,
+    pub has_block_factors: u32,
     pub zeros: u32,
     /// The type, lines and length of the block scales of A, B and D.
     pub scalings: [[u32; 3]; 3],
@@ -52,6 +53,7 @@ impl Params {
             c_type: launch.c_type as u32,
             d_layout: rows.iter().map(layout).min().unwrap_or(StoreLayout::Strided) as u32,
             group_size: launch.weights.map_or(0, |format| format.stored_group_size() as u32),
+            has_block_factors: launch.weights.is_some_and(|format| format.has_block_factors).into(),
             zeros: launch.weights.map_or(0, |format| format.zeros as u32),
             scalings: launch.scalings.map(|scaling| {
                 // An operand with no scales reads as one whose only scale is 1.

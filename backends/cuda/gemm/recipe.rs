@@ -2,7 +2,7 @@
 
 use crate::backend::{Kernel, Scratch, Strategy};
 use crate::base::{DataType, MAX_ALIGNMENT, Result, error};
-use crate::spec::Operation;
+use crate::spec::{Codes, Operation};
 
 /// The CUDA pipelines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +62,11 @@ impl<'a> Recipe<'a> {
 
     pub fn operation(self) -> Operation {
         self.kernel.signature.operation
+    }
+
+    /// Those of its packed weights. Other kernels make no use of them.
+    pub fn codes(self) -> Codes {
+        self.kernel.codes.unwrap_or_default()
     }
 
     /// Whether B lies on the x axis of `kernels/gemm/fragment.cuh`.
@@ -124,7 +129,7 @@ impl<'a> Recipe<'a> {
         match a {
             _ if self.decodes_narrow() => [16, 16],
             DataType::S4 if self.copies_a() => [8, b.bits()],
-            _ => [a.bits(), b.bits()],
+            _ => [a.bits(), self.kernel.codes.map_or(b.bits(), Codes::line_bits)],
         }
     }
 

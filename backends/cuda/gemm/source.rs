@@ -8,7 +8,7 @@ use super::recipe::{DECODE_ROWS, Family, Recipe};
 use crate::backend::Kernel;
 use crate::backends::cuda::runtime::sources;
 use crate::base::{DataType, Result};
-use crate::spec::{Codes, Operation, Role};
+use crate::spec::{Meaning, Operation, Role};
 
 /// The name of a type in `kernels/common/element.cuh`.
 fn type_name(data_type: DataType) -> String {
@@ -46,8 +46,18 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
         true => kernel.row_step,
         false => n,
     };
-    let types =
-        [("INPUT", signature.a.data_type), ("B_INPUT", signature.b.data_type), ("OUTPUT", signature.d)];
+    let codes = recipe.codes();
+    let (code_type, [low_levels, high_levels]) = match codes.meaning() {
+        Meaning::Integer => (DataType::S4, [0u64; 2]),
+        Meaning::Levels(levels) => (DataType::S4, bytemuck::cast(*levels)),
+        Meaning::Float(data_type) => (data_type, [0; 2]),
+    };
+    let types = [
+        ("INPUT", signature.a.data_type),
+        ("B_INPUT", signature.b.data_type),
+        ("OUTPUT", signature.d),
+        ("CODE_TYPE", code_type),
+    ];
     let numbers = [
         ("TILE_M", m),
         ("TILE_N", n),
@@ -62,6 +72,8 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
         ("BLOCKS_PER_UNIT", recipe.blocks_per_unit()),
         ("Y_STEP", y_step),
         ("SCALE_SPAN", kernel.scale_span),
+        ("LINE_BITS", codes.line_bits() as u32),
+        ("HIGH_BITS", codes.high_bits() as u32),
         ("SHARED_BYTES", kernel.shared_memory as u32),
     ];
     let switches = [
@@ -72,7 +84,7 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
         ("COPIES_A", recipe.copies_a()),
         ("BLOCK_SCALED", signature.operation == Operation::Narrow),
         ("DECODES", recipe.decodes_narrow()),
-        ("E2M1_CODES", kernel.codes == Some(Codes::E2M1)),
+        ("TAKES_ZEROS", codes.takes_zeros()),
         ("SPLITS_K", kernel.splits_k()),
         ("NATIVE_S4", family == Family::MmaS4),
         ("LOGARITHM", signature.operation == Operation::LogSoftmax),
@@ -80,7 +92,9 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
     let types = types.map(|(name, value)| ("Type", name, type_name(value)));
     let numbers = numbers.map(|(name, value)| ("int", name, value.to_string()));
     let switches = switches.map(|(name, value)| ("bool", name, value.to_string()));
-    [&types[..], &numbers, &switches].concat()
+    let levels = [("LOW_LEVELS", low_levels), ("HIGH_LEVELS", high_levels)];
+    let levels = levels.map(|(name, value)| ("u64", name, format!("{value:#X}")));
+    [&types[..], &numbers, &switches, &levels].concat()
 }
 
 fn decodes_with_mma(recipe: Recipe<'_>) -> bool {
@@ -91,6 +105,7 @@ fn decodes_with_mma(recipe: Recipe<'_>) -> bool {
 fn parts(recipe: Recipe<'_>) -> Vec<&'static str> {
     let (signature, is_hopper) = (recipe.kernel.signature, recipe.family.is_hopper());
     let multiplier = match (is_hopper, signature.a.data_type) {
+        (_, DataType::F32) if signature.operation == Operation::W4A16 => "multiply/fma_weights",
         _ if decodes_with_mma(recipe) => "multiply/mma_weights",
         _ if signature.operation == Operation::W4A16 => "multiply/wgmma_weights",
         _ if recipe.decodes_narrow() => "multiply/mma_scaled",

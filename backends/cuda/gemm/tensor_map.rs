@@ -12,7 +12,6 @@ use crate::backend::schedule::{Group, Placement};
 use crate::backends::cuda::runtime::driver::check;
 use crate::backends::cuda::runtime::sys::{self, MapFetch, MapSwizzle, MapType};
 use crate::base::{DataType, MAX_ALIGNMENT, Result};
-use crate::spec::Operation;
 
 /// The width of a panel in `kernels/gemm/load/operand.cuh`.
 const PANEL_BYTES: u32 = 128;
@@ -74,7 +73,7 @@ fn boxes(recipe: Recipe<'_>, tile_rows: u32) -> [BoxShape; 3] {
     };
     [
         load(recipe.staged_bits()[0], a_is_k_major, if a_is_k_major { tile_rows } else { tile_m }, cluster_n),
-        load(signature.b.data_type.bits(), b_is_k_major, tile_n, cluster_m),
+        load(recipe.staged_bits()[1], b_is_k_major, tile_n, cluster_m),
         BoxShape {
             element_bytes: signature.d.bytes(1) as u32,
             line_bytes: PANEL_BYTES,
@@ -106,8 +105,8 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result
         }
         false => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [batch, m, k]),
     };
-    // Packed weights spread a partial chunk's codes over the whole chunk.
-    let b_depth = if signature.operation == Operation::W4A16 { k.next_multiple_of(32) } else { k };
+    // Packed weights spread a partial chunk's codes over the whole chunk, which counts as 32 of s4.
+    let b_depth = recipe.kernel.codes.map_or(k, |codes| k.div_ceil(128 / codes.line_bits() as u32) * 32);
     let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [batch, b_depth, n]);
     let d = || Lines::of(d_base, signature.d, &group.d, true, [batch, m, n]);
     let nothing =

@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::backend::Launch;
-use crate::base::{DataType, Scaling};
-use crate::spec::{Codes, Signature};
+use crate::base::Scaling;
+use crate::spec::Signature;
 
 /// `Coding` in `shaders/gemm/dispatch.wgsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -18,8 +18,7 @@ pub struct Coding {
 
 /// Those of A, B and D.
 pub fn codings(launch: &Launch<'_>, Signature { a, b, d, .. }: Signature) -> [Coding; 3] {
-    let has_e2m1 = launch.weights.is_some_and(|format| format.codes == Codes::E2M1);
-    let types = [a.data_type, if has_e2m1 { DataType::E2M1 } else { b.data_type }, d];
+    let types = [a.data_type, b.data_type, d];
     std::array::from_fn(|operand| {
         let Scaling { data_type, lines, length } = launch.scalings[operand].unwrap_or(Scaling::PER_TENSOR);
         Coding {

@@ -7,7 +7,7 @@ use crate::backend::schedule::{Group, Placement};
 use crate::backend::{Kernel, Launch, Scratch};
 use crate::backends::wgpu::runtime::memory::Memory;
 use crate::backends::wgpu::runtime::window::{Window, refuse_aliases};
-use crate::base::{DataType, Result, Scaling};
+use crate::base::{DataType, Result, Scaling, Shape};
 use crate::spec::{Place, Role, Sizes};
 
 /// One number for each axis of a group's work: its matrices, rows, columns and depth along K.
@@ -49,7 +49,7 @@ impl<'a> Footprint<'a> {
         for place in Place::ALL.into_iter().filter(|&place| place != Place::C || group.beta != 0.0) {
             let mut given = launch.given(index).iter();
             let Some((role, operand)) = given.find(|(role, _)| role.place() == Some(place)) else { continue };
-            let [down, across] = axes_of(launch, kernel, group, role);
+            let [down, across] = axes_of(launch, kernel, group, role, operand.shape);
             operands.push(Self {
                 role,
                 data_type: operand.data_type,
@@ -162,7 +162,7 @@ impl<'a> Footprint<'a> {
 }
 
 /// How the rows and the columns of an operand follow the work.
-fn axes_of(launch: &Launch<'_>, kernel: &Kernel, group: &Group, role: Role) -> [Extent; 2] {
+fn axes_of(launch: &Launch<'_>, kernel: &Kernel, group: &Group, role: Role, shape: Shape) -> [Extent; 2] {
     use Extent::{Along, Whole};
     let [rows, columns, depth] = [ROWS, COLUMNS, DEPTH].map(Along);
     let has = |role| launch.given(0).get(role).is_some();
@@ -173,14 +173,12 @@ fn axes_of(launch: &Launch<'_>, kernel: &Kernel, group: &Group, role: Role) -> [
     };
     match (role, role.place()) {
         (Role::A, _) => [rows, if has(Role::WeightOrder) { Whole(group.k) } else { depth }],
+        // A line of packed weights is not as long as K.
+        (Role::B, _) if launch.weights.is_some() => [Whole(shape.rows as u32), columns],
         (Role::B, _) => [depth, columns],
         (Role::D, _) => [rows, epilogue::reduced_columns(kernel, has).map_or(columns, Whole)],
         (Role::WeightOrder, _) => [Whole(1), depth],
-        (Role::WeightScales, _) => {
-            let group_size = launch.weights.map_or(1, |format| format.stored_group_size() as u32);
-            // The longest kind of row holds scales and offsets.
-            [group.k.div_ceil(group_size), group.n.next_multiple_of(16).saturating_mul(2)].map(Whole)
-        }
+        (Role::WeightScales, _) => [shape.rows, shape.columns].map(|extent| Whole(extent as u32)),
         (Role::AScales, _) => blocks(0, [ROWS, DEPTH]),
         (Role::BScales, _) => {
             let [across, down] = blocks(1, [COLUMNS, DEPTH]);

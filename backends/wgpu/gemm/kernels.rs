@@ -1,12 +1,12 @@
 //! The backend's part of the manifest.
 
-use super::{carry, epilogue};
+use super::{carry, epilogue, weights};
 use crate::backend::{Cost, Kernel, Scratch, Strategy};
 use crate::backends::wgpu::NAME;
 use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::abilities::Abilities;
 use crate::base::{DataType, MAX_EXTENT};
-use crate::spec::{Capability, Operation, Signature};
+use crate::spec::{Capability, Codes, Operation, Signature};
 
 /// Register tiles, in WGSL that every device accepts.
 const TILED: &str = "tiled";
@@ -59,7 +59,7 @@ pub fn manifest() -> Vec<Kernel> {
         Operation::Narrow => narrow_kernels(signature),
         _ => [tiled_kernels, cooperative_kernels, stream_kernels].map(|list| list(signature)).concat(),
     };
-    Signature::all().flat_map(serve).collect()
+    Signature::valid().flat_map(serve).collect()
 }
 
 /// What all kernels share. Costs are estimates for one multiprocessor of a discrete GPU.
@@ -69,7 +69,8 @@ fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
     kernel.capabilities = vec![Capability::FewerRows];
     if family != ROWS {
         (kernel.stages, kernel.shared_memory) = (2, WORKGROUP_BYTES);
-        kernel.capabilities.extend([Capability::SizesOnDevice, Capability::Weights]);
+        kernel.capabilities.push(Capability::SizesOnDevice);
+        kernel.capabilities.extend(packed_codes(signature).map(Capability::Weights));
         kernel
             .capabilities
             .extend((signature.operation == Operation::Narrow).then_some(Capability::BlockScales));
@@ -77,6 +78,11 @@ fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
         kernel.capabilities.dedup();
     }
     kernel
+}
+
+/// The kinds of weights that a signature's products may have.
+fn packed_codes(Signature { operation, a, .. }: Signature) -> impl Iterator<Item = Codes> {
+    Codes::all().filter(move |codes| operation == Operation::W4A16 && codes.are_packed_beside(a.data_type))
 }
 
 fn quantizer(signature: Signature) -> Kernel {
@@ -167,17 +173,28 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
         Operation::W4A16 => &[(CHUNK_BYTES, 32, 1.0), (CHUNK_BYTES, 16, 0.9), (element, 16, 0.35)],
         _ => &[],
     };
+    // The elements of a line of B that a thread takes at once.
+    let mut pieces = Vec::from_iter(packed_codes(signature).map(weights::piece));
+    pieces.extend(pieces.is_empty().then(|| chunk_elements(signature.b.data_type)));
+    pieces.sort_by(|left, right| right.cmp(left));
+    pieces.dedup();
     let mut kernels = Vec::new();
-    for ([rows, columns], tile_speed) in STREAM_TILES {
-        // A lone row is fetched as four slices, which only a chunk of 4-bit weights has.
-        if rows == 1 && signature.operation != Operation::W4A16 {
+    for (piece, ([rows, columns], tile_speed)) in
+        pieces.into_iter().flat_map(|piece| STREAM_TILES.map(|tile| (piece, tile)))
+    {
+        // A lone row is fetched as four slices of 16-bit activations.
+        if rows == 1 && (element != 2 || piece != 4 * chunk_elements(signature.a.data_type)) {
             continue;
         }
-        let team_size = THREADS * BLOCK / columns;
-        let tile = [rows, columns, team_size * chunk_elements(signature.b.data_type)];
-        for &(alignment, scale_span, loader_speed) in loaders {
+        let tile = [rows, columns, team_size(columns) * piece];
+        for &(alignment, scale_span, loader_speed) in
+            loaders.iter().filter(|loader| loader.1 <= piece.max(16))
+        {
             let mut kernel =
                 Kernel { alignment, scale_span, row_step: rows.min(BLOCK), ..base(STREAM, signature, tile) };
+            kernel.capabilities.retain(
+                |able| !matches!(able, Capability::Weights(codes) if weights::piece(*codes) != piece),
+            );
             // Each element of A is widened for only four columns, where a square tile shares that work.
             kernel.cost.ops_per_ns = 80.0 * tile_speed * loader_speed;
             if signature.operation == Operation::W4A16 {
@@ -187,6 +204,11 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
         }
     }
     kernels
+}
+
+/// The threads of a streaming tile that share four of its columns.
+fn team_size(columns: u32) -> u32 {
+    THREADS * BLOCK / columns
 }
 
 /// The kernels that a device with `abilities` runs.
@@ -221,11 +243,11 @@ pub fn fit(mut kernel: Kernel, abilities: Abilities) -> Option<Kernel> {
 
 /// The loop turns that a thread takes for one step along K.
 fn turns_per_step(kernel: &Kernel) -> u32 {
-    let Signature { a, b, .. } = kernel.signature;
+    let [_, columns, step] = kernel.tile;
     // An inner loop takes one more turn to leave, and one of the loop around it.
     match kernel.family {
         // Of its two loops over a chunk, the one that is not taken costs a turn too.
-        STREAM => chunk_elements(b.data_type) / chunk_elements(a.data_type) + 3,
+        STREAM => step / team_size(columns) / chunk_elements(kernel.signature.a.data_type) + 3,
         _ => depth(kernel) / BLOCK + 2,
     }
 }

@@ -12,3 +12,4 @@ mod limits;
 pub mod program;
 mod section;
 pub mod shader;
+pub mod weights;

@@ -64,7 +64,7 @@ impl Passes {
             };
             Ok(Pass { whole: pipeline(whole)?, in_parts, runs_backwards })
         };
-        let passes = shader::passes(kernel, &spec.epilogue, bounds.abilities);
+        let passes = shader::passes(kernel, spec, bounds.abilities);
         let carried_tiles = u64::from(schedule.order.tile_count.clamp(1, carry::capacity(bounds)));
         Ok(Self {
             bounds: *bounds,

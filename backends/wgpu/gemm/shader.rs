@@ -1,9 +1,9 @@
 //! The shaders of a kernel's passes: a loader and a mainloop, before one of the epilogue's stages.
 
-use super::carry;
 use super::dispatch::{ABSENT, PARAMETERS, TABLE};
 use super::epilogue::{self, Stage};
 use super::kernels::{COOP, DOT4, STREAM, chunk_elements, depth, is_aligned, is_strip, sheet};
+use super::{carry, weights};
 use crate::backend::Kernel;
 use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
@@ -11,7 +11,7 @@ use crate::backends::wgpu::runtime::shader::{
     Binding, Shader, constant, each, files, matrix_types, number, shouted,
 };
 use crate::base::DataType;
-use crate::spec::{Epilogue, Operation, Role};
+use crate::spec::{GemmSpec, Operation, Role};
 
 pub struct Pass {
     pub whole: Shader,
@@ -24,16 +24,20 @@ pub struct Pass {
 /// A kernel's passes for a device with `abilities`, in order.
 ///
 /// A pass holds only the constants that it needs, so kernels can share the later ones.
-pub fn passes(kernel: &Kernel, epilogue: &Epilogue, abilities: Abilities) -> Vec<Pass> {
+pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pass> {
+    let decoder =
+        || spec.b.weights.map(|format| weights::parts(format, spec.a.format.data_type)).unwrap_or_default();
     let pass = |stage| match stage {
         Stage::Follows { shader, runs_backwards } => {
             Pass { whole: entry(runs_backwards) + fragment(kernel) + shader, in_parts: None, runs_backwards }
         }
-        Stage::Multiplies(finish) if kernel.family == STREAM => {
-            Pass { whole: entry(false) + stream(kernel) + finish, in_parts: None, runs_backwards: false }
-        }
+        Stage::Multiplies(finish) if kernel.family == STREAM => Pass {
+            whole: entry(false) + decoder() + stream(kernel) + finish,
+            in_parts: None,
+            runs_backwards: false,
+        },
         Stage::Multiplies(finish) => {
-            let (start, product) = (entry(false) + fragment(kernel), product(kernel, abilities));
+            let (start, product) = (entry(false) + fragment(kernel), decoder() + product(kernel, abilities));
             let add = files!("gemm/carry/add").binds([Binding::Written(carry::BINDING)]);
             let carried = files!("gemm/carry/finish").binds([Binding::Read(carry::BINDING)]);
             // An epilogue may use the product's workgroup memory.
@@ -42,7 +46,7 @@ pub fn passes(kernel: &Kernel, epilogue: &Epilogue, abilities: Abilities) -> Vec
             Pass { whole: start + product + finish + files!("gemm/whole"), in_parts, runs_backwards: false }
         }
     };
-    epilogue::stages(kernel, epilogue, abilities).into_iter().map(pass).collect()
+    epilogue::stages(kernel, &spec.epilogue, abilities).into_iter().map(pass).collect()
 }
 
 /// The shader of each of a kernel's passes, with its plainest epilogue and in the lowest tier that has it.
@@ -50,7 +54,22 @@ pub fn passes(kernel: &Kernel, epilogue: &Epilogue, abilities: Abilities) -> Vec
 pub fn plainest(kernel: &Kernel) -> Vec<Shader> {
     let matrices = (kernel.family == COOP).then_some(Matrices { side: 16, subgroups: [THREADS / 32; 2] });
     let abilities = Abilities { halves: matrices.is_some(), matrices, ..Abilities::BASELINE };
-    passes(kernel, &epilogue::samples(kernel)[0], abilities).into_iter().map(|pass| pass.whole).collect()
+    passes(kernel, &samples(kernel)[0], abilities).into_iter().map(|pass| pass.whole).collect()
+}
+
+/// Products that between them have every part that a kernel may be given. The first is the plainest.
+#[cfg(any(test, feature = "cli"))]
+pub fn samples(kernel: &Kernel) -> Vec<GemmSpec> {
+    let mut plain = GemmSpec::labelled(kernel.signature);
+    let mut formats = weights::samples(kernel).filter(|_| kernel.signature.operation == Operation::W4A16);
+    plain.b.weights = formats.next();
+    let epilogues = epilogue::samples(kernel).into_iter().map(|epilogue| GemmSpec { epilogue, ..plain });
+    let with_format = |format| {
+        let mut spec = plain;
+        spec.set_weights(format);
+        spec
+    };
+    epilogues.chain(formats.map(with_format)).collect()
 }
 
 /// What every pass starts with.
@@ -96,10 +115,6 @@ fn inputs(kernel: &Kernel) -> Shader {
         + number("INPUT_BITS", input.bits() as u32)
 }
 
-fn weights() -> Shader {
-    files!("common/codes", "gemm/load/weights").binds([Role::WeightScales])
-}
-
 fn reordered() -> Shader {
     files!("gemm/load/reordered").binds([Role::WeightOrder])
 }
@@ -110,7 +125,7 @@ fn loader(kernel: &Kernel) -> Shader {
     let round_elements = THREADS * chunk_elements(input_type(kernel));
     let [rows, columns, depth] = kernel.tile;
     let [a_rounds, b_rounds] = [rows, columns].map(|extent| (extent * depth).div_ceil(round_elements));
-    let decoded = || weights() + files!("gemm/load/lines", "gemm/load/decoded");
+    let decoded = || files!("gemm/load/lines", "gemm/load/decoded");
     let fill = match (kernel.signature.operation, is_aligned(kernel)) {
         (Operation::W4A16, true) => decoded() + files!("gemm/load/aligned_activations"),
         (Operation::W4A16, false) => decoded() + reordered() + files!("gemm/load/reordered_activations"),
@@ -176,9 +191,7 @@ fn stream(kernel: &Kernel) -> Shader {
         reordered() + files!("gemm/stream/reordered")
     };
     let b = match kernel.signature.operation {
-        Operation::W4A16 => {
-            number("SCALE_SPAN", kernel.scale_span) + weights() + files!("gemm/stream/weights")
-        }
+        Operation::W4A16 => number("SCALE_SPAN", kernel.scale_span) + files!("gemm/stream/weights"),
         _ => files!("gemm/stream/floats"),
     };
     inputs(kernel)

@@ -26,3 +26,17 @@ INLINE u32 mask_then_or(u32 word, u32 mask, u32 bits) {
   asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
   return result;
 }
+
+// (word & mask) ^ bits, likewise.
+INLINE u32 mask_then_xor(u32 word, u32 mask, u32 bits) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0x6A;" : "=r"(result) : "r"(word), "r"(mask), "r"(bits));
+  return result;
+}
+
+// Written so, it is free: an instruction on pairs can take one half twice.
+INLINE u32 repeat_half(u16 half) {
+  u32 pair;
+  asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(half));
+  return pair;
+}

@@ -23,7 +23,7 @@ template <class Staged, int TEAM> struct Cursor {
   // `first` is the tile's first row of A or column of B.
   INLINE Cursor(const Lines& lines, const Tile& tile, u32 first, u32 thread)
       : line_stride(lines.line_stride), line(thread / COLUMNS), column(thread % COLUMNS) {
-    const u32 first_k = tile.k_begin * TILE_K;
+    const u32 first_k = tile.k_begin * Staged::DEPTH;
     const u32 at_element = (Staged::K_MAJOR ? first_k : first) + column * PIECE_ELEMENTS;
     const u32 at_line = (Staged::K_MAJOR ? first : first_k) + line;
     source =
@@ -33,8 +33,8 @@ template <class Staged, int TEAM> struct Cursor {
   }
 
   INLINE void advance() {
-    source += Staged::K_MAJOR ? bytes_of<GIVEN>(TILE_K) : TILE_K * line_stride;
-    (Staged::K_MAJOR ? elements_left : lines_left) -= TILE_K;
+    source += Staged::K_MAJOR ? bytes_of<GIVEN>(Staged::DEPTH) : Staged::DEPTH * line_stride;
+    (Staged::K_MAJOR ? elements_left : lines_left) -= Staged::DEPTH;
   }
 
   INLINE const char* source_of(int turn) const { return source + turn * LINES_PER_TURN * line_stride; }

@@ -16,12 +16,13 @@ template <int WIDTH> INLINE u32 swizzled(u32 line, u32 chunk) {
 constexpr Type DECODED = INPUT == Type::F16 ? Type::F16 : Type::BF16;
 
 // One step of K for `EXTENT_` rows of A or columns of B, which are `GIVEN_` in global memory.
-template <Type GIVEN_, int EXTENT_, bool K_MAJOR_> struct StagedTile {
+// A step has `DEPTH_` of those elements.
+template <Type GIVEN_, int EXTENT_, bool K_MAJOR_, int DEPTH_ = TILE_K> struct StagedTile {
   static constexpr Type GIVEN = GIVEN_, TYPE = DECODES ? DECODED : GIVEN;
-  static constexpr int EXTENT = EXTENT_;
+  static constexpr int EXTENT = EXTENT_, DEPTH = DEPTH_;
   static constexpr bool K_MAJOR = K_MAJOR_;
-  static constexpr int LINES = K_MAJOR ? EXTENT : TILE_K;
-  static constexpr int LINE_BYTES = (K_MAJOR ? TILE_K : EXTENT) * bits(TYPE) / 8;
+  static constexpr int LINES = K_MAJOR ? EXTENT : DEPTH;
+  static constexpr int LINE_BYTES = (K_MAJOR ? DEPTH : EXTENT) * bits(TYPE) / 8;
   static constexpr int PANEL_WIDTH = LINE_BYTES < 128 ? LINE_BYTES : 128;
   static constexpr int PANELS = LINE_BYTES / PANEL_WIDTH;
   static constexpr int PANEL_BYTES = LINES * PANEL_WIDTH;
@@ -41,23 +42,34 @@ template <Type GIVEN_, int EXTENT_, bool K_MAJOR_> struct StagedTile {
 };
 
 using TileA = StagedTile<COPIES_A && INPUT == Type::S4 ? Type::S8 : INPUT, TILE_M, A_IS_K_MAJOR>;
-using TileB = StagedTile<B_INPUT, TILE_N, B_IS_K_MAJOR>;
-
+// Packed weights count as s4, whatever their width.
 constexpr bool HAS_WEIGHTS = B_INPUT == Type::S4 && INPUT != Type::S4;
+using TileB = StagedTile<B_INPUT, TILE_N, B_IS_K_MAJOR, HAS_WEIGHTS ? TILE_K * LINE_BITS / 4 : TILE_K>;
 
-// Two rows for each span of K within which no scale changes: the 16-bit scales of 4-bit weights and
-// their zeros, or the f32 block scales of A and those of B.
+// Two rows for each span of K within which no scale changes: the f32 block scales of A and those of B.
 struct ScaleTile {
-  static constexpr int SPANS = HAS_WEIGHTS || BLOCK_SCALED ? TILE_K / SCALE_SPAN : 0;
-  static constexpr int ROW_BYTES = BLOCK_SCALED ? 4 * TILE_M : 2 * TILE_N;
-  static constexpr int SPAN_BYTES = ROW_BYTES + (BLOCK_SCALED ? 4 : E2M1_CODES ? 0 : 2) * TILE_N;
+  static constexpr int SPANS = BLOCK_SCALED ? TILE_K / SCALE_SPAN : 0;
+  static constexpr int ROW_BYTES = 4 * TILE_M, SPAN_BYTES = ROW_BYTES + 4 * TILE_N;
   static constexpr int OFFSET = TileA::BYTES + TileB::BYTES;
+};
+
+// The outputs of packed weights whose scales lie together, and the inputs that share block factors.
+constexpr u32 BAND = 64, BLOCK = 256;
+
+// For each band of a tile, room for a step's rows of the sections that `WeightLayout` describes.
+struct BandTile {
+  static constexpr int COUNT = HAS_WEIGHTS ? TILE_N / BAND : 0, SPANS = TILE_K / SCALE_SPAN;
+  static constexpr int FLOAT_BYTES = bits(INPUT) / 8, HIGH_BYTES = SCALE_SPAN * HIGH_BITS / 8;
+  static constexpr int SCALES = 0, HIGHS = SPANS * BAND * FLOAT_BYTES, ZEROS = HIGHS + SPANS * BAND * HIGH_BYTES;
+  static constexpr int FACTORS = ZEROS + (TAKES_ZEROS ? HIGHS : 0);
+  static constexpr int BYTES = FACTORS + (INPUT == Type::F32 ? 2 * BAND * FLOAT_BYTES : 0);
+  static constexpr int OFFSET = ScaleTile::OFFSET;
 };
 
 // A stage holds A's tile, then B's, then the scales, and ends where the swizzle repeats.
 constexpr int SWIZZLE_PERIOD = 1024;
-constexpr int STAGE_BYTES =
-    ScaleTile::OFFSET + divide_up(ScaleTile::SPANS * ScaleTile::SPAN_BYTES, SWIZZLE_PERIOD) * SWIZZLE_PERIOD;
+constexpr int SCALE_BYTES = ScaleTile::SPANS * ScaleTile::SPAN_BYTES + BandTile::COUNT * BandTile::BYTES;
+constexpr int STAGE_BYTES = ScaleTile::OFFSET + divide_up(SCALE_BYTES, SWIZZLE_PERIOD) * SWIZZLE_PERIOD;
 
 // A group's operand in global memory. Strides are in bytes, and 0 along an axis of extent 1.
 struct Lines {
@@ -87,6 +99,6 @@ INLINE Lines lines_of_a(const Params& params, const Group& group) {
 
 INLINE Lines lines_of_b(const Params& params, const Group& group) {
   // Packed weights spread a partial chunk's codes over the whole chunk.
-  const u32 k = HAS_WEIGHTS ? divide_up(group.k, 2 * CHUNK) * 2 * CHUNK : group.k;
+  const u32 k = HAS_WEIGHTS ? divide_up(group.k, 8 * CHUNK / LINE_BITS) * 2 * CHUNK : group.k;
   return lines_of<B_INPUT>(params.b, group.b, !B_IS_K_MAJOR, k, group.n);
 }

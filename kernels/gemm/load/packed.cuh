@@ -1,4 +1,4 @@
-// Reads a warp's 4-bit lines of B from a stage, for kernels that put B on the x axis.
+// Reads a warp's packed lines of B from a stage, for kernels that put B on the x axis.
 #pragma once
 #include "common/ptx/shared.cuh"
 #include "gemm/fragment.cuh"

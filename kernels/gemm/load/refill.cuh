@@ -21,8 +21,8 @@ template <int THREADS> struct CopyingRefill {
       from.a.copy_through_registers(stage), from.b.copy_through_registers(stage + TileA::BYTES);
     }
     scales.load(stage, step, [](u32 target, const char* source, u32 bytes) {
-      const u32 own = threadIdx.x * CHUNK;
-      if (own < bytes) copy_async(target + own, source + own);
+#pragma unroll 1
+      for (u32 own = threadIdx.x * CHUNK; own < bytes; own += THREADS * CHUNK) copy_async(target + own, source + own);
     });
     from.advance();
   }

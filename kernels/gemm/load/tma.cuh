@@ -30,8 +30,8 @@ template <class Staged, int SHARERS, int RANK_STEP> struct TmaSource {
     const u32 rank = blockIdx.x % CLUSTER_SIZE;
     const u32 share = rank / RANK_STEP % SHARERS;
     const u32 own_line = share * (lines / SHARERS);
-    const u32 first_element = Staged::K_MAJOR ? step * TILE_K : first;
-    const u32 first_line = Staged::K_MAJOR ? first : step * TILE_K;
+    const u32 first_element = Staged::K_MAJOR ? step * Staged::DEPTH : first;
+    const u32 first_line = Staged::K_MAJOR ? first : step * Staged::DEPTH;
     u32 blocks = 0;
 #pragma unroll
     for (int sharer = 0; sharer < SHARERS; sharer++) blocks |= 1 << (rank + (sharer - share) * RANK_STEP);
@@ -111,7 +111,7 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
   for (; step < tile.k_end; step++, ring.advance()) {
     ring.wait_until_empty();
     if (elect_one()) {
-      // 4-bit stages are read by ldmatrix, which the barrier alone does not order before TMA's writes.
+      // Packed stages are read by ldmatrix, which the barrier alone does not order before TMA's writes.
       if constexpr (B_INPUT == Type::S4) fence_shared_for_async_units();
       load_b(step, ring.slot), load_a(step, ring.slot);
     }

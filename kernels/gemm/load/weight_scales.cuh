@@ -1,40 +1,99 @@
-// Brings the scales of 4-bit weights into a stage, from the rows that `WeightFormat` describes.
+// Brings what lies beside the codes of packed weights into a stage, from the bands of `WeightLayout`.
 #pragma once
 #include "gemm/load/operand.cuh"
 
-class WeightScales {
-  const char *scales, *zeros;
-  u32 row_bytes, scale_bytes, zero_bytes, group_size, last_group;
+// The sizes of a launch's entries. Only f32 activations leave the scales' type open.
+INLINE bool has_block_factors(const Params& params) { return INPUT == Type::F32 && params.has_block_factors; }
+INLINE Zeros zeros_of(const Params& params) { return TAKES_ZEROS ? params.zeros : Zeros::Symmetric; }
+INLINE u32 scale_bytes(const Params& params) { return has_block_factors(params) ? 2 : BandTile::FLOAT_BYTES; }
 
- public:
-  INLINE WeightScales(const Params& params, const Work& work) {
-    const Group& group = work.group;
-    const u32 padded_n = divide_up(group.n, CHUNK) * CHUNK, first = work.first_column();
-    const u32 columns = divide_up(max(work.columns(), 0), CHUNK) * CHUNK;
-    const u32 zero_size = params.zeros == Zeros::Offsets ? 2 : params.zeros == Zeros::Points;
-    const char* row =
-        params.extras[Role::WeightScales] + 2 * group.extras[Role::WeightScales].index(work.tile.batch, 0, 0);
-    scales = row + 2 * u64(first), zeros = row + 2 * u64(padded_n) + zero_size * u64(first);
-    row_bytes = 2 * group.extras[Role::WeightScales].row_stride, scale_bytes = 2 * columns,
-    zero_bytes = zero_size * columns;
-    group_size = params.group_size, last_group = (max(group.k, 1) - 1) / max(group_size, 1);
+INLINE u32 zero_bytes(const Params& params) {
+  return zeros_of(params) == Zeros::Offsets ? scale_bytes(params) : zeros_of(params) == Zeros::Points;
+}
+
+// The band that holds one of a tile's columns. It starts with the row factors.
+INLINE const char* band_of(const Params& params, const Work& work, u32 x) {
+  const Placement& bands = work.group.extras[Role::WeightScales];
+  return params.extras[Role::WeightScales] +
+         sizeof(u32) * bands.index(work.tile.batch, (work.first_column() + x) / BAND, 0);
+}
+
+// How the spans of a step share the rows of a section. Usually a step's groups are whole, or it lies within
+// one, and their rows come in one copy. For other sizes of group, each span gets a copy of its row.
+struct SpanRows {
+  // Span s has the row s >> shift of the stage.
+  u32 shift, rows_at_once, copies;
+
+  INLINE SpanRows(const Params& params, const Group& group) {
+    const u32 size = params.group_size;
+    const bool has_one = BandTile::SPANS == 1 || group.k <= size || size % TILE_K == 0;
+    const bool is_regular = has_one || __popc(size) == 1;
+    shift = has_one ? 31 : is_regular ? __ffs(size / SCALE_SPAN) - 1 : 0;
+    rows_at_once = is_regular ? max(BandTile::SPANS >> shift, 1) : 1;
+    copies = is_regular ? 1 : BandTile::SPANS;
+  }
+};
+
+class WeightScales {
+  static constexpr u32 FACTOR_BYTES = sizeof(float);
+
+  const Params& params;
+  const SpanRows spans;
+  const char* first_band;
+  u32 band_words, bands, last_group;
+  // The rows of a section that has one for each group, or for each block.
+  u32 group_rows, block_rows;
+
+  INLINE u32 factor_sections() const {
+    return has_block_factors(params) ? 1 + (zeros_of(params) == Zeros::Offsets) : 0;
   }
 
-  INLINE u32 stage_bytes() const { return HAS_WEIGHTS ? ScaleTile::SPANS * (scale_bytes + zero_bytes) : 0; }
+ public:
+  INLINE WeightScales(const Params& params, const Work& work)
+      : params(params), spans(params, work.group), first_band(band_of(params, work, 0)) {
+    const u32 k = max(work.group.k, 1), size = max(params.group_size, 1), per_block = max(BLOCK / size, 1);
+    band_words = work.group.extras[Role::WeightScales].row_stride;
+    bands = divide_up(max(work.columns(), 0), BAND);
+    last_group = (k - 1) / size;
+    group_rows = last_group == 0 ? 1 : (last_group / per_block + 1) * per_block;
+    block_rows = divide_up(k, BLOCK);
+  }
+
+  INLINE u32 stage_bytes() const {
+    const u32 per_row = scale_bytes(params) + BandTile::HIGH_BYTES + zero_bytes(params);
+    const u32 per_output = spans.copies * spans.rows_at_once * per_row + factor_sections() * FACTOR_BYTES;
+    return HAS_WEIGHTS ? bands * BAND * per_output : 0;
+  }
 
   // Calls `copy(target, source, bytes)` on whole chunks. Past the last group it stays there: those
   // weights only meet zeros.
   template <class Copy> INLINE void load(u32 stage, u32 step, Copy copy) const {
-    if (!HAS_WEIGHTS || scale_bytes == 0) return;
-    u32 group = step * TILE_K / group_size, in_group = step * TILE_K % group_size;
-#pragma unroll 2
-    for (int span = 0; span < ScaleTile::SPANS; span++) {
-      const u64 row = u64(min(group, last_group)) * row_bytes;
-      const u32 target = stage + ScaleTile::OFFSET + span * ScaleTile::SPAN_BYTES;
-      copy(target, scales + row, scale_bytes);
-      if (zero_bytes > 0) copy(target + ScaleTile::ROW_BYTES, zeros + row, zero_bytes);
-      in_group += SCALE_SPAN;
-      if (in_group == group_size) in_group = 0, group++;
+    if constexpr (HAS_WEIGHTS) {
+      // `start` counts the bytes that one output has before the section.
+      auto copy_rows = [&](u32 target, u32 start, u32 entry_bytes, u32 first, u32 count) {
+        const char* source = first_band + u64(start + first * entry_bytes) * BAND;
+#pragma unroll
+        for (u32 band = 0; band < BandTile::COUNT; band++) {
+          if (band >= bands || entry_bytes == 0) break;
+          copy(stage + BandTile::OFFSET + band * BandTile::BYTES + target,
+               source + sizeof(u32) * band * band_words, count * entry_bytes * BAND);
+        }
+      };
+      u32 start = FACTOR_BYTES;
+      for (u32 at = 0; at < factor_sections(); at++, start += block_rows * FACTOR_BYTES)
+        copy_rows(BandTile::FACTORS + at * FACTOR_BYTES * BAND, start, FACTOR_BYTES, step * TILE_K / BLOCK, 1);
+#pragma unroll 1
+      for (u32 span = 0; span < spans.copies; span++) {
+        const u32 group = min((step * TILE_K + span * SCALE_SPAN) / params.group_size, last_group);
+        u32 next = start;
+        auto copy_section = [&](u32 target, u32 entry_bytes) {
+          copy_rows(target + span * entry_bytes * BAND, next, entry_bytes, group, spans.rows_at_once);
+          next += group_rows * entry_bytes;
+        };
+        copy_section(BandTile::SCALES, scale_bytes(params));
+        copy_section(BandTile::HIGHS, BandTile::HIGH_BYTES);
+        copy_section(BandTile::ZEROS, zero_bytes(params));
+      }
     }
   }
 };

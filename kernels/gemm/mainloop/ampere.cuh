@@ -29,7 +29,7 @@ INLINE void accumulate(Fragment& fragment, const Params& params, const Work& wor
   };
 
   for (int step = 0; step < STAGES - 1; step++) begin_load(step, step), end_load(step, step);
-  Multiplier multiplier(params, warp);
+  Multiplier multiplier(params, work, warp);
   fragment.clear();
   for (int step = 0, slot = 0, free_slot = STAGES - 1; step < steps; step++) {
     wait_for_copies<STAGES - 2>();

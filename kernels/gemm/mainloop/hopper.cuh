@@ -146,7 +146,7 @@ INLINE void consume(const Params& params, SharedMemory& shared, int consumer) {
         release_stage(ring.empty());
       }
     } else if (steps > 0) {
-      Multiplier multiplier(params, warp);
+      Multiplier multiplier(params, work, warp);
       accumulate_narrowest<1, TILE_Y / Y_STEP>(ys, fragment, multiplier, shared_address(shared.tiles), ring,
                                                steps, pass_turn);
     } else {

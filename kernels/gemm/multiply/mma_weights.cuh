@@ -1,4 +1,4 @@
-// Multiplies one stage of 4-bit weights, decoded in registers, by 16-bit activations with mma.sync.
+// Multiplies one stage of packed weights, decoded in registers, by 16-bit activations with mma.sync.
 // Hopper uses it too for 16 rows or fewer, where wgmma takes as long as it would for 64.
 #pragma once
 #include "common/ptx/mma.cuh"
@@ -8,7 +8,7 @@
 struct Multiplier : PlainMultiplier {
   WeightDecoder decoder;
 
-  INLINE Multiplier(const Params& params, int warp) : PlainMultiplier(params, warp), decoder(params, warp) {}
+  INLINE Multiplier(const Params& params, const Work& work, int warp) : PlainMultiplier(params, work, warp), decoder(params, work, warp) {}
 
   INLINE void fetch(u32 stage) { decoder.fetch(stage); }
 

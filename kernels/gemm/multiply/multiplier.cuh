@@ -20,7 +20,7 @@ struct PlainMultiplier {
 
   const int warp;
 
-  INLINE PlainMultiplier(const Params&, int warp) : warp(warp) {}
+  INLINE PlainMultiplier(const Params&, const Work&, int warp) : warp(warp) {}
 
   INLINE void fetch(u32) {}
   static INLINE void finish(Fragment&) {}

@@ -19,8 +19,8 @@ struct Multiplier : PlainMultiplier {
   const bool is_wide;
   u64 x_matrix, y_matrix;
 
-  INLINE Multiplier(const Params& params, int warp)
-      : PlainMultiplier(params, warp), is_wide(has_wide_blocks(params)) {}
+  INLINE Multiplier(const Params& params, const Work& work, int warp)
+      : PlainMultiplier(params, work, warp), is_wide(has_wide_blocks(params)) {}
 
   INLINE void fetch(u32 stage) {
     x_matrix = describe_slice<TileX>(stage + X_OFFSET, warp / 4 * WGMMA_ROWS, 0);

@@ -1,4 +1,4 @@
-// Multiplies one stage of 4-bit weights, decoded in registers, by 16-bit activations with wgmma.
+// Multiplies one stage of packed weights, decoded in registers, by 16-bit activations with wgmma.
 #pragma once
 #include "gemm/load/weights.cuh"
 #include "gemm/multiply/wgmma_operands.cuh"
@@ -6,8 +6,8 @@
 struct Multiplier : RegisterMultiplier {
   WeightDecoder decoder;
 
-  INLINE Multiplier(const Params& params, int warp)
-      : RegisterMultiplier(params, warp), decoder(params, warp) {}
+  INLINE Multiplier(const Params& params, const Work& work, int warp)
+      : RegisterMultiplier(params, work, warp), decoder(params, work, warp) {}
 
   INLINE void fetch(u32 stage) { decoder.fetch(stage); }
 

@@ -6,7 +6,5 @@ fn fetch_activations(tile: Tile, cursor: Cursor, step: u32, place: vec2u) -> vec
     }
     let group = groups[tile.group];
     let start = position_of(group.a, tile.batch, min(tile.row * TILE_M + place.x, group.m - 1u), 0u);
-    let depth = step * TILE_K + place.y;
-    let first_four = gather_inputs(start, inputs_at(tile, depth));
-    return vec4u(first_four, gather_inputs(start, inputs_at(tile, depth + 4u)));
+    return gather_inputs(start, inputs_at(tile, step * TILE_K + place.y));
 }

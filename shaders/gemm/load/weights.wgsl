@@ -1,96 +1,136 @@
-// Decodes 4-bit weights, four columns at a time. `WeightFormat` has the layout.
+// Reads what lies beside the codes of packed weights, four columns at a time. `WeightLayout` says where.
 //
 // A place is an index along K as the weights store it.
 
-const CHUNK_CODES = 32u;
 const ZERO_POINTS = 1u;
 const OFFSETS = 2u;
-const SYMMETRIC_POINTS = 0x08080808u;
+const SCALE_BYTES = select(2u, 4u, SCALE_TYPE == F32);
+const HIGH_BYTES = HIGH_GROUP * HIGH_BITS / 8u;
+// A row of a section has this many words for each byte of an entry. Four columns have one.
+const ROW_WORDS = BAND / 4u;
 
-@group(0) @binding(ROLE_WEIGHT_SCALES) var<storage, read> factor_words: array<u32>;
+@group(0) @binding(ROLE_WEIGHT_SCALES) var<storage, read> band_words: array<u32>;
 
-// Where four columns' factors lie, in words.
+// The word at which four columns' entries start, in the first row of each section.
 struct FactorCursor {
+    row_factors: u32,
+    scale_factors: u32,
+    offset_factors: u32,
     scales: u32,
+    high_bits: u32,
     zeros: u32,
-    group_stride: u32,
 }
 
-// A weight is (code - point) * scale + offset.
+// One group's entries, as they are stored.
+struct StoredFactors {
+    scale_factors: vec4u,
+    offset_factors: vec4u,
+    scales: vec4u,
+    high_bits: vec4u,
+    zeros: vec4u,
+}
+
+// A weight is (value - point) * scale + offset.
 struct Factors {
     points: vec4u,
     scales: vec4f,
     offsets: vec4f,
-}
-
-fn has_e2m1() -> bool {
-    return dispatch.b.data_type == E2M1;
+    high_bits: vec4u,
 }
 
 fn locate_factors(tile: Tile, first_column: u32) -> FactorCursor {
     let group = groups[tile.group];
-    let quad = min(first_column, group.n - 1u) / 4u;
-    let placement = group.extras[EXTRA_WEIGHT_SCALES];
-    let row = position_of(placement, tile.batch, 0u, 0u) / 2u;
-    let zeros = row + divide_up(group.n, 16u) * 8u + quad * select(1u, 2u, dispatch.zeros == OFFSETS);
-    return FactorCursor(row + 2u * quad, zeros, placement.row_stride / 2u);
+    let column = min(first_column, group.n - 1u);
+    let quad = column % BAND / 4u;
+    let has_offsets = dispatch.zeros == OFFSETS;
+    let used = divide_up(group.k, dispatch.group_size);
+    let per_block = max(BLOCK / dispatch.group_size, 1u);
+    let group_words = ROW_WORDS * select(divide_up(used, per_block) * per_block, 1u, used <= 1u);
+    let factor_words = select(0u, 4u * ROW_WORDS * divide_up(group.k, BLOCK), HAS_BLOCK_FACTORS);
+
+    let band = position_of(group.extras[EXTRA_WEIGHT_SCALES], tile.batch, column / BAND, 0u);
+    let scale_factors = band + 4u * ROW_WORDS;
+    let offset_factors = scale_factors + factor_words;
+    let scales = offset_factors + select(0u, factor_words, has_offsets);
+    let high_bits = scales + SCALE_BYTES * group_words;
+    let zeros = high_bits + HIGH_BYTES * group_words;
+    return FactorCursor(
+        band + 4u * quad,
+        scale_factors + 4u * quad,
+        offset_factors + 4u * quad,
+        scales + SCALE_BYTES * quad,
+        high_bits + HIGH_BYTES * quad,
+        zeros + select(1u, SCALE_BYTES, has_offsets) * quad,
+    );
 }
 
-// The factors at a place as they are stored: two words of scales, then the points or the offsets.
-fn fetch_factors(cursor: FactorCursor, place: u32) -> vec4u {
-    let row = place / dispatch.group_size * cursor.group_stride;
-    let at = cursor.scales + row;
-    var stored = vec4u(factor_words[at], factor_words[at + 1u], SYMMETRIC_POINTS, 0u);
-    if dispatch.zeros >= ZERO_POINTS {
-        stored.z = factor_words[cursor.zeros + row];
+// Four entries of 0, 1, 2 or 4 bytes, which fill as many words.
+fn read_entries(first: u32, row: u32, bytes: u32) -> vec4u {
+    let at = first + row * bytes * ROW_WORDS;
+    var words = vec4u();
+    if bytes >= 1u {
+        words.x = band_words[at];
     }
-    if dispatch.zeros == OFFSETS {
-        stored.w = factor_words[cursor.zeros + row + 1u];
+    if bytes >= 2u {
+        words.y = band_words[at + 1u];
+    }
+    if bytes == 4u {
+        words = vec4u(words.xy, band_words[at + 2u], band_words[at + 3u]);
+    }
+    return words;
+}
+
+fn fetch_factors(cursor: FactorCursor, place: u32) -> StoredFactors {
+    let row = place / dispatch.group_size;
+    let has_offsets = TAKES_ZEROS && dispatch.zeros == OFFSETS;
+    var stored = StoredFactors();
+    stored.scales = read_entries(cursor.scales, row, SCALE_BYTES);
+    stored.high_bits = read_entries(cursor.high_bits, row, HIGH_BYTES);
+    stored.zeros.x = MIDDLE * 0x01010101u;
+    if TAKES_ZEROS && dispatch.zeros >= ZERO_POINTS {
+        stored.zeros = read_entries(cursor.zeros, row, select(1u, SCALE_BYTES, has_offsets));
+    }
+    if HAS_BLOCK_FACTORS {
+        stored.scale_factors = read_entries(cursor.scale_factors, place / BLOCK, 4u);
+        stored.offset_factors = read_entries(cursor.offset_factors, place / BLOCK, select(0u, 4u, has_offsets));
     }
     return stored;
 }
 
-fn widen_factors(stored: vec4u, has_offsets: bool) -> Factors {
-    let scales = bitcast<vec4f>(widen_pairs(stored.xy, INPUT_TYPE));
-    if has_offsets {
-        return Factors(vec4u(), scales, bitcast<vec4f>(widen_pairs(stored.zw, INPUT_TYPE)));
+fn widen_scales_by(entries: vec4u, factors: vec4u) -> vec4f {
+    let values = bitcast<vec4f>(select(widen_pairs(entries.xy, SCALE_TYPE), entries, SCALE_TYPE == F32));
+    return select(values, values * bitcast<vec4f>(factors), HAS_BLOCK_FACTORS);
+}
+
+fn widen_factors(stored: StoredFactors, has_offsets: bool) -> Factors {
+    let scales = widen_scales_by(stored.scales, stored.scale_factors);
+    let high_bits = select(stored.high_bits, stored.high_bits.xxyy >> (LANES % 2u * 16u), HIGH_BYTES == 2u);
+    if TAKES_ZEROS && has_offsets {
+        return Factors(vec4u(), scales, widen_scales_by(stored.zeros, stored.offset_factors), high_bits);
     }
-    return Factors((vec4u(stored.z) >> (LANES * 8u)) & vec4u(0xFFu), scales, vec4f());
+    return Factors((vec4u(stored.zeros.x) >> (LANES * 8u)) & vec4u(0xFFu), scales, vec4f(), high_bits);
 }
 
-// A code set into a float in which it counts whole units is that float plus the code. So a mask and
-// an exact subtraction do the work of a conversion, which is several times slower.
-struct Decoder {
-    mask: vec4u,
-    // The float whose unit is the nibble's lowest bit.
-    magic: vec4u,
-    magic_and_points: vec4f,
-    shift: u32,
-    is_e2m1: bool,
+fn apply_factors(values: vec4f, by: Factors) -> vec4f {
+    return fma(values, by.scales, by.offsets);
 }
 
-// For the eight places from `place` on, which are one nibble in each half of a chunk's words.
-fn decoder_at(place: u32, points: vec4u, is_e2m1: bool) -> Decoder {
-    const TWO_TO_THE_23 = 0x4B000000u;
-    // A mask and an OR are one instruction unless both take constants, so the compiler must not know them.
-    let hidden_zero = dispatch.zeros >> 2u;
-    let shift = place % CHUNK_CODES / 8u * 4u + hidden_zero;
-    let magic = vec4u(TWO_TO_THE_23 - (shift << 23u));
-    return Decoder(vec4u(0xFu << shift), magic, bitcast<vec4f>(magic + points * (1u << shift)), shift, is_e2m1);
+// The chunk that holds a place, in lines that start at these positions in B.
+fn chunks_at(lines: vec4u, place: u32) -> vec4u {
+    const CHUNK_NIBBLES = 32u;
+    return lines / CHUNK_NIBBLES + place / (128u / LINE_BITS);
 }
 
-// Code minus point, or the e2m1 value, at the even one of each word's two places.
-fn decode_even(words: vec4u, decoder: Decoder) -> vec4f {
-    if decoder.is_e2m1 {
-        return bitcast<vec4f>(widen_codes(words >> vec4u(decoder.shift), encoding_of(E2M1)));
-    }
-    return bitcast<vec4f>((words & decoder.mask) | decoder.magic) - decoder.magic_and_points;
+// The lowest bit of the field that holds a place, in each half of a chunk's words.
+fn field_of(place: u32) -> u32 {
+    return place / 8u * LINE_BITS % 16u;
 }
 
-fn decode_odd(words: vec4u, decoder: Decoder) -> vec4f {
-    return decode_even(words >> vec4u(16u), decoder);
+// The values at the even one of two places in each word. `numbers` says which of a chunk's words they are.
+fn decode_even(words: vec4u, numbers: vec4u, decoder: Decoder) -> vec4f {
+    return decode(words, 2u * numbers, decoder);
 }
 
-fn apply_factors(codes: vec4f, by: Factors) -> vec4f {
-    return fma(codes, by.scales, by.offsets);
+fn decode_odd(words: vec4u, numbers: vec4u, decoder: Decoder) -> vec4f {
+    return decode(words >> vec4u(16u), 2u * numbers + 1u, decoder);
 }

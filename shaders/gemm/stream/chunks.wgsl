@@ -2,8 +2,7 @@
 
 @group(0) @binding(ROLE_B) var<storage, read> b_chunks: array<vec4u>;
 
-fn read_chunks(lines: vec4u, place: u32) -> Block {
-    let at = (lines + place) / CHUNK_ELEMENTS;
+fn read_chunks(at: vec4u) -> Block {
     return Block(b_chunks[at.x], b_chunks[at.y], b_chunks[at.z], b_chunks[at.w]);
 }
 

@@ -7,7 +7,7 @@ fn locate_columns(tile: Tile, first_column: u32) -> vec4u {
 }
 
 fn fetch_chunks(lines: vec4u, place: u32, k: u32) -> Chunks {
-    return read_chunks(lines, place);
+    return read_chunks((lines + place) / CHUNK_ELEMENTS);
 }
 
 // The first quad of each column, turned.

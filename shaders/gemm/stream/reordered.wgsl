@@ -2,12 +2,10 @@
 
 @group(0) @binding(ROLE_A) var<storage, read> a_words: array<u32>;
 
-alias Inputs = array<vec4u, 2>;
-
 fn locate_inputs(tile: Tile, place: u32, mask: vec4u) -> Inputs {
-    return Inputs(inputs_at(tile, place), inputs_at(tile, place + 4u));
+    return inputs_at(tile, place);
 }
 
 fn read_inputs(row_start: u32, inputs: Inputs) -> vec4u {
-    return vec4u(gather_inputs(row_start, inputs[0]), gather_inputs(row_start, inputs[1]));
+    return gather_inputs(row_start, inputs);
 }

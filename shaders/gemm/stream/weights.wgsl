@@ -1,6 +1,6 @@
-// Streams 4-bit weights. A chunk is four slices, each in two nibbles of every word.
+// Streams packed weights. A thread takes 32 places at a time, or the fewer that a chunk holds.
 //
-// Scales multiply sums and not weights, so a weight costs a mask and a subtraction.
+// Scales multiply sums and not weights, so an integer costs a mask and a subtraction.
 
 struct Columns {
     lines: vec4u,
@@ -10,9 +10,9 @@ struct Columns {
 struct Chunks {
     // Turned, so that a vector holds one word of each column.
     words: Block,
-    // For the first half and the second, which are alike unless SCALE_SPAN is less than a chunk.
-    early_factors: vec4u,
-    late_factors: vec4u,
+    // For the first span and the second, if there are two.
+    early_factors: StoredFactors,
+    late_factors: StoredFactors,
 }
 
 fn locate_columns(tile: Tile, first_column: u32) -> Columns {
@@ -20,24 +20,25 @@ fn locate_columns(tile: Tile, first_column: u32) -> Columns {
 }
 
 fn fetch_chunks(columns: Columns, place: u32, k: u32) -> Chunks {
-    let words = transposed(read_chunks(columns.lines, place));
+    let words = transposed(read_chunks(chunks_at(columns.lines, place)));
     let early = fetch_factors(columns.factors, place);
-    if SCALE_SPAN == CHUNK_CODES {
+    if SCALE_SPAN >= CHUNK_ELEMENTS {
         return Chunks(words, early, early);
     }
     return Chunks(words, early, fetch_factors(columns.factors, min(place + SCALE_SPAN, k - 1u)));
 }
 
 fn is_plain() -> bool {
-    return dispatch.zeros != OFFSETS && !has_e2m1();
+    return !TAKES_ZEROS || dispatch.zeros != OFFSETS;
 }
 
-fn decode_words(first: vec4u, second: vec4u, decoder: Decoder) -> mat4x4f {
+// Four places, from the word with this number and the next.
+fn decode_words(first: vec4u, second: vec4u, number: u32, decoder: Decoder) -> mat4x4f {
     return mat4x4f(
-        decode_even(first, decoder),
-        decode_odd(first, decoder),
-        decode_even(second, decoder),
-        decode_odd(second, decoder),
+        decode_even(first, vec4u(number), decoder),
+        decode_odd(first, vec4u(number), decoder),
+        decode_even(second, vec4u(number + 1u), decoder),
+        decode_odd(second, vec4u(number + 1u), decoder),
     );
 }
 
@@ -50,13 +51,29 @@ fn to_weights(codes: mat4x4f, by: Factors) -> mat4x4f {
     );
 }
 
+fn factors_at(chunks: Chunks, place: u32) -> StoredFactors {
+    let is_late = SCALE_SPAN < CHUNK_ELEMENTS && place % CHUNK_ELEMENTS >= SCALE_SPAN;
+    let early = chunks.early_factors;
+    let late = chunks.late_factors;
+    // Both spans lie in one block.
+    return StoredFactors(
+        early.scale_factors,
+        early.offset_factors,
+        select(early.scales, late.scales, is_late),
+        select(early.high_bits, late.high_bits, is_late),
+        select(early.zeros, late.zeros, is_late),
+    );
+}
+
 fn slice_of(chunks: Chunks, place: u32, mask: vec4u, is_usual: bool) -> Slice {
-    let is_late = SCALE_SPAN < CHUNK_CODES && place % CHUNK_CODES >= SCALE_SPAN;
-    let stored = select(chunks.early_factors, chunks.late_factors, is_late);
-    let factors = widen_factors(stored, !is_usual && dispatch.zeros == OFFSETS);
-    let decoder = decoder_at(place, factors.points, !is_usual && has_e2m1());
-    let low = decode_words(chunks.words[0], chunks.words[1], decoder);
-    let high = decode_words(chunks.words[2], chunks.words[3], decoder);
+    let factors = widen_factors(factors_at(chunks, place), !is_usual && dispatch.zeros == OFFSETS);
+    let decoder = decoder_at(place, factors);
+    // A slice of f32 is half a field.
+    let is_second_half = SLICE_ELEMENTS == 4u && place % 8u != 0u;
+    let first = select(chunks.words[0], chunks.words[2], is_second_half);
+    let second = select(chunks.words[1], chunks.words[3], is_second_half);
+    let low = decode_words(first, second, select(0u, 2u, is_second_half), decoder);
+    let high = decode_words(chunks.words[2], chunks.words[3], 2u, decoder);
     if is_usual {
         return Slice(low, high, factors.scales);
     }

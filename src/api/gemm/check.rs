@@ -7,11 +7,23 @@ use crate::spec::{Extents, GemmSpec, Operation, Role, Sizes};
 impl Gemm<'_> {
     /// Checks that it can run in a launch of this kind.
     pub(in crate::api) fn expect_in(&self, planned: &GemmSpec) -> Result<()> {
+        self.expect_activations()?;
         planned.expect(&self.spec)?;
         if let Some((weights, planned)) = self.weights.zip(planned.b.weights) {
             let own = weights.format();
             ensure!(weights.can_be_read_as(planned), Type, "its weights are {own}, in a launch of {planned}");
         }
+        Ok(())
+    }
+
+    pub(super) fn expect_activations(&self) -> Result<()> {
+        let given = self.a.data_type();
+        let packed_for = self.weights.map_or(given, |weights| weights.activations);
+        ensure!(
+            packed_for == given,
+            Type,
+            "the weights were packed for {packed_for} activations, not {given}"
+        );
         Ok(())
     }
 
@@ -25,8 +37,11 @@ impl Gemm<'_> {
 
     /// Returns the product's extents, if everything agrees.
     pub(crate) fn extents(&self) -> Result<Extents> {
+        self.expect_activations()?;
         self.check_options()?;
-        let (a, b, d) = (self.a.shape(), self.b.shape(), self.d.shape());
+        let (a, mut b, d) = (self.a.shape(), self.b.shape(), self.d.shape());
+        // Packed lines are not as long as K.
+        b.rows = self.weights.map_or(b.rows, |weights| weights.shape().columns);
         ensure!(
             a.columns == b.rows,
             Shape,
@@ -108,14 +123,6 @@ impl Gemm<'_> {
             Unsupported,
             "logsumexp's D holds no logits to accumulate; add a C with plus"
         );
-        if let Some(weights) = self.weights {
-            let (packed_for, given) = (weights.scales.data_type(), self.a.data_type());
-            ensure!(
-                packed_for == given,
-                Type,
-                "the weights were packed for {packed_for} activations, not {given}"
-            );
-        }
         Ok(())
     }
 

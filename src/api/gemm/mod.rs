@@ -47,7 +47,7 @@ pub struct Gemm<'a> {
     pub(crate) d: View<'a>,
     /// The other operands that were given. Without a C, beta scales D.
     extras: Vec<(Role, View<'a>)>,
-    pub(crate) weights: Option<&'a Weights>,
+    weights: Option<&'a Weights>,
     pub(crate) spec: GemmSpec,
     pub(crate) alpha: f32,
     pub(crate) beta: f32,
@@ -85,7 +85,7 @@ impl<'a> Gemm<'a> {
         }
     }
 
-    /// `D = A W^T`, for row-major f16 or bf16 activations and 4-bit weights `[N, K]`.
+    /// `D = A W^T`, for row-major float activations and quantised weights `[N, K]`.
     ///
     /// D has A's type or is f32. See
     /// [`Device::upload_weights`](crate::Device::upload_weights).
@@ -102,8 +102,10 @@ impl<'a> Gemm<'a> {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn with_weights(a: impl Into<View<'a>>, weights: &'a Weights, d: impl Into<ViewMut<'a>>) -> Self {
-        let mut gemm = Self { weights: Some(weights), ..Self::new(a, weights.as_b(), d) };
-        (gemm.spec.arithmetic, gemm.spec.b.weights) = (Arithmetic::Weights, Some(weights.format()));
+        let mut gemm = Self { weights: Some(weights), ..Self::new(a, weights.codes.t(), d) };
+        if weights.bands.is_some() {
+            (gemm.spec.arithmetic, gemm.spec.b.weights) = (Arithmetic::Weights, Some(weights.format()));
+        }
         gemm
     }
 
@@ -154,6 +156,11 @@ impl<'a> Gemm<'a> {
         self.extras.iter().find(|(given, _)| *given == role).map(|&(_, view)| view)
     }
 
+    /// Its weights, unless they are a plain matrix.
+    pub(crate) fn packed_weights(&self) -> Option<&'a Weights> {
+        self.weights.filter(|weights| weights.bands.is_some())
+    }
+
     /// What beta multiplies: the given C, D itself, or nothing when beta is 0.
     pub(crate) fn addend(&self) -> Option<View<'a>> {
         (self.beta != 0.0).then(|| self.extra(Role::C).unwrap_or(self.d))
@@ -167,7 +174,7 @@ impl<'a> Gemm<'a> {
             (Role::C, self.addend()),
             (Role::B, Some(self.b)),
             (Role::A, Some(self.a)),
-            (Role::WeightScales, self.weights.map(|weights| weights.scales.view())),
+            (Role::WeightScales, self.weights.and_then(|weights| weights.bands.as_ref()).map(View::from)),
             (
                 Role::WeightOrder,
                 order.filter(|_| format.is_some_and(WeightFormat::is_reordered)).map(View::from),
@@ -197,7 +204,8 @@ impl Problem {
             .first()
             .ok_or_else(|| error!(Shape, "an empty list of groups has no types to plan for"))?;
         let mut spec = first.spec;
-        spec.b.weights = shared_weight_format(groups).or(spec.b.weights);
+        spec.b.weights = spec.b.weights.map(|own| shared_weight_format(groups).unwrap_or(own));
+        each_group(groups, |_, group| group.expect_activations())?;
         spec.validate()?;
         let mut extents = Vec::with_capacity(groups.len());
         each_group(groups, |_, group| {
@@ -214,7 +222,7 @@ impl Problem {
 
 /// The first of the groups' formats of weights that serves them all.
 fn shared_weight_format(groups: &[Gemm<'_>]) -> Option<WeightFormat> {
-    let all = || groups.iter().filter_map(|group| group.weights);
+    let all = || groups.iter().filter_map(|group| group.packed_weights());
     let mut tried = HashSet::new();
     let mut formats = all().map(|weights| weights.format()).filter(|&format| tried.insert(format));
     formats.find(|&format| all().all(|weights| weights.can_be_read_as(format)))

@@ -2,6 +2,7 @@
 
 mod narrow;
 mod pack;
+mod packer;
 mod quantized;
 mod rounding;
 mod weights;

@@ -1,8 +1,9 @@
-//! 4-bit weights on the host, in one plain form that every checkpoint format is read into.
+//! Quantised weights on the host, in one plain form that every checkpoint format is read into.
 
-use crate::base::codes::decode;
-use crate::base::{DataType, MAX_EXTENT, Result, ensure};
-use crate::spec::{Codes, WeightFormat, Zeros};
+use rayon::prelude::*;
+
+use crate::base::{DataType, MAX_EXTENT, Result, ensure, error};
+use crate::spec::{Codes, Meaning, WeightFormat, Zeros};
 
 /// What is subtracted from, or added to, the codes of each `[n, group]`.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,17 +13,18 @@ pub(crate) enum ZeroValues {
     Offsets(Vec<f32>),
 }
 
-/// The 4-bit weights `[N, K]` of one linear layer, on the host.
+/// The quantised weights `[N, K]` of one linear layer, on the host.
 ///
-/// A weight is `(code - 8) * scale`, unless zero points or offsets are given. Each row has a scale
-/// for each group of inputs. [`Device::upload_weights`](crate::Device::upload_weights) packs them.
+/// A weight is what its [code](Codes) stands for, times a scale. Each row has a scale for each group of inputs.
+/// An integer code first loses its [middle](Codes::middle), unless zero points or offsets are given.
+/// [`Device::upload_weights`](crate::Device::upload_weights) packs them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct QuantizedWeights {
     pub(crate) n: usize,
     pub(crate) k: usize,
     /// As it was given, so it may pass K.
     pub(crate) group_size: usize,
-    /// `[n, k / 2]`, rounded up, with even k in the low nibble.
+    /// As [`Self::from_codes`] takes them.
     pub(crate) codes: Vec<u8>,
     pub(crate) kind: Codes,
     /// `[n, groups]`.
@@ -30,55 +32,108 @@ pub struct QuantizedWeights {
     pub(crate) zeros: ZeroValues,
     /// Each input's group, if they were named.
     pub(crate) group_of_input: Option<Vec<u32>>,
+    /// `[n]`.
+    pub(crate) row_factors: Option<Vec<f32>>,
+    /// `[n, blocks]`, of the scales and of the offsets.
+    pub(crate) block_factors: Option<Vec<[f32; 2]>>,
 }
 
 impl QuantizedWeights {
-    /// Takes unsigned `codes` `[N, K / 2]`, with even k in the low nibble and rows padded to whole
-    /// bytes, and `scales` `[N, groups]`. A group has at least 16 inputs, but the last may be partial, and a `group_size` of K or
-    /// more means one scale for each row.
+    /// [`Self::from_codes`] for unsigned integers of 4 bits.
     pub fn new(codes: Vec<u8>, scales: Vec<f32>, [n, k]: [usize; 2], group_size: usize) -> Result<Self> {
-        ensure!(n.max(k) <= MAX_EXTENT / 2, Overflow, "weights of [{n}, {k}] are too large");
+        Self::from_codes(Codes::Integers, codes, scales, [n, k], group_size)
+    }
+
+    /// [`Self::from_codes`] for e2m1 codes, as MXFP4 and NVFP4 store them. A weight is `value * scale`.
+    pub fn e2m1(codes: Vec<u8>, scales: Vec<f32>, shape: [usize; 2], group_size: usize) -> Result<Self> {
+        Self::from_codes(Codes::E2M1, codes, scales, shape, group_size)
+    }
+
+    /// Takes `codes` `[N, K]` of any kind, and `scales` `[N, groups]`.
+    ///
+    /// Codes of 4 bits lie two to a byte, with even k in the low nibble and rows padded to whole bytes. Wide floats
+    /// are little-endian, and every other code has a byte. Integers are unsigned, and floats must be finite.
+    ///
+    /// A group has at least 16 inputs, but the last may be partial, and a `group_size` of K or more means one scale
+    /// for each row.
+    ///
+    /// ```
+    /// # use warpweft::quant::{Codes, QuantizedWeights};
+    /// let layer = QuantizedWeights::from_codes(Codes::Int8, vec![126, 128, 228], vec![0.5], [1, 3], 32)?;
+    /// assert_eq!(layer.dequantize(), [-1.0, 0.0, 50.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn from_codes(
+        kind: Codes,
+        codes: Vec<u8>,
+        scales: Vec<f32>,
+        [n, k]: [usize; 2],
+        group_size: usize,
+    ) -> Result<Self> {
+        Self::expect_shape([n, k])?;
         ensure!(
             group_size >= WeightFormat::MIN_GROUP_SIZE.min(k).max(1),
             InvalidArgument,
             "a group size of {group_size} is below the least, {}",
             WeightFormat::MIN_GROUP_SIZE
         );
-        let (needed, given) = (n as u64 * k.div_ceil(2) as u64, codes.len() as u64);
+        let (needed, given) = (n as u64 * Self::row_bytes(kind, k) as u64, codes.len() as u64);
         ensure!(needed == given, Shape, "the codes of [{n}, {k}] take {needed} bytes, not {given}");
         let weights = Self {
             n,
             k,
             group_size,
             codes,
-            kind: Codes::Integers,
+            kind,
             scales,
             zeros: ZeroValues::Symmetric,
             group_of_input: None,
+            row_factors: None,
+            block_factors: None,
         };
-        weights.expect_one_per_group("scales", weights.scales.len())?;
-        Ok(weights)
+        weights.expect_count("scales", weights.groups(), weights.scales.len())?;
+        weights.expect_valid_codes()?;
+        weights.checked()
     }
 
-    /// [`Self::new`] for e2m1 codes, as MXFP4 and NVFP4 store them. A weight is `value * scale`.
-    pub fn e2m1(codes: Vec<u8>, scales: Vec<f32>, shape: [usize; 2], group_size: usize) -> Result<Self> {
-        Ok(Self { kind: Codes::E2M1, ..Self::new(codes, scales, shape, group_size)? })
-    }
-
-    /// Makes each weight `(code - point) * scale`, with `points` `[N, groups]` from 0 to 16.
+    /// Makes each weight `(code - point) * scale`, with `points` `[N, groups]`. For 4 bits they run from 0 to 16,
+    /// and for other widths likewise.
     pub fn with_zero_points(self, points: Vec<u8>) -> Result<Self> {
-        self.kind.expect_zeros(Zeros::Points)?;
-        self.expect_one_per_group("zero points", points.len())?;
-        let largest = points.iter().copied().max().unwrap_or(0);
-        ensure!(largest <= 16, InvalidArgument, "a zero point of {largest} is outside 0 to 16");
-        Ok(Self { zeros: ZeroValues::Points(points), ..self })
+        let (count, largest) = (points.len(), points.iter().copied().max().unwrap_or(0));
+        let weights = Self { zeros: ZeroValues::Points(points), ..self }.checked()?;
+        weights.expect_count("zero points", weights.groups(), count)?;
+        let limit = weights.kind.reach();
+        ensure!(
+            f32::from(largest) <= limit,
+            InvalidArgument,
+            "a zero point of {largest} is outside 0 to {limit}"
+        );
+        Ok(weights)
     }
 
     /// Makes each weight `code * scale + offset`, with `offsets` `[N, groups]`.
     pub fn with_offsets(self, offsets: Vec<f32>) -> Result<Self> {
-        self.kind.expect_zeros(Zeros::Offsets)?;
-        self.expect_one_per_group("offsets", offsets.len())?;
-        Ok(Self { zeros: ZeroValues::Offsets(offsets), ..self })
+        let count = offsets.len();
+        let weights = Self { zeros: ZeroValues::Offsets(offsets), ..self }.checked()?;
+        weights.expect_count("offsets", weights.groups(), count).map(|()| weights)
+    }
+
+    /// Multiplies each row by one of `factors` `[N]`, such as NVFP4's global scale or fp8's scale for a channel.
+    ///
+    /// Unlike scales, they are never rounded to 16 bits.
+    pub fn with_row_factors(self, factors: Vec<f32>) -> Result<Self> {
+        self.expect_count("row factors", 1, factors.len())?;
+        Ok(Self { row_factors: Some(factors), ..self })
+    }
+
+    /// Multiplies the scales and the offsets of each [block](WeightFormat::BLOCK) by one pair of `factors`
+    /// `[N, blocks]`, as GGUF's K-quants do.
+    ///
+    /// The scales and offsets themselves should be values of f16, as small integers are. They then stay exact
+    /// beside f32 activations, in half the memory.
+    pub fn with_block_factors(self, factors: Vec<[f32; 2]>) -> Result<Self> {
+        self.expect_count("block factors", self.blocks(), factors.len())?;
+        Self { block_factors: Some(factors), ..self }.checked()
     }
 
     /// Names each input's group, as GPTQ's activation order does. No group may pass the group size.
@@ -102,7 +157,7 @@ impl QuantizedWeights {
                 self.group_size
             );
         }
-        Ok(Self { group_of_input: Some(group_of_input), ..self })
+        Self { group_of_input: Some(group_of_input), ..self }.checked()
     }
 
     /// `[N, K]`.
@@ -122,63 +177,166 @@ impl QuantizedWeights {
             ZeroValues::Points(_) => Zeros::Points,
             ZeroValues::Offsets(_) => Zeros::Offsets,
         };
-        let format = WeightFormat::grouped(self.group_size).with_codes(self.kind).with_zeros(zeros);
-        if self.group_of_input.is_some() && format.group_size().is_some() {
-            format.with_reordering()
-        } else {
-            format
-        }
+        let mut format = WeightFormat::grouped(self.group_size).with_codes(self.kind).with_zeros(zeros);
+        format.reordered |= self.group_of_input.is_some() && format.group_size().is_some();
+        WeightFormat { has_block_factors: self.block_factors.is_some(), ..format }
     }
 
     /// Whether they have no zero points that make a difference.
     pub(crate) fn is_symmetric(&self) -> bool {
         match &self.zeros {
             ZeroValues::Symmetric => true,
-            ZeroValues::Points(points) => points.iter().all(|&point| point == 8),
+            ZeroValues::Points(points) => points.iter().all(|&point| point == self.kind.middle()),
             ZeroValues::Offsets(_) => false,
         }
     }
 
+    /// Whether the weights of a row of floats are its codes' values.
+    pub(super) fn is_unscaled(&self, row: usize) -> bool {
+        let scales = &self.scales[row * self.groups()..][..self.groups()];
+        self.block_factors.is_none()
+            && self.row_factor(row) == 1.0
+            && scales.iter().all(|&scale| scale == 1.0)
+    }
+
     /// Whether each group is a run of consecutive inputs.
     pub(crate) fn is_in_order(&self) -> bool {
-        (0..self.k).all(|input| self.group_of(input) == input / self.group_size)
+        self.group_of_input.is_none()
+            || (0..self.k).all(|input| self.group_of(input) == input / self.group_size)
     }
 
     /// The weights `[N, K]` as floats.
     pub fn dequantize(&self) -> Vec<f32> {
-        let weight = |row: usize, input: usize| {
-            let (code, at) = (f32::from(self.code(row, input)), row * self.groups() + self.group_of(input));
-            match &self.zeros {
-                _ if self.kind == Codes::E2M1 => {
-                    decode(DataType::E2M1, self.code(row, input)) * self.scales[at]
-                }
-                ZeroValues::Symmetric => (code - 8.0) * self.scales[at],
-                ZeroValues::Points(points) => (code - f32::from(points[at])) * self.scales[at],
-                ZeroValues::Offsets(offsets) => code * self.scales[at] + offsets[at],
-            }
-        };
-        (0..self.n).flat_map(|row| (0..self.k).map(move |input| weight(row, input))).collect()
+        let mut weights = vec![0.0; self.n * self.k];
+        let rows = weights.par_chunks_mut(self.k.max(1)).enumerate();
+        rows.for_each(|(row, weights)| self.dequantize_row(row, weights));
+        weights
+    }
+
+    pub(super) fn dequantize_row(&self, row: usize, weights: &mut [f32]) {
+        let groups = (0..self.groups()).map(|group| {
+            let [of_scale, of_offset] = self.block_factors_of(row, group);
+            let (at, middle) = (row * self.groups() + group, self.kind.middle());
+            let (point, offset) = match &self.zeros {
+                ZeroValues::Symmetric => (middle, -0.0),
+                ZeroValues::Points(points) => (points[at], -0.0),
+                ZeroValues::Offsets(offsets) => (0, offsets[at] * of_offset),
+            };
+            [f32::from(point), self.scales[at] * of_scale, offset]
+        });
+        let (groups, factor) = (Vec::from_iter(groups), self.row_factor(row));
+        for (input, weight) in weights.iter_mut().enumerate() {
+            let [point, scale, offset] = groups[self.group_of(input)];
+            *weight = ((self.kind.value(self.code(row, input)) - point) * scale + offset) * factor;
+        }
     }
 
     pub(crate) fn groups(&self) -> usize {
         self.k.div_ceil(self.group_size).max(1)
     }
 
+    pub(crate) fn blocks(&self) -> usize {
+        self.k.div_ceil(WeightFormat::BLOCK).max(1)
+    }
+
     pub(crate) fn group_of(&self, input: usize) -> usize {
         self.group_of_input.as_ref().map_or(input / self.group_size, |groups| groups[input] as usize)
     }
 
-    pub(crate) fn code(&self, row: usize, input: usize) -> u8 {
-        self.codes[row * self.k.div_ceil(2) + input / 2] >> (input % 2 * 4) & 0xF
+    pub(crate) fn row_factor(&self, row: usize) -> f32 {
+        self.row_factors.as_ref().map_or(1.0, |factors| factors[row])
     }
 
-    fn expect_one_per_group(&self, name: &str, given: usize) -> Result<()> {
-        let (n, groups) = (self.n, self.groups());
+    /// Those of a group's scale and of its offset.
+    pub(crate) fn block_factors_of(&self, row: usize, group: usize) -> [f32; 2] {
+        let at = || row * self.blocks() + group * self.group_size / WeightFormat::BLOCK;
+        self.block_factors.as_ref().map_or([1.0; 2], |factors| factors[at()])
+    }
+
+    /// The room that one code takes on the host.
+    pub(crate) fn code_room(kind: Codes) -> usize {
+        if kind.bits() == 4 { 4 } else { kind.bits().max(8) }
+    }
+
+    pub(crate) fn row_bytes(kind: Codes, k: usize) -> usize {
+        (k as u64 * Self::code_room(kind) as u64).div_ceil(8) as usize
+    }
+
+    pub(crate) fn row(&self, row: usize) -> &[u8] {
+        let length = Self::row_bytes(self.kind, self.k);
+        &self.codes[row * length..][..length]
+    }
+
+    #[inline]
+    pub(crate) fn code(&self, row: usize, input: usize) -> u32 {
+        let bytes = self.row(row);
+        match Self::code_room(self.kind) {
+            4 => (bytes[input / 2] >> (input % 2 * 4) & 0xF).into(),
+            8 => bytes[input].into(),
+            16 => u16::from_le_bytes(bytes.as_chunks().0[input]).into(),
+            _ => u32::from_le_bytes(bytes.as_chunks().0[input]),
+        }
+    }
+
+    /// Sets the code of every output and input. Each must be valid.
+    pub(crate) fn fill_codes(&mut self, code: impl Fn(usize, usize) -> u32 + Sync) {
+        let (k, room, length) = (self.k, Self::code_room(self.kind), Self::row_bytes(self.kind, self.k));
+        self.codes.par_chunks_mut(length.max(1)).enumerate().for_each(|(row, bytes)| {
+            for (index, unit) in bytes.chunks_exact_mut(room.div_ceil(8)).enumerate() {
+                let bits = match room {
+                    4 if 2 * index + 1 < k => code(row, 2 * index) | code(row, 2 * index + 1) << 4,
+                    4 => code(row, 2 * index),
+                    _ => code(row, index),
+                };
+                unit.iter_mut().zip(bits.to_le_bytes()).for_each(|(target, byte)| *target = byte);
+            }
+        });
+    }
+
+    pub(super) fn expect_shape([n, k]: [usize; 2]) -> Result<()> {
+        ensure!(n.max(k) <= MAX_EXTENT / 2, Overflow, "weights of [{n}, {k}] are too large");
+        Ok(())
+    }
+
+    fn checked(self) -> Result<Self> {
+        self.given_format().validate_codes().map(|()| self)
+    }
+
+    fn expect_count(&self, name: &str, per_row: usize, given: usize) -> Result<()> {
+        let n = self.n;
         ensure!(
-            given as u64 == n as u64 * groups as u64,
+            given as u64 == n as u64 * per_row as u64,
             Shape,
-            "the {name} must be [{n}, {groups}], but there are {given}"
+            "the {name} must be [{n}, {per_row}], but there are {given}"
         );
         Ok(())
+    }
+
+    /// Kernels neither mask codes nor look for NaN.
+    fn expect_valid_codes(&self) -> Result<()> {
+        fn first_beyond<const BYTES: usize>(codes: &[u8], mask: u32, limit: u32) -> Option<usize> {
+            let size =
+                |code: &[u8; BYTES]| code.iter().rfold(0, |high, &byte| high << 8 | u32::from(byte)) & mask;
+            // A search that cannot stop early is vectorised.
+            let has_one =
+                |piece: &[[u8; BYTES]]| piece.iter().fold(false, |any, code| any | (size(code) >= limit));
+            let codes = codes.as_chunks().0;
+            codes
+                .par_chunks(1 << 16)
+                .any(has_one)
+                .then(|| codes.iter().position(|code| size(code) >= limit))?
+        }
+        let (kind, codes) = (self.kind, &self.codes);
+        let found = match kind.meaning() {
+            _ if kind.bits() == 4 || kind == Codes::Int8 => None,
+            Meaning::Float(DataType::E4M3) => first_beyond::<1>(codes, 0x7F, 0x7F),
+            Meaning::Float(DataType::F16) => first_beyond::<2>(codes, 0x7FFF, 0x7C00),
+            Meaning::Float(DataType::BF16) => first_beyond::<2>(codes, 0x7FFF, 0x7F80),
+            Meaning::Float(_) => first_beyond::<4>(codes, 0x7FFF_FFFF, 0x7F80_0000),
+            _ => first_beyond::<1>(codes, 0xFF, 1 << kind.bits()),
+        };
+        let Some((row, input)) = found.map(|at| (at / self.k, at % self.k)) else { return Ok(()) };
+        let value = kind.value(self.code(row, input));
+        Err(error!(InvalidArgument, "code [{row}, {input}] is {value}, which {kind} weights cannot have"))
     }
 }

@@ -1,16 +1,14 @@
 //! Quantising weights to the nearest code.
 
+use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::quantized::QuantizedWeights;
-use crate::base::codes::{encode, scale_for};
-use crate::base::{DataType, MAX_EXTENT, Result, ensure, error, zeroed_vec};
-use crate::spec::{Codes, WeightFormat, Zeros};
+use crate::base::codes::{divided, encode, scale_for};
+use crate::base::{DataType, Result, ensure, error, zeroed_vec};
+use crate::spec::{Codes, Meaning, WeightFormat, Zeros};
 
-const LARGEST_CODE: f64 = 15.0;
-const MIDDLE_CODE: f64 = 8.0;
-
-/// The 16 values that a group's codes stand for: `(code - point) * scale + offset`.
+/// The weights that a group's codes stand for: `(value - point) * scale + offset`.
 #[derive(Clone, Copy)]
 struct Grid {
     scale: f32,
@@ -18,40 +16,70 @@ struct Grid {
     offset: f32,
 }
 
+fn largest_integer(codes: Codes) -> f64 {
+    f64::from(codes.reach()) - 1.0
+}
+
 impl Grid {
-    /// The finest grid of its kind that has every value within half a step.
-    fn covering(values: &[f32], zeros: Zeros) -> Self {
+    /// The finest grid of its kind that clips no value.
+    fn covering(values: &[f32], WeightFormat { codes, zeros, .. }: WeightFormat) -> Self {
         let least = f64::from(values.iter().copied().reduce(f32::min).unwrap_or(0.0));
         let most = f64::from(values.iter().copied().reduce(f32::max).unwrap_or(0.0));
         let (below, above) = (-least.min(0.0), most.max(0.0));
-        let (scale, point, offset) = match zeros {
-            Zeros::Symmetric => {
-                ((below / MIDDLE_CODE).max(above / (LARGEST_CODE - MIDDLE_CODE)), MIDDLE_CODE, 0.0)
+        let (middle, largest) = (f64::from(codes.middle()), largest_integer(codes));
+        let scaled = |scale: f64| (scale, middle, 0.0);
+        let (scale, point, offset) = match (codes.meaning(), zeros) {
+            (Meaning::Float(DataType::E2M1), _) => {
+                scaled(scale_for(values, DataType::E2M1, DataType::UE8M0).into())
             }
-            Zeros::Points if below + above == 0.0 => (0.0, MIDDLE_CODE, 0.0),
-            Zeros::Points => {
-                let scale = (below + above) / LARGEST_CODE;
+            (Meaning::Float(narrow), _) if narrow.is_narrow() => {
+                scaled(scale_for(values, narrow, DataType::F32).into())
+            }
+            (Meaning::Float(_), _) => scaled(1.0),
+            (Meaning::Levels(&[low, .., high]), _) => {
+                scaled((below / -f64::from(low)).max(above / f64::from(high)))
+            }
+            (_, Zeros::Symmetric) => scaled((below / middle).max(above / (largest - middle))),
+            (_, Zeros::Points) if below + above == 0.0 => scaled(0.0),
+            (_, Zeros::Points) => {
+                let scale = (below + above) / largest;
                 (scale, (below / scale).round(), 0.0)
             }
-            Zeros::Offsets => ((most - least) / LARGEST_CODE, 0.0, least),
+            (_, Zeros::Offsets) => ((most - least) / largest, 0.0, least),
         };
         Self { scale: scale as f32, point: point as u8, offset: offset as f32 }
     }
 
-    fn nearest_code(self, value: f32) -> u8 {
-        if self.scale == 0.0 {
-            return self.point;
+    fn nearest_code(self, value: f32, codes: Codes) -> u32 {
+        match codes.meaning() {
+            Meaning::Float(DataType::F16) => f16::from_f32(value).clamp(f16::MIN, f16::MAX).to_bits().into(),
+            Meaning::Float(DataType::BF16) => {
+                bf16::from_f32(value).clamp(bf16::MIN, bf16::MAX).to_bits().into()
+            }
+            Meaning::Float(DataType::F32) => value.to_bits(),
+            Meaning::Float(narrow) => encode(narrow, divided(value, self.scale)).into(),
+            Meaning::Levels(levels) => {
+                let twice = 2.0 * divided(value, self.scale);
+                levels
+                    .array_windows()
+                    .filter(|&&[low, high]| twice > f32::from(low) + f32::from(high))
+                    .count() as u32
+            }
+            Meaning::Integer if self.scale == 0.0 => self.point.into(),
+            Meaning::Integer => {
+                let steps = (f64::from(value) - f64::from(self.offset)) / f64::from(self.scale);
+                (steps.round_ties_even() + f64::from(self.point)).clamp(0.0, largest_integer(codes)) as u32
+            }
         }
-        let steps = (f64::from(value) - f64::from(self.offset)) / f64::from(self.scale);
-        (steps.round_ties_even() + f64::from(self.point)).clamp(0.0, LARGEST_CODE) as u8
     }
 }
 
 impl QuantizedWeights {
-    /// Rounds row-major `values` `[N, K]` to the nearest code, so each is off by half its scale at most.
+    /// Rounds row-major `values` `[N, K]` to the nearest code, so an integer is off by half its scale at most.
     ///
     /// Only the format's group size, codes and zeros matter. The scale of e2m1 codes is the least power
-    /// of two that clips no value, as MXFP4 needs, and their values are off by one scale at most.
+    /// of two that clips no value, as MXFP4 needs, and their values are off by one scale at most. Wide
+    /// floats have a scale of 1, and saturate.
     ///
     /// ```
     /// # use warpweft::quant::{QuantizedWeights, WeightFormat, Zeros};
@@ -61,7 +89,7 @@ impl QuantizedWeights {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn quantize(values: &[f32], [n, k]: [usize; 2], format: WeightFormat) -> Result<Self> {
-        ensure!(n.max(k) <= MAX_EXTENT / 2, Overflow, "weights of [{n}, {k}] are too large");
+        Self::expect_shape([n, k])?;
         let given = values.len();
         ensure!(n.checked_mul(k) == Some(given), Shape, "weights of [{n}, {k}] are not {given} values");
         if let Some(at) = values.iter().position(|value| !value.is_finite()) {
@@ -70,42 +98,23 @@ impl QuantizedWeights {
         let size = format.group_size.min(k).max(1);
         let groups = k.div_ceil(size).max(1);
         // The sizes are checked before any work is done.
-        let (codes, scales) = (zeroed_vec(n * k.div_ceil(2))?, zeroed_vec(n * groups)?);
-        let mut weights = Self::new(codes, scales, [n, k], format.group_size)?;
+        let (codes, scales) = (zeroed_vec(n * Self::row_bytes(format.codes, k))?, zeroed_vec(n * groups)?);
+        let mut weights = Self::from_codes(format.codes, codes, scales, [n, k], format.group_size)?;
 
         let group = |at: usize| {
             let (row, start) = (&values[at / groups * k..][..k], at % groups * size);
             &row[start..k.min(start + size)]
         };
-        if format.codes == Codes::E2M1 {
-            format.codes.expect_zeros(format.zeros)?;
-            let scale = |at| scale_for(group(at), DataType::E2M1, DataType::UE8M0);
-            let scales: Vec<_> = (0..n * groups).into_par_iter().map(scale).collect();
-            weights.fill_codes(|row, input| {
-                encode(DataType::E2M1, values[row * k + input] / scales[row * groups + input / size])
-            });
-            return Ok(Self { kind: Codes::E2M1, scales, ..weights });
-        }
-        let grid = |at| Grid::covering(group(at), format.zeros);
+        let grid = |at| Grid::covering(group(at), format);
         let grids: Vec<_> = (0..n * groups).into_par_iter().map(grid).collect();
         weights.scales = grids.iter().map(|grid| grid.scale).collect();
         weights.fill_codes(|row, input| {
-            grids[row * groups + input / size].nearest_code(values[row * k + input])
+            grids[row * groups + input / size].nearest_code(values[row * k + input], format.codes)
         });
         match format.zeros {
             Zeros::Symmetric => Ok(weights),
             Zeros::Points => weights.with_zero_points(grids.iter().map(|grid| grid.point).collect()),
             Zeros::Offsets => weights.with_offsets(grids.iter().map(|grid| grid.offset).collect()),
         }
-    }
-
-    /// Sets the code of every output and input.
-    pub(crate) fn fill_codes(&mut self, code: impl Fn(usize, usize) -> u8 + Sync) {
-        let k = self.k;
-        self.codes.par_chunks_mut(k.div_ceil(2).max(1)).enumerate().for_each(|(row, bytes)| {
-            for (byte, input) in bytes.iter_mut().zip((0..k).step_by(2)) {
-                *byte = code(row, input) | if input + 1 < k { code(row, input + 1) << 4 } else { 0 };
-            }
-        });
     }
 }

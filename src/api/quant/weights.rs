@@ -1,27 +1,26 @@
-//! Packs 4-bit weights into device memory, as [`Capability::Weights`](crate::backend::Capability::Weights) describes.
+//! Quantised weights on a device, and their way there.
 
-use half::{bf16, f16};
 use rayon::prelude::*;
 
-use super::quantized::{QuantizedWeights, ZeroValues};
-use crate::api::{Device, Matrix, View};
+use super::packer::{Packer, round_to_halves};
+use super::quantized::QuantizedWeights;
+use crate::api::{Device, Matrix};
 use crate::base::{DataType, Result, Shape, ensure, error, zeroed_vec};
-use crate::spec::{WeightFormat, Zeros};
+use crate::spec::{Meaning, WeightFormat, WeightLayout, Zeros};
 
-/// The codes in one 16-byte chunk.
-const CHUNK_CODES: usize = 32;
-const PADDING: i32 = -1;
-
-/// 4-bit weights on a device: one layer, or a batch such as a layer's experts.
+/// Quantised weights on a device: one layer, or a batch such as a layer's experts.
 ///
 /// [`Device::upload_weights`] makes them, and [`Gemm::with_weights`](crate::Gemm::with_weights) uses them.
 #[derive(Debug)]
 pub struct Weights {
+    /// The lines of [`WeightLayout`], or the plain matrix of weights that are not packed.
     pub(crate) codes: Matrix,
-    pub(crate) scales: Matrix,
+    /// Its bands, if they are packed.
+    pub(crate) bands: Option<Matrix>,
     pub(crate) order: Option<Matrix>,
     /// How the arrays are laid out.
     pub(crate) stored: WeightFormat,
+    pub(crate) activations: DataType,
     k: usize,
     /// Whether they also read rightly without their zero points, and without their order.
     is_symmetric: bool,
@@ -45,7 +44,11 @@ impl Weights {
         let zeros_agree =
             format.zeros == stored.zeros || format.zeros == Zeros::Symmetric && self.is_symmetric;
         let order_agrees = if format.reordered { stored.reordered } else { self.is_in_order };
+        // Beside 16-bit activations, block factors have become part of the scales.
+        let factors_agree =
+            format.has_block_factors == stored.has_block_factors || self.activations != DataType::F32;
         format.codes == stored.codes
+            && factors_agree
             && (format.group_size == stored.group_size || has_one_group)
             && zeros_agree
             && order_agrees
@@ -53,22 +56,16 @@ impl Weights {
 
     /// The device memory that they take.
     pub fn byte_len(&self) -> usize {
-        let matrices = [&self.codes, &self.scales].into_iter().chain(&self.order);
+        let matrices = [&self.codes].into_iter().chain(&self.bands).chain(&self.order);
         matrices.map(|matrix| matrix.geometry.byte_span().len()).sum()
-    }
-
-    /// The codes as a B of `[K, N]`, whatever their stored depth.
-    pub(crate) fn as_b(&self) -> View<'_> {
-        let mut b = self.codes.t();
-        b.geometry.shape.rows = self.k;
-        b
     }
 }
 
 impl Device {
-    /// Packs one or more layers of one shape and group size, for activations of f16 or bf16.
+    /// Packs one or more layers of one shape and group size, for activations of f16, bf16 or f32.
     ///
-    /// Scales and offsets are rounded to that type. The weights stay 4-bit.
+    /// Scales and offsets are rounded to that type's precision. Codes keep their width, except that wide floats
+    /// may [become a plain matrix](crate::quant::Codes::are_packed_beside) of that type.
     ///
     /// ```
     /// # use warpweft::{DataType, Device, Gemm, f16, quant::QuantizedWeights};
@@ -83,9 +80,9 @@ impl Device {
     /// ```
     pub fn upload_weights(&self, layers: &[QuantizedWeights], activations: DataType) -> Result<Weights> {
         ensure!(
-            matches!(activations, DataType::F16 | DataType::BF16),
+            activations.is_wide_float(),
             Type,
-            "4-bit weights take f16 or bf16 activations, not {activations}"
+            "weights take f16, bf16 or f32 activations, not {activations}"
         );
         let first = layers.first().ok_or_else(|| error!(Shape, "there are no layers to upload"))?;
         self.upload_weights_as(shared_format(first, layers)?, layers, activations)
@@ -98,38 +95,74 @@ impl Device {
         layers: &[QuantizedWeights],
         activations: DataType,
     ) -> Result<Weights> {
-        let ([n, k], groups) = (layers[0].shape(), layers[0].groups());
-        let depth = format.stored_depth(k);
-        let line = depth.next_multiple_of(CHUNK_CODES);
-        let row = scale_row_words(n, format.zeros);
-
-        let mut codes = zeroed_vec::<u32>(layers.len() * n * line / 8)?;
-        let mut scales = zeroed_vec::<u16>(layers.len() * groups * row)?;
-        let mut orders = Vec::new();
-        for (index, layer) in layers.iter().enumerate() {
-            let order = format.reordered.then(|| stored_order(layer, format));
-            pack_codes(layer, order.as_deref(), &mut codes[index * n * line / 8..][..n * line / 8]);
-            pack_scales(
-                layer,
-                format.zeros,
-                activations,
-                &mut scales[index * groups * row..][..groups * row],
-            )?;
-            orders.extend(order.into_iter().flatten());
-        }
-        Ok(Weights {
-            codes: self.upload_bytes(bytemuck::cast_slice(&codes), DataType::S4, [layers.len(), n, line])?,
-            scales: self.upload_bytes(
-                bytemuck::cast_slice(&scales),
-                activations,
-                [layers.len(), groups, row],
-            )?,
-            order: format.reordered.then(|| self.upload(&orders, [layers.len(), 1, depth])).transpose()?,
+        let ([n, k], count) = (layers[0].shape(), layers.len());
+        let weights = |codes, bands, order| Weights {
+            codes,
+            bands,
+            order,
             stored: format,
+            activations,
             k,
             is_symmetric: layers.iter().all(QuantizedWeights::is_symmetric),
             is_in_order: layers.iter().all(QuantizedWeights::is_in_order),
-        })
+        };
+        if !format.codes.are_packed_beside(activations) {
+            return Ok(weights(self.upload_plain(layers, activations)?, None, None));
+        }
+        let depth = format.stored_depth(k);
+        let WeightLayout { line_bytes, band_bytes, .. } = WeightLayout::new(format, activations, depth);
+        let band_count = n.div_ceil(WeightLayout::BAND);
+        let [of_lines, of_bands] = [n * line_bytes, band_count * band_bytes];
+        let (mut lines, mut bands) = (zeroed_vec(count * of_lines)?, zeroed_vec(count * of_bands)?);
+        let mut orders = Vec::new();
+        for (index, layer) in layers.iter().enumerate() {
+            let packer = Packer::new(layer, format, activations);
+            packer.pack(
+                &mut lines[index * of_lines..][..of_lines],
+                &mut bands[index * of_bands..][..of_bands],
+            )?;
+            orders.extend(packer.order.into_iter().flatten());
+        }
+        Ok(weights(
+            self.upload_bytes(&lines, DataType::S4, [count, n, 2 * line_bytes])?,
+            Some(self.upload_bytes(
+                &bands,
+                DataType::I32,
+                [count, band_count, band_bytes / size_of::<i32>()],
+            )?),
+            format.reordered.then(|| self.upload(&orders, [count, 1, depth])).transpose()?,
+        ))
+    }
+
+    /// The values of like layers, as one matrix of this type.
+    fn upload_plain(&self, layers: &[QuantizedWeights], data_type: DataType) -> Result<Matrix> {
+        let [n, k] = layers[0].shape();
+        let mut bytes = zeroed_vec::<u8>(layers.len() * n * data_type.bytes(k))?;
+        let rows = bytes.par_chunks_mut(data_type.bytes(k).max(1)).enumerate();
+        rows.try_for_each_init(<(Vec<f32>, Vec<u16>)>::default, |(values, halves), (index, target)| {
+            let (layer, row) = (&layers[index / n], index % n);
+            if layer.kind.meaning() == Meaning::Float(data_type) && layer.is_unscaled(row) {
+                target.copy_from_slice(layer.row(row));
+                return Ok(());
+            }
+            values.resize(k, 0.0);
+            layer.dequantize_row(row, values);
+            let limit =
+                if data_type == DataType::F16 { half::f16::MAX.into() } else { f32::from(half::bf16::MAX) };
+            if let Some(input) = values.iter().position(|value| value.is_nan() || value.abs() > limit) {
+                let value = values[input];
+                return Err(error!(
+                    InvalidArgument,
+                    "weight [{row}, {input}] is {value}, which {data_type} cannot hold"
+                ));
+            }
+            target.copy_from_slice(match data_type {
+                DataType::F32 => bytemuck::cast_slice(values),
+                half => bytemuck::cast_slice(round_to_halves(values, half, halves)),
+            });
+            Ok(())
+        })?;
+        self.upload_bytes(&bytes, data_type, [layers.len(), n, k])
     }
 }
 
@@ -147,7 +180,14 @@ fn shared_format(first: &QuantizedWeights, layers: &[QuantizedWeights]) -> Resul
         ensure!(
             format.codes == shared.codes,
             Unsupported,
-            "of layer {index} and the first, only one has e2m1 codes"
+            "layer {index} has {} codes, but the first has {} codes",
+            format.codes,
+            shared.codes
+        );
+        ensure!(
+            format.has_block_factors == shared.has_block_factors,
+            Unsupported,
+            "of layer {index} and the first, only one has block factors"
         );
         ensure!(
             (format.zeros == Zeros::Offsets) == (shared.zeros == Zeros::Offsets),
@@ -160,83 +200,4 @@ fn shared_format(first: &QuantizedWeights, layers: &[QuantizedWeights]) -> Resul
         }
     }
     Ok(shared)
-}
-
-/// The 16-bit words in one group's row of scales.
-fn scale_row_words(n: usize, zeros: Zeros) -> usize {
-    let padded = n.next_multiple_of(16);
-    match zeros {
-        Zeros::Symmetric => padded,
-        Zeros::Points => padded + padded / 2,
-        Zeros::Offsets => 2 * padded,
-    }
-}
-
-/// The input at each stored place.
-fn stored_order(layer: &QuantizedWeights, format: WeightFormat) -> Vec<i32> {
-    let mut order = vec![PADDING; format.stored_depth(layer.k)];
-    let mut next: Vec<_> = (0..layer.groups()).map(|group| group * format.stored_group_size()).collect();
-    for input in 0..layer.k {
-        let place = &mut next[layer.group_of(input)];
-        order[*place] = input as i32;
-        *place += 1;
-    }
-    order
-}
-
-fn pack_codes(layer: &QuantizedWeights, order: Option<&[i32]>, words: &mut [u32]) {
-    let words_per_line = (words.len() / layer.n.max(1)).max(1);
-    words.par_chunks_mut(words_per_line).enumerate().for_each(|(row, line)| {
-        let plain = &layer.codes[row * layer.k.div_ceil(2)..][..layer.k.div_ceil(2)];
-        let reordered_code = |order: &[i32], place: usize| match order.get(place) {
-            Some(&input) if input != PADDING => layer.code(row, input as usize),
-            _ => 0,
-        };
-        // The codes at an even place and the next, as one byte.
-        let pair = |place: usize| match order {
-            None => plain.get(place / 2).copied().unwrap_or(0),
-            Some(order) => reordered_code(order, place) | reordered_code(order, place + 1) << 4,
-        };
-        for (index, word) in line.iter_mut().enumerate() {
-            for i in 0..4 {
-                let pair = u32::from(pair(index / 4 * CHUNK_CODES + 8 * i + 2 * (index % 4)));
-                *word |= (pair & 0xF | pair >> 4 << 16) << (4 * i);
-            }
-        }
-    });
-}
-
-fn pack_scales(layer: &QuantizedWeights, zeros: Zeros, data_type: DataType, words: &mut [u16]) -> Result<()> {
-    // Padding multiplies zeros by weights, so the largest weight must be finite too.
-    let round = |value: f32, reach: f32| {
-        let (bits, finite) = match data_type {
-            DataType::F16 => (f16::from_f32(value).to_bits(), f16::from_f32(reach).is_finite()),
-            _ => (bf16::from_f32(value).to_bits(), bf16::from_f32(reach).is_finite()),
-        };
-        ensure!(
-            finite,
-            InvalidArgument,
-            "a scale or offset of {value} gives weights that are not finite in {data_type}"
-        );
-        Ok(bits)
-    };
-    let (groups, row_words) = (layer.groups(), scale_row_words(layer.n, zeros).max(1));
-    words.par_chunks_mut(row_words).enumerate().try_for_each(|(group, row)| {
-        let (scales, rest) = row.split_at_mut(layer.n.next_multiple_of(16));
-        for (output, target) in scales[..layer.n].iter_mut().enumerate() {
-            let at = output * groups + group;
-            let mut reach = 16.0 * layer.scales[at].abs();
-            match (&layer.zeros, zeros) {
-                (ZeroValues::Offsets(offsets), _) => {
-                    reach += offsets[at].abs();
-                    rest[output] = round(offsets[at], offsets[at])?;
-                }
-                (ZeroValues::Points(points), _) => bytemuck::cast_slice_mut(rest)[output] = points[at],
-                (ZeroValues::Symmetric, Zeros::Points) => bytemuck::cast_slice_mut(rest)[output] = 8u8,
-                (ZeroValues::Symmetric, _) => {}
-            }
-            *target = round(layer.scales[at], reach)?;
-        }
-        Ok(())
-    })
 }

@@ -159,7 +159,7 @@ pub(super) struct ProblemArgs {
     /// W4A16Gemm's zeros: symmetric, points or offsets [default: symmetric]
     #[arg(long, list = "KINDS", value_parser = values::zeros)]
     pub zeros: Vec<Zeros>,
-    /// W4A16Gemm's codes: integers, or e2m1 as in MXFP4 [default: integers]
+    /// W4A16Gemm's codes: int4, e2m1 as in MXFP4, int2, int3, int5, int6, int8, nonlinear, e4m3, f16 or bf16 [default: int4]
     #[arg(long, list = "KINDS", value_parser = values::codes)]
     pub codes: Vec<Codes>,
     /// The block scales of narrow A and B: none, blockwise, tensor, row, mx, nvfp4, LINESxLENGTH[:TYPE], or A's/B's

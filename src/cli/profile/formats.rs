@@ -15,7 +15,7 @@ pub(super) fn among(args: &ProblemArgs, operations: &[Operation], open: bool) ->
 
 /// Those with any valid formats. If there is none, one stays to be told why.
 pub(super) fn fitting_or_first<T>(mut all: Vec<T>, formats: impl Fn(&T) -> &Vec<Formats>) -> Vec<T> {
-    let valid: Vec<_> = Signature::all().collect();
+    let valid: Vec<_> = Signature::valid().collect();
     let fits = |item: &T| formats(item).iter().any(|formats| valid.contains(&formats.signature));
     match all.iter().any(fits) {
         true => all.retain(fits),
@@ -42,7 +42,7 @@ fn expand(args: &ProblemArgs, operation: Operation, open: bool) -> Result<Vec<Fo
     for (place, list) in [&a, &b, &c, &d].into_iter().enumerate() {
         wishes = wishes.by(list, |operands, operand| operands[place] = operand)?;
     }
-    let valid: Vec<_> = Signature::all().collect();
+    let valid: Vec<_> = Signature::valid().collect();
     let mut all = Vec::new();
     for operands in wishes.0 {
         let is_narrow = |operand: &FormatWish| operand.data_type.only().is_some_and(DataType::is_narrow);

@@ -37,7 +37,7 @@ impl Space {
     /// The points, without those whose signature the filters leave no kernel for.
     pub fn points_on(&self, device: &Device) -> Result<Vec<&Point>> {
         let asked: HashSet<_> = self.points.iter().map(|point| point.formats.signature).collect();
-        let mut unserved: Vec<_> = Signature::all().filter(|signature| asked.contains(signature)).collect();
+        let mut unserved: Vec<_> = Signature::valid().filter(|signature| asked.contains(signature)).collect();
         if !unserved.is_empty() {
             let kernels = self
                 .allowed

@@ -42,11 +42,12 @@ pub(super) fn zeros(text: &str) -> Result<Zeros> {
 }
 
 pub(super) fn codes(text: &str) -> Result<Codes> {
-    match text.trim().to_ascii_lowercase().as_str() {
-        "integers" => Ok(Codes::Integers),
-        "e2m1" => Ok(Codes::E2M1),
-        _ => Err(error!(InvalidArgument, "the kinds are integers and e2m1")),
-    }
+    let name = text.trim().to_ascii_lowercase();
+    let kinds = || Codes::all().filter(|codes| codes.are_packed_beside(DataType::F32));
+    let found =
+        kinds().find(|codes| name == codes.to_string() || name == format!("{codes:?}").to_lowercase());
+    let names = || Vec::from_iter(kinds().map(|codes| codes.to_string())).join(", ");
+    found.ok_or_else(|| error!(InvalidArgument, "the kinds are {}", names()))
 }
 
 pub(super) fn not_negative(text: &str) -> Result<f64> {

@@ -18,16 +18,9 @@ pub enum Capability {
     SplitK,
     /// It applies the [block scales](crate::backend::Product::scalings) of narrow floats.
     BlockScales,
-    /// It decodes 4-bit [weights](crate::backend::Product::weights), which lie in three arrays.
-    ///
-    /// - **B** has a line of codes for each output, padded to whole chunks of 32. A chunk is four
-    ///   words. In word `t`, nibbles `i` and `i + 4` hold inputs `8i + 2t` and `8i + 2t + 1`, so one
-    ///   mask yields a pair that a tensor core wants together.
-    /// - **The scales** have a row for each group, in A's type. With N rounded up to 16, a row is
-    ///   N scales, then N one-byte zero points or N offsets if there are any.
-    /// - **The order**, if they are reordered, names for each stored input the column of A that it
-    ///   multiplies, or is -1 for padding. K counts stored inputs.
-    Weights,
+    /// It decodes [weights](crate::backend::Product::weights) with these codes, which lie as
+    /// [`WeightLayout`](crate::backend::WeightLayout) says.
+    Weights(crate::spec::Codes),
     /// It adds [`Role::Bias`](crate::backend::Role::Bias).
     Bias,
     /// It applies this [activation](crate::Gemm::activation), which [`Selection::needs`](crate::manifest::Selection::needs) names.
@@ -41,7 +34,7 @@ impl fmt::Display for Capability {
             Self::FewerRows => "fewer rows than were planned",
             Self::SplitK => "K cut into parts",
             Self::BlockScales => "block scales",
-            Self::Weights => "4-bit weights",
+            Self::Weights(codes) => return write!(f, "{codes} weights"),
             Self::Bias => "a bias",
             Self::Activation(activation) => return activation.fmt(f),
         })

@@ -25,7 +25,7 @@ impl fmt::Display for Arithmetic {
         f.pad(match self {
             Self::Floats => "floats",
             Self::Int4 => "s4 inputs",
-            Self::Weights => "4-bit weights",
+            Self::Weights => "quantised weights",
             Self::Narrow => "narrow floats",
             Self::Quantize => "quantising",
         })
@@ -70,6 +70,17 @@ impl GemmSpec {
         Self { arithmetic, a, b, sizes: Sizes::Host, epilogue: Epilogue { reduction, ..Epilogue::plain(d) } }
     }
 
+    /// Makes B weights of this format. Those that are not packed make it a plain product.
+    pub fn set_weights(&mut self, format: WeightFormat) {
+        let activations = self.a.format.data_type;
+        if self.arithmetic == Arithmetic::Weights && !format.codes.are_packed_beside(activations) {
+            (self.arithmetic, self.b.format.data_type, self.b.weights) =
+                (Arithmetic::Floats, activations, None);
+        } else {
+            self.b.weights = Some(format);
+        }
+    }
+
     pub fn operation(&self) -> Operation {
         let reduction = self.epilogue.reduction.filter(|_| self.arithmetic == Arithmetic::Floats);
         let label = LABELS.iter().find(|label| (label.1, label.2) == (self.arithmetic, reduction));
@@ -88,7 +99,7 @@ impl GemmSpec {
     /// What a kernel of its signature must also declare.
     pub fn needs(&self) -> impl Iterator<Item = Capability> {
         let sizes = (self.sizes != Sizes::Host).then_some(Capability::SizesOnDevice);
-        let weights = self.b.weights.map(|_| Capability::Weights);
+        let weights = self.b.weights.map(|format| Capability::Weights(format.codes));
         let scales = self.a.scaling.or(self.b.scaling).map(|_| Capability::BlockScales);
         [sizes, weights, scales].into_iter().flatten().chain(self.epilogue.needs())
     }
@@ -121,7 +132,7 @@ impl GemmSpec {
             ensure!(
                 arithmetic == Arithmetic::Weights,
                 Unsupported,
-                "{} takes no 4-bit weights",
+                "{} takes no quantised weights",
                 self.operation()
             );
             format.validate()?;

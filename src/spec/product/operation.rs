@@ -18,7 +18,7 @@ pub enum Operation {
     LogSumExp,
     /// s4 times s4: exactly into i32, or scaled into floats.
     Int4,
-    /// 16-bit activations times 4-bit [`Weights`](crate::quant::Weights).
+    /// Float activations times quantised [`Weights`](crate::quant::Weights), of 4 bits or any other width.
     W4A16,
     /// [`Gemm::quantize_rows`](crate::Gemm::quantize_rows), whose N is 1.
     Quantize,

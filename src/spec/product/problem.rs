@@ -83,8 +83,10 @@ impl Problem {
     }
 
     /// Sets the format of the weights of an [`Operation::W4A16`].
+    ///
+    /// Weights that are not [packed](crate::quant::Codes::are_packed_beside) make it an [`Operation::Gemm`].
     pub fn weights(mut self, format: WeightFormat) -> Self {
-        self.spec.b.weights = Some(format);
+        self.spec.set_weights(format);
         self
     }
 

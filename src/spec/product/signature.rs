@@ -48,8 +48,14 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// Every valid signature.
+    /// Every valid signature, except that of f32 activations beside quantised weights.
+    ///
+    /// The list never grows, since backends claim kernels by it.
     pub fn all() -> impl Iterator<Item = Self> {
+        Self::valid().filter(|one| one.operation != Operation::W4A16 || one.a.data_type != DataType::F32)
+    }
+
+    pub(crate) fn valid() -> impl Iterator<Item = Self> {
         let mut all = Vec::new();
         for operation in Operation::ALL {
             for (input, d) in pairs(DataType::ALL) {
@@ -126,10 +132,9 @@ impl Signature {
                 "an A of f16 or bf16 to f16, bf16 or f32, or a narrow A to those or a narrow float",
             ),
             Operation::Int4 => (a == S4 && (d == I32 || d.is_wide_float()), "s4 to s32 or a float"),
-            Operation::W4A16 => (
-                a.is_wide_float() && a != F32 && b == S4 && (d == a || d == F32),
-                "f16 or bf16 to the same or f32",
-            ),
+            Operation::W4A16 => {
+                (a.is_wide_float() && b == S4 && (d == a || d == F32), "f16, bf16 or f32 to the same or f32")
+            }
             Operation::Quantize => {
                 (a.is_wide_float() && d == S4, "f16, bf16 or f32 to s4 (Step::quantize_rows also makes fp8)")
             }

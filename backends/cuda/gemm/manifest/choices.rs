@@ -2,7 +2,8 @@
 
 use super::super::recipe::{DECODE_ROWS, Family};
 use crate::backend::Strategy;
-use crate::spec::{Codes, Operation};
+use crate::base::DataType;
+use crate::spec::{Codes, Operation, Signature};
 
 use Family::{Mma, MmaS4, Wgmma, WgmmaPingPong, WgmmaTransposed};
 
@@ -58,14 +59,10 @@ impl Choice {
     fn strategy(self, strategy: Strategy) -> Self {
         Self { strategy, ..self }
     }
-
-    fn scale_span(self, scale_span: u32) -> Self {
-        Self { scale_span, ..self }
-    }
 }
 
 /// What the planner picks from.
-pub fn planned(operation: Operation) -> Vec<Choice> {
+pub fn planned(Signature { operation, a, .. }: Signature) -> Vec<Choice> {
     let portable = |family| {
         vec![choice(family, [128, 128]), choice(family, [64, 64]), choice(family, [128, 128]).unaligned()]
     };
@@ -114,22 +111,8 @@ pub fn planned(operation: Operation) -> Vec<Choice> {
             [hopper.into(), portable(Mma), portable(MmaS4)].concat()
         }
         Operation::W4A16 => {
-            let hopper = [
-                transposed([DECODE_ROWS, 128]),
-                transposed([64, 128]).depth(128),
-                transposed([128, 128]).depth(128),
-                transposed([256, 128]),
-            ];
-            let tiles = hopper
-                .into_iter()
-                .chain([choice(Mma, [DECODE_ROWS, 128]), choice(Mma, [64, 128]).depth(128)]);
-            tiles
-                .flat_map(|tile| {
-                    let small_groups = [tile.scale_span(32), tile.unaligned().scale_span(16)];
-                    let floats = small_groups.map(|choice| Choice { codes: Codes::E2M1, ..choice });
-                    [[tile, tile.unaligned()], small_groups, floats].concat()
-                })
-                .collect()
+            let kinds = Codes::all().filter(|codes| codes.are_packed_beside(a.data_type));
+            kinds.flat_map(|codes| for_weights(codes, a.data_type)).collect()
         }
         Operation::Narrow => vec![
             wide.cluster([1, 2]),
@@ -143,8 +126,45 @@ pub fn planned(operation: Operation) -> Vec<Choice> {
     }
 }
 
+/// Each tile for one kind of weights, with spans for its usual groups, and unaligned for its smallest.
+fn for_weights(codes: Codes, activations: DataType) -> Vec<Choice> {
+    let (transposed, portable) = (|tile| choice(WgmmaTransposed, tile), |tile| choice(Mma, tile));
+    // Wide codes take shorter steps, to leave room for as many stages.
+    let depth = |longest: u32, widest: usize| if codes.bits() > widest { longest / 2 } else { longest };
+    let mut tiles = match activations {
+        DataType::F32 => vec![portable([DECODE_ROWS, 128]).depth(depth(128, 6))],
+        _ => vec![
+            transposed([DECODE_ROWS, 128]).depth(depth(256, 6)),
+            transposed([64, 128]).depth(128),
+            transposed([128, 128]).depth(128),
+            transposed([256, 128]).depth(64),
+            portable([DECODE_ROWS, 128]).depth(depth(256, 5)),
+            portable([64, 128]).depth(depth(128, 6)),
+        ],
+    };
+    // A line of B has at least two chunks in a step.
+    tiles.retain(|tile| tile.depth >= Some(256 / codes.line_bits() as u32));
+    let least = codes.only_group_size().unwrap_or(16) as u32;
+    let spans: &[_] = match codes {
+        _ if activations == DataType::F32 => &[(least, true)],
+        Codes::Integers => &[(128, true), (128, false), (32, true)],
+        Codes::E2M1 => &[(32, true), (16, true)],
+        Codes::Int8 | Codes::NonLinear => &[(32, true)],
+        Codes::E4M3 => &[(128, true)],
+        _ => &[(least, true)],
+    };
+    let variants = |tile| {
+        let spans = spans.iter().copied().chain([(least, false)]);
+        spans.map(move |(scale_span, aligned)| Choice { scale_span, aligned, codes, ..tile })
+    };
+    tiles.into_iter().flat_map(variants).collect()
+}
+
 /// Every combination, including ones that cannot be built.
-pub fn every(operation: Operation) -> Vec<Choice> {
+pub fn every(signature @ Signature { operation, a, .. }: Signature) -> Vec<Choice> {
+    if operation == Operation::W4A16 && a.data_type == DataType::F32 {
+        return Vec::new();
+    }
     let tiles = [DECODE_ROWS, 64, 128, 256].into_iter().flat_map(|m| [64, 128, 256].map(|n| [m, n]));
     let shapes = tiles.flat_map(|tile| Family::ALL.map(|family| choice(family, tile)));
     let shapes = shapes.flat_map(|plain| [plain, plain.depth(128), plain.depth(256)]);
@@ -159,5 +179,8 @@ pub fn every(operation: Operation) -> Vec<Choice> {
         }
         _ => &[Strategy::Finalize],
     };
-    all.flat_map(|plain| strategies.iter().map(move |&strategy| plain.strategy(strategy))).collect()
+    let all = all.flat_map(|plain| strategies.iter().map(move |&strategy| plain.strategy(strategy)));
+    let mut others = planned(signature);
+    others.retain(|choice| choice.codes != Codes::Integers && choice.aligned);
+    all.chain(others.into_iter().flat_map(|plain| [plain.depth(128), plain.depth(256)])).collect()
 }

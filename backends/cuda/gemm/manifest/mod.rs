@@ -20,7 +20,7 @@ const HOPPER_CONTROL_BYTES: usize = 2560;
 const STAGING_BYTES: usize = 2 << 10;
 /// Two mailboxes of a maximum and a sum in `kernels/gemm/softmax/exchange.cuh`.
 const EXCHANGE_BYTES_PER_SPAN: usize = 16;
-/// Kernels for smaller groups of 4-bit weights are left out of the default level.
+/// Kernels for smaller groups of weights, or for other codes than 4-bit integers, are left out of the default level.
 const USUAL_GROUP_SIZE: u32 = 128;
 const SWIZZLE_PERIOD: usize = 1024;
 const MAX_STAGES: usize = 8;
@@ -29,7 +29,7 @@ const DESCRIPTOR_BYTES: usize = 3 * 128;
 
 /// Every CUDA kernel, for all architectures. The variants come last.
 pub(crate) fn manifest() -> Vec<Kernel> {
-    let mut kernels = Vec::from_iter(Signature::all().flat_map(kernels_of));
+    let mut kernels = Vec::from_iter(Signature::valid().flat_map(kernels_of));
     kernels.sort_by_cached_key(|kernel| kernel.variant.is_some());
     kernels
 }
@@ -39,10 +39,10 @@ pub fn kernels_of(signature: Signature) -> Vec<Kernel> {
     if signature.operation == Operation::Quantize {
         return vec![quantizer(signature)];
     }
-    let usual =
-        |choice: Choice| if choice.scale_span < USUAL_GROUP_SIZE { Level::Planned } else { Level::Default };
-    let planned = choices::planned(signature.operation).into_iter().map(|choice| (choice, usual(choice)));
-    let others = choices::every(signature.operation).into_iter().map(|choice| (choice, Level::Max));
+    let is_usual = |choice: Choice| choice.scale_span >= USUAL_GROUP_SIZE && choice.codes == Codes::Integers;
+    let level = |choice| if is_usual(choice) { Level::Default } else { Level::Planned };
+    let planned = choices::planned(signature).into_iter().map(|choice| (choice, level(choice)));
+    let others = choices::every(signature).into_iter().map(|choice| (choice, Level::Max));
     let (mut kernels, mut seen) = (Vec::new(), HashSet::new());
     for (choice, least_level) in planned.chain(others).filter(|(choice, _)| serves(signature, choice)) {
         let Some(mut kernel) = describe(signature, choice) else { continue };
@@ -116,8 +116,13 @@ fn stage_bytes(recipe: Recipe<'_>) -> usize {
     let [m, n, k] = recipe.kernel.tile.map(|extent| extent as usize);
     let spans = k / recipe.kernel.scale_span as usize;
     let scales = match recipe.operation() {
-        Operation::W4A16 if recipe.kernel.codes == Some(Codes::E2M1) => spans * n * 2,
-        Operation::W4A16 => spans * n * 4,
+        Operation::W4A16 => {
+            let (codes, float) = (recipe.codes(), recipe.kernel.signature.a.data_type.bytes(1));
+            let block_factors = if float == size_of::<f32>() { 2 * float } else { 0 };
+            n * (spans * float * (1 + usize::from(codes.takes_zeros()))
+                + k * codes.high_bits() / 8
+                + block_factors)
+        }
         Operation::Narrow => spans * (m + n) * 4,
         _ => 0,
     };
@@ -131,8 +136,9 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     let operation = signature.operation;
     let mut kernel = Kernel::new("cuda", family.name(), signature, [m, n, 0]);
     kernel.cluster = cluster;
-    kernel.capabilities =
-        vec![Capability::SizesOnDevice, Capability::FewerRows, Capability::BlockScales, Capability::Weights];
+    kernel.codes = (operation == Operation::W4A16).then_some(choice.codes);
+    kernel.capabilities = vec![Capability::SizesOnDevice, Capability::FewerRows, Capability::BlockScales];
+    kernel.capabilities.extend(kernel.codes.map(Capability::Weights));
     kernel.architectures = Some(architectures(family));
     kernel.strategy = kernel.strategy.and(Some(choice.strategy));
     if aligned {
@@ -140,7 +146,9 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     }
     let scratch = |step| match operation {
         Operation::Int4 if family.is_hopper() => Scratch::AlongK { span: step, bytes: step },
-        Operation::W4A16 if !aligned => Scratch::AlongK { span: step, bytes: 2 * step },
+        Operation::W4A16 if !aligned => {
+            Scratch::AlongK { span: step, bytes: signature.a.data_type.bytes(step as usize) as u32 }
+        }
         _ if operation.is_softmax() && choice.strategy != Strategy::OnePass => {
             Scratch::AlongN { span: n, bytes: 8 }
         }
@@ -155,7 +163,6 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         (kernel.scale_span, kernel.f32_scales_only) =
             if family.is_hopper() { (k, true) } else { (16, false) };
     }
-    kernel.codes = (operation == Operation::W4A16).then_some(choice.codes);
 
     let recipe = Recipe { kernel: &kernel, family };
     let multicasts = family.is_hopper() && recipe.loads_aligned() && m > DECODE_ROWS;

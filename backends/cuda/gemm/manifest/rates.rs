@@ -19,6 +19,7 @@ pub fn cost(recipe: Recipe<'_>) -> Cost {
     cost.loaded_a_size = recipe.widens_a().then_some(1.0);
     cost.launch_ns += if recipe.copies_a() { 4700.0 } else { 3300.0 };
     if recipe.operation() == Operation::W4A16 {
+        cost.b_size = Some(recipe.codes().bits() as f64 / 8.0);
         cost.unpacks_per_ns /= 1.0 + WEIGHTS_PER_SCALE / f64::from(kernel.scale_span);
     }
     if !recipe.operation().is_softmax() {

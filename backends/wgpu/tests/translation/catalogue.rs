@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::backends::wgpu::gemm::shader::passes;
-use crate::backends::wgpu::gemm::{derive, epilogue, kernels};
+use crate::backends::wgpu::gemm::shader::{passes, samples};
+use crate::backends::wgpu::gemm::{derive, kernels};
 use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
 use crate::backends::wgpu::runtime::probe;
 use crate::backends::wgpu::runtime::shader::Shader;
@@ -48,8 +48,8 @@ pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
             }
         }
         for kernel in kernels::offered(abilities).iter().filter(|kernel| kernel.family != kernels::ROWS) {
-            let (name, epilogues) = (kernel.to_string(), epilogue::samples(kernel));
-            for pass in epilogues.iter().flat_map(|epilogue| passes(kernel, epilogue, abilities)) {
+            let (name, specs) = (kernel.to_string(), samples(kernel));
+            for pass in specs.iter().flat_map(|spec| passes(kernel, spec, abilities)) {
                 // Those that take K in parts add little to a pass, so one pair of layouts stands for all.
                 let in_parts = pass.in_parts.filter(|_| kernel.signature.k_major() == [true, true]);
                 in_parts.into_iter().flatten().chain([pass.whole]).for_each(|shader| add(&name, shader));

@@ -1,37 +1,15 @@
-//! How 4-bit weights are scaled.
+//! How weights are scaled.
 
 use std::fmt;
 
-use crate::base::{Result, ensure};
-
-/// What the four bits of a weight stand for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Codes {
-    /// An integer from 0 to 15, which [`Zeros`] turns into a weight.
-    #[default]
-    Integers,
-    /// A value of [`DataType::E2M1`](crate::DataType::E2M1), as in MXFP4 and NVFP4. The weight is
-    /// `value * scale`, and the zeros are [`Zeros::Symmetric`].
-    E2M1,
-}
-
-impl Codes {
-    pub(crate) fn expect_zeros(self, zeros: Zeros) -> Result<()> {
-        ensure!(
-            self == Self::Integers || zeros == Zeros::Symmetric,
-            Unsupported,
-            "e2m1 weights have no zero points or offsets"
-        );
-        Ok(())
-    }
-}
+use super::{Codes, WeightLayout};
+use crate::base::{DataType, Result, ensure};
 
 /// What stands between a code and its scale.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Zeros {
-    /// `(code - 8) * scale`.
+    /// `(code - middle) * scale`, where the [middle](Codes::middle) of 4 bits is 8.
     #[default]
     Symmetric,
     /// `(code - point) * scale`.
@@ -40,7 +18,7 @@ pub enum Zeros {
     Offsets,
 }
 
-/// The kind of a layer's 4-bit [`Weights`](crate::quant::Weights), apart from their size.
+/// The kind of a layer's [`Weights`](crate::quant::Weights), apart from their size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct WeightFormat {
@@ -53,9 +31,13 @@ pub struct WeightFormat {
     /// Whether the inputs are stored in another order, which makes each group contiguous and a
     /// multiple of 16.
     pub(crate) reordered: bool,
+    /// Whether the scales and offsets of each block share a factor.
+    pub(crate) has_block_factors: bool,
 }
 
 impl WeightFormat {
+    /// The inputs that share [block factors](Self::with_block_factors).
+    pub const BLOCK: usize = 256;
     /// The least size of a group, other than a whole row.
     pub(crate) const MIN_GROUP_SIZE: usize = 16;
     /// The depth of a tensor-core instruction, within which the scale cannot change.
@@ -71,6 +53,7 @@ impl WeightFormat {
             codes: Codes::Integers,
             zeros: Zeros::Symmetric,
             reordered: !group_size.is_multiple_of(Self::GROUP_MULTIPLE),
+            has_block_factors: false,
         }
     }
 
@@ -98,6 +81,11 @@ impl WeightFormat {
     /// size that is no multiple of 16 implies it.
     pub fn with_reordering(self) -> Self {
         Self { reordered: true, ..self }
+    }
+
+    /// Gives the scales of each [block](Self::BLOCK) a [common factor](crate::quant::QuantizedWeights::with_block_factors).
+    pub fn with_block_factors(self) -> Self {
+        Self { has_block_factors: true, ..self }
     }
 
     /// The inputs that share a scale, unless all of an output's do.
@@ -128,7 +116,43 @@ impl WeightFormat {
             InvalidArgument,
             "weights with one scale for each output are never reordered"
         );
-        self.codes.expect_zeros(self.zeros)
+        self.validate_codes()
+    }
+
+    /// Checks that the codes and the block factors allow these groups and zeros.
+    pub(crate) fn validate_codes(self) -> Result<()> {
+        let Self { codes, group_size, .. } = self;
+        ensure!(
+            codes.takes_zeros() || self.zeros == Zeros::Symmetric,
+            Unsupported,
+            "{codes} weights have no zero points or offsets"
+        );
+        if let Some(only) = codes.only_group_size() {
+            ensure!(
+                group_size == only && !self.reordered,
+                Unsupported,
+                "{codes} weights come in groups of {only} consecutive inputs, and these are {self}"
+            );
+        }
+        ensure!(
+            !self.has_block_factors || Self::BLOCK.is_multiple_of(group_size) && !self.reordered,
+            Unsupported,
+            "block factors need groups of consecutive inputs that divide {}, and these are {self}",
+            Self::BLOCK
+        );
+        Ok(())
+    }
+
+    /// The device memory of a layer `[N, K]`, for these activations.
+    pub(crate) fn byte_len(self, activations: DataType, [n, k]: [usize; 2]) -> u128 {
+        let times = |count: usize, bytes: usize| count as u128 * bytes as u128;
+        if !self.codes.are_packed_beside(activations) {
+            return times(n, activations.bytes(k));
+        }
+        let depth = self.stored_depth(k);
+        let layout = WeightLayout::new(self, activations, depth);
+        let order = if self.reordered { times(depth, size_of::<i32>()) } else { 0 };
+        times(n, layout.line_bytes) + times(n.div_ceil(WeightLayout::BAND), layout.band_bytes) + order
     }
 
     /// The stored inputs that share a scale.
@@ -154,7 +178,7 @@ impl WeightFormat {
 
     /// The same, but with one scale for each output if that is what it comes to for `k` inputs.
     pub(crate) fn simplified_for(self, k: usize) -> Self {
-        if k <= self.group_size {
+        if k <= self.group_size && self.codes.only_group_size().is_none() && !self.has_block_factors {
             Self { group_size: Self::WHOLE_ROW, reordered: false, ..self }
         } else {
             self
@@ -164,16 +188,19 @@ impl WeightFormat {
 
 impl fmt::Display for WeightFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match (self.codes, self.zeros) {
-            (Codes::E2M1, _) => "e2m1 codes",
-            (_, Zeros::Symmetric) => "symmetric codes",
-            (_, Zeros::Points) => "codes with zero points",
-            (_, Zeros::Offsets) => "codes with offsets",
-        };
+        let codes =
+            if self.codes == Codes::Integers { "codes".into() } else { format!("{} codes", self.codes) };
+        match self.zeros {
+            Zeros::Symmetric if self.codes.middle() > 0 => write!(f, "symmetric {codes}"),
+            Zeros::Symmetric => write!(f, "{codes}"),
+            Zeros::Points => write!(f, "{codes} with zero points"),
+            Zeros::Offsets => write!(f, "{codes} with offsets"),
+        }?;
         match self.group_size() {
-            Some(size) if self.reordered => write!(f, "{kind} in reordered groups of {size}"),
-            Some(size) => write!(f, "{kind} in groups of {size}"),
-            None => write!(f, "{kind} with one scale for each output"),
+            Some(size) if self.reordered => write!(f, " in reordered groups of {size}"),
+            Some(size) if self.has_block_factors => write!(f, " in groups of {size} with block factors"),
+            Some(size) => write!(f, " in groups of {size}"),
+            None => write!(f, " with one scale for each output"),
         }
     }
 }
