@@ -67,6 +67,7 @@ GEMM_ALONE = "cuBLAS's GEMM alone", ("cublas-gemm-alone",)
 INT8 = "cuBLASLt int8", ("cublaslt-int8",)
 BF16 = "cuBLAS bf16", ("cublas-bf16",)
 COPY = "a device copy's rate", ("torch-copy",)
+FORMATS = "q4_k", "q6_k", "q8_0", "w8a16", "nvfp4"
 
 CONTESTS = [
     Contest("Mixture of experts", "ragged", *CUTLASS, is_mixture, target=(1.10, 0.95)),
@@ -90,6 +91,15 @@ CONTESTS = [
     Contest("W4A16, M up to 16", "w4a16", *BF16, m_within(1, 16), target=(2.8, 2.0)),
     Contest("W4A16, M = 17 to 255", "w4a16", *BF16, m_within(17, 255), target=(2.0, 1.3)),
     Contest("W4A16, M from 256", "w4a16", *BF16, m_within(256), target=(0.9, 0.75)),
+    Contest(
+        "Other weights, M = 2048",
+        "w4a16",
+        *BF16,
+        m_within(2048),
+        charted=False,
+        target=(0.85, 0.85),
+        forms=FORMATS,
+    ),
     Contest("4-bit experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("w4a16",)),
     Contest("Blockwise fp8 experts", "ragged", *CUTLASS_FP8, is_mixture, target=(1.6, 1.0), forms=("fp8",)),
     Contest("MXFP4 experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("mxfp4",)),
@@ -97,7 +107,7 @@ CONTESTS = [
     Contest("Tasks, other shapes", "rows", *COPY, lambda case: not is_square(case), charted=False),
 ]
 
-TYPES = "bf16", "f16", "f32", "fp8", "w4a16", "mxfp4"
+TYPES = "bf16", "f16", "f32", "fp8", "w4a16", "mxfp4", *FORMATS
 BUILD_CONTESTS = [Contest(suite, suite, "the other build", (OTHER_BUILD,), forms=TYPES) for suite in SUITES]
 
 

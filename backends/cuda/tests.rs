@@ -20,7 +20,8 @@ use crate::backends::cuda::runtime::compiler::Compiler;
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::cuda::runtime::module::Queue;
 use crate::backends::cuda::runtime::version::{Target, Version};
-use crate::spec::{Operation, Signature};
+use crate::base::DataType;
+use crate::spec::{Codes, Operation, Signature};
 
 /// Each architecture's shared memory per block.
 const ARCHITECTURES: [(u32, usize); 4] = [(80, 163 << 10), (89, 99 << 10), (90, 227 << 10), (120, 99 << 10)];
@@ -93,6 +94,31 @@ fn a_sample_of_the_other_kernels_compiles() {
 
 #[test]
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
+fn every_architecture_has_each_kind_of_weights_and_its_decoder_compiles() {
+    let mut jobs = Vec::new();
+    for (turn, (architecture, shared_memory)) in ARCHITECTURES.into_iter().enumerate() {
+        let kernels = kernels_for(architecture, shared_memory);
+        let inputs = [DataType::F16, DataType::BF16, DataType::F32];
+        let pairs = Codes::all().flat_map(|codes| inputs.map(|input| (codes, input)));
+        for (index, (codes, input)) in
+            pairs.filter(|(codes, input)| codes.are_packed_beside(*input)).enumerate()
+        {
+            let serves = |kernel: &&Kernel| {
+                let is_general = kernel.alignment < 16 && kernel.level <= Level::Planned;
+                is_general && kernel.codes == Some(codes) && kernel.signature.a.data_type == input
+            };
+            let kernel = kernels
+                .iter()
+                .find(serves)
+                .unwrap_or_else(|| panic!("{codes} beside {input} on {architecture}"));
+            jobs.extend((index % ARCHITECTURES.len() == turn).then(|| (architecture, kernel.clone())));
+        }
+    }
+    compile_all(jobs);
+}
+
+#[test]
+#[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn rust_and_cuda_lay_out_the_arguments_alike() {
     let mut text = source::stub(&manifest::manifest()[0]).unwrap();
     text.truncate(text.find("#include \"gemm/multiply").unwrap());
@@ -115,14 +141,14 @@ fn every_architecture_serves_every_signature_at_any_alignment() {
         let kernels = kernels_for(architecture, shared_memory);
         let general = kernels.iter().filter(|kernel| kernel.alignment < 16 && kernel.level <= Level::Planned);
         let served: HashSet<_> = general.map(|kernel| kernel.signature).collect();
-        assert_eq!(served, Signature::all().collect());
+        assert_eq!(served, Signature::valid().collect());
     }
 }
 
 #[test]
 fn a_signature_has_the_same_kernels_alone_as_in_the_whole_manifest() {
     let kernels = manifest::manifest();
-    for signature in Signature::all() {
+    for signature in Signature::valid() {
         let own = kernels.iter().filter(|kernel| kernel.signature == signature);
         assert!(own.eq(&manifest::kernels_of(signature)), "{signature}");
     }

@@ -15,12 +15,13 @@ template <Type TYPE> struct Narrow {
   static constexpr float LARGEST = (1.0f + float(LARGEST_CODE % (1 << MANTISSA)) / (1 << MANTISSA)) *
                                    (1 << ((LARGEST_CODE >> MANTISSA) - BIAS));
 
-  // Two codes, each in the low bits of a half of `codes` whatever lies above, as two 16-bit floats.
-  template <Type WIDE> static INLINE u32 decode_finite_pair(u32 codes) {
+  // Two codes, each from bit `first` on in a half of `codes` whatever lies around, as two 16-bit floats.
+  template <Type WIDE> static INLINE u32 decode_finite_pair(u32 codes, int first = 0) {
     constexpr int WIDE_MANTISSA = WIDE == Type::F16 ? 10 : 7, WIDE_BIAS = WIDE == Type::F16 ? 15 : 127;
     constexpr u32 BOTH = BOTH_HALVES, SIZES = (SIGN - 1) * BOTH, WIDE_SIGNS = 0x8000 * BOTH;
     constexpr int SHIFT = WIDE_MANTISSA - MANTISSA;
-    const u32 moved = mask_then_or(codes << (16 - BITS), WIDE_SIGNS, (codes << SHIFT) & (SIZES << SHIFT));
+    const u32 sizes = (SHIFT >= first ? codes << (SHIFT - first) : codes >> (first - SHIFT)) & (SIZES << SHIFT);
+    const u32 moved = mask_then_or(codes << (16 - BITS - first), WIDE_SIGNS, sizes);
     return fma_pairs<WIDE>(moved, ((2 * WIDE_BIAS - BIAS) << WIDE_MANTISSA) * BOTH, WIDE_SIGNS);
   }
 

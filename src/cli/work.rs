@@ -3,7 +3,7 @@
 //! Counts saturate, since sizes are counted before they are known to be valid.
 
 use crate::base::{DataType, Scaling};
-use crate::spec::{Arithmetic, Extents, GemmSpec};
+use crate::spec::{Arithmetic, Extents, GemmSpec, WeightFormat, WeightLayout};
 
 /// The operands that a run may add to those of its [`GemmSpec`].
 #[derive(Clone, Copy, Default)]
@@ -38,9 +38,10 @@ pub(super) fn bytes_stored(spec: &GemmSpec, extras: Extras, extents: Extents) ->
     let b_lines = if quantizes { 0 } else { n };
     let per_matrix = total([
         matrix_bytes(spec.a.format.data_type, [m, k]),
-        spec.b.weights.map_or(matrix_bytes(spec.b.format.data_type, [b_lines, k]), |format| {
-            format.byte_len(spec.a.format.data_type, [n, k])
-        }),
+        match spec.b.weights {
+            Some(format) => weight_bytes(format, spec.a.format.data_type, [n, k]),
+            None => matrix_bytes(spec.b.format.data_type, [b_lines, k]),
+        },
         matrix_bytes(spec.epilogue.output, [m, spec.operation().output_columns(extents)]),
         extras.c.map_or(0, |c| matrix_bytes(c, [m, n])),
         scales(spec.a.scaling.or(per_line(extras.int4_scales)), [m, k]),
@@ -52,6 +53,13 @@ pub(super) fn bytes_stored(spec: &GemmSpec, extras: Extras, extents: Extents) ->
 
 pub(super) fn matrix_bytes(data_type: DataType, [rows, columns]: [usize; 2]) -> u128 {
     product([rows, columns, data_type.bits()]).div_ceil(8)
+}
+
+/// The codes of packed weights, their scales, and their zero points or offsets.
+fn weight_bytes(format: WeightFormat, activations: DataType, [n, k]: [usize; 2]) -> u128 {
+    let WeightLayout { scales, zeros, .. } = WeightLayout::new(format, activations, 0);
+    let groups = product([n, k.div_ceil(format.group_size.max(1)), scales.entry_bytes + zeros.entry_bytes]);
+    product([n, k, format.codes.bits()]).div_ceil(8).saturating_add(groups)
 }
 
 pub(super) fn total(counts: impl IntoIterator<Item = u128>) -> u128 {

@@ -28,8 +28,8 @@ fn column(folder: &Folder, name: &str) -> Vec<String> {
 #[test]
 fn every_case_is_timed_or_skipped_with_a_reason() {
     let folder = workloads();
-    let printed = expect_status(&mut bench(&folder, "--also=decode:f32"), 0);
-    assert_mentions(&printed.stderr, &["w4a16 decode: skipped: 4-bit weights take f16 or bf16"]);
+    let printed = expect_status(&mut bench(&folder, "--also=decode:fp8"), 0);
+    assert_mentions(&printed.stderr, &["w4a16 decode: skipped: quantised weights take f16, bf16 or f32"]);
     assert_eq!(column(&folder, "case"), ["dense", "experts", "mixed", "scores", "layer", "decode", "norm"]);
     assert_eq!(column(&folder, "peer"), ["warpweft-cpu"; 7]);
     let [us, rate] = ["us", "tera_ops_per_s"].map(|name| column(&folder, name)[0].parse::<f64>().unwrap());
@@ -50,7 +50,7 @@ fn suites_cases_and_types_take_lists() {
     let printed = expect_status(&mut bench(&folder, "--case=mixed --type=mxfp4"), 1);
     assert_mentions(
         &printed.stderr,
-        &["skipped: 4-bit weights are for the ragged", "every case was skipped"],
+        &["skipped: quantised weights are for the ragged", "every case was skipped"],
     );
 }
 

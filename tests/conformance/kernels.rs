@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use fastrand::Rng;
+use warpweft::backend::Capability;
 use warpweft::manifest::{Kernel, Level, Strategy};
 use warpweft::quant::{Codes, Zeros};
 use warpweft::verify::{Distribution, Setup};
 use warpweft::{DataType, Device, Layout, Operation, Scaling};
 
+use crate::encodings::nearest_format;
 use crate::properties::problem_of;
 use crate::support::*;
-use crate::weights;
 
 /// The kernels beyond the planner's that are tried. There are thousands.
 const SAMPLED: usize = 16;
@@ -39,7 +40,7 @@ pub fn tests(device: &Device) -> Vec<Test> {
             cluster,
             is_aligned,
             scale_span,
-            has_float_codes(kernel),
+            codes_of(kernel).next().map(|codes| (codes as u8, signature.a.data_type == DataType::F32)),
         );
         configurations.entry(key).or_default().push(kernel);
     }
@@ -62,8 +63,11 @@ pub fn tests(device: &Device) -> Vec<Test> {
     configurations.into_values().enumerate().map(choose).chain(sample).collect()
 }
 
-fn has_float_codes(kernel: &Kernel) -> bool {
-    !kernel.takes_codes(Codes::Integers)
+fn codes_of(kernel: &Kernel) -> impl Iterator<Item = Codes> {
+    kernel.capabilities.iter().filter_map(|capability| match capability {
+        Capability::Weights(codes) => Some(*codes),
+        _ => None,
+    })
 }
 
 fn test(module: &str, kernel: &Kernel) -> Test {
@@ -98,11 +102,15 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
         plain.clone().distribution(Distribution::SmallIntegers).d_layout(Layout::ColumnMajor).padding(unit);
     let exact = if signature.d.is_wide_float() { exact.alpha(0.25).beta(2.0) } else { exact };
     let with_zeros = |zeros| {
+        let codes = codes_of(kernel).next().unwrap_or_default();
+        let format = nearest_format(codes, kernel.scale_span(), zeros);
         // Reordered weights gather single elements of A, which only the least aligned kernels do.
-        let reordered = zeros == Zeros::Offsets && unit == 1;
-        let format = weights::format(kernel.scale_span(), zeros, reordered);
-        let floats = format.with_zeros(Zeros::Symmetric).with_codes(Codes::E2M1);
-        problem.clone().weights(if has_float_codes(kernel) { floats } else { format })
+        let may_reorder = unit == 1 && !matches!(codes, Codes::Int3 | Codes::Int5 | Codes::Int6);
+        problem.clone().weights(if zeros == Zeros::Offsets && may_reorder {
+            format.with_reordering()
+        } else {
+            format
+        })
     };
     let (first, second, elaborate) = match signature.operation {
         Operation::W4A16 => (with_zeros(Zeros::Points), with_zeros(Zeros::Offsets), exact),

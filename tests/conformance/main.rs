@@ -10,6 +10,7 @@
 //! wgpu must open, and so must CUDA if `nvidia-smi` finds a GPU for it. Else its tests are ignored.
 
 mod device_sizes;
+mod encodings;
 mod epilogues;
 mod errors;
 mod fallback;
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
         outside_backend::tests(),
         fallback::tests(),
         int4::host_tests(),
+        encodings::host_tests(),
         epilogues::host_tests(),
         tasks::host_tests(),
         sequences::host_tests(),
@@ -86,6 +88,7 @@ fn suite() -> impl Iterator<Item = Test> {
         int4::tests,
         int4_scaled::tests,
         weights::tests,
+        encodings::tests,
         narrow::tests,
         epilogues::tests,
         tasks::tests,
@@ -103,6 +106,7 @@ fn suite() -> impl Iterator<Item = Test> {
 fn is_left_out(device: &Device, test: &str) -> bool {
     let is_slow = device.info().backend == "wgpu" && !device.info().is_gpu;
     let repeats_others = test.starts_with("large::kernels")
+        || test.starts_with("encodings::") && test.ends_with("_beside_f16")
         || test.starts_with("kernels::wgpu_tiled") && !test.ends_with("align16")
         || test.contains("::logsoftmax_") && !test.starts_with("softmax::logsoftmax_finalize")
         || test.starts_with("properties::") && !["_00_", "_01_"].iter().any(|first| test.contains(first));

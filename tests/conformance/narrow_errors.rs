@@ -79,7 +79,7 @@ fn impossible_problems_are_named(device: &Target) -> Result<()> {
     let layer = |make: fn(_, _, _, _) -> _| make(vec![0; 16], vec![1.0], [1, 32], 32);
     let layers: [warpweft::Result<_>; 2] = [layer(QuantizedWeights::e2m1), layer(QuantizedWeights::new)];
     let layers = layers.into_iter().collect::<Result<Vec<_>, _>>()?;
-    expect_error(device.upload_weights(&layers, BF16), Unsupported, "only one has e2m1")?;
+    expect_error(device.upload_weights(&layers, BF16), Unsupported, "int4 codes, but the first has e2m1")?;
     expect_error(layers[0].clone().with_offsets(vec![0.0]), Unsupported, "no zero points or offsets")
 }
 

@@ -230,7 +230,7 @@ fn refusals(device: &Target) -> Result<()> {
     let x = |data_type: DataType, k: usize| device.zeros(data_type, [32, k]);
     let (half, mut y) = (x(F16, 32)?, device.zeros(F32, [32, 8])?);
     expect_error(device.run(Gemm::with_weights(&x(BF16, 32)?, &weights, &mut y)), Type, "packed for f16")?;
-    expect_error(device.run(Gemm::with_weights(&x(F32, 32)?, &weights, &mut y)), Type, "f32")?;
+    expect_error(device.run(Gemm::with_weights(&x(F32, 32)?, &weights, &mut y)), Type, "not f32")?;
     expect_error(
         device.run(Gemm::with_weights(&x(F16, 64)?, &weights, &mut y)),
         Shape,
@@ -241,14 +241,9 @@ fn refusals(device: &Target) -> Result<()> {
     expect_error(
         device.run(Gemm::with_weights(&half, &weights, &mut y).softmax()),
         Unsupported,
-        "a softmax cannot be combined with 4-bit weights",
+        "a softmax cannot be combined with quantised weights",
     )?;
-    expect_error(device.upload_weights(&[layer], F32), Type, "f16 or bf16")?;
-    expect_error(
-        device.upload_weights(&[nines([1, 16], 16, vec![1e5])?], F16),
-        InvalidArgument,
-        "not finite",
-    )?;
+    expect_error(device.upload_weights(&[layer], DataType::I32), Type, "f16, bf16 or f32")?;
     expect_error(
         QuantizedWeights::new(vec![0; 128], vec![1.0; 8], [8, 32], 16),
         Shape,

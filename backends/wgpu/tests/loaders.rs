@@ -1,4 +1,4 @@
-//! Each loader of 4-bit weights and each streaming tile, on whatever steers it at run time.
+//! Each loader of packed weights and each streaming tile, on whatever steers it at run time.
 
 use super::{open, verify};
 use crate::api::QuantizedWeights;
@@ -27,6 +27,8 @@ fn verify_experts(device: &Device, problem: Problem) {
 #[test]
 fn every_loader_decodes_every_format_of_weights() {
     each_kernel("w4a16*_bf16_s4_f32", |device, kernel| {
+        // The conformance suite has the other kinds, which differ only in their decoder.
+        let codes = if kernel.takes_codes(Codes::Integers) { Codes::Integers } else { Codes::Int8 };
         let span = kernel.scale_span as usize;
         let mut formats = vec![WeightFormat::grouped(span), WeightFormat::grouped(3 * span)];
         formats.push(WeightFormat::per_channel());
@@ -34,9 +36,8 @@ fn every_loader_decodes_every_format_of_weights() {
             formats.extend([WeightFormat::grouped(20), WeightFormat { reordered: true, ..formats[0] }]);
         }
         for format in formats {
-            let integers =
-                [Zeros::Symmetric, Zeros::Points, Zeros::Offsets].map(|zeros| format.with_zeros(zeros));
-            for format in integers.into_iter().chain([format.with_codes(Codes::E2M1)]) {
+            for zeros in [Zeros::Symmetric, Zeros::Points, Zeros::Offsets] {
+                let format = format.with_codes(codes).with_zeros(zeros);
                 let problem = |extents: [usize; 4]| {
                     let problem = Problem::new(Operation::W4A16, DataType::BF16, [extents]);
                     problem.d_type(DataType::F32).weights(format)

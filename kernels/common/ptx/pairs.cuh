@@ -40,3 +40,10 @@ INLINE u32 repeat_half(u16 half) {
   asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(half));
   return pair;
 }
+
+// `__byte_perm` for a selector that is known only at run time, which that would mask first.
+INLINE u32 permute_bytes(u32 low, u32 high, u32 selector) {
+  u32 result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
+}

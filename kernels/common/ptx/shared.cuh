@@ -4,12 +4,6 @@
 
 INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-INLINE u32 load_shared_byte(u32 address) {
-  u32 byte;
-  asm volatile("ld.shared.u8 %0, [%1];" : "=r"(byte) : "r"(address) : "memory");
-  return byte;
-}
-
 INLINE u32 load_shared_half(u32 address) {
   u32 half;
   asm volatile("ld.shared.u16 %0, [%1];" : "=r"(half) : "r"(address) : "memory");

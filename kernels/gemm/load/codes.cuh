@@ -20,9 +20,9 @@ INLINE u32 centre_bytes(u32 codes) {
   return add_pairs<Type::BF16>(mask_then_or(codes, 0x7F * BOTH_HALVES, CODE_BASES), minus);
 }
 
-// What `decode_pair` takes for a zero point.
-INLINE u32 subtrahend_of(u32 point) {
-  return FITS_MANTISSA ? point * BOTH_HALVES + (SIGNS + CODE_BASES) : centre_bytes(point * BOTH_HALVES) ^ SIGNS;
+// What `decode_pair` takes for a zero point, given minus the base with the point in each half's low byte.
+INLINE u32 subtrahend_of(u32 based_points) {
+  return FITS_MANTISSA ? based_points : centre_bytes(based_points) ^ SIGNS;
 }
 
 // The levels, plus 128, of the four codes in a word's low half.
@@ -44,7 +44,7 @@ INLINE u32 decode_pair(u32 word, int run, u32 high_bits, u32 subtrahend) {
   if constexpr (LINE_BITS == 16) {
     return word;
   } else if constexpr (CODE_TYPE != Type::S4) {
-    return Narrow<CODE_TYPE>::template decode_finite_pair<VALUE_TYPE>(codes);
+    return Narrow<CODE_TYPE>::template decode_finite_pair<VALUE_TYPE>(word, field * LINE_BITS);
   } else {
     if constexpr (HAS_LEVELS)
       codes = __byte_perm(look_up_levels(word), look_up_levels(word >> 16), 0x400 + field * 0x101);

@@ -8,30 +8,58 @@ constexpr int WEIGHT_SLICES = TILE_K / 16;
 
 // A lane's view of a stage. `i` counts its x, as in the fragment.
 class StagedWeights {
+  // Bytes 4 to 7 of a permutation: minus the base's high byte, the symmetric zero point, and zeros.
+  static constexpr u32 CONSTANTS = (SIGNS + CODE_BASES) >> 24 | (MIDDLE & 0xFF) << 8;
+
   const int warp;
-  const u32 first_x, shift;
-  u32 band;
+  const u32 shift, zero_size;
+  // Where the lane's first entry of 2 bytes, of 4 bytes or of zeros lies in a stage, if its section came first.
+  u32 halves, words, zeros;
+  u32 point_selector, offset_selector, stage;
   PackedLines packed;
+
+  // The compiler would work such values out again in every step, to save registers that are not short.
+  static INLINE u32 kept(u32 value) { return __shfl_sync(WHOLE_WARP, value, lane_index()); }
+
+  INLINE u32 address(u32 first, int section, u32 bytes, int span, int i) const {
+    const int x = Fragment::x_offset(i);
+    return (span >> shift) * (BAND * bytes) + (stage + first + x % BAND * bytes) + section + x / BAND * BandTile::BYTES;
+  }
 
  public:
   INLINE StagedWeights(const Params& params, const Work& work, int warp)
-      : warp(warp),
-        first_x(Patch::first_x(warp) + lane_index() / 4),
-        shift(SpanRows(params, work.group).shift) {}
-
-  INLINE void begin(u32 stage) { band = stage + BandTile::OFFSET + first_x / BAND * BandTile::BYTES; }
-  INLINE void fetch_codes(u32 stage) { packed.fetch(stage, warp); }
-
-  INLINE u32 entry(int section, u32 bytes, int span, int i) const {
-    const int x = Fragment::x_offset(i);
-    const u32 rank = (span >> shift) * BAND + first_x % BAND + x % BAND;
-    const u32 address = band + x / BAND * BandTile::BYTES + section + rank * bytes;
-    return bytes == 1 ? load_shared_byte(address) : bytes == 2 ? load_shared_half(address) : load_shared_word(address);
+      : warp(warp), shift(SpanRows(params, work.group).shift), zero_size(zero_bytes(params)) {
+    const u32 x = Patch::first_x(warp) + lane_index() / 4, band = BandTile::OFFSET + x / BAND * BandTile::BYTES;
+    const bool has_points = zeros_of(params) == Zeros::Points, has_offsets = zeros_of(params) == Zeros::Offsets;
+    halves = kept(band + x % BAND * 2), words = band + x % BAND * 4;
+    if constexpr (HIGH_BITS > 0) words = kept(words);
+    if constexpr (TAKES_ZEROS) {
+      zeros = kept(band + x % BAND * zero_size / 2 * 2);
+      point_selector = kept(has_points ? 0x4040 + x % 2 * 0x101 : has_offsets ? 0x4646 : 0x4545);
+      offset_selector = kept(has_offsets ? 0x1010 : 0x6666);
+    }
   }
 
-  INLINE u32 high_bits(int span, int i) const {
-    return HIGH_BITS > 0 ? entry(BandTile::HIGHS, BandTile::HIGH_BYTES, span, i) : 0;
+  INLINE void begin(u32 address) { stage = address; }
+  INLINE void fetch_codes() { packed.fetch(stage, warp); }
+
+  template <int BYTES> INLINE u32 entry(int section, int span, int i) const {
+    if constexpr (BYTES == 0) return 0;
+    return BYTES == 2 ? load_shared_half(address(halves, section, 2, span, i))
+                      : load_shared_word(address(words, section, 4, span, i));
   }
+
+  INLINE u32 high_bits(int span, int i) const { return entry<BandTile::HIGH_BYTES>(BandTile::HIGHS, span, i); }
+
+  // The 16 bits that hold a zero point or a 16-bit offset. Permutations then take the place of branches.
+  INLINE u32 zero(int span, int i) const {
+    return TAKES_ZEROS ? load_shared_half(address(zeros, BandTile::ZEROS, zero_size, span, i)) : 0;
+  }
+
+  INLINE u32 subtrahend(u32 zero) const {
+    return subtrahend_of(TAKES_ZEROS ? permute_bytes(zero, CONSTANTS, point_selector) : __byte_perm(0, CONSTANTS, 0x4545));
+  }
+  INLINE u32 offset_pair(u32 zero) const { return TAKES_ZEROS ? permute_bytes(zero, CONSTANTS, offset_selector) : 0; }
 
   // As `decode_pair`, for a run of the step.
   INLINE u32 values(int i, int run, u32 high_bits, u32 subtrahend) const {
@@ -42,15 +70,13 @@ class StagedWeights {
 class WeightDecoder {
   static constexpr int XS = Fragment::XS;
 
-  // As stored. `zero` is a zero point or an offset.
   struct Stored {
-    u32 scale, high_bits, zero = MIDDLE;
+    u32 scale, high_bits, zero;
   };
   struct Factors {
     u32 subtrahend, scale, offset, high_bits;
   };
 
-  const Zeros zeros;
   StagedWeights staged;
   // Each span's scales are read during the span before.
   Stored upcoming[XS];
@@ -59,32 +85,27 @@ class WeightDecoder {
   INLINE void read_scales(int span) {
 #pragma unroll
     for (int i = 0; i < XS; i++) {
-      upcoming[i].scale = staged.entry(BandTile::SCALES, 2, span, i);
-      upcoming[i].high_bits = staged.high_bits(span, i);
-      if (zeros == Zeros::Points) upcoming[i].zero = staged.entry(BandTile::ZEROS, 1, span, i);
-      if (zeros == Zeros::Offsets) upcoming[i].zero = staged.entry(BandTile::ZEROS, 2, span, i);
+      upcoming[i] = {staged.entry<2>(BandTile::SCALES, span, i), staged.high_bits(span, i), staged.zero(span, i)};
     }
   }
 
   INLINE void begin_span(int span) {
-    const u32 has_offsets = zeros == Zeros::Offsets;
 #pragma unroll
     for (int i = 0; i < XS; i++) {
       const auto [scale, high_bits, zero] = upcoming[i];
-      factors[i] = {subtrahend_of(zero * (1 - has_offsets)), repeat_half(scale),
-                    zero * (has_offsets * BOTH_HALVES), align_high_bits(high_bits)};
+      factors[i] = {staged.subtrahend(zero), repeat_half(scale), staged.offset_pair(zero), align_high_bits(high_bits)};
     }
     if (span + 1 < BandTile::SPANS) read_scales(span + 1);
   }
 
  public:
   INLINE WeightDecoder(const Params& params, const Work& work, int warp)
-      : zeros(zeros_of(params)), staged(params, work, warp) {}
+      : staged(params, work, warp) {}
 
   INLINE void fetch(u32 stage) {
     staged.begin(stage);
     read_scales(0);
-    staged.fetch_codes(stage);
+    staged.fetch_codes();
   }
 
   // The operands for a slice of 16 k, one for each block of 16 x. Slices must come in order.

@@ -21,21 +21,19 @@ struct Multiplier : PlainMultiplier {
   INLINE Multiplier(const Params& params, const Work& work, int warp)
       : PlainMultiplier(params, work, warp), params(params), rows(work.rows()), staged(params, work, warp) {}
 
-  INLINE void fetch(u32 stage) { staged.begin(stage), staged.fetch_codes(stage); }
+  INLINE void fetch(u32 stage) { staged.begin(stage), staged.fetch_codes(); }
 
   // A scale or an offset, times the block factor with this number.
   INLINE float read_float(int section, int factor, int span, int i) const {
-    if (!has_block_factors(params)) return __uint_as_float(staged.entry(section, 4, span, i));
-    const float of_block = __uint_as_float(staged.entry(BandTile::FACTORS + factor * 4 * BAND, 4, 0, i));
-    return of_block * widen_half(Type::F16, staged.entry(section, 2, span, i));
+    if (!has_block_factors(params)) return __uint_as_float(staged.entry<4>(section, span, i));
+    const float of_block = __uint_as_float(staged.entry<4>(BandTile::FACTORS + factor * 4 * BAND, 0, i));
+    return of_block * widen_half(Type::F16, staged.entry<2>(section, span, i));
   }
 
   INLINE Factors read_factors(int span, int i) const {
-    const Zeros zeros = zeros_of(params);
-    const u32 point = zeros == Zeros::Points ? staged.entry(BandTile::ZEROS, 1, span, i) : MIDDLE;
-    return {read_float(BandTile::SCALES, 0, span, i),
-            zeros == Zeros::Offsets ? read_float(BandTile::ZEROS, 1, span, i) : 0.0f,
-            subtrahend_of(zeros == Zeros::Offsets ? 0 : point), align_high_bits(staged.high_bits(span, i))};
+    const float offset = zeros_of(params) == Zeros::Offsets ? read_float(BandTile::ZEROS, 1, span, i) : 0.0f;
+    return {read_float(BandTile::SCALES, 0, span, i), offset, staged.subtrahend(staged.zero(span, i)),
+            align_high_bits(staged.high_bits(span, i))};
   }
 
   template <int ROWS> INLINE void multiply_rows(Fragment& fragment, u32 stage) const {

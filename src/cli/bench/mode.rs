@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use super::Suite;
 use crate::base::{DataType, Error, Result, ensure, error};
 use crate::cli::InputScalings;
-use crate::spec::{Operation, Problem, WeightFormat};
+use crate::spec::{Codes, Operation, Problem, WeightFormat, Zeros};
 
 /// The types of a case's operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -23,17 +23,45 @@ pub enum Precision {
     W4a16,
     /// MXFP4 weights, with bf16 activations
     Mxfp4,
+    /// NVFP4 weights, likewise
+    Nvfp4,
+    /// e4m3 weights with a scale for each 128 inputs, likewise
+    W8a16,
+    /// GGUF's Q4_K, likewise
+    #[value(name = "q4_k")]
+    Q4K,
+    /// GGUF's Q6_K, likewise
+    #[value(name = "q6_k")]
+    Q6K,
+    /// GGUF's Q8_0, likewise
+    #[value(name = "q8_0")]
+    Q8_0,
 }
 
 impl Precision {
     /// The type of A.
     pub(super) fn input(self) -> DataType {
         match self {
-            Self::Bf16 | Self::W4a16 | Self::Mxfp4 => DataType::BF16,
             Self::F16 => DataType::F16,
             Self::F32 => DataType::F32,
             Self::Fp8 => DataType::E4M3,
+            _ => DataType::BF16,
         }
+    }
+
+    /// The format of B, if it is packed weights.
+    pub(super) fn weights(self) -> Option<WeightFormat> {
+        let of = |codes, size| WeightFormat::grouped(size).with_codes(codes);
+        Some(match self {
+            Self::Bf16 | Self::F16 | Self::F32 | Self::Fp8 => return None,
+            Self::W4a16 => of(Codes::Integers, 128),
+            Self::Mxfp4 => WeightFormat::mxfp4(),
+            Self::Nvfp4 => of(Codes::E2M1, 16),
+            Self::W8a16 => of(Codes::E4M3, 128),
+            Self::Q4K => of(Codes::Integers, 32).with_zeros(Zeros::Offsets).with_block_factors(),
+            Self::Q6K => of(Codes::Int6, 16).with_block_factors(),
+            Self::Q8_0 => of(Codes::Int8, 32),
+        })
     }
 
     /// These types for a task, which sees only the floats between the products.
@@ -44,14 +72,13 @@ impl Precision {
     /// The plain product of these types.
     pub(super) fn product(self, groups: &[[usize; 4]]) -> Problem {
         let problem = |operation| Problem::new(operation, self.input(), groups.iter().copied());
-        match self {
-            Self::Fp8 => {
+        match self.weights() {
+            Some(format) => problem(Operation::W4A16).weights(format),
+            None if self == Self::Fp8 => {
                 let [a, b] = InputScalings::BLOCKWISE;
                 problem(Operation::Narrow).a_scales(a).b_scales(b)
             }
-            Self::W4a16 => problem(Operation::W4A16),
-            Self::Mxfp4 => problem(Operation::W4A16).weights(WeightFormat::mxfp4()),
-            _ => problem(Operation::Gemm),
+            None => problem(Operation::Gemm),
         }
     }
 
@@ -59,10 +86,10 @@ impl Precision {
     pub(super) fn expect_suite(self, suite: Suite) -> Result<()> {
         let (fits, rule) = match (self, suite) {
             (Self::Fp8, Suite::Softmax) => (false, "the type fp8 is for the ragged and grouped suites"),
-            (Self::W4a16 | Self::Mxfp4, Suite::Grouped | Suite::Softmax) => {
-                (false, "4-bit weights are for the ragged and w4a16 suites")
+            (_, Suite::Grouped | Suite::Softmax) => {
+                (self.weights().is_none(), "quantised weights are for the ragged and w4a16 suites")
             }
-            (_, Suite::W4a16) => (self.input().bits() == 16, "4-bit weights take f16 or bf16 activations"),
+            (_, Suite::W4a16) => (self != Self::Fp8, "quantised weights take f16, bf16 or f32 activations"),
             _ => return Ok(()),
         };
         ensure!(fits, Unsupported, "{rule}");
@@ -81,7 +108,8 @@ pub struct RunMode {
 
 impl fmt::Display for RunMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let precision = format!("{:?}", self.precision).to_lowercase();
+        let precision =
+            self.precision.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
         match (self.precision, self.softmax_as) {
             (_, Operation::Softmax) => f.write_str(&precision),
             (Precision::Bf16, operation) => write!(f, "{operation}"),

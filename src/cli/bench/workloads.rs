@@ -201,7 +201,7 @@ impl Products {
                     (problem(Operation::Int4, DataType::S4), setup),
                 )
             }
-            Suite::W4a16 if precision != Precision::Mxfp4 => {
+            Suite::W4a16 if precision == Precision::W4a16 || precision.weights().is_none() => {
                 let format = WeightFormat::grouped(self.group_size);
                 let precision = if precision == Precision::W4a16 { Precision::Bf16 } else { precision };
                 (
