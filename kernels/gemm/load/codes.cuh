@@ -38,13 +38,13 @@ INLINE u32 align_high_bits(u32 entry) {
 }
 
 // The values, less their zero point, of the lane's pair in one `run` of eight inputs. `word` holds it.
-INLINE u32 decode_pair(u32 word, int run, u32 high_bits, u32 subtrahend) {
+template <Type TYPE = CODE_TYPE> INLINE u32 decode_pair(u32 word, int run, u32 high_bits, u32 subtrahend) {
   const int field = run % (16 / LINE_BITS);
   u32 codes = word >> field * LINE_BITS, bases = CODE_BASES;
   if constexpr (LINE_BITS == 16) {
     return word;
-  } else if constexpr (CODE_TYPE != Type::S4) {
-    return Narrow<CODE_TYPE>::template decode_finite_pair<VALUE_TYPE>(word, field * LINE_BITS);
+  } else if constexpr (TYPE != Type::S4) {
+    return Narrow<TYPE>::template decode_finite_pair<VALUE_TYPE>(word, field * LINE_BITS);
   } else {
     if constexpr (HAS_LEVELS)
       codes = __byte_perm(look_up_levels(word), look_up_levels(word >> 16), 0x400 + field * 0x101);
