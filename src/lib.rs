@@ -56,13 +56,13 @@ pub mod manifest {
     pub use crate::planner::Options;
 }
 
-/// Quantised data: packed integers for the int4 GEMM, 4-bit weights for 16-bit activations, and
+/// Quantised data: models on disk and their weights, packed integers for the int4 GEMM, and
 /// narrow floats with block scales.
 pub mod quant {
     pub use crate::api::{
         NarrowMatrix, QuantizedWeights, Weights, pack_narrow, pack_s4, unpack_narrow, unpack_s4,
     };
-    pub use crate::checkpoint::{CheckpointFormat, Importer, StoredTensor};
+    pub use crate::checkpoint::{CheckpointFormat, Importer, Layer, Metadata, Model, StoredTensor};
     pub use crate::spec::{Codes, WeightFormat, Zeros};
 }
 

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::io::{self, Cursor, Read};
 
-use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::tensor::TensorInfo;
 
 use super::AtomicFile;
-use super::tensors::{LENGTH_BYTES, pieces, stored_type};
+use super::tensors::{pieces, stored_type};
 use crate::api::View;
-use crate::base::{Error, Geometry, Region, Result, error};
+use crate::base::{Error, Geometry, Region, Result};
+use crate::checkpoint::files::safetensors::encode_header;
 
 /// A view, and what a file is to call it.
 pub struct SavedTensor<'a> {
@@ -36,17 +37,12 @@ pub fn save_tensors(file: AtomicFile, tensors: Vec<SavedTensor<'_>>) -> Result<(
         entries.push((name, TensorInfo { dtype, shape, data_offsets: (start, end) }));
         views.extend(cut(view, &dense)?);
     }
-    let mut content =
-        Content { piece: Cursor::new(header(entries)?), views: views.into_iter(), failure: None };
+    let mut content = Content {
+        piece: Cursor::new(encode_header(entries, None)?),
+        views: views.into_iter(),
+        failure: None,
+    };
     file.write(&mut content).map_err(|error| content.failure.unwrap_or(error))
-}
-
-fn header(entries: Vec<(String, TensorInfo)>) -> Result<Vec<u8>> {
-    let failed = |cause: &dyn std::error::Error| error!(Io, "cannot encode the tensors: {cause}");
-    let metadata = Metadata::new(None, entries).map_err(|cause| failed(&cause))?;
-    let mut json = serde_json::to_vec(&metadata).map_err(|cause| failed(&cause))?;
-    json.resize(json.len().next_multiple_of(LENGTH_BYTES as usize), b' ');
-    Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
 }
 
 /// The view in pieces, if it lies in memory as it will in the file.

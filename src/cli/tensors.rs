@@ -5,24 +5,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::tensor::TensorInfo;
 
 use crate::api::{Device, Matrix};
 use crate::base::{DataType, Region, Result, Shape, ensure, error, zeroed_vec};
-use crate::checkpoint::StoredTensor;
-
-/// A file opens with its header's length, as a little-endian u64.
-pub(super) const LENGTH_BYTES: u64 = 8;
-/// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
-/// The header's one entry that is not a tensor.
-const METADATA_KEY: &str = "__metadata__";
+use crate::checkpoint::files::opening;
+use crate::checkpoint::files::safetensors::{Header, expect_length};
 
 /// The elements in a piece. They fill whole words in any type.
 const PIECE: usize = 1 << 20;
@@ -87,7 +81,7 @@ impl Tensor {
     }
 
     /// Reads all the elements, little-endian.
-    pub(super) fn bytes(&self) -> Result<Vec<u8>> {
+    fn bytes(&self) -> Result<Vec<u8>> {
         self.read(0..self.length)
     }
 
@@ -146,11 +140,6 @@ impl Tensor {
         Ok(self)
     }
 
-    /// With its [bytes](Self::bytes), as the importers take it.
-    pub(super) fn stored<'a>(&'a self, bytes: &'a [u8]) -> StoredTensor<'a> {
-        StoredTensor::new(self.dtype, &self.shape, bytes)
-    }
-
     /// The type and the shape that the tensor has on a device.
     pub(super) fn as_matrix(&self) -> Result<(DataType, Shape)> {
         let data_type = self.data_type().ok_or_else(|| error!(Type, "no operation takes {self}"))?;
@@ -184,18 +173,6 @@ impl fmt::Display for Tensor {
     }
 }
 
-fn expect_length(name: &str, dtype: Dtype, shape: &[usize], given: usize) -> Result<()> {
-    let bits = shape.iter().try_fold(dtype.bitsize(), |bits, &extent| bits.checked_mul(extent));
-    let needed =
-        bits.ok_or_else(|| error!(Overflow, "tensor '{name}' of {shape:?} is too large"))?.div_ceil(8);
-    ensure!(
-        needed == given,
-        Shape,
-        "tensor '{name}' ({dtype} {shape:?}) takes {needed} bytes, but has {given}"
-    );
-    Ok(())
-}
-
 /// A safetensors file whose header has been checked.
 #[derive(Debug)]
 pub struct TensorFile {
@@ -211,23 +188,8 @@ impl TensorFile {
     }
 
     fn parse(path: &Path) -> Result<Self> {
-        let unreadable = |cause: io::Error| error!(InvalidArgument, "cannot read it: {cause}");
-        let metadata = path.metadata().map_err(unreadable)?;
-        ensure!(metadata.is_file(), InvalidArgument, "it is not a regular file");
-        let size = metadata.len();
-        ensure!(size >= LENGTH_BYTES, InvalidArgument, "{size} bytes are too few for a safetensors file");
-
-        let mut file = File::open(path).map_err(unreadable)?;
-        let mut length = [0; LENGTH_BYTES as usize];
-        file.read_exact(&mut length).map_err(unreadable)?;
-        let length = u64::from_le_bytes(length);
-        ensure!(length <= MAX_HEADER_BYTES, InvalidArgument, "it is not a safetensors file");
-        let data_start = LENGTH_BYTES + length;
-        ensure!(data_start <= size, InvalidArgument, "it is truncated inside its header of {length} bytes");
-
-        let mut header = zeroed_vec(length as usize)?;
-        file.read_exact(&mut header).map_err(unreadable)?;
-        let tensors = parse_header(&header, size - data_start)?;
+        let (file, _) = opening::open(path)?;
+        let Header { data_start, tensors, .. } = Header::read(&file)?;
         Ok(Self { source: Arc::new(OpenFile { file, path: path.into() }), data_start, tensors })
     }
 
@@ -250,30 +212,4 @@ impl TensorFile {
         let (source, length) = (self.source.clone(), end - start);
         Ok(Tensor { name: name.into(), dtype, shape, source, start: self.data_start + start as u64, length })
     }
-}
-
-/// Takes the entries one at a time, because the safetensors crate does not say which one is bad.
-fn parse_header(header: &[u8], data_bytes: u64) -> Result<BTreeMap<String, TensorInfo>> {
-    let mut entries: BTreeMap<String, serde_json::Value> = serde_json::from_slice(header)
-        .map_err(|cause| error!(InvalidArgument, "its safetensors header is damaged: {cause}"))?;
-    entries.remove(METADATA_KEY);
-    let mut tensors = Vec::new();
-    for (name, entry) in entries {
-        let info: TensorInfo = serde_json::from_value(entry)
-            .map_err(|cause| error!(InvalidArgument, "the entry of tensor '{name}' is damaged: {cause}"))?;
-        tensors.push((name, info));
-    }
-    tensors.sort_by_key(|(_, info)| info.data_offsets);
-    for (name, TensorInfo { dtype, shape, data_offsets: (start, end) }) in &tensors {
-        expect_length(name, *dtype, shape, end.saturating_sub(*start))?;
-        ensure!(
-            *end as u64 <= data_bytes,
-            InvalidArgument,
-            "it is truncated: tensor '{name}' ends at byte {end} of the data, which has {data_bytes}"
-        );
-    }
-    let layout = Metadata::new(None, tensors.clone()).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
-    let spare = data_bytes - layout.data_len() as u64;
-    ensure!(spare == 0, InvalidArgument, "{spare} bytes after its last tensor belong to none");
-    Ok(tensors.into_iter().collect())
 }

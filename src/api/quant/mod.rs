@@ -12,3 +12,4 @@ pub use pack::{pack_narrow, pack_s4, unpack_narrow, unpack_s4};
 pub use quantized::QuantizedWeights;
 pub(crate) use quantized::ZeroValues;
 pub use weights::Weights;
+pub(crate) use weights::shared_format;

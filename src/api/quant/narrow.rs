@@ -3,9 +3,10 @@
 use rayon::prelude::*;
 
 use super::pack::{expect_values, pack_narrow, unpack_narrow};
-use crate::api::{Device, Matrix};
+use crate::api::{Device, Matrix, QuantizedWeights};
 use crate::base::codes::{divided, largest, scale_for};
 use crate::base::{DataType, Region, Result, Scaling, Shape, ensure, error, zeroed_vec};
+use crate::spec::Codes;
 
 /// A row-major matrix of narrow floats with its block scales, on the host: activations `[M, K]`,
 /// or weights `[N, K]`, or a batch of either.
@@ -70,12 +71,50 @@ impl NarrowMatrix {
         Ok(Self { codes: pack_narrow(&relative, data_type, shape)?, ..matrix })
     }
 
+    /// One or more like layers of e4m3 codes. Up to `block_rows` outputs share a scale, if theirs are equal.
+    pub(crate) fn from_weights(layers: &[QuantizedWeights], block_rows: usize) -> Result<Self> {
+        let (first, [n, k]) = (&layers[0], layers[0].shape());
+        let (format, groups) = (super::shared_format(layers)?.simplified_for(k), first.groups());
+        ensure!(
+            format.codes == Codes::E4M3 && !format.reordered && !format.has_block_factors,
+            Unsupported,
+            "it needs e4m3 codes in plain groups, and these are {format}"
+        );
+        let scales_of = |layer: &QuantizedWeights, row: usize| {
+            Vec::from_iter(
+                layer.scales[row * groups..][..groups].iter().map(|scale| scale * layer.row_factor(row)),
+            )
+        };
+        let repeats =
+            |layer| (0..n).all(|row| scales_of(layer, row) == scales_of(layer, row - row % block_rows));
+        let lines = if groups > 1 && layers.iter().all(repeats) { block_rows } else { 1 };
+        let rows = layers.iter().flat_map(|layer| (0..n).step_by(lines).map(move |row| (layer, row)));
+        let mut codes = zeroed_vec(layers.len() * n * k)?;
+        codes
+            .chunks_mut((n * k).max(1))
+            .zip(layers)
+            .for_each(|(codes, layer)| codes.copy_from_slice(&layer.codes));
+        Ok(Self {
+            data_type: DataType::E4M3,
+            shape: [layers.len(), n, k].into(),
+            scaling: Scaling::blocks(lines, format.group_size().unwrap_or(Scaling::WHOLE)),
+            codes,
+            scales: rows.flat_map(|(layer, row)| scales_of(layer, row)).collect(),
+            global_scale: 1.0,
+        })
+    }
+
     /// The place among the scales of an element's block.
     fn block_of(&self, element: usize) -> usize {
         let (Shape { rows, columns, .. }, blocks) = (self.shape, self.scaling.shape(self.shape));
         let (line, column) = (element / columns, element % columns);
         (line / rows * blocks.rows + line % rows / self.scaling.lines) * blocks.columns
             + column / self.scaling.length
+    }
+
+    /// The blocks that share a scale.
+    pub fn scaling(&self) -> Scaling {
+        self.scaling
     }
 
     /// The packed elements.

@@ -84,8 +84,7 @@ impl Device {
             Type,
             "weights take f16, bf16 or f32 activations, not {activations}"
         );
-        let first = layers.first().ok_or_else(|| error!(Shape, "there are no layers to upload"))?;
-        self.upload_weights_as(shared_format(first, layers)?, layers, activations)
+        self.upload_weights_as(shared_format(layers)?, layers, activations)
     }
 
     /// Packs one or more like layers in a format that can hold them all.
@@ -167,7 +166,8 @@ impl Device {
 }
 
 /// One format for all: layers that need no zero points or no reordering can do with them.
-fn shared_format(first: &QuantizedWeights, layers: &[QuantizedWeights]) -> Result<WeightFormat> {
+pub(crate) fn shared_format(layers: &[QuantizedWeights]) -> Result<WeightFormat> {
+    let first = layers.first().ok_or_else(|| error!(Shape, "there are no layers"))?;
     let mut shared = first.given_format();
     for (index, layer) in layers.iter().enumerate() {
         let (format, kind) =

@@ -3,6 +3,7 @@
 mod bench;
 mod compare;
 mod devices;
+mod inspect;
 mod kernels;
 mod profile;
 mod run;
@@ -32,6 +33,8 @@ enum Command {
     Compare,
     /// Show each backend's device and abilities, or why it is unavailable
     Devices,
+    /// List a model's linear layers, and whether each loads or why not
+    Inspect(inspect::Arguments),
     /// Run one operation on the tensors of a safetensors file
     Run(run::Arguments),
     /// List the manifest's kernels, one a line
@@ -61,6 +64,7 @@ pub unsafe fn main() -> ExitCode {
         Command::Kernels(filter) => kernels::list(backend, &filter),
         Command::Emit(arguments) => kernels::write(backend, &arguments),
         Command::Devices => devices::main(backend),
+        Command::Inspect(arguments) => inspect::main(&arguments),
         Command::Run(arguments) => run::main(backend, &arguments),
         Command::Profile(arguments) => profile::main(backend, *arguments),
     };

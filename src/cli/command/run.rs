@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use crate::base::{DataType, Error, ErrorKind};
 use crate::cli::{
     AtomicFile, Job, JobKind, LayerArgs, NarrowArgs, SoftmaxMode, TensorFile, Workload, finite, note,
-    open_device, save_tensors,
+    open_device, progress_bar, save_tensors,
 };
 use anyhow::{Context, Result};
+use indicatif::ProgressBar;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,7 +28,7 @@ pub struct Arguments {
     #[arg(long, value_name = "X", default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
     alpha: f32,
 
-    /// Scales c [default: 1 where there is a c]
+    /// Scales c, or a layer's bias [default: 1 where there is one]
     #[arg(long, value_name = "X", allow_hyphen_values = true, value_parser = finite)]
     beta: Option<f32>,
 
@@ -51,7 +52,9 @@ pub struct Arguments {
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
-    let job = read_job(arguments)?;
+    // A bar must be gone before a note is printed.
+    let stage = |done, name| progress_bar(4).with_position(done).with_message(name);
+    let job = read_job(arguments, stage(0, "reading"))?;
     let output = AtomicFile::create(&arguments.output)?;
 
     let device = open_device(backend.unwrap_or("auto"))?;
@@ -60,23 +63,31 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
     }
     note(format_args!("running on {}", device.info()));
 
+    let progress = stage(1, "uploading");
     let mut uploaded = job.upload(&device)?;
+    drop(job);
+    progress.inc(1);
+    progress.set_message("multiplying");
     device.run(uploaded.groups())?;
+    progress.inc(1);
+    progress.set_message("writing");
     Ok(save_tensors(output, uploaded.outputs())?)
 }
 
-fn read_job(arguments: &Arguments) -> Result<Job> {
+fn read_job(arguments: &Arguments, progress: ProgressBar) -> Result<Job> {
     let Arguments { operation, input, alpha, beta, output_type, mode, causal, layer, narrow, .. } = arguments;
     narrow.expect_for(*operation)?;
     let job = match operation {
-        JobKind::W4a16 => layer.read(&TensorFile::open(input)?)?,
+        JobKind::Linear => layer.read(input)?,
         _ if *layer == LayerArgs::default() => Job::read(*operation, &TensorFile::open(input)?, narrow)
             .with_context(|| input.display().to_string())?,
         _ => {
-            let misuse = "--weight-format, --group-size, --prefix, --config and --weights are for w4a16";
+            let misuse = "--weights, --prefix, --config, --weight-format, --group-size and --quantize-activations \
+                          are for w4a16, or linear";
             return Err(Error::new(ErrorKind::InvalidArgument, misuse).into());
         }
     };
+    drop(progress);
     let mut job = job.alpha(*alpha)?;
     if mode.is_some() || *causal {
         job = job.softmax(mode.unwrap_or(SoftmaxMode::Softmax), *causal)?;

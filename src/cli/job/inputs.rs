@@ -1,9 +1,12 @@
 //! The tensors of one group, and whether they fit each other.
 
+use std::fmt::Display;
+
 use super::JobKind;
 use super::narrow::Scales;
-use crate::api::QuantizedWeights;
+use crate::api::NarrowMatrix;
 use crate::base::{DataType, Result, ensure, error};
+use crate::checkpoint::Layer;
 use crate::cli::Tensor;
 
 /// The tensors of one group.
@@ -44,9 +47,13 @@ impl Inputs {
     }
 }
 
-/// Reads each group's end row, for an A and a B whose shapes suit ragged rows.
-pub(super) fn read_ends(a: &Tensor, b: &Tensor, ends: &Tensor) -> Result<Vec<i32>> {
-    ensure!(ends.shape() == &b.shape()[..1], Shape, "{ends} must list one end for each matrix of {b}");
+/// Reads each group's end row, for an A of two axes and a B of `count` matrices.
+pub(super) fn read_ends(a: &Tensor, count: usize, b: impl Display, ends: &Tensor) -> Result<Vec<i32>> {
+    ensure!(
+        ends.shape() == [count],
+        Shape,
+        "{ends} must list one end for each matrix of {b}, which has {count}"
+    );
     let (values, mut begin, rows) = (ends.indices()?, 0, a.shape()[0] as i64);
     for (group, end) in values.iter().copied().map(i64::from).enumerate() {
         ensure!(
@@ -61,9 +68,11 @@ pub(super) fn read_ends(a: &Tensor, b: &Tensor, ends: &Tensor) -> Result<Vec<i32
 
 /// What A is multiplied by.
 #[derive(Clone, Debug)]
-pub(super) enum Factor<Dense = Tensor, Quantized = QuantizedWeights> {
-    Dense(Dense),
-    Quantized(Quantized),
+pub(super) enum Factor {
+    Dense(Tensor),
+    Quantized(Layer),
+    /// An fp8 layer, beside which A is quantised too.
+    Narrow(NarrowMatrix),
 }
 
 /// Inputs that fit each other.

@@ -1,116 +1,104 @@
-//! The job of `run w4a16`: activations, and one 4-bit layer of a checkpoint.
+//! The job of `run linear`: activations, and one layer or stack of experts of a model.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::inputs::{Factor, Group, expect_repeatable, shared_type};
-use super::{Job, JobKind};
-use crate::base::{DataType, Result, ensure, error};
-use crate::checkpoint::{CheckpointFormat, Importer};
-use crate::cli::flags::group_size;
-use crate::cli::{Tensor, TensorFile, read_text};
+use super::inputs::{Factor, Group, expect_repeatable, read_ends, shared_type};
+use super::{ENDS, Job, JobKind};
+use crate::base::{DataType, Result, Shape, ensure, error};
+use crate::checkpoint::{Importer, Layer, Model};
+use crate::cli::{ConfigArgs, TensorFile, as_bad_input};
 
-const BIAS: &str = "bias";
+/// The input's tensors that are not the layer's.
+const OPERANDS: [&str; 3] = ["a", "c", ENDS];
 
-/// The flags that say where a 4-bit layer is, and how it is stored.
+/// The flags that say where a layer is, and how it is stored.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
-#[command(next_help_heading = "4-bit weights, for w4a16")]
+#[command(next_help_heading = "A model's layer, for linear")]
 pub struct LayerArgs {
-    /// gptq, gptq_v2, awq, compressed-tensors, q4_0, q4_1 or matmulnbits [default: the config's]
-    #[arg(long, value_name = "FORMAT")]
-    weight_format: Option<CheckpointFormat>,
+    /// A model's folder, an index of shards, a safetensors file or a GGUF file [default: IN.safetensors]
+    #[arg(long, value_name = "PATH")]
+    weights: Option<PathBuf>,
 
-    /// The inputs that share a scale, or -1 for all [default: the config's, or what the shapes show]
-    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = group_size)]
-    group_size: Option<usize>,
-
-    /// What the names of the layer's tensors start with, as in model.layers.0.mlp.up_proj.
+    /// The layer's name as `inspect` lists it, or the start of its tensors' names, as in blk.0.ffn_up.
     #[arg(long, value_name = "NAME.")]
     prefix: Option<String>,
 
-    /// The model's config.json, quantize_config.json or quant_config.json
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigArgs,
 
-    /// The checkpoint that holds the layer [default: IN.safetensors]
-    #[arg(long, value_name = "FILE")]
-    weights: Option<PathBuf>,
+    /// Quantise a to e4m3 on the device, and multiply it by an fp8 layer in fp8
+    #[arg(long)]
+    quantize_activations: bool,
 }
 
 impl LayerArgs {
-    /// The importer that the flags and the config agree on.
-    fn importer(&self) -> Result<Importer> {
-        let importer = match (&self.config, self.weight_format) {
-            (None, None) => return Err(error!(InvalidArgument, "w4a16 needs --weight-format or --config")),
-            (None, Some(format)) => Importer::new(format),
-            // A variant that cannot be read is bad input too.
-            (Some(path), _) => Importer::from_config(&read_text(path)?)
-                .map_err(|cause| error!(InvalidArgument, "{}: {cause}", path.display()))?,
-        };
-        let (stated, flag) = (importer.format(), self.weight_format.unwrap_or(importer.format()));
-        ensure!(flag == stated, InvalidArgument, "--weight-format={flag} contradicts the config's {stated}");
-        self.group_size.into_iter().try_fold(importer, Importer::group_size)
-    }
-
     /// Reads the activations and the layer. Tensors of other layers are passed over.
-    pub fn read(&self, input: &TensorFile) -> Result<Job> {
-        let (importer, expected) = (self.importer()?, JobKind::W4a16.expected_tensors());
+    pub fn read(&self, path: &Path) -> Result<Job> {
+        let (input, expected) = (TensorFile::open(path)?, JobKind::Linear.expected_tensors());
         ensure!(input.contains("a"), InvalidArgument, "tensor 'a' is missing: {expected}");
-        let (a, c) = (input.tensor("a")?, input.contains("c").then(|| input.tensor("c")).transpose()?);
-        let Some(activations @ (DataType::F16 | DataType::BF16)) = a.data_type() else {
-            return Err(error!(Type, "{a} must be F16 or BF16"));
-        };
+        let [c, ends] = ["c", ENDS].map(|name| input.contains(name).then(|| input.tensor(name)).transpose());
+        let (a, c, ends) = (input.tensor("a")?, c?, ends?);
+        let activations = shared_type([&a].into_iter(), JobKind::Linear)?.unwrap_or(DataType::F32);
         let &[m, k] = a.shape() else { return Err(error!(Shape, "{a} must have two axes")) };
-
-        let checkpoint = self.weights.as_deref().map(TensorFile::open).transpose()?;
-        if checkpoint.is_some() {
-            expect_only(
-                input,
-                "",
-                |name| ["a", "c"].contains(&name),
-                "with --weights, it holds only a and c",
-            )?;
+        if let (Some(_), Some(name)) = (&self.weights, input.names().find(|name| !OPERANDS.contains(name))) {
+            return Err(error!(
+                InvalidArgument,
+                "tensor '{name}' is unexpected: with --weights, it holds only a, c and {ENDS}"
+            ));
         }
+
+        let layer = self.read_layer(path, k).map_err(as_bad_input)?;
+        let Shape { batch: experts, rows: n, columns } = layer.shape();
+        ensure!(columns == k, Shape, "the layer has K = {columns}, but K must be {k}, as in {a}");
+        ensure!(
+            ends.is_some() || experts == 1,
+            InvalidArgument,
+            "tensor '{ENDS}' is missing: the layer is a stack of {experts} experts"
+        );
+        if let Some(c) = &c {
+            ensure!(
+                layer.bias().is_none(),
+                InvalidArgument,
+                "only one of the layer's bias and {c} can be added"
+            );
+            ensure!(ends.is_none(), InvalidArgument, "{c} cannot be added to the ragged rows of experts");
+            shared_type([c].into_iter(), JobKind::Linear)?;
+            expect_repeatable(c, &[m, n])?;
+        }
+        let ends = ends.map(|ends| read_ends(&a, experts, "the layer", &ends)).transpose()?;
+        let bias = layer.bias().map(Vec::from);
+        let b = match self.quantize_activations {
+            true => Factor::Narrow(layer.to_narrow().map_err(as_bad_input)?),
+            false => Factor::Quantized(layer),
+        };
+        let group = Group { a, b, c, shape: vec![m, n], scales: [None, None] };
+        Ok(Job { ends, bias, ..Job::checked(JobKind::Linear, vec![group], activations) })
+    }
+
+    fn read_layer(&self, input: &Path, k: usize) -> Result<Layer> {
+        let model = match &self.weights {
+            Some(path) => self.config.open(path)?,
+            None => self.config.apply(Model::open_alone(input, &OPERANDS)?)?,
+        };
         let prefix = self.prefix.as_deref().unwrap_or_default();
-        let tensors = read_layer(checkpoint.as_ref().unwrap_or(input), prefix, importer.format())?;
-        let bytes = tensors.iter().map(Tensor::bytes).collect::<Result<Vec<_>>>()?;
-        let find = |name: &str| tensors.iter().position(|tensor| tensor.name() == name);
-        let weights =
-            importer.inputs(k).read(prefix, |name| find(name).map(|at| tensors[at].stored(&bytes[at])))?;
-
-        let (shape, bias) =
-            (vec![m, weights.shape()[0]], find(&format!("{prefix}{BIAS}")).map(|at| &tensors[at]));
-        if let (Some(bias), Some(c)) = (bias, &c) {
-            return Err(error!(InvalidArgument, "only one of {bias} and {c} can be added"));
-        }
-        let c = c.or(bias.cloned());
-        shared_type(c.iter(), JobKind::W4a16)?;
-        c.iter().try_for_each(|c| expect_repeatable(c, &shape))?;
-        Ok(Job::checked(
-            JobKind::W4a16,
-            vec![Group { a, b: Factor::Quantized(weights), c, shape, scales: [None, None] }],
-            activations,
-        ))
-    }
-}
-
-/// The layer's tensors, with its bias. One that the format does not know might change the result.
-fn read_layer(file: &TensorFile, prefix: &str, format: CheckpointFormat) -> Result<Vec<Tensor>> {
-    let parts = format.tensor_names();
-    let mut names: Vec<_> = parts.iter().chain(&[BIAS]).map(|part| format!("{prefix}{part}")).collect();
-    if !file.contains(&names[0]) {
-        let other = file.names().find_map(|name| name.strip_suffix(parts[0]));
-        let hint = other.map(|prefix| format!("; there is a layer at --prefix={prefix}")).unwrap_or_default();
-        return Err(error!(InvalidArgument, "tensor '{}' is missing, and {format} needs it{hint}", names[0]));
-    }
-    let is_known = |name: &str| ["a", "c"].contains(&name) || names.iter().any(|known| known == name);
-    expect_only(file, prefix, is_known, &format!("{format} has {} and {BIAS}", parts.join(", ")))?;
-    names.retain(|name| file.contains(name));
-    names.iter().map(|name| file.tensor(name)).collect()
-}
-
-fn expect_only(file: &TensorFile, prefix: &str, is_known: impl Fn(&str) -> bool, rule: &str) -> Result<()> {
-    match file.names().find(|name| name.starts_with(prefix) && !is_known(name)) {
-        Some(name) => Err(error!(InvalidArgument, "tensor '{name}' is unexpected: {rule}")),
-        None => Ok(()),
+        let Some(storage) = model.storage(prefix) else {
+            let format = model.importer().ok().flatten().map(Importer::format);
+            let codes = format.map_or("weight", |format| format.tensor_names()[0]);
+            let ending = prefix.trim_end_matches('.').rsplit('.').next().unwrap_or_default();
+            let other =
+                model.layer_names().find(|name| name.ends_with(ending)).or(model.layer_names().next());
+            let hint =
+                other.map(|name| format!("; there is a layer at --prefix={name}.")).unwrap_or_default();
+            return Err(error!(
+                InvalidArgument,
+                "no layer is at '{prefix}': tensor '{prefix}{codes}' is missing{hint}"
+            ));
+        };
+        ensure!(
+            !storage.needs_importer,
+            InvalidArgument,
+            "the layer is quantised and no config lies beside it, so it needs --weight-format or --config"
+        );
+        model.with_inputs(k).layer(prefix)
     }
 }

@@ -28,15 +28,16 @@ pub enum JobKind {
     Softmax,
     /// a U8 (M,K/2) and b U8 (N,K/2), with even k in the low nibble, give d I32 (M,N)
     W4a4,
-    /// a (M,K), the tensors of a checkpoint's 4-bit layer, and its bias or an optional c give d (M,N)
-    W4a16,
+    /// a (M,K), a model's layer with its bias or an optional c, and ends (E) for a stack of experts give d (M,N). Also w4a16
+    #[value(alias = "w4a16")]
+    Linear,
 }
 
 impl JobKind {
     fn tensor_name(self, operand: impl Display, group: usize) -> String {
         match self {
             Self::Grouped => format!("{operand}.{group}"),
-            Self::Ragged | Self::Softmax | Self::W4a4 | Self::W4a16 => operand.to_string(),
+            Self::Ragged | Self::Softmax | Self::W4a4 | Self::Linear => operand.to_string(),
         }
     }
 
@@ -54,7 +55,9 @@ impl JobKind {
             Self::Ragged => "ragged takes a, b and ends",
             Self::Softmax => "softmax takes a, b and an optional c",
             Self::W4a4 => "w4a4 takes a and b",
-            Self::W4a16 => "w4a16 takes a, the tensors of a 4-bit layer, and its bias or an optional c",
+            Self::Linear => {
+                "linear takes a, a layer with its bias or an optional c, and ends for a stack of experts"
+            }
         }
     }
 }
@@ -66,6 +69,8 @@ pub struct Job {
     groups: Vec<Group>,
     /// Of ragged rows.
     ends: Option<Vec<i32>>,
+    /// A layer's own, for each expert and output. Beta scales it as it would a C.
+    bias: Option<Vec<f32>>,
     mode: SoftmaxMode,
     causal: bool,
     alpha: f32,
@@ -80,7 +85,7 @@ impl Job {
     /// or bf16 if that is narrow.
     fn new(kind: JobKind, groups: Vec<Inputs>, ends: Option<Tensor>) -> Result<Self> {
         let expected = kind.expected_tensors();
-        ensure!(kind != JobKind::W4a16, InvalidArgument, "{expected}, so it has no b");
+        ensure!(kind != JobKind::Linear, InvalidArgument, "{expected}, so it has no b");
         ensure!(
             ends.is_some() || kind != JobKind::Ragged,
             InvalidArgument,
@@ -96,7 +101,7 @@ impl Job {
         shared_type(groups.iter().filter_map(|inputs| inputs.c.as_ref()), kind)?;
         let groups = groups.into_iter().map(|inputs| inputs.check(kind)).collect::<Result<Vec<_>>>()?;
         let ends = match (&ends, &groups[0]) {
-            (Some(ends), Group { a, b: Factor::Dense(b), .. }) => Some(read_ends(a, b, ends)?),
+            (Some(ends), Group { a, b: Factor::Dense(b), .. }) => Some(read_ends(a, b.shape()[0], b, ends)?),
             _ => None,
         };
         let output = match input {
@@ -109,7 +114,18 @@ impl Job {
 
     fn checked(kind: JobKind, groups: Vec<Group>, output: DataType) -> Self {
         let (mode, causal) = (SoftmaxMode::Softmax, false);
-        Self { kind, groups, ends: None, mode, causal, alpha: 1.0, beta: 1.0, output, d_scaling: None }
+        Self {
+            kind,
+            groups,
+            ends: None,
+            bias: None,
+            mode,
+            causal,
+            alpha: 1.0,
+            beta: 1.0,
+            output,
+            d_scaling: None,
+        }
     }
 
     /// Reads the inputs from a file that holds nothing else.
@@ -148,9 +164,9 @@ impl Job {
         Ok(job)
     }
 
-    /// Whether any group has a C.
+    /// Whether any group has a C, or a bias in its place.
     pub fn has_c(&self) -> bool {
-        self.groups.iter().any(|inputs| inputs.c.is_some())
+        self.bias.is_some() || self.groups.iter().any(|inputs| inputs.c.is_some())
     }
 
     /// Sets what a softmax makes of each row, and whether it has a causal mask.

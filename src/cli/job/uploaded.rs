@@ -3,8 +3,8 @@
 use super::inputs::{Factor, Group};
 use super::narrow::Scales;
 use super::{Job, JobKind};
-use crate::api::{Device, Gemm, Matrix, Weights};
-use crate::base::Result;
+use crate::api::{Device, Gemm, Matrix, Step, Weights};
+use crate::base::{DataType, Result, Scaling};
 use crate::cli::tensors::expect_whole_rows;
 use crate::cli::{SavedTensor, SoftmaxMode, Tensor, Workload};
 use crate::verify::{Reference, Report};
@@ -14,6 +14,7 @@ use crate::verify::{Reference, Report};
 pub struct Uploaded {
     groups: Vec<UploadedGroup>,
     ends: Option<Matrix>,
+    bias: Option<Matrix>,
     softmax: Option<SoftmaxMode>,
     causal: bool,
     alpha: f32,
@@ -25,7 +26,7 @@ pub struct Uploaded {
 #[derive(Debug)]
 struct UploadedGroup {
     a: Matrix,
-    b: Factor<Matrix, Box<Weights>>,
+    b: UploadedFactor,
     c: Option<Matrix>,
     d: Matrix,
     /// Of A, B and D.
@@ -34,18 +35,47 @@ struct UploadedGroup {
     shape: Vec<usize>,
 }
 
+#[derive(Debug)]
+enum UploadedFactor {
+    Matrix(Matrix),
+    Weights(Box<Weights>),
+}
+
+/// A as e4m3, with a scale for each 128 values if those of the weights change along K too.
+fn quantize_beside(device: &Device, a: &Matrix, weights: Scaling) -> Result<(Matrix, Scales<Matrix>)> {
+    let scaling =
+        if weights.length < a.shape().columns { Scaling::blocks(1, 128) } else { Scaling::PER_LINE };
+    let mut codes = device.zeros(DataType::E4M3, a.shape())?;
+    let mut scales = device.zeros(DataType::F32, scaling.shape(a.shape()))?;
+    device.run_step(Step::quantize_rows(a, &mut codes, &mut scales, scaling))?;
+    Ok((codes, Some((scales, scaling))))
+}
+
 impl Job {
     /// Copies the inputs to a device, and makes room for the outputs.
     pub fn upload(&self, device: &Device) -> Result<Uploaded> {
         let upload = |tensor: &Tensor| tensor.upload(device);
         let mut groups = Vec::new();
         for (group, Group { a, b, c, shape, scales }) in self.groups.iter().enumerate() {
-            let (a, c) = (upload(a)?, c.as_ref().map(upload).transpose()?);
+            let (mut a, c) = (upload(a)?, c.as_ref().map(upload).transpose()?);
+            let [a_scales, b_scales] = scales.each_ref().map(|scales| {
+                scales
+                    .as_ref()
+                    .map(|(tensor, scaling)| upload(tensor).map(|matrix| (matrix, *scaling)))
+                    .transpose()
+            });
+            let (mut a_scales, mut b_scales) = (a_scales?, b_scales?);
             let b = match b {
-                Factor::Dense(b) => Factor::Dense(upload(b)?),
-                Factor::Quantized(layer) => Factor::Quantized(
-                    device.upload_weights(std::slice::from_ref(layer), a.data_type())?.into(),
-                ),
+                Factor::Dense(b) => UploadedFactor::Matrix(upload(b)?),
+                Factor::Quantized(layer) => {
+                    UploadedFactor::Weights(device.upload_weights(layer.weights(), a.data_type())?.into())
+                }
+                Factor::Narrow(layer) => {
+                    let [codes, scales] = layer.upload(device)?;
+                    (a, a_scales) = quantize_beside(device, &a, layer.scaling())?;
+                    b_scales = Some((scales, layer.scaling()));
+                    UploadedFactor::Matrix(codes)
+                }
             };
             let (name, mut shape) = (self.kind.tensor_name('d', group), shape.clone());
             let mut columns = shape[shape.len() - 1];
@@ -56,12 +86,6 @@ impl Job {
             let d_shape = [a.shape().batch, a.shape().rows, columns];
             let d = expect_whole_rows(self.output, columns).and_then(|()| device.zeros(self.output, d_shape));
             let d = d.map_err(|error| error.within(format_args!("tensor '{name}'")))?;
-            let [a_scales, b_scales] = scales.each_ref().map(|scales| {
-                scales
-                    .as_ref()
-                    .map(|(tensor, scaling)| upload(tensor).map(|matrix| (matrix, *scaling)))
-                    .transpose()
-            });
             let d_scales = self.d_scaling.map(|(scaling, _)| {
                 device.zeros(scaling.data_type, scaling.shape(d_shape)).map(|matrix| (matrix, scaling))
             });
@@ -70,15 +94,21 @@ impl Job {
                 b,
                 c,
                 d,
-                scales: [a_scales?, b_scales?, d_scales.transpose()?],
+                scales: [a_scales, b_scales, d_scales.transpose()?],
                 shape,
             });
         }
         let ends = self.ends.as_ref().map(|ends| device.upload(ends, [1, ends.len()])).transpose()?;
+        let bias = self.bias.as_ref().filter(|_| self.beta != 0.0).map(|bias| {
+            let (scaled, n) =
+                (Vec::from_iter(bias.iter().map(|value| value * self.beta)), groups[0].d.shape().columns);
+            device.upload(&scaled, [bias.len() / n, 1, n])
+        });
+        let bias = bias.transpose()?;
         let softmax = (self.kind == JobKind::Softmax).then_some(self.mode);
         let Self { kind, causal, alpha, beta, .. } = *self;
         let normalization = self.d_scaling.map_or(1.0, |(_, constant)| constant);
-        Ok(Uploaded { groups, ends, softmax, causal, alpha, beta, normalization, kind })
+        Ok(Uploaded { groups, ends, bias, softmax, causal, alpha, beta, normalization, kind })
     }
 }
 
@@ -107,8 +137,8 @@ impl Workload for Uploaded {
         let groups = self.groups.iter_mut().map(
             |UploadedGroup { a, b, c, d, scales: [a_scales, b_scales, d_scales], .. }| {
                 let mut gemm = match b {
-                    Factor::Dense(b) => Gemm::new(&*a, b.t(), d),
-                    Factor::Quantized(weights) => Gemm::with_weights(&*a, weights, d),
+                    UploadedFactor::Matrix(b) => Gemm::new(&*a, b.t(), d),
+                    UploadedFactor::Weights(weights) => Gemm::with_weights(&*a, weights, d),
                 };
                 gemm = gemm.alpha(self.alpha);
                 if let Some((scales, scaling)) = a_scales {
@@ -122,6 +152,9 @@ impl Workload for Uploaded {
                 }
                 if let Some(c) = c {
                     gemm = gemm.plus(self.beta, &*c);
+                }
+                if let Some(bias) = &self.bias {
+                    gemm = gemm.bias(bias);
                 }
                 if let Some(ends) = &self.ends {
                     gemm = gemm.ragged_rows(ends);

@@ -25,10 +25,9 @@ mod workspace;
 
 use std::collections::HashMap;
 use std::sync::mpsc;
-use std::time::Duration;
 use std::{panic, thread};
 
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::HumanBytes;
 
 use self::allowed::Allowed;
 pub use self::args::ProfileArgs;
@@ -40,7 +39,7 @@ use self::runner::Runner;
 use self::scribe::Scribe;
 use self::space::Space;
 use super::comparison::sizes;
-use super::{OperationName, note};
+use super::{OperationName, note, progress_bar};
 use crate::api::Device;
 use crate::base::{Result, ensure};
 use crate::planner::{Options, Tuning};
@@ -163,15 +162,4 @@ fn check_memory<'p>(
         }
     }
     Ok(())
-}
-
-/// It draws on standard error, and only if that is a terminal.
-fn progress_bar(length: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {bar:24} {pos}/{len} {elapsed} {wide_msg}");
-    let bar = ProgressBar::new(length as u64).with_finish(ProgressFinish::AndClear);
-    bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(250));
-    }
-    bar
 }
