@@ -3,10 +3,10 @@
 use fastrand::Rng;
 use warpweft::quant::Importer;
 
-use crate::{Checkpoint, assert_refused, configured, importer};
+use crate::{Checkpoint, assert_refused, configured, importer, nines};
 
 /// Each fixture and its format. The first five have a config.
-const FIXTURES: [(&str, &str); 10] = [
+const FIXTURES: [(&str, &str); 18] = [
     ("gptq", "gptq"),
     ("gptq_v2", "gptq_v2"),
     ("awq", "awq"),
@@ -17,6 +17,14 @@ const FIXTURES: [(&str, &str); 10] = [
     ("q4_1", "q4_1"),
     ("matmulnbits", "matmulnbits"),
     ("matmulnbits-symmetric", "matmulnbits"),
+    ("matmulnbits-8", "matmulnbits"),
+    ("matmulnbits-8-one-block", "matmulnbits"),
+    ("matmulnbits-padded-block", "matmulnbits"),
+    ("gptq-8", "gptq"),
+    ("compressed-tensors-8", "compressed-tensors"),
+    ("compressed-tensors-int8", "compressed-tensors"),
+    ("compressed-tensors-mxfp4", "compressed-tensors"),
+    ("modelopt-fp8-channel", "modelopt"),
 ];
 
 #[track_caller]
@@ -24,14 +32,6 @@ fn assert_matches_maker(name: &str, checkpoint: &Checkpoint, importer: Importer)
     let (shape, expected) = checkpoint.expected();
     let layer = checkpoint.read(&importer.inputs(shape[1])).unwrap();
     assert_eq!((layer.shape(), layer.dequantize()), (shape, expected), "{name}");
-}
-
-/// A GPTQ layer of eight outputs and `groups` groups, with every code 9 and every scale 1.
-fn nines(k: usize, groups: usize, zeros: u32) -> Checkpoint {
-    Checkpoint::default()
-        .with("qweight", "I32", &[k / 8, 8], &[0x99])
-        .with("qzeros", "I32", &[groups, 1], &zeros.to_le_bytes())
-        .with("scales", "F32", &[groups, 8], &1f32.to_le_bytes())
 }
 
 #[test]
@@ -90,6 +90,18 @@ fn matmulnbits_takes_flat_tensors_and_float_zero_points() {
 }
 
 #[test]
+fn matmulnbits_asks_for_the_group_size_where_the_width_is_open() {
+    let codes = Vec::from_iter(0..32);
+    let layer =
+        Checkpoint::default().with("B", "U8", &[1, 1, 32], &codes).floats("layer.scales", &[1], &[1.0]);
+    assert_refused(layer.read(&importer("matmulnbits").inputs(20)), &["'layer.B'", "give the group size"]);
+    for (size, first) in [(32, [-128.0, -127.0, -126.0]), (64, [-8.0, -8.0, -7.0])] {
+        let importer = importer("matmulnbits").inputs(20).group_size(size).unwrap();
+        assert_eq!(layer.read(&importer).unwrap().dequantize()[..3], first);
+    }
+}
+
+#[test]
 fn compressed_tensors_follows_its_activation_order() {
     let layer = |order: &[i32]| {
         let layer = Checkpoint::default()
@@ -109,7 +121,6 @@ fn errors_name_the_tensor_and_what_was_expected() {
     for (layer, format, parts) in [
         (gptq().without("qzeros"), "gptq", ["'layer.qzeros'", "missing"]),
         (gptq(), "awq", ["'layer.qweight'", "[K, N/8], which is [8, 1]"]),
-        (gptq().with("qzeros", "I32", &[2, 2], &[0]), "gptq", ["'layer.qzeros'", "8-bit"]),
         (gptq().with("qzeros", "I32", &[3, 1], &[0]), "gptq", ["'layer.qzeros'", "[2, 1]"]),
         (gptq().with("scales", "I32", &[2, 8], &[0]), "gptq", ["'layer.scales'", "F16 or BF16 or F32"]),
         (gptq().with("g_idx", "I32", &[63], &[0]), "gptq", ["'layer.g_idx'", "[64]"]),
@@ -118,6 +129,7 @@ fn errors_name_the_tensor_and_what_was_expected() {
     ] {
         assert_refused(layer.read(&importer(format)), &parts);
     }
+    assert_refused(Checkpoint::fixture("gptq-8").read(&configured("gptq")), &["'layer.qzeros'", "8-bit"]);
     assert_refused(gptq().read(&importer("gptq").inputs(60)), &["'layer.qweight'", "K must be 60"]);
     assert_refused(Checkpoint::fixture("gptq").without("g_idx").read(&configured("gptq")), &["g_idx"]);
     let unsigned = Checkpoint::fixture("compressed-tensors").without("weight_zero_point");
@@ -133,7 +145,7 @@ fn a_damaged_tensor_is_read_or_refused_by_name() {
         for _ in 0..300 {
             let (mut layer, name) = (whole.clone(), names[random.usize(..names.len())]);
             let (data_type, mut shape, _) = layer.stored(name).clone();
-            let axis = random.usize(..shape.len());
+            let Some(axis) = random.choice(0..shape.len()) else { continue };
             match random.u8(..4) {
                 0 => random.fill(&mut layer.stored(name).2),
                 1 => layer.stored(name).1[axis] = random.usize(..),

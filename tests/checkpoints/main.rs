@@ -1,15 +1,23 @@
-//! The importers and the quantiser. `make_fixtures.py` makes `data/` with each format's own packer.
+//! Models on disk, the importers and the quantiser. The scripts here make `data/` with each format's own packer.
 
 mod configs;
+mod experts;
+mod files;
+mod gguf;
 mod importers;
+mod makers;
 mod narrow;
+mod real;
 mod rounding;
+mod saved;
 
 use std::collections::BTreeMap;
 use std::fs;
 
 use safetensors::SafeTensors;
-use warpweft::quant::{Importer, QuantizedWeights, StoredTensor};
+use safetensors::tensor::TensorView;
+use tempfile::TempDir;
+use warpweft::quant::{Importer, Layer, Model, QuantizedWeights, StoredTensor};
 
 const PREFIX: &str = "layer.";
 
@@ -29,10 +37,18 @@ impl Checkpoint {
     }
 
     /// Sets a tensor of the layer, filled by repeating `pattern`.
-    fn with(mut self, name: &str, data_type: &str, shape: &[usize], pattern: &[u8]) -> Self {
-        let width = data_type.trim_start_matches(char::is_alphabetic).parse::<usize>().unwrap() / 8;
+    fn with(self, name: &str, data_type: &str, shape: &[usize], pattern: &[u8]) -> Self {
+        self.named(&format!("{PREFIX}{name}"), data_type, shape, pattern)
+    }
+
+    fn floats(self, name: &str, shape: &[usize], pattern: &[f32]) -> Self {
+        self.named(name, "F32", shape, bytemuck::cast_slice(pattern))
+    }
+
+    fn named(mut self, name: &str, data_type: &str, shape: &[usize], pattern: &[u8]) -> Self {
+        let width = dtype(data_type).bitsize() / 8;
         let bytes = pattern.iter().copied().cycle().take(width * shape.iter().product::<usize>());
-        self.0.insert(format!("{PREFIX}{name}"), (data_type.into(), shape.into(), bytes.collect()));
+        self.0.insert(name.into(), (data_type.into(), shape.into(), bytes.collect()));
         self
     }
 
@@ -51,6 +67,22 @@ impl Checkpoint {
         })
     }
 
+    fn to_bytes(&self) -> Vec<u8> {
+        let views = self.0.iter().map(|(name, (data_type, shape, bytes))| {
+            (name, TensorView::new(dtype(data_type), shape.clone(), bytes).unwrap())
+        });
+        safetensors::serialize(views, None).unwrap()
+    }
+
+    /// A model's folder that holds these tensors and this `config.json`.
+    fn folder(&self, config: &str) -> TempDir {
+        folder(&[("model.safetensors", &self.to_bytes()), ("config.json", config.as_bytes())])
+    }
+
+    fn layer(&self, config: &str, name: &str) -> warpweft::Result<Layer> {
+        Model::open(self.folder(config).path())?.layer(name)
+    }
+
     /// The shape and the weights that the maker's dequantiser gave.
     fn expected(&self) -> ([usize; 2], Vec<f32>) {
         let (data_type, shape, bytes) = &self.0["expected"];
@@ -60,8 +92,35 @@ impl Checkpoint {
             }
             _ => bytes.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)).collect(),
         };
-        ([shape[0], shape[1]], values)
+        (*shape.last_chunk().unwrap(), values)
     }
+}
+
+fn dtype(name: &str) -> safetensors::Dtype {
+    serde_json::from_value(name.into()).unwrap()
+}
+
+fn folder(files: &[(&str, &[u8])]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+    folder
+}
+
+/// The weights of every expert.
+fn values(layer: &Layer) -> Vec<f32> {
+    layer.weights().iter().flat_map(QuantizedWeights::dequantize).collect()
+}
+
+/// A GPTQ layer of eight outputs and `groups` groups, with every code 9 and every scale 1.
+fn nines(k: usize, groups: usize, zeros: u32) -> Checkpoint {
+    Checkpoint::default()
+        .with("qweight", "I32", &[k / 8, 8], &[0x99])
+        .with("qzeros", "I32", &[groups, 1], &zeros.to_le_bytes())
+        .with("scales", "F32", &[groups, 8], &1f32.to_le_bytes())
+}
+
+fn config_of(fixture: &str) -> String {
+    fs::read_to_string(data(&format!("{fixture}.json"))).unwrap()
 }
 
 fn data(name: &str) -> String {
@@ -73,7 +132,7 @@ fn importer(format: &str) -> Importer {
 }
 
 fn configured(fixture: &str) -> Importer {
-    Importer::from_config(&fs::read_to_string(data(&format!("{fixture}.json"))).unwrap()).unwrap()
+    Importer::from_config(&config_of(fixture)).unwrap()
 }
 
 #[track_caller]

@@ -7,8 +7,10 @@ mod compare;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cuda;
 mod formats;
+mod hard_checkpoints;
 mod harness;
 mod kernels;
+mod linear;
 mod memory;
 mod narrow;
 mod profile;

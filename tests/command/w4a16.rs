@@ -6,7 +6,7 @@ use safetensors::Dtype::{BF16, F16, F32, I32};
 
 use crate::harness::*;
 
-const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/checkpoints/data");
+pub const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/checkpoints/data");
 
 /// A GPTQ layer `up.` of eight outputs, whose weights are all 1 as v1 and 2 as v2, and activations of 1.
 fn layer() -> Vec<Tensor> {
@@ -18,7 +18,7 @@ fn layer() -> Vec<Tensor> {
     vec![ones("a", BF16, &[1, 32]), codes, zeros, ones("up.scales", F16, &[1, 8])]
 }
 
-fn floats(tensor: &Tensor) -> Vec<f32> {
+pub fn floats(tensor: &Tensor) -> Vec<f32> {
     match tensor.dtype {
         F16 => {
             tensor.bytes.as_chunks().0.iter().map(|&it| warpweft::f16::from_le_bytes(it).to_f32()).collect()
@@ -78,7 +78,7 @@ fn the_version_and_the_bias_count_and_other_layers_do_not() {
 fn bad_flags_configs_and_tensors_are_named() {
     const GPTQ: &str = "w4a16 --weight-format=gptq --prefix=up.";
     for (flags, odd_one, cause) in [
-        ("w4a16", None, "needs --weight-format or --config"),
+        ("w4a16 --prefix=up.", None, "needs --weight-format or --config"),
         ("w4a16 --weight-format=nf4", None, "the formats are gptq,"),
         ("w4a16 --weight-format=gptq", None, "there is a layer at --prefix=up."),
         ("w4a16 --config=three", None, "three: bits is 3"),
@@ -86,7 +86,7 @@ fn bad_flags_configs_and_tensors_are_named() {
         ("w4a16 --config=four --group-size=16", None, "contradicts the config's 32"),
         ("w4a16 --config=four --prefix=up. --causal", None, "are for softmax"),
         ("grouped --prefix=up.", None, "are for w4a16"),
-        (GPTQ, Some(ones("a", F32, &[1, 32])), "must be F16 or BF16"),
+        (GPTQ, Some(ones("a", I32, &[1, 32])), "must be F16, BF16 or F32"),
         (GPTQ, Some(ones("a", F16, &[1, 40])), "K must be 40"),
         (GPTQ, Some(ones("up.gidx", I32, &[32])), "'up.gidx' is unexpected"),
         (GPTQ, Some(ones("up.bias", F16, &[7])), "'up.bias'"),
