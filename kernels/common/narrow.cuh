@@ -20,14 +20,16 @@ template <Type TYPE> struct Narrow {
     constexpr int WIDE_MANTISSA = WIDE == Type::F16 ? 10 : 7, WIDE_BIAS = WIDE == Type::F16 ? 15 : 127;
     constexpr u32 BOTH = BOTH_HALVES, SIZES = (SIGN - 1) * BOTH, WIDE_SIGNS = 0x8000 * BOTH;
     constexpr int SHIFT = WIDE_MANTISSA - MANTISSA;
-    const u32 sizes = (SHIFT >= first ? codes << (SHIFT - first) : codes >> (first - SHIFT)) & (SIZES << SHIFT);
+    const u32 sizes =
+        (SHIFT >= first ? codes << (SHIFT - first) : codes >> (first - SHIFT)) & (SIZES << SHIFT);
     const u32 moved = mask_then_or(codes << (16 - BITS - first), WIDE_SIGNS, sizes);
     return fma_pairs<WIDE>(moved, ((2 * WIDE_BIAS - BIAS) << WIDE_MANTISSA) * BOTH, WIDE_SIGNS);
   }
 
   // The same for codes that may be infinite or NaN.
   template <Type WIDE> static INLINE u32 decode_pair(u32 codes) {
-    constexpr u32 BOTH = BOTH_HALVES, SIZES = (SIGN - 1) * BOTH, EXPONENT = WIDE == Type::F16 ? 0x7C00 : 0x7F80;
+    constexpr u32 BOTH = BOTH_HALVES, SIZES = (SIGN - 1) * BOTH,
+                  EXPONENT = WIDE == Type::F16 ? 0x7C00 : 0x7F80;
     const u32 pair = decode_finite_pair<WIDE>(codes);
     if constexpr (BITS < 8) return pair;
     const u32 are_special = (((codes & SIZES) + (SIGN - 1 - LARGEST_CODE) * BOTH) >> (BITS - 1)) & BOTH;

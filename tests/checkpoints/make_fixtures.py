@@ -28,7 +28,9 @@ def save(name: str, maker: str, tensors: dict[str, Tensor], expected: Tensor, co
         (DATA / f"{name}.json").write_text(json.dumps(config, indent=2) + "\n")
 
 
-def random_layer(n: int, groups: Tensor, least_zero: int = 0, bits: int = 4) -> tuple[torch.nn.Linear, Tensor, Tensor]:
+def random_layer(
+    n: int, groups: Tensor, least_zero: int = 0, bits: int = 4
+) -> tuple[torch.nn.Linear, Tensor, Tensor]:
     """A layer that lies on a grid of integers, with its scales and zeros [N, G]. Every weight is exact in f16."""
     count, k = int(groups.max()) + 1, len(groups)
     scales = torch.randint(1, 64 if bits <= 4 else 8, (n, count)) / 256

@@ -71,4 +71,6 @@ if __name__ == "__main__":
         make()
     else:
         for tensor in sorted(GGUFReader(sys.argv[1]).tensors, key=lambda tensor: tensor.name):
-            sys.stdout.buffer.write(quants.dequantize(tensor.data, tensor.tensor_type).astype("<f4").tobytes())
+            sys.stdout.buffer.write(
+                quants.dequantize(tensor.data, tensor.tensor_type).astype("<f4").tobytes()
+            )

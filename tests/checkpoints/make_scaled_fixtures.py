@@ -22,7 +22,11 @@ def transformers() -> None:
     from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-    for name, block, scale in [("tensor", None, "float"), ("block", (4, 32), "float"), ("ue8m0", (4, 32), "ue8m0")]:
+    for name, block, scale in [
+        ("tensor", None, "float"),
+        ("block", (4, 32), "float"),
+        ("ue8m0", (4, 32), "ue8m0"),
+    ]:
         config = FineGrainedFP8Config(weight_block_size=block, scale_fmt=scale)
         quantizer = SimpleNamespace(quantization_config=config)
         codes, scales = Fp8Quantize(quantizer).convert({"layer.weight": random_weights(8, 96)}).values()
@@ -85,9 +89,17 @@ def modelopt() -> None:
         save(f"modelopt-{name}", "nvidia-modelopt", tensors, expected, config)
 
     keep("fp8", "FP8", None, *FP8QTensor.quantize(random_weights(6, 64)))
-    keep("fp8-channel", "FP8_PER_CHANNEL_PER_TOKEN", None, *FP8QTensor.quantize(random_weights(6, 64), axis=0))
+    keep(
+        "fp8-channel", "FP8_PER_CHANNEL_PER_TOKEN", None, *FP8QTensor.quantize(random_weights(6, 64), axis=0)
+    )
     block = {-1: 16, -2: 16}
-    keep("fp8-block", "FP8_PB_WO", 16, *FP8QTensor.quantize(random_weights(32, 32), block_sizes=block), block_sizes=block)
+    keep(
+        "fp8-block",
+        "FP8_PB_WO",
+        16,
+        *FP8QTensor.quantize(random_weights(32, 32), block_sizes=block),
+        block_sizes=block,
+    )
     codes, scales, overall = NVFP4QTensor.quantize(random_weights(6, 64), 16)
     keep("nvfp4", "NVFP4", 16, codes, scales, double_scale=overall, block_sizes={-1: 16})
     codes, scales = MXFP4QTensor.quantize(random_weights(6, 64), 32)

@@ -105,9 +105,3 @@ fn a_newer_or_damaged_file_is_read_or_refused() {
         (0..300).map(|_| explore(&with_digit(digits[random.usize(..digits.len())], random.u8(b'0'..=b'9'))));
     assert!(damaged.filter(Result::is_err).count() > 150);
 }
-
-#[test]
-fn TEMP_write_sample() {
-    let layers = layers().unwrap();
-    Model::save(SAMPLE, &Vec::from_iter(layers.iter().map(|(name, layer)| (name.as_str(), layer)))).unwrap();
-}

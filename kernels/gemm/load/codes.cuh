@@ -27,11 +27,14 @@ INLINE u32 subtrahend_of(u32 based_points) {
 
 // The levels, plus 128, of the four codes in a word's low half.
 INLINE u32 look_up_levels(u32 codes) {
-  auto among = [codes](u64 eight) { return __byte_perm(u32(eight) ^ 0x80808080, eight >> 32 ^ 0x80808080, codes); };
+  auto among = [codes](u64 eight) {
+    return __byte_perm(u32(eight) ^ 0x80808080, eight >> 32 ^ 0x80808080, codes);
+  };
   return __byte_perm(among(LOW_LEVELS), among(HIGH_LEVELS), mask_then_or(codes >> 1, 0x4444, 0x3210));
 }
 
-// Turns a group's entry of high bits so that, in each half, those of this lane's first code follow the low ones.
+// Turns a group's entry of high bits so that, in each half, those of this lane's first code follow the low
+// ones.
 INLINE u32 align_high_bits(u32 entry) {
   const u32 halves = SCALE_SPAN * HIGH_BITS == 16 ? __byte_perm(entry, 0, 0x4140) : entry;
   return __funnelshift_r(halves, halves, lane_index() % 4 * HIGH_BITS - LINE_BITS);

@@ -60,7 +60,8 @@ constexpr u32 BAND = 64, BLOCK = 256;
 struct BandTile {
   static constexpr int COUNT = HAS_WEIGHTS ? TILE_N / BAND : 0, SPANS = TILE_K / SCALE_SPAN;
   static constexpr int FLOAT_BYTES = bits(INPUT) / 8, HIGH_BYTES = SCALE_SPAN * HIGH_BITS / 8;
-  static constexpr int SCALES = 0, HIGHS = SPANS * BAND * FLOAT_BYTES, ZEROS = HIGHS + SPANS * BAND * HIGH_BYTES;
+  static constexpr int SCALES = 0, HIGHS = SPANS * BAND * FLOAT_BYTES,
+                       ZEROS = HIGHS + SPANS * BAND * HIGH_BYTES;
   static constexpr int FACTORS = ZEROS + (TAKES_ZEROS ? HIGHS : 0);
   static constexpr int BYTES = FACTORS + (INPUT == Type::F32 ? 2 * BAND * FLOAT_BYTES : 0);
   static constexpr int OFFSET = ScaleTile::OFFSET;

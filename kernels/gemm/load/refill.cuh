@@ -22,7 +22,8 @@ template <int THREADS> struct CopyingRefill {
     }
     scales.load(stage, step, [](u32 target, const char* source, u32 bytes) {
 #pragma unroll 1
-      for (u32 own = threadIdx.x * CHUNK; own < bytes; own += THREADS * CHUNK) copy_async(target + own, source + own);
+      for (u32 own = threadIdx.x * CHUNK; own < bytes; own += THREADS * CHUNK)
+        copy_async(target + own, source + own);
     });
     from.advance();
   }

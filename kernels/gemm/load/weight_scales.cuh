@@ -81,7 +81,8 @@ class WeightScales {
       };
       u32 start = FACTOR_BYTES;
       for (u32 at = 0; at < factor_sections(); at++, start += block_rows * FACTOR_BYTES)
-        copy_rows(BandTile::FACTORS + at * FACTOR_BYTES * BAND, start, FACTOR_BYTES, step * TILE_K / BLOCK, 1);
+        copy_rows(BandTile::FACTORS + at * FACTOR_BYTES * BAND, start, FACTOR_BYTES, step * TILE_K / BLOCK,
+                  1);
 #pragma unroll 1
       for (u32 span = 0; span < spans.copies; span++) {
         const u32 group = min((step * TILE_K + span * SCALE_SPAN) / params.group_size, last_group);

@@ -13,7 +13,8 @@ class StagedWeights {
 
   const int warp;
   const u32 shift, zero_size;
-  // Where the lane's first entry of 2 bytes, of 4 bytes or of zeros lies in a stage, if its section came first.
+  // Where the lane's first entry of 2 bytes, of 4 bytes or of zeros lies in a stage, if its section came
+  // first.
   u32 halves, words, zeros;
   u32 point_selector, offset_selector, stage;
   PackedLines packed;
@@ -23,14 +24,17 @@ class StagedWeights {
 
   INLINE u32 address(u32 first, int section, u32 bytes, int span, int i) const {
     const int x = Fragment::x_offset(i);
-    return (span >> shift) * (BAND * bytes) + (stage + first + x % BAND * bytes) + section + x / BAND * BandTile::BYTES;
+    return (span >> shift) * (BAND * bytes) + (stage + first + x % BAND * bytes) + section +
+           x / BAND * BandTile::BYTES;
   }
 
  public:
   INLINE StagedWeights(const Params& params, const Work& work, int warp)
       : warp(warp), shift(SpanRows(params, work.group).shift), zero_size(zero_bytes(params)) {
-    const u32 x = Patch::first_x(warp) + lane_index() / 4, band = BandTile::OFFSET + x / BAND * BandTile::BYTES;
-    const bool has_points = zeros_of(params) == Zeros::Points, has_offsets = zeros_of(params) == Zeros::Offsets;
+    const u32 x = Patch::first_x(warp) + lane_index() / 4,
+              band = BandTile::OFFSET + x / BAND * BandTile::BYTES;
+    const bool has_points = zeros_of(params) == Zeros::Points,
+               has_offsets = zeros_of(params) == Zeros::Offsets;
     halves = kept(band + x % BAND * 2), words = band + x % BAND * 4;
     if constexpr (HIGH_BITS > 0) words = kept(words);
     if constexpr (TAKES_ZEROS) {
@@ -49,7 +53,9 @@ class StagedWeights {
                       : load_shared_word(address(words, section, 4, span, i));
   }
 
-  INLINE u32 high_bits(int span, int i) const { return entry<BandTile::HIGH_BYTES>(BandTile::HIGHS, span, i); }
+  INLINE u32 high_bits(int span, int i) const {
+    return entry<BandTile::HIGH_BYTES>(BandTile::HIGHS, span, i);
+  }
 
   // The 16 bits that hold a zero point or a 16-bit offset. Permutations then take the place of branches.
   INLINE u32 zero(int span, int i) const {
@@ -57,9 +63,12 @@ class StagedWeights {
   }
 
   INLINE u32 subtrahend(u32 zero) const {
-    return subtrahend_of(TAKES_ZEROS ? permute_bytes(zero, CONSTANTS, point_selector) : __byte_perm(0, CONSTANTS, 0x4545));
+    return subtrahend_of(TAKES_ZEROS ? permute_bytes(zero, CONSTANTS, point_selector)
+                                     : __byte_perm(0, CONSTANTS, 0x4545));
   }
-  INLINE u32 offset_pair(u32 zero) const { return TAKES_ZEROS ? permute_bytes(zero, CONSTANTS, offset_selector) : 0; }
+  INLINE u32 offset_pair(u32 zero) const {
+    return TAKES_ZEROS ? permute_bytes(zero, CONSTANTS, offset_selector) : 0;
+  }
 
   // As `decode_pair`, for a run of the step.
   INLINE u32 values(int i, int run, u32 high_bits, u32 subtrahend) const {
@@ -85,7 +94,8 @@ class WeightDecoder {
   INLINE void read_scales(int span) {
 #pragma unroll
     for (int i = 0; i < XS; i++) {
-      upcoming[i] = {staged.entry<2>(BandTile::SCALES, span, i), staged.high_bits(span, i), staged.zero(span, i)};
+      upcoming[i] = {staged.entry<2>(BandTile::SCALES, span, i), staged.high_bits(span, i),
+                     staged.zero(span, i)};
     }
   }
 
@@ -93,14 +103,14 @@ class WeightDecoder {
 #pragma unroll
     for (int i = 0; i < XS; i++) {
       const auto [scale, high_bits, zero] = upcoming[i];
-      factors[i] = {staged.subtrahend(zero), repeat_half(scale), staged.offset_pair(zero), align_high_bits(high_bits)};
+      factors[i] = {staged.subtrahend(zero), repeat_half(scale), staged.offset_pair(zero),
+                    align_high_bits(high_bits)};
     }
     if (span + 1 < BandTile::SPANS) read_scales(span + 1);
   }
 
  public:
-  INLINE WeightDecoder(const Params& params, const Work& work, int warp)
-      : staged(params, work, warp) {}
+  INLINE WeightDecoder(const Params& params, const Work& work, int warp) : staged(params, work, warp) {}
 
   INLINE void fetch(u32 stage) {
     staged.begin(stage);

@@ -1,7 +1,7 @@
 // Multiplies one stage of packed weights by f32 activations on the ordinary cores.
 //
-// A lane decodes the same two of every eight k as it would for the tensor cores, and multiplies them by all the
-// tile's rows. The four lanes that share an x then add up their sums.
+// A lane decodes the same two of every eight k as it would for the tensor cores, and multiplies them by all
+// the tile's rows. The four lanes that share an x then add up their sums.
 #pragma once
 #include "gemm/load/weights.cuh"
 #include "gemm/multiply/multiplier.cuh"
@@ -54,9 +54,11 @@ struct Multiplier : PlainMultiplier {
 #pragma unroll
       for (int row = 0; row < ROWS; row++) {
         const u32 first = stage + TileA::offset(row % 8, pair / 2) + pair % 2 * sizeof(float2);
-        const float2 a = *static_cast<float2*>(__cvta_shared_to_generic(TileA::past(first, row / 8 * 8, 2 * run)));
+        const float2 a =
+            *static_cast<float2*>(__cvta_shared_to_generic(TileA::past(first, row / 8 * 8, 2 * run)));
 #pragma unroll
-        for (int i = 0; i < XS; i++) sums[i][row] = fmaf(a.y, weights[i][1], fmaf(a.x, weights[i][0], sums[i][row]));
+        for (int i = 0; i < XS; i++)
+          sums[i][row] = fmaf(a.y, weights[i][1], fmaf(a.x, weights[i][0], sums[i][row]));
       }
     }
 #pragma unroll

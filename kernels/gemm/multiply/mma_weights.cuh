@@ -8,7 +8,8 @@
 struct Multiplier : PlainMultiplier {
   WeightDecoder decoder;
 
-  INLINE Multiplier(const Params& params, const Work& work, int warp) : PlainMultiplier(params, work, warp), decoder(params, work, warp) {}
+  INLINE Multiplier(const Params& params, const Work& work, int warp)
+      : PlainMultiplier(params, work, warp), decoder(params, work, warp) {}
 
   INLINE void fetch(u32 stage) { decoder.fetch(stage); }
 
