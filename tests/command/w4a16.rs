@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use safetensors::Dtype::{BF16, F16, F32, I32};
+use safetensors::Dtype::{BF16, F16, I32};
 
 use crate::harness::*;
 

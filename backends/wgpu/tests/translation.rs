@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use self::catalogue::{AMD, APPLE, DXC, FXC};
 use self::languages::Parsed;
-use crate::backends::wgpu::gemm::{carry, epilogue, kernels, shader};
+use crate::backends::wgpu::gemm::{carry, kernels, shader};
 use crate::backends::wgpu::manifest;
 use crate::backends::wgpu::runtime::shader::{Extension, Shader};
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::{Codes, WeightLayout};
-use crate::base::{DataType, Result, ensure};
+use super::Codes;
+use crate::base::{Result, ensure};
 
 /// What stands between a code and its scale.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -141,18 +141,6 @@ impl WeightFormat {
             Self::BLOCK
         );
         Ok(())
-    }
-
-    /// The device memory of a layer `[N, K]`, for these activations.
-    pub(crate) fn byte_len(self, activations: DataType, [n, k]: [usize; 2]) -> u128 {
-        let times = |count: usize, bytes: usize| count as u128 * bytes as u128;
-        if !self.codes.are_packed_beside(activations) {
-            return times(n, activations.bytes(k));
-        }
-        let depth = self.stored_depth(k);
-        let layout = WeightLayout::new(self, activations, depth);
-        let order = if self.reordered { times(depth, size_of::<i32>()) } else { 0 };
-        times(n, layout.line_bytes) + times(n.div_ceil(WeightLayout::BAND), layout.band_bytes) + order
     }
 
     /// The stored inputs that share a scale.

@@ -181,6 +181,6 @@ pub fn every(signature @ Signature { operation, a, .. }: Signature) -> Vec<Choic
     };
     let all = all.flat_map(|plain| strategies.iter().map(move |&strategy| plain.strategy(strategy)));
     let mut others = planned(signature);
-    others.retain(|choice| choice.codes != Codes::Integers && choice.aligned);
+    others.retain(|choice| choice.aligned && (choice.codes != Codes::Integers || choice.scale_span < 128));
     all.chain(others.into_iter().flat_map(|plain| [plain.depth(128), plain.depth(256)])).collect()
 }
