@@ -1,44 +1,27 @@
-// Sines and cosines, four at a time, to about 2^-22 for angles up to 2^55. Larger ones give some point of the circle.
+// Sines and cosines, four at a time, to about 2^-22 for angles up to 2^24. Larger ones give some point of the circle.
 //
-// WGSL's own are only good to 2^-11, and only within pi. The angle is reduced in integers, which no compiler
-// may reassociate: its mantissa is multiplied by the bits of 1 / 2 pi that its exponent leaves after the point.
+// WGSL's own are only good to 2^-11, and only within pi. Whole turns come off in integers, which no compiler may
+// reassociate: a turn is 2^32 steps, so a product that wraps around leaves the phase.
 
-// The first 96 bits of 1 / 2 pi, the highest word first.
-const TURNS_PER_RADIAN = vec3u(0x28BE60DBu, 0x9391054Au, 0x7F09D5F4u);
-// The exponent at which a mantissa counts 2^32 radians, so that the last 64 of those bits are wanted.
-const TOP_EXPONENT = 182u;
-// 2 pi / 2^32.
-const RADIANS_PER_STEP = 1.4629180792671596e-9;
+// 2^32 / 2 pi, and its whole and fractional parts.
+const STEPS_PER_RADIAN = 683565275.5764316;
+const WHOLE_STEPS = 683565275u;
+const PART_STEP = 0.5764316;
+const RADIANS_PER_STEP = 1.0 / STEPS_PER_RADIAN;
+// Keeps both conversions to i32 in range.
+const LARGEST_ANGLE = vec4f(0x1p30);
 
 struct Turn {
     sines: vec4f,
     cosines: vec4f,
 }
 
-// The word `count` words above the lowest.
-fn word_of_turns(count: vec4u) -> vec4u {
-    let upper = select(vec4u(), vec4u(TURNS_PER_RADIAN.x), count == vec4u(2u));
-    let lower = select(vec4u(TURNS_PER_RADIAN.z), vec4u(TURNS_PER_RADIAN.y), count == vec4u(1u));
-    return select(upper, lower, count < vec4u(2u));
-}
-
-fn shift_down(high: vec4u, low: vec4u, count: vec4u) -> vec4u {
-    return (low >> count) | ((high << vec4u(1u)) << (31u - count));
-}
-
-// What is left of angles after their whole turns, in steps of 2^-32 of a turn.
+// What is left of angles after their whole turns, in steps.
 fn phases_of(angles: vec4u) -> vec4u {
-    let exponents = (angles & INFINITY) >> vec4u(23u);
-    let mantissas = (angles & vec4u(0x7FFFFFu)) | vec4u(0x800000u);
-    let shift = TOP_EXPONENT - min(exponents, vec4u(TOP_EXPONENT));
-    let middle = word_of_turns(shift / 32u + 1u);
-    let steps = shift_down(word_of_turns(shift / 32u + 2u), middle, shift % 32u);
-    // Twenty bits of a step, times twelve of the mantissa, fit a word.
-    let fraction = shift_down(middle, word_of_turns(shift / 32u), shift % 32u) >> vec4u(12u);
-    let from_high = ((mantissas >> vec4u(12u)) * fraction) >> vec4u(8u);
-    let from_low = ((mantissas & vec4u(0xFFFu)) * fraction) >> vec4u(20u);
-    let phases = mantissas * steps + from_high + from_low;
-    return select(phases, vec4u() - phases, angles >= SIGN);
+    let radians = clamp(bitcast<vec4f>(angles), -LARGEST_ANGLE, LARGEST_ANGLE);
+    let whole = round(radians);
+    let rest = vec4i(whole * PART_STEP + (radians - whole) * STEPS_PER_RADIAN);
+    return bitcast<vec4u>(vec4i(whole)) * WHOLE_STEPS + bitcast<vec4u>(rest);
 }
 
 // Of angles as bits. One that is not finite gives NaN.

@@ -149,13 +149,14 @@ impl<'a> Recipe<'a> {
     }
 
     /// The buffers through which each warp passes D. Too little of D is not worth the room, and the
-    /// largest stages with block scales leave room for one.
+    /// largest stages, with block scales or wide codes, leave room for one.
     pub fn staging_buffers(self) -> u32 {
         let ([m, n, _], operation) = (self.kernel.tile, self.operation());
         let stores_itself = operation == Operation::LogSumExp || self.kernel.signature.d.is_narrow();
         if !self.family.is_hopper() || m == DECODE_ROWS || stores_itself {
             return 0;
         }
-        if operation == Operation::Narrow && m + n >= 384 { 1 } else { 2 }
+        let has_wide_stages = operation == Operation::Narrow || self.codes().bits() > 5;
+        if has_wide_stages && m + n >= 384 { 1 } else { 2 }
     }
 }
