@@ -16,8 +16,8 @@ const MOST_HELD: u32 = 8;
 /// So many threads read 64 neighbouring bytes of a short row together.
 const LEAST_TEAM: u32 = 4;
 
-/// The heads for which a thread works out its angles once.
-const HEADS: u32 = 4;
+/// The heads for which a thread works out its angles once. With more, too few threads would find registers.
+const HEADS: u32 = 3;
 
 /// The most of either in a shader for unaligned rows, which takes much more code for each.
 const MOST_UNALIGNED: u32 = 2;
