@@ -124,7 +124,9 @@ impl<'a> ViewMut<'a> {
     pub(crate) fn lent(self) -> View<'a> {
         View::new(self.matrix, self.geometry)
     }
+}
 
+impl ViewMut<'_> {
     /// Lends the view out for a shorter time, so that it can be used again.
     pub fn reborrow(&mut self) -> ViewMut<'_> {
         View::new(self.matrix, self.geometry)

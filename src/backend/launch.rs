@@ -13,6 +13,10 @@ pub struct Launch<'a> {
     /// The table, with this run's scalars and placements.
     pub(crate) schedule: &'a Schedule,
     /// The type of every C that is read.
+    #[cfg_attr(
+        not(any(feature = "cuda", feature = "wgpu")),
+        expect(dead_code, reason = "operands say it too")
+    )]
     pub(crate) c_type: DataType,
     /// See [`Product::weights`].
     pub(crate) weights: Option<WeightFormat>,

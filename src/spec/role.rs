@@ -115,6 +115,7 @@ const ROLES: &[(Role, &str, Access, Option<Place>)] = &[
 ];
 
 impl Role {
+    #[cfg(any(test, feature = "cuda", feature = "wgpu"))]
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         ROLES.iter().map(|&(role, ..)| role)
     }
