@@ -62,7 +62,10 @@ fn finish(kernel: &Kernel, epilogue: &Epilogue) -> Shader {
     let scale = match (kernel.signature.operation, epilogue.output) {
         (_, DataType::I32) => return files!("gemm/epilogue/exact"),
         (Operation::Int4, _) => files!("gemm/epilogue/scaled").binds([Role::RowScales, Role::ColumnScales]),
-        (Operation::W4A16, _) => files!("gemm/epilogue/weighted").binds([Role::WeightScales]),
+        // A streaming mainloop applies the row factors itself.
+        (Operation::W4A16, _) if kernel.family != STREAM => {
+            files!("gemm/epilogue/weighted").binds([Role::WeightScales])
+        }
         _ => files!("gemm/epilogue/linear"),
     };
     add_c() + scale + map_block(steps(epilogue))

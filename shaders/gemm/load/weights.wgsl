@@ -97,6 +97,19 @@ fn fetch_factors(cursor: FactorCursor, place: u32) -> StoredFactors {
     return stored;
 }
 
+fn fetch_row_factors(tile: Tile, cursor: FactorCursor) -> vec4f {
+    // The rows after the last ragged group have no K, and no weights.
+    if groups[tile.group].k == 0u {
+        return vec4f(1.0);
+    }
+    return bitcast<vec4f>(read_entries(cursor.row_factors, 0u, 4u));
+}
+
+fn apply_row_factors(product: Block, factors: vec4f) -> Block {
+    let sums = to_floats(product);
+    return to_bits(mat4x4f(sums[0] * factors, sums[1] * factors, sums[2] * factors, sums[3] * factors));
+}
+
 fn widen_scales_by(entries: vec4u, factors: vec4u) -> vec4f {
     let values = bitcast<vec4f>(select(widen_pairs(entries.xy, SCALE_TYPE), entries, SCALE_TYPE == F32));
     return select(values, values * bitcast<vec4f>(factors), HAS_BLOCK_FACTORS);

@@ -167,7 +167,7 @@ fn run_tile(tile: Tile, thread: u32) {
         let totals = sum_across_team(sums.top, team, member);
         if member == 0u {
             let corner = vec2u(first_column, first_row + row);
-            store_rows(tile, corner, finish_block(tile, corner, totals), first_row + count);
+            store_rows(tile, corner, finish_block(tile, corner, product_of(columns, totals)), first_row + count);
         }
         sums.top = sums.bottom;
     }

@@ -6,6 +6,10 @@ fn locate_columns(tile: Tile, first_column: u32) -> vec4u {
     return lines_of(tile, first_column);
 }
 
+fn product_of(lines: vec4u, sums: Block) -> Block {
+    return sums;
+}
+
 fn fetch_chunks(lines: vec4u, place: u32, k: u32) -> Chunks {
     return read_chunks((lines + place) / CHUNK_ELEMENTS);
 }

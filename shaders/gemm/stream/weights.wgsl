@@ -5,6 +5,8 @@
 struct Columns {
     lines: vec4u,
     factors: FactorCursor,
+    // Fetched first, since at the end nothing would hide the wait for them.
+    row_factors: vec4f,
 }
 
 struct Chunks {
@@ -16,7 +18,12 @@ struct Chunks {
 }
 
 fn locate_columns(tile: Tile, first_column: u32) -> Columns {
-    return Columns(lines_of(tile, first_column), locate_factors(tile, first_column));
+    let factors = locate_factors(tile, first_column);
+    return Columns(lines_of(tile, first_column), factors, fetch_row_factors(tile, factors));
+}
+
+fn product_of(columns: Columns, sums: Block) -> Block {
+    return apply_row_factors(sums, columns.row_factors);
 }
 
 fn fetch_chunks(columns: Columns, place: u32, k: u32) -> Chunks {
