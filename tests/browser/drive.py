@@ -22,6 +22,7 @@ PATIENCE_MS = 600_000
 KINDS = """
     _gemm_ _softmax_ _logsoftmax_ _logsumexp_ _int4_ _w4a16_ _quantize_ _onepass_ _recompute_ _finalize_
     _narrow_ _tiled_ _dot4_ _stream_gemm_ _stream_w4a16_ RaggedRows MaskedRows RaggedK Shapes binding masked
+    int6 nonlinear e4m3 RMSNorm rotary bias
 """.split()
 
 WITHOUT_WEBGPU = {

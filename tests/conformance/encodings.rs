@@ -8,6 +8,7 @@ use warpweft::quant::{Codes, QuantizedWeights, WeightFormat, Zeros};
 use warpweft::verify::{Distribution, Setup};
 use warpweft::{DataType, Gemm, Matrix, Operation, Problem, Sizes};
 
+use crate::formats::nearest_format;
 use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
@@ -30,17 +31,6 @@ pub fn tests() -> Vec<Test> {
 
 pub fn host_tests() -> Vec<Test> {
     tests![k_quants_take_little_more_than_their_files, refusals]
-}
-
-/// A format of these codes with groups of `size`, as far as they allow those and these zeros.
-pub fn nearest_format(codes: Codes, size: usize, zeros: Zeros) -> WeightFormat {
-    let (size, zeros) = match codes {
-        Codes::Int3 | Codes::Int6 => (16, Zeros::Symmetric),
-        Codes::Int5 => (32, zeros),
-        Codes::Integers | Codes::Int2 | Codes::Int8 => (size, zeros),
-        _ => (size, Zeros::Symmetric),
-    };
-    WeightFormat::grouped(size).with_codes(codes).with_zeros(zeros)
 }
 
 /// Rows of activations times a layer, into f32. The reference must agree.

@@ -10,7 +10,7 @@ use warpweft::quant::{Codes, Zeros};
 use warpweft::verify::{Distribution, Setup};
 use warpweft::{DataType, Device, Layout, Operation, Scaling};
 
-use crate::encodings::nearest_format;
+use crate::formats::nearest_format;
 use crate::properties::problem_of;
 use crate::support::*;
 

@@ -14,6 +14,8 @@ mod encodings;
 mod epilogues;
 mod errors;
 mod fallback;
+#[path = "../common/formats.rs"]
+mod formats;
 mod hard_cases;
 mod int4;
 mod int4_scaled;

@@ -3,44 +3,65 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
+use warpweft::backend::Capability;
 use warpweft::manifest::{Kernel, Strategy};
-use warpweft::quant::{WeightFormat, Zeros};
+use warpweft::quant::{Codes, Zeros};
 use warpweft::verify::{Setup, Trial};
 use warpweft::{DataType, Device, Operation, Options, Problem, Scaling, Signature, Sizes, Timing};
 
+use crate::formats::nearest_format;
 use crate::showcase::verify;
 use crate::{Outcome, verdict};
 
 /// One kernel, forced on one form of sizes.
 pub struct Check {
     kernel: Kernel,
+    /// Of its weights, if it has any.
+    codes: Option<Codes>,
     sizes: Sizes,
 }
 
 /// A few kernels that between them have every [feature](features), and then each form of sizes on the device.
 pub fn shaders(device: &Device) -> Vec<Check> {
-    let mut candidates: Vec<_> = device.kernels().iter().map(|kernel| (kernel, features(kernel))).collect();
+    let mut candidates = Vec::new();
+    for kernel in device.kernels() {
+        candidates
+            .extend(kinds_of_code(kernel).into_iter().map(|codes| (kernel, codes, features(kernel, codes))));
+    }
     // Small tiles compile sooner, and the last of equals is taken.
-    candidates.sort_by_key(|(kernel, _)| std::cmp::Reverse(kernel.tile[0] * kernel.tile[1]));
+    candidates.sort_by_key(|(kernel, ..)| std::cmp::Reverse(kernel.tile[0] * kernel.tile[1]));
     let (mut covered, mut checks) = (HashSet::<&String>::new(), Vec::new());
     loop {
         let gain = |features: &[String]| features.iter().filter(|feature| !covered.contains(feature)).count();
-        let best = candidates.iter().max_by_key(|(_, features)| gain(features));
-        let Some((kernel, features)) = best.filter(|(_, features)| gain(features) > 0) else { break };
+        let best = candidates.iter().max_by_key(|(.., features)| gain(features));
+        let Some(&(kernel, codes, ref features)) = best.filter(|(.., features)| gain(features) > 0) else {
+            break;
+        };
         covered.extend(features);
-        checks.push(Check { kernel: Kernel::clone(kernel), sizes: Sizes::Host });
+        checks.push(Check { kernel: kernel.clone(), codes, sizes: Sizes::Host });
     }
     let gemm = checks
         .iter()
         .find(|check| check.kernel.signature.operation == Operation::Gemm && check.kernel.alignment < 8);
     let kernel = gemm.expect("every device has a GEMM for unaligned operands").kernel.clone();
     let forms = [Sizes::RaggedRows, Sizes::MaskedRows, Sizes::RaggedK, Sizes::LiveShapes];
-    checks.extend(forms.map(|sizes| Check { kernel: kernel.clone(), sizes }));
+    checks.extend(forms.map(|sizes| Check { kernel: kernel.clone(), codes: None, sizes }));
     checks
 }
 
+fn kinds_of_code(kernel: &Kernel) -> Vec<Option<Codes>> {
+    let takes = |&codes: &Codes| {
+        let group_size = nearest_format(codes, kernel.scale_span(), Zeros::Symmetric).group_size();
+        kernel.capabilities.contains(&Capability::Weights(codes)) && group_size >= Some(kernel.scale_span())
+    };
+    match kernel.signature.operation {
+        Operation::W4A16 => Codes::all().filter(takes).map(Some).collect(),
+        _ => vec![None],
+    }
+}
+
 /// The choices that each put other WGSL in a kernel, or other constants in it.
-fn features(kernel: &Kernel) -> Vec<String> {
+fn features(kernel: &Kernel, codes: Option<Codes>) -> Vec<String> {
     let Kernel { family, strategy, tile: [rows, columns, _], .. } = kernel;
     let Signature { operation, a, b, d, .. } = kernel.signature;
     let is_aligned = kernel.alignment > a.data_type.bits().div_ceil(8);
@@ -61,6 +82,7 @@ fn features(kernel: &Kernel) -> Vec<String> {
         format!("A is {}", a.layout),
         format!("B is {}", b.layout),
         format!("D is {output}"),
+        format!("the codes are {codes:?}"),
     ];
     if operation == Operation::Int4 {
         features.push(format!("int4 is scaled: {}", d.is_wide_float()));
@@ -70,7 +92,8 @@ fn features(kernel: &Kernel) -> Vec<String> {
 
 impl Check {
     pub async fn row(&self, device: &Device) -> Value {
-        verdict(&self.kernel.to_string(), &format!("sizes: {:?}", self.sizes), self.run(device).await)
+        let codes = self.codes.map(|codes| format!(", codes: {codes}")).unwrap_or_default();
+        verdict(&self.kernel.to_string(), &format!("sizes: {:?}{codes}", self.sizes), self.run(device).await)
     }
 
     async fn run(&self, device: &Device) -> Outcome {
@@ -81,7 +104,7 @@ impl Check {
 
     /// A batch that spills over one tile in every direction, with each extra that the operation takes.
     fn pose(&self) -> (Problem, Setup) {
-        let Self { kernel, sizes } = self;
+        let Self { kernel, codes, sizes } = self;
         let Signature { operation, a, b, d, .. } = kernel.signature;
         let unit = (kernel.alignment * 8 / a.data_type.bits()).max(1);
         let [m, n, k] = kernel.tile.map(|extent| (extent as usize + 3).next_multiple_of(unit));
@@ -94,11 +117,12 @@ impl Check {
         let problem = problem.b_type(b.data_type).layouts(a.layout, b.layout).d_type(d).sizes(*sizes);
         let setup = Setup::new().offset(unit);
         let setup = if d.is_wide_float() { setup.alpha(0.25).beta(2.0) } else { setup };
+        if let Some(codes) = *codes {
+            let format = nearest_format(codes, kernel.scale_span(), Zeros::Points);
+            let is_reordered = unit == 1 && codes == Codes::Integers;
+            return (problem.weights(if is_reordered { format.with_reordering() } else { format }), setup);
+        }
         match operation {
-            Operation::W4A16 => {
-                let format = WeightFormat::grouped(kernel.scale_span()).with_zeros(Zeros::Points);
-                (problem.weights(if unit == 1 { format.with_reordering() } else { format }), setup)
-            }
             Operation::Int4 => (problem, setup.int4_scales([d.is_wide_float(); 2])),
             Operation::Narrow => {
                 let problem = problem.a_scales(Scaling::MX).b_scales(Scaling::blocks(16, 16));

@@ -3,9 +3,12 @@
 //! A page must never block, so it awaits the `_async` forms. Planning and running only queue work.
 
 mod checks;
+#[path = "../../../tests/common/formats.rs"]
+mod formats;
 mod hard_cases;
 mod limits;
 mod showcase;
+mod steps;
 
 use serde_json::{Value, json};
 use warpweft::Device;
@@ -56,6 +59,7 @@ impl Gpu {
         for check in checks::shaders(&self.0) {
             deliver(show, &check.row(&self.0).await)?;
         }
+        steps::rows(&self.0).await.iter().try_for_each(|row| deliver(show, row))?;
         hard_cases::rows(&self.0).await.iter().try_for_each(|row| deliver(show, row))?;
         deliver(show, &limits::row().await)
     }
