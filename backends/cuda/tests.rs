@@ -2,6 +2,9 @@
 
 mod bundles;
 mod derive;
+#[cfg(feature = "cli")]
+#[path = "../../tests/common/listing.rs"]
+mod listing;
 mod platforms;
 mod sources;
 mod tasks;

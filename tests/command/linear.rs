@@ -142,7 +142,9 @@ fn inspect_lists_each_layer_and_why_it_does_not_load() {
     let rows = |printed: Printed| {
         Vec::from_iter(printed.stdout.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")))
     };
-    let listed = rows(expect_status(&mut with_gguf(&[], "model.gguf").warpweft("inspect model.gguf"), 2));
+    let printed = expect_status(&mut with_gguf(&[], "model.gguf").warpweft("inspect model.gguf"), 2);
+    assert_mentions(&printed.stderr, &["1 of 3 layers cannot be loaded; output is refused", "IQ2_XXS"]);
+    let listed = rows(printed);
     assert_eq!(
         listed[..3],
         [

@@ -2,44 +2,21 @@
 //!
 //! A change that means to move these runs the test with `RECORD=1`, and shows the difference in its commit.
 
+#[path = "../common/listing.rs"]
+mod listing;
+
 use std::fmt::Write;
 use std::{env, fs};
 
 use fastrand::Rng;
-use warpweft::backend::{Backend, Buffer, Pending, Program};
-use warpweft::manifest::{self, Kernel, Selection};
+use warpweft::manifest::{self, Kernel};
 use warpweft::quant::{WeightFormat, Zeros};
-use warpweft::{Device, DeviceInfo, Operation, Problem, Result, Scaling, Signature, Sizes};
+use warpweft::{Device, DeviceInfo, Operation, Problem, Scaling, Signature, Sizes};
+
+use listing::Listing;
 
 const RECORD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/planner/recorded.txt");
 const PROBLEMS: usize = 120;
-
-/// As much of a device as choosing a kernel takes.
-struct Catalogue(DeviceInfo, Vec<Kernel>);
-
-impl Backend for Catalogue {
-    fn info(&self) -> &DeviceInfo {
-        &self.0
-    }
-    fn kernels(&self) -> &[Kernel] {
-        &self.1
-    }
-    fn allocate(&self, _: usize) -> Result<Buffer> {
-        unreachable!()
-    }
-    unsafe fn write(&self, _: &Buffer, _: usize, _: &[u8]) -> Result<()> {
-        unreachable!()
-    }
-    fn read<'a>(&'a self, _: &'a Buffer, _: usize, _: &'a mut [u8]) -> Pending<'a> {
-        unreachable!()
-    }
-    fn compile(&self, _: &Selection) -> Result<Box<dyn Program>> {
-        unreachable!()
-    }
-    fn synchronize(&self) -> Pending<'_> {
-        unreachable!()
-    }
-}
 
 /// The length of a list, and its FNV-1a hash.
 fn digest(lines: impl Iterator<Item = String>) -> String {
@@ -120,7 +97,7 @@ fn describe() -> std::result::Result<String, std::fmt::Error> {
         writeln!(text, "{name} kernels {}", digest(own.iter().map(entry)))?;
         let mut info = DeviceInfo::new("catalogue", name);
         info.compute_units = units;
-        let (device, mut random) = (Device::from_backend(Catalogue(info, own)), Rng::with_seed(units.into()));
+        let (device, mut random) = (Device::from_backend(Listing(info, own)), Rng::with_seed(units.into()));
         for _ in 0..PROBLEMS {
             let problem = random_problem(&mut random, &signatures);
             let selection = device.select(&problem).unwrap_or_else(|error| panic!("{problem:?}: {error}"));

@@ -62,11 +62,12 @@ mod emitted {
     use std::fs;
 
     use super::*;
-    use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Level, Pending, Program, Selection};
+    use crate::backend::{DeviceInfo, Kernel, Level};
     use crate::backends::cuda::gemm::catalogue::Catalogue;
     use crate::backends::cuda::gemm::source;
     use crate::backends::cuda::runtime::sources::helpers;
     use crate::backends::cuda::tests::kernels_for;
+    use crate::backends::cuda::tests::listing::Listing;
     use crate::verify::{Setup, Trial};
     use crate::{Operation, Problem, Step};
 
@@ -83,33 +84,6 @@ mod emitted {
 
     fn problem(input: DataType) -> Problem {
         Problem::new(Operation::Gemm, input, [[512; 3], [33, 64, 128]])
-    }
-
-    /// As much of a device as choosing a kernel takes.
-    struct Listing(DeviceInfo, Vec<Kernel>);
-
-    impl Backend for Listing {
-        fn info(&self) -> &DeviceInfo {
-            &self.0
-        }
-        fn kernels(&self) -> &[Kernel] {
-            &self.1
-        }
-        fn allocate(&self, _: usize) -> Result<Buffer> {
-            unreachable!()
-        }
-        unsafe fn write(&self, _: &Buffer, _: usize, _: &[u8]) -> Result<()> {
-            unreachable!()
-        }
-        fn read<'a>(&'a self, _: &'a Buffer, _: usize, _: &'a mut [u8]) -> Pending<'a> {
-            unreachable!()
-        }
-        fn compile(&self, _: &Selection) -> Result<Box<dyn Program>> {
-            unreachable!()
-        }
-        fn synchronize(&self) -> Pending<'_> {
-            unreachable!()
-        }
     }
 
     #[test]

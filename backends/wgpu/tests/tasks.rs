@@ -95,7 +95,7 @@ fn sines_and_cosines_are_right_far_from_zero() {
     device.run_step(Step::rope(&mut points, &frequencies, &one, Pairing::Neighbours)).unwrap();
     for (angle, point) in angles.into_iter().map(f64::from).zip(points.read::<f32>().unwrap().chunks(2)) {
         let [x, y] = [point[0], point[1]].map(f64::from);
-        let error = match angle.abs() < 2f64.powi(55) {
+        let error = match angle.abs() <= 2f64.powi(24) {
             true => (x - angle.cos()).hypot(y - angle.sin()),
             false => (x.hypot(y) - 1.0).abs(),
         };

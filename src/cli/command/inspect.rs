@@ -23,7 +23,7 @@ pub struct Arguments {
 pub fn main(Arguments { path, config }: &Arguments) -> Result<()> {
     let model = config.open(path).map_err(as_bad_input)?;
     let (count, progress) = (model.layer_names().len(), progress_bar(model.layer_names().len()));
-    let (mut rows, mut bytes, mut refused) = (vec![HEADINGS.map(String::from)], 0, 0);
+    let (mut rows, mut bytes, mut refused) = (vec![HEADINGS.map(String::from)], 0, Vec::new());
     for name in model.layer_names() {
         progress.set_message(name.to_owned());
         // Only reading a layer shows all that can be wrong with it.
@@ -34,8 +34,9 @@ pub fn main(Arguments { path, config }: &Arguments) -> Result<()> {
             return Err(error.clone().into());
         }
         let (row, size) = describe(&model, name, &layer);
+        refused.extend(layer.is_err().then_some(rows.len()));
         rows.push(row);
-        (bytes, refused) = (bytes + size, refused + usize::from(layer.is_err()));
+        bytes += size;
         progress.inc(1);
     }
     drop(progress);
@@ -53,13 +54,12 @@ pub fn main(Arguments { path, config }: &Arguments) -> Result<()> {
     }
     print(format_args!(
         "\n{} of {count} layers load; they take {} in the files",
-        count - refused,
+        count - refused.len(),
         HumanBytes(bytes)
     ))?;
-    match refused {
-        0 => Ok(()),
-        _ => Err(error!(InvalidArgument, "{refused} of {count} layers cannot be loaded").into()),
-    }
+    let Some(&first) = refused.first() else { return Ok(()) };
+    let ([name, .., status], refused) = (&rows[first], refused.len());
+    Err(error!(InvalidArgument, "{refused} of {count} layers cannot be loaded; {name} is {status}").into())
 }
 
 /// A layer's row, and its bytes. One that does not load shows the shape of its tensor of codes.
