@@ -14,10 +14,10 @@ INLINE bool add_up_splits(Fragment& fragment, const Params& params, const Work& 
   const u32 splits = params.order.splits;
   constexpr int QUADS = WARP_Y / 8;
   const u32 first_index = work.index - work.tile.split * CLUSTER_SIZE;
-  constexpr i64 SLOT = X_BLOCKS * QUADS * WARP, PART_STRIDE = CLUSTER_SIZE * WARPS * SLOT;
-  uint4* const parts = params.partials + (u64(first_index) * WARPS + patch.warp) * SLOT + lane_index();
   // Calls `visit(four sums, their place in memory)` on what the tile holds of a part.
-  auto for_each_quad = [&](uint4* part, auto visit) {
+  auto for_each_quad = [&](u32 split, auto visit) {
+    const u64 warp_slot = u64(first_index + split * CLUSTER_SIZE) * WARPS + patch.warp;
+    uint4* part = params.partials + warp_slot * (X_BLOCKS * QUADS * WARP) + lane_index();
 #pragma unroll
     for (int at = 0; at < X_BLOCKS * QUADS; at++) {
       const int block = at / QUADS, quad = at % QUADS;
@@ -27,7 +27,7 @@ INLINE bool add_up_splits(Fragment& fragment, const Params& params, const Work& 
     }
   };
 
-  for_each_quad(parts + work.tile.split * PART_STRIDE, [](Sum* sums, uint4* place, bool held) {
+  for_each_quad(work.tile.split, [](Sum* sums, uint4* place, bool held) {
     if (held) __stcg(place, {bits_of(sums[0]), bits_of(sums[1]), bits_of(sums[2]), bits_of(sums[3])});
   });
   __syncwarp();
@@ -38,20 +38,15 @@ INLINE bool add_up_splits(Fragment& fragment, const Params& params, const Work& 
   __syncwarp();
 
   // Small parts are all requested at once.
-  constexpr int AT_ONCE = X_BLOCKS * QUADS <= 4 ? 8 : X_BLOCKS * QUADS <= 8 ? 2 : 1;
+  constexpr int AT_ONCE = X_BLOCKS * QUADS <= 4 ? 4 : X_BLOCKS * QUADS <= 8 ? 2 : 1;
   fragment.clear();
-#pragma unroll 1
-  for (u32 first = 0; first < splits; first += AT_ONCE) {
-#pragma unroll
-    for (int later = 0; later < AT_ONCE; later++) {
-      const bool exists = later == 0 || first + later < splits;
-      for_each_quad(parts + first * PART_STRIDE + later * PART_STRIDE,
-                    [&](Sum* sums, const uint4* place, bool held) {
-                      const uint4 part = exists && held ? __ldcg(place) : uint4{};
-                      add_bits(sums[0], part.x), add_bits(sums[1], part.y), add_bits(sums[2], part.z),
-                          add_bits(sums[3], part.w);
-                    });
-    }
+#pragma unroll AT_ONCE
+  for (u32 split = 0; split < splits; split++) {
+    for_each_quad(split, [](Sum* sums, const uint4* place, bool held) {
+      const uint4 part = held ? __ldcg(place) : uint4{};
+      add_bits(sums[0], part.x), add_bits(sums[1], part.y), add_bits(sums[2], part.z),
+          add_bits(sums[3], part.w);
+    });
   }
   return true;
 }
