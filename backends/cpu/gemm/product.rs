@@ -90,27 +90,29 @@ impl<'a> Matrices<'a> {
             let sums = match operation {
                 Operation::Int4 if output == DataType::I32 => {
                     let lines = rows.zip(mainloop.integers(&block).chunks_exact(width));
-                    return lines
-                        .for_each(|(row, totals)| self.d.scatter(row, column, totals, |total| total));
+                    return self.d.store_integers(lines, column);
                 }
                 Operation::Int4 => mainloop.integers_as_floats(&block),
                 Operation::Narrow => mainloop.scaled_floats(&block),
                 _ => mainloop.floats(&block),
             };
-            let mut spare = vec![0.0; width];
-            for (row, values) in rows.zip(sums.chunks_exact_mut(width)) {
+            let (mut spare, mut is_stored) = (vec![0.0; width], true);
+            for (row, values) in rows.clone().zip(sums.chunks_exact_mut(width)) {
                 self.epilogue.apply(row, column, values, &mut spare);
                 if let Some(scales) = self.scales[2] {
                     narrow::generate_scales(scales, output, [row, column], values);
                 }
-                if !reduces_rows(self.kernel) || self.reduce_span(row, column, values, pass) {
-                    self.d.store(row, column, values);
+                if reduces_rows(self.kernel) {
+                    is_stored = self.reduce_span(row, column, values, pass);
                 }
+            }
+            if is_stored {
+                self.d.store_rows(rows.zip(sums.chunks_exact(width)), column);
             }
         }
     }
 
-    /// Takes a span of logits as far as this pass can, and says whether it is to be stored.
+    /// Takes a span of logits as far as this pass can, and says whether this pass stores its spans.
     ///
     /// # Safety
     ///

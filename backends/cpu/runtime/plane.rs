@@ -219,9 +219,9 @@ impl<'a> Plane<'a> {
 
     /// # Safety
     ///
-    /// As for [`Self::store`]. The elements must be consecutive, from a whole byte on.
+    /// As for [`Self::round`]. The elements must be consecutive, from a whole byte on.
     unsafe fn pack(&self, first: usize, values: &[f32]) {
-        let (_storing, data_type) = (self.memory.storing(), self.data_type);
+        let data_type = self.data_type;
         // SAFETY: the caller vouches for the elements, and every other thread's start on a whole byte too.
         let bytes = unsafe {
             slice::from_raw_parts_mut(self.memory.at(self.byte_count(first)), self.byte_count(values.len()))
@@ -237,6 +237,34 @@ impl<'a> Plane<'a> {
     ///
     /// The elements must lie inside the memory, and no other thread may be using them.
     pub unsafe fn store(&self, row: usize, column: usize, values: &[f32]) {
+        // SAFETY: the caller's promises.
+        unsafe { self.store_rows([(row, values)], column) }
+    }
+
+    /// [`Self::store`] for several rows, which then contend for the memory's lock only once.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::store`].
+    pub unsafe fn store_rows<'v>(&self, rows: impl IntoIterator<Item = (usize, &'v [f32])>, column: usize) {
+        let _storing = self.memory.storing();
+        // SAFETY: the caller's promises, and the lock is held.
+        rows.into_iter().for_each(|(row, values)| unsafe { self.round(row, column, values) });
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::store`], and the memory must hold i32.
+    pub unsafe fn store_integers<'v>(&self, rows: impl Iterator<Item = (usize, &'v [i32])>, column: usize) {
+        let _storing = self.memory.storing();
+        // SAFETY: the caller's promises, and the lock is held.
+        rows.for_each(|(row, values)| unsafe { self.scatter(row, column, values, |value| value) });
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::store`], while the memory's lock for storing is held.
+    unsafe fn round(&self, row: usize, column: usize, values: &[f32]) {
         // SAFETY: the caller vouches for these elements, and the type is the memory's.
         unsafe {
             match self.data_type {
@@ -266,15 +294,8 @@ impl<'a> Plane<'a> {
 
     /// # Safety
     ///
-    /// As for [`Self::store`]. `T` must be the memory's type.
-    pub unsafe fn scatter<V: Copy, T>(
-        &self,
-        row: usize,
-        column: usize,
-        values: &[V],
-        narrow: impl Fn(V) -> T,
-    ) {
-        let _storing = self.memory.storing();
+    /// As for [`Self::round`]. `T` must be the memory's type.
+    unsafe fn scatter<V: Copy, T>(&self, row: usize, column: usize, values: &[V], narrow: impl Fn(V) -> T) {
         let (start, stride) = (self.memory.at::<T>(self.index(row, column)), self.column_stride);
         for (position, &value) in values.iter().enumerate() {
             // SAFETY: the caller vouches for this element.
