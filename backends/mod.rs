@@ -84,6 +84,34 @@ pub(crate) fn flush(backend: &dyn Backend) -> Result<()> {
     Ok(())
 }
 
+/// Starts each launch of a run on one copy of the operands.
+#[cfg(feature = "cli")]
+pub(crate) type Run<'f> = dyn FnMut(usize, &mut crate::backend::Start<'_>) -> Result<()> + 'f;
+
+/// [`Program::time`](crate::backend::Program::time) for runs of several programs, which take the `copies` in turn.
+#[cfg(feature = "cli")]
+#[cfg_attr(
+    not(any(feature = "cuda", feature = "wgpu")),
+    expect(unused_variables, reason = "the CPU has no clock")
+)]
+pub(crate) fn time_runs(
+    backend: &dyn Backend,
+    copies: usize,
+    timing: &crate::backend::Timing,
+    run: &mut Run<'_>,
+) -> Result<Option<Vec<std::time::Duration>>> {
+    let backend = backend as &dyn std::any::Any;
+    #[cfg(feature = "cuda")]
+    if let Some(cuda) = backend.downcast_ref::<cuda::Cuda>() {
+        return cuda.time_runs(copies, timing, run).map(Some);
+    }
+    #[cfg(feature = "wgpu")]
+    if let Some(wgpu) = backend.downcast_ref::<wgpu::Wgpu>() {
+        return wgpu.time_runs(copies, timing, run);
+    }
+    Ok(None)
+}
+
 /// Opens a backend by name, or the best one for `auto`.
 pub(crate) async fn open(name: &str) -> Result<(Box<dyn Backend>, DeviceInfo)> {
     let is_auto = |name: &str| name.trim().eq_ignore_ascii_case("auto");

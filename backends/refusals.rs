@@ -1,4 +1,4 @@
-//! Who has yet to hear that a GPU refused a run for its bad sizes.
+//! Who has yet to hear that a GPU refused a run for its bad sizes or indices.
 //!
 //! A device counts such runs, but cannot say whose they were. So that nobody takes a stale result for a
 //! good one, a refusal is told, once each, to the first thread that waits, to every thread that may have
@@ -11,9 +11,30 @@ use std::ops::RangeInclusive;
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
+use crate::backend::schedule::bad_sizes;
 use crate::backend::{Buffer, Doubt, Launch, Operands, Role};
 use crate::base::blocking::lock;
 use crate::base::{Error, Result};
+use crate::spec::Sizes;
+use crate::spec::task::{Combine, Gather};
+
+/// The causes that tasks report, with the row at fault. A product reports its [`Sizes`] and the group.
+pub const BAD_ROW: u32 = 8;
+pub const BAD_EXPERT: u32 = 9;
+
+/// The error for what a kernel has reported.
+pub fn refusal(cause: u32, place: u32) -> Error {
+    match cause {
+        BAD_ROW => Gather::refusal(place as usize),
+        BAD_EXPERT => Combine::refusal(place as usize),
+        form => bad_sizes(Sizes::from_number(form), place),
+    }
+}
+
+/// Whether a launch has sizes or indices on the device.
+pub fn may_be_refused(launch: &Launch<'_>) -> bool {
+    launch.given(0).iter().any(|(role, _)| matches!(role, Role::Sizes | Role::Rows | Role::Ids))
+}
 
 /// The number of a run that may be replayed at any time, so that no wait ever sees the last of it.
 const REPLAYED: u64 = u64::MAX;
@@ -23,7 +44,7 @@ pub(crate) struct Refusals(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
-    /// The runs with sizes on the device that have been queued.
+    /// The runs that have been queued and [`may_be_refused`].
     runs: u64,
     has_replays: bool,
     /// How many refusals have been found, and the error of the last.
@@ -85,7 +106,7 @@ impl Refusals {
         queue: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let operands = || launches.iter().flat_map(|launch| launch.groups).flat_map(Operands::iter);
-        let refusals = operands().find(|(role, _)| *role == Role::Sizes).map(|_| {
+        let refusals = launches.iter().any(may_be_refused).then(|| {
             let record = &mut *lock(&self.0);
             record.own_runs.entry(thread::current().id()).or_insert(Doubt { refusals: record.count, run: 0 });
             record.count

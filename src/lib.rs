@@ -42,6 +42,8 @@ mod planner;
 
 mod api;
 
+mod layers;
+
 mod checkpoint;
 pub mod verify;
 
@@ -77,9 +79,10 @@ pub use base::{DataType, Element, Error, ErrorKind, Layout, Region, Result, Scal
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __command;
+pub use layers::moe::{Experts, Moe, Projection};
 pub use manifest::Options;
 pub use planner::Tuning;
-pub use spec::{Activation, Extents, Format, Operation, Pairing, Problem, Signature, Sizes};
+pub use spec::{Activation, Extents, Format, Gate, Operation, Pairing, Problem, Routing, Signature, Sizes};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

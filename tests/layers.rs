@@ -12,12 +12,13 @@ use warpweft::verify::{Setup, Trial};
 use warpweft::{DataType, Device, Operation, Problem, Scaling, Sizes};
 
 /// Each row may import only the rows above it, and its own module.
-const LAYERS: [&[&str]; 7] = [
+const LAYERS: [&[&str]; 8] = [
     &["base"],
     &["spec"],
     &["backend"],
     &["planner", "backends"],
     &["api"],
+    &["layers"],
     &["checkpoint", "verify"],
     &["cli"],
 ];

@@ -27,7 +27,7 @@ pub struct Gpu {
     pub catalogue: Catalogue,
     /// By source text.
     pub modules: Mutex<HashMap<String, ModuleSlot>>,
-    /// Made by the first plan whose sizes lie on the device.
+    /// Made by the first plan with sizes or indices on the device.
     fault: OnceLock<Arc<Fault>>,
     pub refusals: Refusals,
 }

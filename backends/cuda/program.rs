@@ -7,6 +7,7 @@ use super::runtime::module::Queue;
 use super::runtime::timing;
 use super::runtime::version::Version;
 use crate::backend::{Launch, Program, Timing};
+use crate::backends::refusals::may_be_refused;
 use crate::base::Result;
 
 /// The first driver whose graphs can hold a dependent launch.
@@ -25,14 +26,14 @@ pub trait Kernels: Send + 'static {
     fn forget_runs(&mut self) {}
 }
 
-pub struct CudaProgram<K> {
+pub struct CudaProgram {
     cuda: Cuda,
-    kernels: K,
+    kernels: Box<dyn Kernels>,
 }
 
-impl<K: Kernels> CudaProgram<K> {
-    pub fn boxed(cuda: &Cuda, kernels: K) -> Box<dyn Program> {
-        Box::new(Self { cuda: cuda.clone(), kernels })
+impl CudaProgram {
+    pub fn boxed(cuda: &Cuda, kernels: impl Kernels) -> Box<dyn Program> {
+        Box::new(Self { cuda: cuda.clone(), kernels: Box::new(kernels) })
     }
 
     fn queue(&self, launch: &Launch<'_>) -> Queue {
@@ -42,14 +43,14 @@ impl<K: Kernels> CudaProgram<K> {
     }
 }
 
-impl<K: Kernels> Program for CudaProgram<K> {
+impl Program for CudaProgram {
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
         let (queue, Self { cuda, kernels }) = (self.queue(launch), self);
         let (Cuda { gpu, stream }, launches) = (&*cuda, std::slice::from_ref(launch));
         let _turn = stream.take_turn();
         cuda.admit(launches)?;
         gpu.context.with(|| {
-            let is_replayed = launch.schedule.derivation.is_some() && stream.is_capturing()?;
+            let is_replayed = may_be_refused(launch) && stream.is_capturing()?;
             // SAFETY: the caller's promises, with the context current.
             let enqueue = || unsafe { kernels.enqueue(launch, queue) };
             gpu.refusals.track_on(stream.timeline.id(), launches, is_replayed, enqueue)
@@ -69,5 +70,31 @@ impl<K: Kernels> Program for CudaProgram<K> {
         let totals = gpu.refusals.track_on(stream.timeline.id(), launches, false, measure);
         kernels.forget_runs();
         totals.map(Some)
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Cuda {
+    /// See [`crate::backends::time_runs`].
+    pub fn time_runs(
+        &self,
+        copies: usize,
+        timing: &Timing,
+        run: &mut crate::backends::Run<'_>,
+    ) -> Result<Vec<Duration>> {
+        let _turn = self.stream.take_turn();
+        timing::measure(&self.stream, timing, |call, stream| {
+            run(call as usize % copies, &mut |program, launches| {
+                let program = (program as &mut dyn std::any::Any).downcast_mut::<CudaProgram>();
+                let program = program.expect("this backend compiled it");
+                let queue = Queue { stream, ..program.queue(&launches[0]) };
+                self.admit(launches)?;
+                // SAFETY: a `Start` is given only valid launches; `measure` makes the context current, and waits.
+                let enqueue = || unsafe { program.kernels.enqueue(&launches[0], queue) };
+                let queued = self.gpu.refusals.track_on(self.stream.timeline.id(), launches, false, enqueue);
+                program.kernels.forget_runs();
+                queued
+            })
+        })
     }
 }

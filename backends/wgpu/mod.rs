@@ -59,6 +59,25 @@ impl Wgpu {
     pub fn flush(&self) -> Result<()> {
         self.runtime.gpu.flush()
     }
+
+    /// See [`crate::backends::time_runs`].
+    #[cfg(feature = "cli")]
+    pub fn time_runs(
+        &self,
+        copies: usize,
+        timing: &crate::backend::Timing,
+        run: &mut crate::backends::Run<'_>,
+    ) -> Result<Option<Vec<std::time::Duration>>> {
+        runtime::timing::measure(&self.runtime, copies, timing, |copy| {
+            let mut commands = Vec::new();
+            run(copy, &mut |program, launches| {
+                let runner = (program as &mut dyn std::any::Any).downcast_mut::<Runner>();
+                let record = || runner.expect("this backend compiled it").record(&launches[0]);
+                self.runtime.fault.refusals.track(launches, false, record).map(|own| commands.extend(own))
+            })?;
+            Ok(commands)
+        })
+    }
 }
 
 impl Backend for Wgpu {

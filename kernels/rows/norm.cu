@@ -4,8 +4,8 @@
 
 struct Norm {
   Spans spans;
-  float epsilon;
   Rows input, gains, output, residual;
+  float epsilon;
 };
 
 // Leaves the sums in `held` as they were stored.

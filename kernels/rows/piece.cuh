@@ -11,6 +11,9 @@ constexpr int PIECE = 8;
 // them.
 INLINE int elements_in_piece(u32 column, u32 end) { return end - column; }
 
+// Where this thread's piece of that number starts. A team's threads take turns.
+INLINE u32 column_of(int piece) { return (piece * blockDim.x + threadIdx.x) * PIECE; }
+
 struct Piece {
   // Either the bytes of memory, or after `widen` an f32 each.
   u32 words[PIECE];

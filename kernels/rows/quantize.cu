@@ -5,7 +5,6 @@
 
 struct Quantize {
   Spans spans;
-  u32 unused;
   Rows input, codes, scales;
 };
 

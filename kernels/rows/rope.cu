@@ -10,9 +10,9 @@ constexpr int THREADS = 128;
 struct Rope {
   // A span is as long as the list of frequencies. If heads go together, its matrix counts such sets.
   Spans spans;
+  Rows values, frequencies, positions;
   // How many heads there are, if they go together, and else 0.
   u32 heads;
-  Rows values, frequencies, positions;
 };
 
 // The cosine and the sine. The angle becomes half turns in two floats, so that whole turns come off exactly.

@@ -35,7 +35,8 @@ struct Span {
   bool is_live;
 };
 
-// An operand. The strides are in bytes, and 0 along an axis that is shared.
+// An operand, which starts at 0 if it was not given. The strides are in bytes, and 0 along an axis that is
+// shared.
 struct Rows {
   char* start;
   i64 batch_stride, row_stride, span_stride;
@@ -44,6 +45,16 @@ struct Rows {
   INLINE char* at(const Span& span) const {
     return start + span.matrix * batch_stride + span.row * row_stride + span.in_row * span_stride;
   }
+
+  // A row of the first matrix, as i32.
+  INLINE int* integers(u32 row) const { return reinterpret_cast<int*>(start + row * row_stride); }
+};
+
+// Where a task reports a row with a bad index, and what it calls that.
+struct Refusal {
+  u64 *word, cause;
+
+  INLINE void report(u32 row) const { *word = cause << 32 | row; }
 };
 
 INLINE u32 team_size() { return blockDim.x; }
@@ -74,8 +85,8 @@ template <class Value, class Combine> INLINE Value across_team(Value value, Comb
   return across_lanes(WARP, value, combine);
 }
 
-// Defines `name_aligned` and `name_loose`, which call `function<ALIGNED, setting>` in blocks of up to
-// `threads`.
+// Each calls its function in blocks of up to `threads`. The second defines `name_aligned` and `name_loose`,
+// with ALIGNED as the function's first template argument.
 #define ENTRY_POINT(name, threads, Task, ...)                                                     \
   extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ Task task) { \
     __VA_ARGS__(task);                                                                            \

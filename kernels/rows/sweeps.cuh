@@ -13,7 +13,7 @@ template <bool ALIGNED, int PIECES> struct Sweeps {
   u32 start = 0;
   Piece held[PIECES];
 
-  INLINE u32 column(int piece) const { return start + (piece * team_size() + threadIdx.x) * PIECE; }
+  INLINE u32 column(int piece) const { return start + column_of(piece); }
   INLINE u32 round_length() const { return PIECES * team_size() * PIECE; }
 
   // Starts the loads of the round's pieces of an operand.

@@ -23,14 +23,6 @@ const NO_GROUP = 0xFFFFFFFFu;
 @group(0) @binding(ROLE_SIZES) var<storage, read> sizes: array<u32>;
 @group(0) @binding(3) var<storage, read> derivation: Derivation;
 @group(0) @binding(4) var<storage, read_write> derived: array<Group>;
-@group(0) @binding(5) var<storage, read_write> fault: Fault;
-
-// How many runs have had bad sizes, and the last one's form and first bad group.
-struct Fault {
-    count: u32,
-    form: u32,
-    group: u32,
-}
 
 // Each thread's number of tiles, and its first bad group.
 var<workgroup> shares: array<vec2u, THREADS>;
@@ -130,6 +122,6 @@ fn main(@builtin(local_invocation_index) thread: u32) {
     // The last row says where the tiles end, so an empty one at tile 0 stops the whole run.
     if end == count && first_bad != NO_GROUP {
         derived[count - 1u] = Group();
-        fault = Fault(fault.count + 1u, derivation.form, first_bad);
+        refuse(derivation.form, first_bad);
     }
 }

@@ -22,6 +22,9 @@ struct Dispatch {
     matrices_per_thread: u32,
     // Whether the next threads take the next matrices, which lie closer than the next rows.
     matrices_first: u32,
+    // The number of the first of these rows, and the rows of an operand that is bound whole.
+    first_row: u32,
+    whole_rows: u32,
     // What these mean is the task's own business.
     settings: vec4u,
     // Each operand's first position, and its strides between matrices, rows and columns.
@@ -60,6 +63,21 @@ fn span_of(seat: Seat, nth_matrix: u32, column: u32, end: u32) -> Span {
 fn position_at(port: Port, matrix: u32, row: u32, column: u32) -> u32 {
     let placement = dispatch.placements[port.slot];
     return placement.x + matrix * placement.y + row * placement.z + column * placement.w;
+}
+
+// One element of a list of 32-bit values.
+fn entry_at(port: Port, matrix: u32, row: u32, column: u32) -> u32 {
+    return load(port, position_at(port, matrix, row, column)).x;
+}
+
+fn set_entry(port: Port, matrix: u32, row: u32, column: u32, value: u32) {
+    store(port, position_at(port, matrix, row, column), vec4u(value));
+}
+
+// One element of a list of any float type, as f32 bits.
+fn float_at(port: Port, matrix: u32, row: u32, column: u32) -> u32 {
+    let position = position_at(port, matrix, row, column);
+    return widen_scattered(load(port, position / elements_per_word(port.data_type)), vec4u(position), port.data_type).x;
 }
 
 @compute @workgroup_size(THREADS)

@@ -1,4 +1,6 @@
 // Eight floats of a row, as f32 bits, on their way from and to an operand of any float type.
+//
+// `read_bits` and `write_bits` move them as they are stored, with 16-bit ones all in `low`.
 
 struct Piece {
     low: vec4u,
@@ -21,12 +23,29 @@ fn narrow_piece(piece: Piece, data_type: u32) -> vec4u {
     return vec4u(pair_up(narrow_to_bf16(piece.low)), pair_up(narrow_to_bf16(piece.high)));
 }
 
-fn write_piece(port: Port, span: Span, piece: Piece) {
+// What follows the span reads as zeros.
+fn read_piece(port: Port, span: Span) -> Piece {
+    let stored = read_bits(port, span);
+    if port.data_type == F32 {
+        return stored;
+    }
+    return widen_piece(stored.low, port.data_type);
+}
+
+fn write_bits(port: Port, span: Span, stored: Piece) {
     let start = start_of(port, span);
     if port.data_type == F32 {
-        write_packed(port, start, min(span.count, 4u), piece.low);
-        write_packed(port, start + 4u, max(span.count, 4u) - 4u, piece.high);
+        write_packed(port, start, min(span.count, 4u), stored.low);
+        write_packed(port, start + 4u, max(span.count, 4u) - 4u, stored.high);
     } else {
-        write_packed(port, start, span.count, narrow_piece(piece, port.data_type));
+        write_packed(port, start, span.count, stored.low);
+    }
+}
+
+fn write_piece(port: Port, span: Span, piece: Piece) {
+    if port.data_type == F32 {
+        write_bits(port, span, piece);
+    } else {
+        write_bits(port, span, Piece(narrow_piece(piece, port.data_type), vec4u()));
     }
 }

@@ -20,7 +20,7 @@ fn conclude(magnitude: u32, seat: Seat, segment: u32, is_leader: bool) -> u32 {
     let largest = select(largest_value(encoding_of(OUTPUT.data_type)), LARGEST_S4, IS_S4);
     let scale = select(NOT_A_NUMBER.x, bitcast<u32>(bitcast<f32>(magnitude) / largest), magnitude < INFINITY.x);
     if is_leader {
-        store(OUTPUT_SCALES, position_at(OUTPUT_SCALES, seat.matrix, seat.row, segment), vec4u(scale));
+        set_entry(OUTPUT_SCALES, seat.matrix, seat.row, segment, scale);
     }
     return scale;
 }

@@ -23,7 +23,7 @@ fn late_span(seat: Seat, head: u32) -> Span {
 
 // For four pairs. Those past the last repeat it.
 fn turn_from(seat: Seat, first_pair: u32) -> Turn {
-    let position = f32(bitcast<i32>(load(POSITIONS, position_at(POSITIONS, seat.matrix, seat.row, 0u)).x));
+    let position = f32(bitcast<i32>(entry_at(POSITIONS, seat.matrix, seat.row, 0u)));
     let at = position_at(FREQUENCIES, seat.matrix, 0u, 0u) + min(first_pair + LANES, vec4u(dispatch.settings.x - 1u));
     let low = vec2u(load(FREQUENCIES, at.x).x, load(FREQUENCIES, at.y).x);
     let high = vec2u(load(FREQUENCIES, at.z).x, load(FREQUENCIES, at.w).x);

@@ -1,12 +1,9 @@
 // Measures a segment, which is a row or a block of one, and then finishes each piece of it by that measure.
 //
 // A TEAM of threads deals out the segment's pieces, and each holds up to HELD of them in registers. A segment
-// that IS_LONG takes several such sweeps, and is read twice. The team combines its measures in a fixed order,
-// through a word of workgroup memory for each thread.
+// that IS_LONG takes several such sweeps, and is read twice.
 
 const SWEEP = TEAM * HELD * PIECE;
-// So many of a team each combine a share of its measures.
-const GATHERERS = min(TEAM, 16u);
 
 alias Held = array<Piece, HELD>;
 
@@ -16,8 +13,6 @@ struct Share {
     first_column: u32,
     end: u32,
 }
-
-var<workgroup> measures: array<u32, THREADS>;
 
 fn span_in(share: Share, index: u32) -> Span {
     return span_of(share.seat, 0u, share.first_column + index * TEAM * PIECE, share.end);
@@ -33,27 +28,6 @@ fn measure_piece(held: ptr<function, Held>, total: ptr<function, u32>, index: u3
 
 fn finish_piece(held: ptr<function, Held>, share: Share, factor: u32, index: u32) {
     finish(span_in(share, index), (*held)[index], factor);
-}
-
-fn combine_slots(first: u32, spacing: u32, count: u32) -> u32 {
-    var total = 0u;
-    for (var index = 0u; index < count; index++) {
-        total = combine(total, measures[first + index * spacing]);
-    }
-    return total;
-}
-
-// Every thread of the workgroup must call it.
-fn combine_team(own: u32, thread: u32) -> u32 {
-    measures[thread] = own;
-    workgroupBarrier();
-    if TEAM > GATHERERS {
-        if thread % TEAM < GATHERERS {
-            measures[thread] = combine_slots(thread, GATHERERS, TEAM / GATHERERS);
-        }
-        workgroupBarrier();
-    }
-    return combine_slots(thread / TEAM * TEAM, 1u, GATHERERS);
 }
 
 fn run(seat: Seat, thread: u32) {

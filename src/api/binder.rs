@@ -29,12 +29,13 @@ pub(super) fn bind<'a>(
 /// Checks a task and its views against the operands that it lists. The first sets the batch and the rows.
 pub(crate) fn check_task(task: &Task, views: &[(Role, View<'_>)]) -> Result<()> {
     let (task, Shape { batch, rows, .. }) = (task.described(), views[0].1.shape());
-    let check = |Needed { role, data_type, shape, may_be_transposed }| {
+    let check = |Needed { role, data_type, shape, may_be_transposed, has_any_height }| {
         let (_, view) = views
             .iter()
             .find(|(given, _)| *given == role)
             .ok_or_else(|| error!(Shape, "{role} is missing"))?;
         let (found, held) = (view.shape(), view.data_type());
+        let shape = if has_any_height { Shape { rows: found.rows, ..shape } } else { shape };
         ensure!(held == data_type, Type, "{role} must be {data_type}, not {held}");
         let is_shared = !role.is_written() && found == Shape { batch: 1, ..shape };
         ensure!(found == shape || is_shared, Shape, "{role} is {found}, but it must be {shape}");

@@ -1,11 +1,11 @@
-//! Work that is compiled and ready to launch. It holds no device, so that a device can keep some.
+//! A product or a task that is compiled and ready to launch.
 
 use std::time::{Duration, Instant};
 
 use super::binder::{bind, check_task};
 use super::{Device, Gemm, StepRef};
-use crate::backend::{Buffer, Launch, Operands, Program, Selection, Timing};
-use crate::base::{DataType, ErrorKind, Result, Scaling, ensure, error};
+use crate::backend::{Buffer, Launch, Operands, Program, Selection, Start, Timing};
+use crate::base::{DataType, Error, ErrorKind, Result, Scaling, ensure, error};
 use crate::spec::task::Quantize;
 use crate::spec::{Arithmetic, Capability, Extents, Problem, Role, Task, each_group};
 
@@ -23,10 +23,20 @@ impl Work {
             StepRef::Task(task, views) => check_task(task, views).map(|()| Self::Task(*task)),
         }
     }
-}
 
-/// What is done with a program and launches that meet the terms of [`Program::launch`].
-pub(crate) type Start<'f> = dyn FnMut(&mut dyn Program, &[Launch<'_>]) -> Result<()> + 'f;
+    /// The error for a step of another kind.
+    pub fn unlike(&self, given: StepRef<'_, '_>) -> Error {
+        let given = if let StepRef::Task(task, _) = given { format!("{task:?}") } else { "a product".into() };
+        let planned = if let Self::Task(task) = self { format!("{task:?}") } else { "a product".into() };
+        error!(InvalidArgument, "it is {given}, but was planned as {planned}")
+    }
+
+    /// The rows of all a product's matrices. A task takes any number.
+    pub fn rows(&self) -> usize {
+        let Self::Product(problem) = self else { return 0 };
+        problem.groups.iter().fold(0, |rows, group| group.batch.saturating_mul(group.m).saturating_add(rows))
+    }
+}
 
 /// The [`Start`] that queues them.
 pub(super) fn launch(program: &mut dyn Program, launches: &[Launch<'_>]) -> Result<()> {
@@ -61,16 +71,8 @@ impl Compiled {
         Ok(Self { work, selection, programs, takes_fewer_rows: false })
     }
 
-    pub fn work(&self) -> &Work {
-        &self.work
-    }
-
     pub fn selection(&self) -> Option<&Selection> {
         self.selection.as_ref()
-    }
-
-    pub fn workspace_bytes(&self) -> usize {
-        self.selection().map_or(0, |selection| selection.workspace_bytes)
     }
 
     /// Checks `copies` of one step, which differ only in their matrices, and hands `start` a launch of each.
@@ -183,13 +185,7 @@ impl Compiled {
                 })?;
                 Ok(bound)
             }
-            (given, planned, _) => {
-                let given =
-                    if let StepRef::Task(task, _) = given { format!("{task:?}") } else { "a product".into() };
-                let planned =
-                    if let Work::Task(task) = planned { format!("{task:?}") } else { "a product".into() };
-                Err(error!(InvalidArgument, "it is {given}, but was planned as {planned}"))
-            }
+            (given, planned, _) => Err(planned.unlike(given)),
         }
     }
 }
@@ -227,7 +223,7 @@ fn start_task(
 }
 
 /// Checks a run's groups against the plan, and returns their extents.
-fn check_groups(
+pub(super) fn check_groups(
     problem: &Problem,
     selection: &Selection,
     groups: &[Gemm<'_>],
@@ -283,7 +279,7 @@ fn c_type(groups: &[Operands<'_>]) -> Result<Option<DataType>> {
     Ok(first)
 }
 
-fn time_on_host(
+pub(super) fn time_on_host(
     device: &Device,
     timing: &Timing,
     mut launch: impl FnMut(usize) -> Result<()>,

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::compiled::{self, Compiled, Work};
+use super::compiled::{self, Work};
 use super::matrix::expect_bytes;
+use super::planned::{self, Planned, Room};
 use super::{Gemm, Matrix, Plan, Step, StepRef};
 use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Selection};
 use crate::backends;
@@ -34,7 +35,7 @@ struct Planner {
     info: DeviceInfo,
     options: Options,
     /// Plans with their workspaces, the most recently used first.
-    recent: Mutex<VecDeque<(Compiled, Buffer)>>,
+    recent: Mutex<VecDeque<(Planned, Room)>>,
 }
 
 impl Device {
@@ -152,7 +153,8 @@ impl Device {
     /// A plan differs from this only if the kernel then [fails to compile](Selection::passed_over), or cannot
     /// launch and [falls back](Options::fallback_cluster).
     pub fn select(&self, problem: &Problem) -> Result<Selection> {
-        self.choose(problem, |_| Ok(())).map(|(selection, ())| selection)
+        planned::for_kernel(problem, |problem| self.choose(problem, |_| Ok(())))
+            .map(|(selection, ())| selection)
     }
 
     /// Offers the planner's choices to `accept`, until it takes one.
@@ -192,7 +194,7 @@ impl Device {
         if let StepRef::Product([]) = step {
             return Ok(());
         }
-        self.with_plan(step, |plan, workspace| plan.run(self, workspace, &[step], &mut compiled::launch))
+        self.with_plan(step, |plan, room| plan.run(self, room, &[step], &mut compiled::launch))
     }
 
     /// [`Plan::time`] for copies of any step.
@@ -204,29 +206,31 @@ impl Device {
     ) -> Result<Vec<std::time::Duration>> {
         let copies = Vec::from_iter(copies.iter().map(Step::borrowed));
         let Some(&first) = copies.first() else { return Ok(Vec::new()) };
-        self.with_plan(first, |plan, workspace| plan.time(self, workspace, &copies, timing))
+        self.with_plan(first, |plan, room| plan.time(self, room, &copies, timing))
     }
 
     /// Lends out a recent plan for the step, or a new one, with its workspace.
     fn with_plan<T>(
         &self,
         step: StepRef<'_, '_>,
-        work: impl FnOnce(&mut Compiled, &Buffer) -> Result<T>,
+        work: impl FnOnce(&mut Planned, &Room) -> Result<T>,
     ) -> Result<T> {
         let wanted = Work::of(step)?;
-        let (mut plan, workspace) = match self.take_recent(&wanted) {
+        let (mut plan, room) = match self.take_recent(&wanted) {
             Some(recent) => recent,
             None => {
-                let plan = Compiled::new(self, wanted)?;
-                let workspace = self.allocate_workspace(plan.workspace_bytes())?;
-                (plan, workspace)
+                let plan = Planned::new(self, wanted)?;
+                let room = plan.allocate(self, None)?;
+                (plan, room)
             }
         };
-        let outcome = work(&mut plan, &workspace)?;
-        if plan.workspace_bytes() <= CACHED_WORKSPACE_BYTES {
+        let outcome = work(&mut plan, &room)?;
+        if plan.temporary_bytes().fold(plan.workspace_bytes(), usize::saturating_add)
+            <= CACHED_WORKSPACE_BYTES
+        {
             let mut recent = self.recent();
             recent.truncate(CACHED_PLANS - 1);
-            recent.push_front((plan, workspace));
+            recent.push_front((plan, room));
         }
         Ok(outcome)
     }
@@ -241,11 +245,11 @@ impl Device {
         self.backend.synchronize().await
     }
 
-    fn recent(&self) -> MutexGuard<'_, VecDeque<(Compiled, Buffer)>> {
+    fn recent(&self) -> MutexGuard<'_, VecDeque<(Planned, Room)>> {
         lock(&self.planner.recent)
     }
 
-    fn take_recent(&self, work: &Work) -> Option<(Compiled, Buffer)> {
+    fn take_recent(&self, work: &Work) -> Option<(Planned, Room)> {
         let mut recent = self.recent();
         let position = recent.iter().position(|(plan, _)| plan.work() == work)?;
         recent.remove(position)
@@ -260,8 +264,8 @@ impl Device {
         Arc::ptr_eq(&self.failures, &other.failures)
     }
 
-    pub(super) fn allocate_workspace(&self, bytes: usize) -> Result<Buffer> {
-        self.allocate(bytes).map_err(|error| error.within("the workspace"))
+    pub(super) fn allocate_for(&self, purpose: &str, bytes: usize) -> Result<Arc<Buffer>> {
+        self.allocate(bytes).map(Arc::new).map_err(|error| error.within(purpose))
     }
 
     /// Rounds up so that kernels may read the whole aligned 16 bytes around any element.

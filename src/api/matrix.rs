@@ -104,6 +104,14 @@ impl Matrix {
         self.view().read_bytes()
     }
 
+    /// The same memory as f32, for a task that only moves bits. Its rows must be [padded](Region::aligned).
+    pub(crate) fn as_words(&self) -> Self {
+        let Geometry { data_type, shape, leading_dimension, .. } = self.geometry;
+        let columns = data_type.bytes(leading_dimension) / size_of::<f32>();
+        let words = Region::new(Shape { columns, ..shape }).resolve(DataType::F32).expect("it is no larger");
+        Self::new(&self.device, self.buffer.clone(), words)
+    }
+
     fn locate(&self, region: Region) -> Result<Geometry> {
         let geometry = region.resolve(self.data_type())?;
         let (needed, held) = (geometry.span().end, self.geometry.span().end);

@@ -7,6 +7,7 @@ mod gemm;
 mod interop;
 mod matrix;
 mod plan;
+mod planned;
 mod quant;
 mod sequence;
 mod step;

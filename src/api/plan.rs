@@ -1,12 +1,12 @@
 //! A problem made ready to run many times.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::compiled::{self, Compiled, Start, Work};
+use super::compiled::{self, Work};
+use super::planned::{Planned, Room};
 use super::{Device, Gemm, Matrix, StepRef};
-use crate::backend::{Buffer, Selection, Timing};
+use crate::backend::{Selection, Start, Timing};
 use crate::base::{Result, ensure};
 use crate::spec::Problem;
 
@@ -27,30 +27,27 @@ use crate::spec::Problem;
 /// ```
 pub struct Plan {
     pub(super) device: Device,
-    compiled: Compiled,
-    workspace: Arc<Buffer>,
+    planned: Planned,
+    room: Room,
 }
 
 impl Plan {
     /// Allocates the workspace, unless the caller brings one.
     pub(super) fn new(device: &Device, problem: &Problem, workspace: Option<Matrix>) -> Result<Self> {
-        let compiled = Compiled::new(device, Work::Product(problem.clone()))?;
-        let workspace = match workspace {
-            None => Arc::new(device.allocate_workspace(compiled.workspace_bytes())?),
-            Some(matrix) => {
-                let (needed, given) = (compiled.workspace_bytes(), matrix.geometry.byte_span().len());
-                ensure!(matrix.device.is(device), WrongDevice, "the workspace lives on another device");
-                ensure!(given >= needed, Shape, "the plan needs {needed} bytes of workspace, not {given}");
-                matrix.expect_writable().map_err(|error| error.within("the workspace"))?;
-                matrix.buffer
-            }
-        };
-        Ok(Self { device: device.clone(), compiled, workspace })
+        let planned = Planned::new(device, Work::Product(problem.clone()))?;
+        if let Some(matrix) = &workspace {
+            let (needed, given) = (planned.workspace_bytes(), matrix.geometry.byte_span().len());
+            ensure!(matrix.device.is(device), WrongDevice, "the workspace lives on another device");
+            ensure!(given >= needed, Shape, "the plan needs {needed} bytes of workspace, not {given}");
+            matrix.expect_writable().map_err(|error| error.within("the workspace"))?;
+        }
+        let room = planned.allocate(device, workspace.map(|matrix| matrix.buffer))?;
+        Ok(Self { device: device.clone(), planned, room })
     }
 
     /// The kernel, the schedule and the workspace size.
     pub fn selection(&self) -> &Selection {
-        self.compiled.selection().expect("a plan is for a product")
+        self.planned.selection().expect("a plan is for a product")
     }
 
     /// Queues one run, with no compiling or device allocation. It waits only if the device's queue is full.
@@ -64,7 +61,7 @@ impl Plan {
 
     /// Checks a run, and leaves it to `start` to queue.
     pub(crate) fn run_by(&mut self, groups: &[Gemm<'_>], start: &mut Start<'_>) -> Result<()> {
-        self.compiled.run(&self.device, &self.workspace, &[StepRef::Product(groups)], start)
+        self.planned.run(&self.device, &self.room, &[StepRef::Product(groups)], start)
     }
 
     /// Measures the time of one run, once for each replay, by the device's clock where it has one.
@@ -87,7 +84,7 @@ impl Plan {
         timing: &Timing,
     ) -> Result<Vec<Duration>> {
         let copies = Vec::from_iter(copies.iter_mut().map(|copy| StepRef::Product(copy.as_mut())));
-        self.compiled.time(&self.device, &self.workspace, &copies, timing)
+        self.planned.time(&self.device, &self.room, &copies, timing)
     }
 }
 

@@ -145,6 +145,13 @@ impl Region {
         Self { batch_stride: Some(stride), ..self }
     }
 
+    /// Row-major, with each row padded so that the next starts on [`MAX_ALIGNMENT`] bytes.
+    pub(crate) fn aligned(data_type: DataType, shape: impl Into<Shape>) -> Result<Geometry> {
+        let dense = Self::new(shape).resolve(data_type)?.shape;
+        let padded = dense.columns.next_multiple_of(8 * MAX_ALIGNMENT / data_type.bits());
+        Self::new(dense).leading_dimension(padded).resolve(data_type)
+    }
+
     /// Fills in the default strides, and checks that kernels can index the result.
     pub(crate) fn resolve(self, data_type: DataType) -> Result<Geometry> {
         let Self { shape, offset, layout, .. } = self;

@@ -42,7 +42,7 @@ pub(super) fn bytes_stored(spec: &GemmSpec, extras: Extras, extents: Extents) ->
             Some(format) => weight_bytes(format, spec.a.format.data_type, [n, k]),
             None => matrix_bytes(spec.b.format.data_type, [b_lines, k]),
         },
-        matrix_bytes(spec.epilogue.output, [m, spec.operation().output_columns(extents)]),
+        matrix_bytes(spec.epilogue.output, [m, spec.output_columns(extents)]),
         extras.c.map_or(0, |c| matrix_bytes(c, [m, n])),
         scales(spec.a.scaling.or(per_line(extras.int4_scales)), [m, k]),
         scales(spec.b.scaling.or(per_line(extras.int4_scales)), [n, k]),
@@ -56,7 +56,7 @@ pub(super) fn matrix_bytes(data_type: DataType, [rows, columns]: [usize; 2]) -> 
 }
 
 /// The codes of packed weights, their scales, and their zero points or offsets.
-fn weight_bytes(format: WeightFormat, activations: DataType, [n, k]: [usize; 2]) -> u128 {
+pub(super) fn weight_bytes(format: WeightFormat, activations: DataType, [n, k]: [usize; 2]) -> u128 {
     let WeightLayout { scales, zeros, .. } = WeightLayout::new(format, activations, 0);
     let groups = product([n, k.div_ceil(format.group_size.max(1)), scales.entry_bytes + zeros.entry_bytes]);
     product([n, k, format.codes.bits()]).div_ceil(8).saturating_add(groups)

@@ -10,5 +10,6 @@ pub use role::Role;
 pub(crate) use role::{EXTRAS, Place};
 pub use task::Task;
 pub use task::rope::Pairing;
+pub use task::route::Routing;
 pub(crate) use weights::Meaning;
 pub use weights::{Codes, Section, WeightFormat, WeightLayout, Zeros};

@@ -50,6 +50,24 @@ pub enum Role {
     Frequencies,
     /// Each row's position in its sequence.
     Positions,
+    /// The numbers of the rows to gather.
+    Rows,
+    /// What gates multiply.
+    Ups,
+    /// The expert in each of a token's slots.
+    Ids,
+    /// The weight of each slot in its token's sum.
+    Shares,
+    /// The row that holds each slot's result.
+    Places,
+    /// What a sum of experts is added to.
+    Addend,
+    /// The [shares](Self::Shares) that routing writes.
+    OutputShares,
+    /// The [rows](Self::Rows) that sorting writes.
+    OutputRows,
+    /// The ends of [ragged rows](crate::Gemm::ragged_rows) that sorting writes.
+    OutputEnds,
 }
 
 /// Where a row of the scheduler's table says that an operand lies.
@@ -112,6 +130,15 @@ const ROLES: &[(Role, &str, Access, Option<Place>)] = &[
     (Role::Gains, "the row of gains", Access::Read, None),
     (Role::Frequencies, "the row of frequencies", Access::Read, None),
     (Role::Positions, "the list of positions", Access::Read, None),
+    (Role::Rows, "the list of rows", Access::Read, None),
+    (Role::Ups, "the matrix of ups", Access::Read, None),
+    (Role::Ids, "the matrix of ids", Access::Read, None),
+    (Role::Shares, "the matrix of weights", Access::Read, None),
+    (Role::Places, "the matrix of places", Access::Read, None),
+    (Role::Addend, "the addend", Access::Read, None),
+    (Role::OutputShares, "the matrix of weights", Access::Written, None),
+    (Role::OutputRows, "the list of rows", Access::Written, None),
+    (Role::OutputEnds, "the list of ends", Access::Written, None),
 ];
 
 impl Role {

@@ -63,6 +63,9 @@ pub(super) fn accumulation(path: f64, norms: f64, depth: usize) -> f64 {
 }
 
 impl Estimate {
+    /// Any result is right.
+    pub const OPEN: Self = Self { value: 0.0, slack: f64::INFINITY };
+
     pub fn exactly(value: f64) -> Self {
         Self { value, slack: 0.0 }
     }
@@ -124,6 +127,31 @@ impl Estimate {
         }
         let roundings = UNIT * (product.abs() + addend.abs() + value.abs());
         Self { value, slack: alpha.abs() * self.slack + roundings + FLUSHED }
+    }
+
+    /// The f32 product of two.
+    pub fn times(self, other: Self) -> Self {
+        if self.slack + other.slack == f64::INFINITY {
+            return Self::OPEN;
+        }
+        let Self { value, slack } = self.scaled(other.value, 0.0);
+        let spread = other.slack * (self.value.abs() + self.slack);
+        match value.is_finite() {
+            true => Self { value, slack: slack + spread },
+            // A factor that may be 0, or of either sign, leaves its product with an infinity open.
+            false if self.value.abs() <= self.slack || other.value.abs() <= other.slack => Self::OPEN,
+            false => Self::exactly(value),
+        }
+    }
+
+    /// What is known of it once it has been stored in this type.
+    pub fn stored_as(self, data_type: DataType) -> Self {
+        let size = self.value.abs() + self.slack;
+        match (self.slack == 0.0, round(size, data_type).is_finite()) {
+            (true, _) => Self::exactly(round(self.value, data_type)),
+            (false, true) => Self { slack: self.slack + half_ulp(size, data_type), ..self },
+            (false, false) => Self::OPEN,
+        }
     }
 
     /// Compares a result of type `output`.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::bound::Estimate;
-use super::epilogue::HostEpilogue;
+use super::epilogue::{HostEpilogue, gate_row, gates_and_ups};
 use super::host::{HostMatrix, stretches};
 use super::live::Live;
 use super::panel::{Aligned, Columns, Dot, LANES, Panel, Row};
@@ -17,7 +17,7 @@ use crate::base::{DataType, Scaling};
 use crate::spec::{Extents, Operation, Role};
 
 /// Up to this many multiplications, about a second of one core, every element is compared.
-const FULL_CHECK_LIMIT: f64 = (1u64 << 31) as f64;
+pub(super) const FULL_CHECK_LIMIT: f64 = (1u64 << 31) as f64;
 /// The rows that share one widening of B.
 pub(super) const BLOCK_ROWS: usize = 32;
 /// A block of long rows has fewer of them, to stay near this many elements.
@@ -38,6 +38,11 @@ pub(super) struct Case {
 }
 
 impl Case {
+    /// The columns that are checked: N, or with a gate half as many.
+    pub fn width(&self) -> usize {
+        if self.epilogue.gate().is_some() { self.extents.n / 2 } else { self.extents.n }
+    }
+
     /// Whether fp8 tensor cores may compute it.
     pub fn is_fp8(&self) -> bool {
         self.a.data_type().bits() == 8 && matches!(&self.b, Columns::Dense(b) if b.data_type().bits() == 8)
@@ -122,7 +127,7 @@ impl Product<'_> {
     }
 
     fn compare_rows(&self, rows: &[usize]) -> Report {
-        self.compare_blocks(&self.cover(rows, 0..self.case.extents.n))
+        self.compare_blocks(&self.cover(rows, 0..self.case.width()))
     }
 
     /// The screens only raise suspicion. The verdict is always an element's own, so they can be strict.
@@ -146,18 +151,35 @@ impl Product<'_> {
     }
 
     fn compare_blocks(&self, blocks: &[Block]) -> Report {
-        merged(blocks.par_iter().flat_map(|block| {
-            let mut sums = self.sums(&self.case.b, block);
-            if let Some(b) = self.case.b.alternative() {
-                let pairs = sums.as_flattened_mut().iter_mut().zip(self.sums(&b, block).into_flattened());
-                pairs.for_each(|(sum, other)| *sum = sum.or(other));
-            }
-            block.rows.par_iter().enumerate().map(move |(position, &row)| {
-                let lanes = sums.iter().skip(position).step_by(block.rows.len());
-                let estimates = lanes.flatten().copied().take(block.columns.len());
-                self.compare_row([self.batch, row, block.columns.start], estimates.collect())
+        merged(blocks.par_iter().flat_map(|Block { rows, columns }| {
+            let gate = self.case.epilogue.gate();
+            let parts = match gate {
+                Some(gate) => gates_and_ups(gate, self.case.width(), columns.clone()).into(),
+                None => vec![columns.clone()],
+            };
+            let parts = parts.into_iter().map(|columns| Block { rows: rows.clone(), columns });
+            let parts = Vec::from_iter(parts.map(|part| (self.sums_either_way(&part), part.columns)));
+            rows.par_iter().enumerate().map(move |(position, &row)| {
+                let mut estimates = Vec::new();
+                for (sums, part) in &parts {
+                    let (lanes, first) = (sums.iter().skip(position).step_by(rows.len()), estimates.len());
+                    estimates.extend(lanes.flatten().take(part.len()));
+                    self.complete([self.batch, row, part.start], &mut estimates[first..]);
+                }
+                let estimates = gate.map(|gate| gate_row(gate, &estimates)).unwrap_or(estimates);
+                self.compare_row([self.batch, row, columns.start], estimates)
             })
         }))
+    }
+
+    /// [`Self::sums`], however B is read.
+    fn sums_either_way(&self, block: &Block) -> Vec<[Estimate; LANES]> {
+        let mut sums = self.sums(&self.case.b, block);
+        if let Some(b) = self.case.b.alternative() {
+            let pairs = sums.as_flattened_mut().iter_mut().zip(self.sums(&b, block).into_flattened());
+            pairs.for_each(|(sum, other)| *sum = sum.or(other));
+        }
+        sums
     }
 
     /// The block of A times B, panel after panel, and in each panel row after row.
@@ -217,7 +239,6 @@ impl Product<'_> {
 
     fn compare_row(&self, place: [usize; 3], mut estimates: Vec<Estimate>) -> Report {
         let (output, [batch, row, first_column]) = (self.d.data_type(), place);
-        self.complete(place, &mut estimates);
         match self.case.operation {
             Operation::Softmax => softmax::probabilities(&mut estimates, output),
             Operation::LogSoftmax => softmax::logarithms(&mut estimates, output),

@@ -1,10 +1,11 @@
 //! The reference of the steps that take each sum alone.
 
 use std::f64::consts::PI;
+use std::ops::Range;
 
 use super::bound::{Estimate, FLUSHED, UNIT};
 use super::host::HostMatrix;
-use crate::spec::{Activation, Extents, GemmSpec, Operation, Role};
+use crate::spec::{Activation, Epilogue, Extents, Gate, GemmSpec, Operation, Role};
 
 /// One group's epilogue, with its operands as they were before the run.
 #[derive(Clone)]
@@ -41,7 +42,12 @@ impl HostEpilogue {
 
     /// Whether D is the scaled sums plus [`Self::addends`], as Freivalds' test needs.
     pub fn is_linear(&self) -> bool {
-        self.spec.epilogue.reduction.is_none() && self.spec.epilogue.activation.is_none()
+        let Epilogue { reduction, activation, gate, .. } = self.spec.epilogue;
+        reduction.is_none() && activation.is_none() && gate.is_none()
+    }
+
+    pub fn gate(&self) -> Option<Gate> {
+        self.spec.epilogue.gate
     }
 
     /// The scales in this role, along a row. An empty sum is 0 whatever they hold.
@@ -59,7 +65,7 @@ impl HostEpilogue {
         })
     }
 
-    /// Turns sums along a row into D's values, or into the logits of a softmax.
+    /// Turns sums along a row into D's values, or into what a softmax or a gate takes.
     pub fn apply(&self, extents: Extents, place @ [_, row, first_column]: [usize; 3], sums: &mut [Estimate]) {
         if self.spec.operation() == Operation::Int4 {
             let row_scale = self.scales(Role::RowScales, extents.k, place, 1)[0];
@@ -88,11 +94,42 @@ const STEEPEST: f64 = 1.13;
 /// How far the factor between 0 and 1 that an activation puts on its argument may be off.
 const GATE_UNITS: f64 = 16.0;
 
-fn activated(activation: Activation, Estimate { value: x, slack }: Estimate) -> Estimate {
+/// The gates and the ups among a row's sums that make these columns of D, which is `width` wide.
+pub(super) fn gates_and_ups(
+    gate: Gate,
+    width: usize,
+    Range { start, end }: Range<usize>,
+) -> [Range<usize>; 2] {
+    let middle = start + end;
+    if gate.is_interleaved() {
+        [2 * start..middle, middle..2 * end]
+    } else {
+        [start..end, width + start..width + end]
+    }
+}
+
+/// Applies a gate to a row of gates and ups, laid out as it says.
+pub(super) fn gate_row(gate: Gate, both: &[Estimate]) -> Vec<Estimate> {
+    let width = both.len() / 2;
+    let (step, partner) = if gate.is_interleaved() { (2, 1) } else { (1, width) };
+    (0..width).map(|column| gated(gate, both[step * column], both[step * column + partner])).collect()
+}
+
+fn gated(gate: Gate, opening: Estimate, up: Estimate) -> Estimate {
+    let Some(limit) = gate.limit().map(f64::from) else {
+        return activated(gate.activation(), opening).times(up);
+    };
+    let clamped = |estimate: Estimate, low| Estimate { value: estimate.value.clamp(low, limit), ..estimate };
+    let slope = f64::from(Gate::CLAMPED_SLOPE);
+    let steeper = activated(Activation::Silu, clamped(opening, f64::NEG_INFINITY).scaled(slope, 0.0));
+    steeper.scaled(slope.recip(), 0.0).times(clamped(up, -limit).scaled(1.0, 1.0))
+}
+
+pub(super) fn activated(activation: Activation, Estimate { value: x, slack }: Estimate) -> Estimate {
     let gate = match activation {
         Activation::Relu => return Estimate { value: if x < 0.0 { 0.0 } else { x }, slack },
         // The product of an infinity and a gate of 0 is left open.
-        _ if x == f64::NEG_INFINITY => return Estimate { value: 0.0, slack: f64::INFINITY },
+        _ if x == f64::NEG_INFINITY => return Estimate::OPEN,
         _ if !x.is_finite() || x == 0.0 && slack == 0.0 => return Estimate::exactly(x),
         Activation::Gelu => normal_probability(x),
         Activation::GeluTanh => (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0,

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use super::bound::grain;
 use super::narrow;
 use crate::api::View;
-use crate::base::{DataType, Geometry, Result, Scaling, blocking, zeroed_vec};
+use crate::base::{DataType, Geometry, Region, Result, Scaling, blocking, zeroed_vec};
 use crate::spec::Role;
 
 /// The value of every 16-bit pattern. Looking one up is faster than converting an f16.
@@ -100,6 +100,23 @@ impl HostMatrix {
     fn position(&self, [batch, row, column]: [usize; 3]) -> usize {
         let [batch_stride, row_stride, column_stride] = self.strides;
         self.geometry.offset + batch * batch_stride + row * row_stride + column * column_stride
+    }
+
+    pub fn rows(&self) -> usize {
+        self.geometry.shape.rows
+    }
+
+    /// The rows of one row-major matrix of floats that a list names. Any other number gives zeros.
+    pub fn gathered(&self, list: &[i32]) -> Result<Self> {
+        let data_type = self.data_type();
+        let geometry = Region::new([list.len(), self.columns()]).resolve(data_type)?;
+        let (mut bytes, length) = (zeroed_vec(geometry.byte_span().end)?, data_type.bytes(self.columns()));
+        for (target, &row) in bytes.chunks_mut(length.max(1)).zip(list) {
+            if let Some(row) = usize::try_from(row).ok().filter(|&row| row < self.rows()) {
+                target.copy_from_slice(&self.bytes[data_type.bytes(self.position([0, row, 0]))..][..length]);
+            }
+        }
+        Ok(Self::new(Arc::new(bytes), geometry))
     }
 
     pub fn transposed(&self) -> Self {

@@ -60,7 +60,7 @@ impl Live {
     /// use. `operand` counts the places of the table.
     pub fn corners(&self, operand: usize, matrices: usize) -> Vec<[usize; 2]> {
         if operand == D && self.zeroed.is_some() {
-            return vec![[self.capacity.m, self.capacity.n]];
+            return vec![[self.capacity.m, self.reduced.unwrap_or(self.capacity.n)]];
         }
         let mut corners = vec![[0; 2]; matrices];
         let parts = self.parts.iter().enumerate();

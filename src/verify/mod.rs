@@ -28,6 +28,7 @@ mod epilogue;
 mod extras;
 mod host;
 mod live;
+mod moe;
 mod narrow;
 mod operands;
 mod panel;
@@ -51,3 +52,5 @@ pub use reference::Reference;
 pub use report::{Method, Mismatch, Report};
 pub use setup::Setup;
 pub use trial::Trial;
+#[cfg(feature = "cli")]
+pub(crate) use weight_sources::draw_layer;

@@ -42,6 +42,8 @@ pub(super) struct Host {
     pub setup: Setup,
     pub spec: GemmSpec,
     pub sizes: Vec<i32>,
+    /// Those of A that are gathered.
+    pub rows: Option<Vec<i32>>,
 }
 
 /// A trial's operands before they reach a device.
@@ -60,7 +62,7 @@ impl Operands {
         reserve: impl FnOnce(&PerOperand<Arena>, &[Shape]) -> Result<T>,
     ) -> Result<(Self, T)> {
         problem.validate()?;
-        validate(problem.signature(), setup)?;
+        validate(problem, setup)?;
         let (Signature { operation, a, .. }, form) = (problem.signature(), problem.spec.sizes);
         let (formats, scalings) = (formats(problem, setup), problem.spec.scalings());
         let shapes = Vec::from_iter(problem.groups.iter().map(|&extents| shapes(problem, extents, setup)));
@@ -82,7 +84,9 @@ impl Operands {
 
         let mut random = Rng::with_seed(setup.seed);
         let sizes = device_sizes(problem, setup, &mut random)?;
-        let reduced = (operation == Operation::LogSumExp).then_some(1 + usize::from(setup.picking));
+        let reduced = problem.spec.narrows_d().then(|| shapes.first().map_or(0, |shapes| shapes[D].columns));
+        let height = problem.groups.first().map_or(0, |extents| extents.m as i32);
+        let rows = problem.spec.gathers.then(|| Vec::from_iter((0..height).map(|_| random.i32(-1..height))));
         let mut live = (form != Sizes::Host).then(|| Live::new(form, problem.groups[0], &sizes, reduced));
         let c_source = if setup.in_place && setup.beta != 0.0 { D } else { C };
         for (operand, (arenas, format)) in arenas.iter_mut().zip(formats).enumerate() {
@@ -91,13 +95,14 @@ impl Operands {
             let content = (!is_output || operand == c_source)
                 .then(|| content(problem, setup, operand, data_type, &mut random));
             let surround = if is_output { FENCE } else { poison(data_type) };
+            // Any row may be gathered.
+            let live = live.as_ref().filter(|_| operand != A || rows.is_none());
             for slot in arenas.iter_mut().flat_map(|arena| &mut arena.slots) {
                 let (matrices, side) = (slot.geometry.shape.batch, operand.checked_sub(FIRST_EXTRA));
-                slot.corners =
-                    live.as_ref().map(|live| match side.and_then(|side| Some((side, scalings[side]?))) {
-                        Some((side, scaling)) => live.corners_of_scales(SCALED[side], matrices, scaling),
-                        None => live.corners(operand, matrices),
-                    });
+                slot.corners = live.map(|live| match side.and_then(|side| Some((side, scalings[side]?))) {
+                    Some((side, scaling)) => live.corners_of_scales(SCALED[side], matrices, scaling),
+                    None => live.corners(operand, matrices),
+                });
             }
             arenas.iter_mut().try_for_each(|arena| arena.paint(content.as_deref(), surround))?;
         }
@@ -134,7 +139,7 @@ impl Operands {
             cases.push(Case {
                 operation,
                 extents,
-                a: x,
+                a: rows.as_deref().map(|rows| x.gathered(rows)).transpose()?.unwrap_or(x),
                 b,
                 epilogue: HostEpilogue::new(problem.spec, [setup.alpha, setup.beta], read.collect()),
                 live: live.take().zip(d),
@@ -150,6 +155,7 @@ impl Operands {
                 setup: setup.clone(),
                 spec: problem.spec,
                 sizes,
+                rows,
             })),
             reserved,
         ))
@@ -169,7 +175,13 @@ fn host_bytes(problem: &Problem, arenas: &PerOperand<Arena>, outputs: &[usize], 
 }
 
 /// Checks that the setup asks only for what the operation has.
-fn validate(Signature { operation, d, .. }: Signature, setup: &Setup) -> Result<()> {
+fn validate(problem: &Problem, setup: &Setup) -> Result<()> {
+    let Signature { operation, d, .. } = problem.signature();
+    ensure!(
+        problem.spec.epilogue.gate.is_none() || setup.beta == 0.0 && setup.d_layout == Layout::RowMajor,
+        Unsupported,
+        "a gate takes no C, and its D is row-major"
+    );
     setup.distribution.map(Distribution::validate).transpose()?;
     let is_size = |x: &f64| (0.0..f64::INFINITY).contains(x);
     ensure!(
@@ -233,7 +245,7 @@ fn shapes(problem: &Problem, extents: Extents, setup: &Setup) -> [Shape; OPERAND
         [setup.shared[A] && operation != Operation::Quantize, setup.shared[B] && form != Sizes::RaggedRows];
     let [a, b] =
         [(a, shared[A]), (b, shared[B])].map(|(shape, shared)| repeated(shape, [shared, false, false]));
-    let d = Shape { columns: operation.output_columns(extents) + usize::from(setup.picking), ..product };
+    let d = Shape { columns: problem.spec.output_columns(extents) + usize::from(setup.picking), ..product };
     let extra = |(role, _)| extras::shape(role, &problem.spec, extents, [a, b, d]);
     let [with_a, with_b, with_d] = extras::of(&problem.spec, setup).map(|given| given.map_or(d, extra));
     [a, b, repeated(c, setup.repeated_c), d, with_a, with_b, with_d]

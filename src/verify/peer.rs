@@ -15,7 +15,7 @@ pub(super) fn suspects(product: &Product<'_>, peer: &HostMatrix) -> Vec<Block> {
     let (extents, output) = (product.case.extents, peer.data_type());
     let noise = if output.is_wide_float() { ORDER_UNITS * UNIT * (extents.k as f64).sqrt() } else { 0.0 };
     let is_reduced = product.case.operation == Operation::LogSumExp;
-    let width = if is_reduced { peer.columns() } else { extents.n };
+    let width = if is_reduced { peer.columns() } else { product.case.width() };
     let differs = |&row: &usize| {
         let line = |d| HostMatrix::elements(d, [product.batch, row, 0], width);
         let finite = line(peer).filter(|value| value.is_finite());
@@ -27,5 +27,5 @@ pub(super) fn suspects(product: &Product<'_>, peer: &HostMatrix) -> Vec<Block> {
         !line(product.d).zip(line(peer)).all(agree)
     };
     let rows: Vec<_> = (0..extents.m).into_par_iter().filter(differs).collect();
-    product.cover(&rows, 0..extents.n)
+    product.cover(&rows, 0..product.case.width())
 }

@@ -6,14 +6,16 @@ use super::case::{self, Case};
 use super::epilogue::HostEpilogue;
 use super::host::HostMatrix;
 use super::live::Live;
+use super::moe::MoeCase;
 use super::panel::Columns;
 use super::report::{Method, Report};
 use super::room;
 use super::tasks::TaskCase;
 use super::weights::HostWeights;
 use crate::api::{Gemm, Step, StepRef, View};
-use crate::base::{Result, Scaling, Shape, ensure, error};
-use crate::spec::{Operation, Problem, Role, each_group};
+use crate::base::{Error, Result, Scaling, Shape, ensure, error};
+use crate::layers::moe::Moe;
+use crate::spec::{Extents, Operation, Problem, Role, each_group};
 
 /// The inputs of a run, copied to the host before it, against which its results are then checked.
 ///
@@ -29,10 +31,12 @@ use crate::spec::{Operation, Problem, Role, each_group};
 /// assert!(reference.check(&gemm)?.passed());
 /// # Ok::<(), warpweft::Error>(())
 /// ```
-pub struct Reference {
-    cases: Vec<Case>,
-    /// In place of any cases.
-    task: Option<TaskCase>,
+pub struct Reference(Captured);
+
+enum Captured {
+    Product(Vec<Case>),
+    Task(TaskCase),
+    Layer(Box<MoeCase>),
 }
 
 impl Reference {
@@ -51,7 +55,7 @@ impl Reference {
             let read =
                 extras.chain([(Role::C, gemm.addend())]).filter_map(|(role, view)| Some((role, view?)));
             let read = HostMatrix::download_all(read)?;
-            let reduced = (gemm.spec.operation() == Operation::LogSumExp).then_some(gemm.d.shape().columns);
+            let reduced = gemm.spec.narrows_d().then_some(gemm.d.shape().columns);
             let extents = gemm.extents()?;
             let live = match gemm.extra(Role::Sizes) {
                 Some(list) => Some((
@@ -64,7 +68,10 @@ impl Reference {
                 operation: gemm.spec.operation(),
                 extents,
                 live,
-                a: download_scaled(&gemm.a, a_scales)?,
+                a: match gemm.extra(Role::Rows) {
+                    Some(rows) => HostMatrix::download(&gemm.a)?.gathered(&rows.read()?)?,
+                    None => download_scaled(&gemm.a, a_scales)?,
+                },
                 b: match gemm.packed_weights() {
                     Some(weights) => Columns::Weights(HostWeights::download(weights)?),
                     None => Columns::Dense(download_scaled(
@@ -76,7 +83,7 @@ impl Reference {
                 tolerance: None,
             })
         };
-        Ok(Self { cases: groups.iter().map(capture).collect::<Result<_>>()?, task: None })
+        Ok(Self(Captured::Product(groups.iter().map(capture).collect::<Result<_>>()?)))
     }
 
     /// [`Self::capture`] for any step, such as a task.
@@ -93,21 +100,57 @@ impl Reference {
     pub fn capture_step(step: &Step<'_>) -> Result<Self> {
         match step.borrowed() {
             StepRef::Product(groups) => Self::capture(groups),
-            StepRef::Task(task, views) => {
-                Ok(Self { cases: Vec::new(), task: Some(TaskCase::capture(task, views)?) })
-            }
+            StepRef::Task(task, views) => Ok(Self(Captured::Task(TaskCase::capture(task, views)?))),
         }
     }
 
     /// [`Self::check`] for any step. A task's outputs are compared in full.
     pub fn check_step(&self, step: &Step<'_>) -> Result<Report> {
-        match (step.borrowed(), &self.task) {
+        match (step.borrowed(), &self.0) {
             (StepRef::Product(groups), _) => self.check(groups),
-            (StepRef::Task(task, views), Some(case)) => case.compare(task, views),
-            (StepRef::Task(..), None) => {
-                Err(error!(InvalidArgument, "the reference is for a product, not a task"))
-            }
+            (StepRef::Task(task, views), Captured::Task(case)) => case.compare(task, views),
+            (StepRef::Task(..), _) => Err(self.is_not_for("a task")),
         }
+    }
+
+    /// [`Self::capture`] for a mixture-of-experts layer.
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Experts, Gate, Moe, Routing, verify::Reference};
+    /// let device = Device::auto()?;
+    /// let (x, router) = (device.upload(&[0.3f32], [1, 1])?, device.upload(&[1.0f32, 2.0], [2, 1])?);
+    /// let (gate_up, down) = (device.upload(&[0.7f32; 4], [2, 2, 1])?, device.upload(&[0.9f32; 2], [2, 1, 1])?);
+    /// let (experts, routing) = (Experts::gated(&gate_up, Gate::SWIGLU, &down), Routing::softmax(1));
+    /// let mut y = device.zeros(DataType::F32, [1, 1])?;
+    /// let reference = Reference::capture_moe(&Moe::routed(&x, &router, routing, experts, &mut y))?;
+    /// device.run_moe(Moe::routed(&x, &router, routing, experts, &mut y))?;
+    /// assert!(reference.check_moe(&y)?.passed());
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn capture_moe(layer: &Moe<'_>) -> Result<Self> {
+        Ok(Self(Captured::Layer(Box::new(MoeCase::capture(layer)?))))
+    }
+
+    /// Reads a layer's `y` and compares it. Of a large layer it compares some tokens, and sees that the rest are finite.
+    ///
+    /// A token whose router is too near a tie for f32 to settle is not compared.
+    pub fn check_moe<'a>(&self, y: impl Into<View<'a>>) -> Result<Report> {
+        match &self.0 {
+            Captured::Layer(case) => case.compare(y.into()),
+            _ => Err(self.is_not_for("a layer")),
+        }
+    }
+
+    fn subject(&self) -> &'static str {
+        match self.0 {
+            Captured::Product(_) => "a product",
+            Captured::Task(_) => "a task",
+            Captured::Layer(_) => "a layer",
+        }
+    }
+
+    fn is_not_for(&self, given: &str) -> Error {
+        error!(InvalidArgument, "the reference is for {}, not {given}", self.subject())
     }
 
     /// Reads each group's D and compares it, in full unless the problem is large.
@@ -123,14 +166,14 @@ impl Reference {
     }
 
     fn compare(&self, groups: &[Gemm<'_>], method: Option<Method>) -> Result<Report> {
-        ensure!(self.task.is_none(), InvalidArgument, "the reference is for a task, not a product");
-        let (captured, given) = (self.cases.len(), groups.len());
+        let Captured::Product(cases) = &self.0 else { return Err(self.is_not_for("a product")) };
+        let (captured, given) = (cases.len(), groups.len());
         ensure!(captured == given, Shape, "the reference holds {captured} groups, but the check has {given}");
         let (mut results, mut scales) = (Vec::with_capacity(given), Vec::new());
         each_group(groups, |index, gemm| {
-            let Case { operation, extents, a, live, epilogue, .. } = &self.cases[index];
+            let case @ Case { operation, extents, a, live, epilogue, .. } = &cases[index];
             let matrices = live.as_ref().map_or(extents.batch, |(_, d)| d.matrices());
-            let columns = operation.output_columns(*extents)
+            let columns = operation.output_columns(Extents { n: case.width(), ..*extents })
                 + usize::from(epilogue.operand(Role::PickedColumns).is_some());
             let (captured, given) = (Shape::from([matrices, extents.m, columns]), gemm.d.shape());
             ensure!(captured == given, Shape, "the reference is for a D of {captured}, not {given}");
@@ -154,12 +197,12 @@ impl Reference {
             download_scaled(&gemm.d, gemm.block_scales()[2].filter(|_| is_narrow)).map(|d| results.push(d))
         })?;
         results.append(&mut scales);
-        room::expect(room::to_compare(self.cases.iter().map(|case| (case.operation, case.extents))))?;
-        Ok(case::compare(&self.cases, &results, method))
+        room::expect(room::to_compare(cases.iter().map(|case| (case.operation, case.extents))))?;
+        Ok(case::compare(&cases, &results, method))
     }
 }
 
-fn download_scaled<Access>(
+pub(super) fn download_scaled<Access>(
     view: &View<'_, Access>,
     scales: Option<(View<'_>, Scaling)>,
 ) -> Result<HostMatrix> {
@@ -170,6 +213,9 @@ fn download_scaled<Access>(
 
 impl fmt::Debug for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Reference({} groups)", self.cases.len())
+        match &self.0 {
+            Captured::Product(cases) => write!(f, "Reference({} groups)", cases.len()),
+            _ => write!(f, "Reference({})", self.subject()),
+        }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::bound::Verdict;
+use super::bound::{Estimate, Verdict};
+use super::host::HostMatrix;
 
 /// The mismatches that a report lists.
 const LISTED: usize = 8;
@@ -13,9 +14,8 @@ const LISTED: usize = 8;
 pub enum Method {
     /// Every element is compared with the reference.
     Full,
-    /// Every element is screened, by Freivalds' test or by softmax's row sums, though a logsumexp only
-    /// for being finite. Sampled rows, and
-    /// whatever the screen suspects, are compared with the reference.
+    /// Every element is screened, by Freivalds' test or by softmax's row sums, though a logsumexp or a
+    /// layer only for being finite. Sampled rows, and whatever the screen suspects, are compared with the reference.
     Randomised,
 }
 
@@ -148,6 +148,20 @@ impl Report {
             if self.mismatches.len() < LISTED {
                 self.mismatches.push(Mismatch { group, batch, row, column, found, expected, bound });
             }
+        }
+    }
+
+    /// Judges each element of one row of a task's or a layer's results.
+    pub(super) fn record_row(
+        &mut self,
+        results: &HostMatrix,
+        [batch, row]: [usize; 2],
+        expected: impl IntoIterator<Item = Estimate>,
+    ) {
+        for (column, (found, estimate)) in
+            results.elements([batch, row, 0], results.columns()).zip(expected).enumerate()
+        {
+            self.record([0, batch, row, column], found, estimate.judge(found, results.data_type()));
         }
     }
 

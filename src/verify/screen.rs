@@ -55,7 +55,7 @@ pub(super) fn suspects(product: &Product<'_>, rows: &[usize]) -> Vec<Block> {
         _ => |_: &Product<'_>, _| false,
     };
     let odd: Vec<_> = rows.par_iter().copied().filter(|&row| !is_plausible(product, row)).collect();
-    product.cover(&odd, 0..product.case.extents.n)
+    product.cover(&odd, 0..product.case.width())
 }
 
 fn exponentials_sum_to_one(product: &Product<'_>, row: usize) -> bool {

@@ -24,6 +24,7 @@ pub struct Trial {
     matrices: PerOperand<Matrix>,
     weights: Vec<Weights>,
     sizes: Option<Matrix>,
+    rows: Option<Matrix>,
     host: Arc<Host>,
 }
 
@@ -93,7 +94,8 @@ impl Trial {
             Columns::Dense(_) => None,
         });
         let weights = weights.collect::<Result<_>>()?;
-        let mut trial = Self { device: device.clone(), matrices, weights, sizes, host };
+        let rows = host.rows.as_ref().map(|rows| device.upload(rows, [rows.len(), 1])).transpose()?;
+        let mut trial = Self { device: device.clone(), matrices, weights, sizes, rows, host };
         (A..OPERANDS).try_for_each(|operand| trial.restore(operand))?;
         Ok(trial)
     }
@@ -130,6 +132,7 @@ impl Trial {
             (gemm.spec, gemm.alpha) = (*spec, setup.alpha);
             let given = roles.iter().zip(&mut extras).filter_map(|(role, views)| role.zip(views.next()));
             let gemm = given.fold(gemm, |gemm, (role, view)| gemm.with(role, view, "an operand"));
+            let gemm = self.rows.iter().fold(gemm, Gemm::gathered_rows);
             let gemm = match &self.sizes {
                 Some(sizes) => gemm.sized(spec.sizes, sizes.view()),
                 None => gemm,

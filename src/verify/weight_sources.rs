@@ -10,7 +10,7 @@ use crate::base::{DataType, Result, Shape, ensure, zeroed_vec};
 use crate::spec::{Codes, Meaning, Section, WeightFormat, WeightLayout, Zeros};
 
 /// Uniform codes, with scales that a device holds exactly beside these activations.
-pub(super) fn draw_layer(
+pub(crate) fn draw_layer(
     [n, k]: [usize; 2],
     format: WeightFormat,
     activations: DataType,

@@ -4,7 +4,7 @@ use warpweft::backend::{Capability, Product, Role};
 use warpweft::manifest::Selection;
 use warpweft::{Activation, Result};
 
-use super::super::runtime::Plane;
+use super::super::runtime::{Plane, activated};
 
 /// What a kernel can do by these steps.
 pub(super) const CAPABILITIES: &[Capability] = &[
@@ -71,26 +71,4 @@ impl<'a> Epilogue<'a> {
             values.iter_mut().for_each(|value| *value = activated(activation, *value));
         }
     }
-}
-
-fn activated(activation: Activation, x: f32) -> f32 {
-    let gated = |logit: f32| x / (1.0 + (-logit).exp());
-    match activation {
-        Activation::Relu if x < 0.0 => 0.0,
-        Activation::Relu => x,
-        Activation::Gelu => x * normal_probability(x),
-        // Half of one plus tanh is the logistic function of twice the argument.
-        Activation::GeluTanh => gated(x * (1.595_769_2 + 0.071_354_814 * x * x)),
-        _ => gated(x),
-    }
-}
-
-/// Of a value below `x`, to within 2^-23, by formula 26.2.17 of Abramowitz and Stegun.
-fn normal_probability(x: f32) -> f32 {
-    let t = 1.0 / (1.0 + 0.231_641_9 * x.abs());
-    let series = [0.530_702_7, -0.726_576, 0.710_706_9, -0.142_248_37, 0.127_414_8]
-        .iter()
-        .fold(0.0, |sum, term| (sum + term) * t);
-    let tail = series * (-0.5 * x * x).exp();
-    if x < 0.0 { tail } else { 1.0 - tail }
 }

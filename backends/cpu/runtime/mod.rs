@@ -1,10 +1,12 @@
-//! Memory, and the loads and stores that every kernel shares.
+//! What products and tasks share: memory, loads and stores, and the activations.
 
+mod activations;
 mod memory;
 mod plane;
 
 use std::ops::Range;
 
+pub(super) use self::activations::{activated, gated};
 pub(super) use self::memory::{Allocation, Ledger, system_field};
 pub(super) use self::plane::Plane;
 

@@ -277,19 +277,15 @@ impl<'a> Plane<'a> {
         }
     }
 
-    /// Stores s4 from an even column on.
+    /// Stores the bytes of elements, from one that starts a byte on.
     ///
     /// # Safety
     ///
     /// As for [`Self::store`].
-    pub unsafe fn store_packed(&self, row: usize, column: usize, bytes: &[u8]) {
+    pub unsafe fn store_bytes(&self, row: usize, column: usize, bytes: &[u8]) {
         let _storing = self.memory.storing();
         // SAFETY: the caller vouches for the row, which starts on a whole byte.
-        unsafe {
-            self.memory
-                .at::<u8>(self.index(row, column) / 2)
-                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        };
+        unsafe { self.address::<u8>(row, column).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     }
 
     /// # Safety

@@ -57,7 +57,7 @@ impl Quantizer {
             // SAFETY: as above, and the piece starts on an even column.
             unsafe {
                 match self.0.codes {
-                    DataType::S4 => codes.store_packed(row, column, &packed(values)),
+                    DataType::S4 => codes.store_bytes(row, column, &packed(values)),
                     _ => codes.store(row, column, values),
                 }
             }

@@ -1,17 +1,15 @@
-//! A word of host memory in which kernels report bad sizes, so that checking it needs no copy.
+//! A word of host memory in which kernels report bad sizes or indices, so that checking it needs no copy.
 
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
 use super::driver::{Context, output};
 use super::sys;
-use crate::backend::schedule::bad_sizes;
-use crate::backends::refusals::Refusals;
+use crate::backends::refusals::{Refusals, refusal};
 use crate::base::Result;
 use crate::base::blocking::lock;
-use crate::spec::Sizes;
 
-/// 0, or a [`Sizes`] in the high half and the first bad group in the low half.
+/// 0, or the cause of a [`refusal`] in the high half and its place in the low half.
 pub struct Fault {
     /// With unified addressing, the host and the device use the same address.
     pub address: u64,
@@ -36,7 +34,7 @@ impl Fault {
         let mut count = lock(&self.count);
         let word = self.take();
         *count = count.saturating_add((word != 0).into());
-        refusals.note(runs, *count, || bad_sizes(Sizes::from_number((word >> 32) as u32), word as u32));
+        refusals.note(runs, *count, || refusal((word >> 32) as u32, word as u32));
     }
 
     fn take(&self) -> u64 {

@@ -1,19 +1,23 @@
 //! The argument of a task's kernel, made of the structs in `kernels/rows/spans.cuh`.
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 
-use super::Recipe;
+use super::recipe::Recipe;
 use crate::backend::{Operand, Operands};
 use crate::backends::cuda::runtime::memory::Memory;
-use crate::base::{MAX_ALIGNMENT, Result};
-use crate::spec::{Role, Task};
+use crate::backends::refusals::{BAD_EXPERT, BAD_ROW};
+use crate::base::{MAX_ALIGNMENT, Result, Shape};
+use crate::spec::task::{Combine, LocalExperts, Route, Sort};
+use crate::spec::{Gate, Role, Routing, Task};
 
 /// The elements of a piece in `kernels/rows/piece.cuh`.
 pub const PIECE: usize = 8;
 /// The heads that `kernels/rows/rope.cu` turns together.
 const HEADS: usize = 2;
+/// Enough for any task's operands and settings.
+const ROOM: usize = 320;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Radix {
     inverse: u64,
@@ -36,61 +40,62 @@ struct Spans {
     length: u32,
 }
 
-#[derive(Clone, Copy, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Rows {
     start: u64,
     /// Between matrices, rows and spans, in bytes.
     strides: [u64; 3],
     data_type: u32,
+    padding: u32,
 }
 
-/// Each kernel declares as many operands as it has.
 #[repr(C)]
 pub struct Arguments {
     spans: Spans,
-    setting: u32,
-    operands: [Rows; 4],
+    /// As many [`Rows`] as the kernel declares, and then its [`settings`].
+    rest: [u8; ROOM],
 }
 
 impl Arguments {
-    /// Also says whether all pieces are whole and aligned.
-    pub(super) fn new(task: &Task, recipe: &Recipe, given: &Operands<'_>) -> Result<(Self, bool)> {
-        let operand = |role| given.get(role).expect("the core has checked the task's operands");
-        let (mut operands, mut is_aligned) = ([Rows::zeroed(); 4], recipe.columns.is_multiple_of(PIECE));
-        for (rows, &role) in operands.iter_mut().zip(recipe.operands) {
-            let &Operand { buffer, data_type, offset, strides: [batch, row, column], .. } = operand(role);
-            let bytes = |elements| data_type.bytes(elements) as u64;
-            let is_one_for_each_span = matches!(role, Role::OutputScales | Role::Positions);
-            let span = if is_one_for_each_span { column } else { recipe.span };
-            let (start, strides) =
-                (buffer.get::<Memory>()?.address + bytes(offset), [batch, row, span].map(bytes));
-            let starts = strides.iter().fold(start, |bits, stride| bits | stride);
-            is_aligned &=
-                is_one_for_each_span || starts.is_multiple_of(bytes(PIECE).min(MAX_ALIGNMENT as u64));
-            *rows = Rows { start, strides, data_type: data_type as u32 };
+    /// Also says whether all pieces are whole and aligned. `fault` is where bad indices are reported.
+    pub(super) fn new(
+        task: &Task,
+        recipe: &Recipe,
+        given: &Operands<'_>,
+        fault: u64,
+    ) -> Result<(Self, bool)> {
+        let (mut rest, mut is_aligned) = (Vec::with_capacity(ROOM), recipe.columns.is_multiple_of(PIECE));
+        for &role in recipe.operands {
+            let found = given.get(role).map(|operand| rows_of(role, operand, recipe.span)).transpose()?;
+            let (rows, has_aligned_pieces) = found.unwrap_or((Rows::zeroed(), true));
+            rest.extend(bytes_of(&rows));
+            is_aligned &= has_aligned_pieces;
         }
 
+        let operand = |role| given.get(role).expect("the core has checked the task's operands");
         let Operand { shape, strides: [batch_stride, row_stride, _], .. } = *operand(recipe.operands[0]);
         let is_shared = |&role: &Role| operand(role).strides[0] == 0;
-        let (batch, setting) = match task {
-            Task::Norm(norm) => (shape.batch, norm.epsilon.to_bits()),
-            Task::Rope(_) if recipe.operands[1..].iter().all(is_shared) => {
-                (shape.batch.div_ceil(HEADS), shape.batch as u32)
-            }
-            _ => (shape.batch, 0),
+        let pairs_heads = matches!(task, Task::Rope(_)) && recipe.operands[1..].iter().all(is_shared);
+        let (batch, rows) = match task {
+            Task::Sort(sort) => (1, sort.experts.count + 1),
+            _ if pairs_heads => (shape.batch.div_ceil(HEADS), shape.rows),
+            _ => (shape.batch, shape.rows),
         };
         // Spans follow each other as they do in memory.
         let batch_first = batch_stride < row_stride;
         let spans = Spans {
-            count: batch as u64 * shape.rows as u64 * recipe.spans_per_row as u64,
+            count: batch as u64 * rows as u64 * recipe.spans_per_row as u64,
             per_row: Radix::new(recipe.spans_per_row),
-            inner: Radix::new(if batch_first { batch } else { shape.rows }),
+            inner: Radix::new(if batch_first { batch } else { rows }),
             batch_first: batch_first.into(),
             columns: recipe.columns as u32,
             length: recipe.span as u32,
         };
-        Ok((Self { spans, setting, operands }, is_aligned))
+        rest.extend(cast_slice(&settings(task, |role| operand(role).shape, pairs_heads, fault)));
+        let mut arguments = Self { spans, rest: [0; ROOM] };
+        arguments.rest[..rest.len()].copy_from_slice(&rest);
+        Ok((arguments, is_aligned))
     }
 
     pub fn span_count(&self) -> u64 {
@@ -98,12 +103,80 @@ impl Arguments {
     }
 }
 
-/// What the kernels' structs must be like, as C++ that fails to compile if they are not.
+/// Also says whether any pieces that it has are aligned.
+fn rows_of(role: Role, operand: &Operand<'_>, span: usize) -> Result<(Rows, bool)> {
+    let &Operand { buffer, data_type, offset, strides: [batch, row, column], .. } = operand;
+    let bytes = |elements| data_type.bytes(elements) as u64;
+    let (between_spans, has_pieces) = match role {
+        Role::OutputScales => (column, false),
+        Role::Positions | Role::Rows | Role::Ids | Role::Shares | Role::Places => (0, false),
+        _ => (span, true),
+    };
+    let (start, strides) =
+        (buffer.get::<Memory>()?.address + bytes(offset), [batch, row, between_spans].map(bytes));
+    let starts = strides.iter().fold(start, |bits, stride| bits | stride);
+    let is_aligned = !has_pieces || starts.is_multiple_of(bytes(PIECE).min(MAX_ALIGNMENT as u64));
+    Ok((Rows { start, strides, data_type: data_type as u32, padding: 0 }, is_aligned))
+}
+
+/// The members of a kernel's struct that follow its operands.
+fn settings(task: &Task, shape: impl Fn(Role) -> Shape, pairs_heads: bool, fault: u64) -> Vec<u32> {
+    let after = |wide: &[u64], numbers: &[usize]| {
+        cast_slice(wide).iter().copied().chain(numbers.iter().map(|&number| number as u32)).collect()
+    };
+    match *task {
+        Task::Quantize(_) => Vec::new(),
+        Task::Norm(norm) => vec![norm.epsilon.to_bits()],
+        Task::Rope(_) => vec![if pairs_heads { shape(Role::Output).batch as u32 } else { 0 }],
+        Task::Route(Route {
+            routing: Routing { top, is_sigmoid, renormalizes, scale, groups, kept_groups },
+            ..
+        }) => {
+            vec![
+                top as u32,
+                is_sigmoid.into(),
+                renormalizes.into(),
+                groups as u32,
+                kept_groups as u32,
+                scale.to_bits(),
+            ]
+        }
+        Task::Sort(Sort { top, experts: LocalExperts { first, count, .. } }) => {
+            after(cast_slice(&[Radix::new(top)]), &[shape(Role::OutputRows).rows, first, count])
+        }
+        Task::Gather(_) => after(&[fault, BAD_ROW.into()], &[shape(Role::Input).rows]),
+        Task::Gating(task) => gate_words(task.gate).into(),
+        Task::Combine(Combine { top, experts: LocalExperts { first, count, total }, .. }) => {
+            after(&[fault, BAD_EXPERT.into()], &[top, shape(Role::Input).rows, first, count, total])
+        }
+    }
+}
+
+/// The `Gate` of `kernels/common/activation.cuh`.
+pub fn gate_words(gate: Gate) -> [u32; 2] {
+    [gate.activation() as u32, gate.limit().map_or(0, f32::to_bits)]
+}
+
+/// A task's helper, followed by C++ that fails to compile unless its structs and constants are as they are here.
 #[cfg(test)]
-pub fn assertions(task: &str, operands: usize) -> String {
-    let size = std::mem::offset_of!(Arguments, operands) + operands * size_of::<Rows>();
-    let sizes = [("Spans", size_of::<Spans>()), ("Rows", size_of::<Rows>()), (task, size)];
-    let sizes = sizes.map(|(name, size)| format!("static_assert(sizeof({name}) == {size});\n")).concat();
-    let heads = if task == "Rope" { format!(" && HEADS == {HEADS}") } else { String::new() };
-    format!("{sizes}static_assert(PIECE == {PIECE}{heads});\n")
+pub fn checked_source(task: &Task) -> String {
+    let (recipe, spelled) = (Recipe::of(task), format!("{task:?}"));
+    let name = spelled.split('(').next().unwrap();
+    let words = settings(task, |_| [1, 1].into(), false, 0).len();
+    let rest = (recipe.operands.len() * size_of::<Rows>() + 4 * words).next_multiple_of(8);
+    assert!(rest <= ROOM);
+    let sizes =
+        [("Spans", size_of::<Spans>()), ("Rows", size_of::<Rows>()), (name, size_of::<Spans>() + rest)];
+    let constants = match task {
+        Task::Rope(_) => format!("PIECE == {PIECE} && HEADS == {HEADS}"),
+        Task::Route(_) => {
+            format!("MOST_EXPERTS == {} && EPSILON == {:e}f", crate::spec::task::MOST_EXPERTS, Route::EPSILON)
+        }
+        Task::Gating(_) => format!("Gate::CLAMPED_SLOPE == {}f", Gate::CLAMPED_SLOPE),
+        Task::Sort(_) => "WARPS == WARP".into(),
+        _ => format!("PIECE == {PIECE}"),
+    };
+    let claims = sizes.map(|(name, size)| format!("sizeof({name}) == {size}")).into_iter().chain([constants]);
+    let source = crate::backends::cuda::runtime::sources::helper(recipe.helper);
+    claims.fold(source.into(), |source, claim| format!("{source}static_assert({claim});\n"))
 }

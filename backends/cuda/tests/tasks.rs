@@ -1,25 +1,27 @@
 //! What the tasks' kernels promise beyond the conformance suite's tolerances.
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 
 use super::{ARCHITECTURES, compiler};
-use crate::backends::cuda::runtime::sources::helper;
 use crate::backends::cuda::runtime::version::Target;
-use crate::backends::cuda::tasks::arguments::assertions;
+use crate::backends::cuda::tasks::arguments::checked_source;
+use crate::spec::task::samples;
 use crate::{DataType, Device, Pairing, Result, Scaling, Step};
 
 #[test]
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn the_tasks_compile_for_every_architecture_with_the_arguments_of_rust() {
-    let tasks = [("norm", "Norm", 4), ("rope", "Rope", 3), ("quantize", "Quantize", 3)];
-    tasks.into_par_iter().for_each(|(name, task, operands)| {
-        let source = format!("{}{}", helper(name), assertions(task, operands));
+    let kinds = samples::all().into_iter().map(|task| (std::mem::discriminant(&task), task));
+    HashMap::<_, _>::from_iter(kinds).into_par_iter().for_each(|(_, task)| {
+        let source = checked_source(&task);
         for (architecture, _) in ARCHITECTURES {
             let compiled = compiler().compile(&source, Target::Cubin(architecture), &[]);
             assert_eq!(
                 compiled.map(|compiled| compiled.log),
                 Ok(String::new()),
-                "{name} for sm_{architecture}"
+                "{task:?} for sm_{architecture}"
             );
         }
     });

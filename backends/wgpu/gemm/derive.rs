@@ -12,6 +12,7 @@ use crate::backend::schedule::{Derivation, Group};
 use crate::backends::wgpu::runtime::Runtime;
 use crate::backends::wgpu::runtime::bounds::Bounds;
 use crate::backends::wgpu::runtime::compiler::Pipeline;
+use crate::backends::wgpu::runtime::fault::{self, FAULT};
 use crate::backends::wgpu::runtime::memory::STORAGE;
 use crate::backends::wgpu::runtime::script::{Bound, Dispatch, Script};
 use crate::backends::wgpu::runtime::shader::{Binding, Shader, files};
@@ -21,7 +22,6 @@ use crate::spec::Role;
 
 const DERIVATION: Binding = Binding::Read(3);
 const DERIVED: Binding = Binding::Written(4);
-const FAULT: Binding = Binding::Written(5);
 
 /// All kernels share it.
 pub fn shader() -> Shader {
@@ -30,9 +30,8 @@ pub fn shader() -> Shader {
         PARAMETERS,
         DERIVATION,
         DERIVED,
-        FAULT,
         Role::Sizes.into(),
-    ])
+    ]) + fault::reporter()
 }
 
 /// The pass, with its table for one problem.

@@ -6,7 +6,8 @@
 use super::kernels::STREAM;
 use crate::backend::{Kernel, Strategy};
 use crate::backends::wgpu::runtime::abilities::Abilities;
-use crate::backends::wgpu::runtime::shader::{Shader, alias, constant, files, native_halves, number};
+use crate::backends::wgpu::runtime::activations;
+use crate::backends::wgpu::runtime::shader::{Shader, alias, constant, files, native_halves};
 use crate::base::DataType;
 use crate::spec::{Activation, Capability, Epilogue, GemmSpec, Operation, Reduction, Role, Signature};
 
@@ -73,12 +74,7 @@ fn finish(kernel: &Kernel, epilogue: &Epilogue) -> Shader {
 
 /// The element-wise steps in order, each the name of a function and the parts that define it.
 fn steps(epilogue: &Epilogue) -> Vec<(&'static str, Shader)> {
-    let activate = |chosen: Activation| {
-        let names = Activation::ALL.map(|each| number(each.to_string().to_uppercase(), each as u32));
-        names.into_iter().sum::<Shader>()
-            + number("ACTIVATION", chosen as u32)
-            + files!("gemm/epilogue/activate")
-    };
+    let activate = |chosen| activations::activation(chosen) + files!("gemm/epilogue/activate");
     let steps = [
         epilogue.bias.map(|_| ("add_bias", files!("gemm/epilogue/add_bias").binds([Role::Bias]))),
         epilogue.activation.map(|activation| ("activate", activate(activation))),

@@ -1,17 +1,23 @@
-//! How a device reports runs that it refused for their sizes.
+//! How a device reports runs that it refused for their sizes or indices.
 
 use wgpu::Buffer;
 
 use super::gpu::Gpu;
 use super::memory::STORAGE;
+use super::shader::{Binding, Shader, files};
 use crate::backend;
-use crate::backend::schedule::bad_sizes;
-use crate::backends::refusals::Refusals;
+use crate::backends::refusals::{Refusals, refusal};
 use crate::base::Result;
-use crate::spec::Sizes;
 
-/// `Fault` in `shaders/gemm/derive.wgsl`.
+/// `Fault` in `shaders/common/fault.wgsl`.
 type Report = [u32; 3];
+
+pub const FAULT: Binding = Binding::Written(5);
+
+/// Defines `refuse`.
+pub fn reporter() -> Shader {
+    files!("common/fault").binds([FAULT])
+}
 
 /// Where all of a device's runs report bad sizes.
 pub struct Fault {
@@ -29,8 +35,8 @@ impl Fault {
         if let Some(runs) = self.refusals.unchecked_runs() {
             let mut report = Report::default();
             gpu.read(&self.report, 0, bytemuck::cast_slice_mut(&mut report)).await?;
-            let [count, form, group] = report;
-            self.refusals.note(runs, count, || bad_sizes(Sizes::from_number(form), group));
+            let [count, cause, place] = report;
+            self.refusals.note(runs, count, || refusal(cause, place));
         }
         self.refusals.tell(read)
     }

@@ -1,6 +1,7 @@
 //! What products and tasks share: the device, its memory, shaders, and the way from a launch to the queue.
 
 pub mod abilities;
+pub mod activations;
 pub mod adapter;
 mod backlog;
 pub mod bounds;
@@ -16,7 +17,7 @@ pub mod runner;
 pub mod script;
 pub mod shader;
 pub mod tier;
-mod timing;
+pub mod timing;
 pub mod window;
 
 use std::sync::Arc;

@@ -11,10 +11,7 @@ use super::held::Ticket;
 use super::script::Script;
 use super::{Runtime, memory, timing};
 use crate::backend::{Launch, Program, Timing};
-use crate::base::{Result, ensure};
-
-/// A replay is recorded whole before it starts, at a few hundred bytes a dispatch.
-const MOST_TIMED_DISPATCHES: usize = 1 << 22;
+use crate::base::Result;
 
 /// The compiled shaders of a product or a task, which know what a launch must dispatch.
 pub trait Director: Send {
@@ -118,23 +115,11 @@ impl Program for Runner {
     }
 
     unsafe fn time(&mut self, launches: &[Launch<'_>], timing: &Timing) -> Result<Option<Vec<Duration>>> {
-        // A browser cannot block until the timestamps arrive.
-        if !self.runtime.gpu.has_timestamps() || cfg!(target_family = "wasm") {
-            return Ok(None);
-        }
-        let copies = launches.iter().map(|launch| self.record(launch)).collect::<Result<Vec<_>>>()?;
-        if copies[0].is_empty() {
-            return Ok(None);
-        }
-        let most = copies[0].len().saturating_mul(timing.calls as usize);
-        ensure!(
-            most <= MOST_TIMED_DISPATCHES,
-            Unsupported,
-            "one replay on wgpu holds {MOST_TIMED_DISPATCHES} dispatches, not {most}; time fewer calls"
-        );
-        let calls: Vec<_> = copies.iter().cycle().take(timing.calls as usize).flatten().cloned().collect();
-        let batches = command::batches(&calls, self.runtime.bounds.submission_ns);
-        let replays = || (0..timing.replays).map(|_| timing::time(&self.runtime.gpu, &batches)).collect();
-        self.runtime.fault.refusals.track(launches, false, replays)
+        let runtime = self.runtime.clone();
+        let record = |copy: usize| self.record(&launches[copy]);
+        runtime
+            .fault
+            .refusals
+            .track(launches, false, || timing::measure(&runtime, launches.len(), timing, record))
     }
 }

@@ -158,6 +158,10 @@ pub fn number(name: impl Display, value: u32) -> Shader {
     constant(name, format_args!("{value}u"))
 }
 
+pub fn float(name: &str, value: f32) -> Shader {
+    constant(name, format_args!("{value:e}f"))
+}
+
 pub fn alias(name: &str, meaning: impl Display) -> Shader {
     Shader::of_text(format!("alias {name} = {meaning};\n"))
 }

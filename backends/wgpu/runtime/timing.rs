@@ -4,12 +4,43 @@ use std::time::Duration;
 
 use wgpu::BufferUsages;
 
+use super::Runtime;
 use super::command::{self, Command};
 use super::gpu::Gpu;
-use crate::base::{ErrorKind, Result};
+use crate::backend::Timing;
+use crate::base::{ErrorKind, Result, ensure};
+
+/// A replay is recorded whole before it starts, at a few hundred bytes a dispatch.
+const MOST_TIMED_DISPATCHES: usize = 1 << 22;
+
+/// The time of each replay, if the device has a clock. `record` gives the commands of a run on one of the `copies`.
+pub fn measure(
+    Runtime { gpu, bounds, .. }: &Runtime,
+    copies: usize,
+    timing: &Timing,
+    record: impl FnMut(usize) -> Result<Vec<Command>>,
+) -> Result<Option<Vec<Duration>>> {
+    // A browser cannot block until the timestamps arrive.
+    if !gpu.has_timestamps() || cfg!(target_family = "wasm") {
+        return Ok(None);
+    }
+    let copies = (0..copies).map(record).collect::<Result<Vec<_>>>()?;
+    if copies[0].is_empty() {
+        return Ok(None);
+    }
+    let most = copies[0].len().saturating_mul(timing.calls as usize);
+    ensure!(
+        most <= MOST_TIMED_DISPATCHES,
+        Unsupported,
+        "one replay on wgpu holds {MOST_TIMED_DISPATCHES} dispatches, not {most}; time fewer calls"
+    );
+    let calls: Vec<_> = copies.iter().cycle().take(timing.calls as usize).flatten().cloned().collect();
+    let batches = command::batches(&calls, bounds.submission_ns);
+    (0..timing.replays).map(|_| time(gpu, &batches)).collect()
+}
 
 /// Runs batches of commands and waits for their duration. A clock that did not advance gives `None`.
-pub fn time(gpu: &Gpu, batches: &[&[Command]]) -> Result<Option<Duration>> {
+fn time(gpu: &Gpu, batches: &[&[Command]]) -> Result<Option<Duration>> {
     let mut ticks = [0u64; 2];
     let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
     let queries = gpu.checked(ErrorKind::Device, || gpu.device.create_query_set(&descriptor))?;

@@ -10,10 +10,11 @@ use super::shader::{self, Access, MOST_OPERANDS};
 use crate::backend::{Launch, Operand};
 use crate::backends::wgpu::runtime::bounds::Bounds;
 use crate::backends::wgpu::runtime::compiler::Pipeline;
+use crate::backends::wgpu::runtime::fault::{FAULT, Fault};
 use crate::backends::wgpu::runtime::memory::Memory;
 use crate::backends::wgpu::runtime::runner::Director;
 use crate::backends::wgpu::runtime::script::{Bound, Dispatch, Script};
-use crate::backends::wgpu::runtime::window::refuse_aliases;
+use crate::backends::wgpu::runtime::window::{Window, refuse_aliases};
 use crate::backends::wgpu::runtime::{Runtime, THREADS};
 use crate::base::{Result, Shape, ensure, error};
 use crate::spec::{Role, Task};
@@ -36,6 +37,9 @@ pub struct Parameters {
     pub threads_per_row: u32,
     pub matrices_per_thread: u32,
     pub matrices_first: u32,
+    pub first_row: u32,
+    pub whole_rows: u32,
+    padding: [u32; 2],
     pub settings: [u32; 4],
     pub placements: [[u32; 4]; MOST_OPERANDS],
 }
@@ -44,6 +48,7 @@ pub struct Parameters {
 pub struct Rows {
     bounds: Bounds,
     roles: Vec<Role>,
+    fault: Arc<Fault>,
     /// Absent if the task's own lengths rule it out.
     aligned: Option<Variant>,
     unaligned: Variant,
@@ -59,6 +64,8 @@ struct Given<'a> {
     role: Role,
     operand: Operand<'a>,
     memory: &'a Memory,
+    /// See [`Recipe::whole`].
+    is_whole: bool,
 }
 
 /// A number of matrices and of rows, or a matrix and a row.
@@ -72,6 +79,7 @@ impl Given<'_> {
     /// The elements from the first to the last of a box, gaps included.
     fn span(&self, [matrices, rows]: Point) -> u64 {
         let Operand { shape, strides, .. } = self.operand;
+        let rows = if self.is_whole { shape.rows.max(1) } else { rows };
         let axes = [matrices, rows, shape.columns.max(1)].into_iter().zip(strides);
         1 + axes.map(|(length, stride)| (length - 1) as u64 * stride as u64).sum::<u64>()
     }
@@ -96,6 +104,7 @@ impl Rows {
         let unaligned = compile(Access::Unaligned)?;
         Ok(Self {
             bounds: runtime.bounds,
+            fault: runtime.fault.clone(),
             roles: shader::operands(task).into_iter().map(|(role, _)| role).collect(),
             aligned: unaligned.recipe.has_whole_pieces.then(|| compile(Access::Aligned)).transpose()?,
             unaligned,
@@ -106,10 +115,16 @@ impl Rows {
     fn box_sizes(&self, operands: &[Given<'_>], extents: Point, threads_per_row: u32) -> Result<Point> {
         let (mut sizes, reach, slack) = (extents, self.bounds.reach, self.bounds.slack());
         for given in operands {
+            let (role, bytes) = (given.role, given.bytes(sizes));
+            ensure!(
+                !given.is_whole || bytes + slack <= reach,
+                Unsupported,
+                "{role} spans {bytes} bytes, past this wgpu device's binding limit of {reach}"
+            );
             while given.bytes(sizes) + slack > reach {
                 let spread = |&axis: &usize| (sizes[axis] - 1) as u64 * given.operand.strides[axis] as u64;
                 let widest = [0, 1].into_iter().filter(|axis| spread(axis) > 0).max_by_key(spread);
-                let (role, bytes) = (given.role, given.bytes(sizes));
+                let bytes = given.bytes(sizes);
                 let axis = widest.ok_or_else(|| {
                     error!(Unsupported, "one row of {role} spans {bytes} bytes, past this wgpu device's binding limit of {reach}")
                 })?;
@@ -125,7 +140,7 @@ impl Rows {
 
     /// Adds the dispatches of the box at `corner`, whose other `parameters` are known.
     fn add_box<'a>(
-        &self,
+        &'a self,
         script: &mut Script<'a>,
         pipeline: &'a Pipeline,
         operands: &[Given<'a>],
@@ -134,8 +149,12 @@ impl Rows {
     ) {
         let Parameters { matrices, rows, threads_per_row, matrices_per_thread, .. } = parameters;
         let (bounds, mut windows) = (&self.bounds, Vec::new());
+        windows.extend(
+            pipeline.bindings.contains(&FAULT).then(|| Bound::Window(Window::whole(&self.fault.report))),
+        );
         for (given, placement) in operands.iter().zip(&mut parameters.placements) {
-            let first = given.operand.position(corner[0], corner[1], 0) as u64;
+            let first =
+                given.operand.position(corner[0], if given.is_whole { 0 } else { corner[1] }, 0) as u64;
             let span = given.span([matrices as usize, rows as usize]);
             let window = given.memory.window(first, span, given.bits(), bounds.alignment);
             let [matrix, row, column] = given.operand.strides.map(|stride| stride as u32);
@@ -168,8 +187,11 @@ impl Rows {
 impl Director for Rows {
     fn script<'a>(&'a self, launch: &Launch<'a>) -> Result<Script<'a>> {
         let operand = |role| launch.operand(0, role).expect("the core has checked the task's operands");
-        let give =
-            |&role: &Role| Ok(Given { role, operand: operand(role), memory: operand(role).buffer.get()? });
+        let whole = self.unaligned.recipe.whole;
+        let give = |&role: &Role| {
+            let (operand, is_whole) = (operand(role), whole.contains(&role));
+            Ok(Given { role, memory: operand.buffer.get()?, operand, is_whole })
+        };
         let operands = self.roles.iter().map(give).collect::<Result<Vec<_>>>()?;
         refuse_aliases(operands.iter().map(|given| (given.role, given.memory)))?;
 
@@ -179,10 +201,17 @@ impl Director for Rows {
         let Variant { recipe, pipeline } =
             self.aligned.as_ref().filter(are_aligned).unwrap_or(&self.unaligned);
         let Operand { shape: Shape { batch, rows, columns, .. }, strides, .. } = operand(Role::Output);
+        // Where the output is whole, a workgroup deals out its rows.
+        let (extents, rounds) = if whole.contains(&Role::Output) {
+            ([1, 1], rows.div_ceil(THREADS as usize))
+        } else {
+            ([batch, rows], 1)
+        };
+        let turns = u64::from(recipe.loop_turns) * rounds as u64 + u64::from(OTHER_TURNS);
         ensure!(
-            self.bounds.abilities.loop_limit.is_none_or(|limit| recipe.loop_turns + OTHER_TURNS <= limit),
+            self.bounds.abilities.loop_limit.is_none_or(|limit| turns <= limit.into()),
             Unsupported,
-            "a row of {columns} columns passes this driver's loop limit"
+            "{rows} rows of {columns} columns pass this driver's loop limit"
         );
         let mut script = Script::new(self.bounds.alignment);
         if recipe.threads_per_row == 0 {
@@ -196,10 +225,10 @@ impl Director for Rows {
             threads_per_row: recipe.threads_per_row,
             matrices_per_thread: if shares_inputs { recipe.matrices_per_thread } else { 1 },
             matrices_first: (strides[0] < strides[1]).into(),
+            whole_rows: whole.first().map_or(0, |&role| operand(role).shape.rows as u32),
             settings: recipe.settings,
             ..Parameters::zeroed()
         };
-        let extents = [batch, rows];
         let sizes = self.box_sizes(&operands, extents, recipe.threads_per_row)?;
         let cuts = |axis: usize| (0..extents[axis]).step_by(sizes[axis]);
         for corner in cuts(0).flat_map(|matrix| cuts(1).map(move |row| [matrix, row])) {
@@ -209,7 +238,7 @@ impl Director for Rows {
                 pipeline,
                 &operands,
                 corner,
-                Parameters { matrices, rows, ..parameters },
+                Parameters { matrices, rows, first_row: corner[1] as u32, ..parameters },
             );
         }
         Ok(script)

@@ -9,7 +9,10 @@ use wgpu::util::{BufferInitDescriptor, DeviceExt};
 use super::lend;
 use crate::DataType::{F32, S4};
 use crate::backends::wgpu::runtime::memory::STORAGE;
-use crate::{Device, ErrorKind, Gemm, Matrix, Operation, Plan, Problem, Result, Sizes};
+use crate::{
+    Activation, Device, ErrorKind, Experts, Gemm, Matrix, Moe, Operation, Plan, Problem, Result, Routing,
+    Sizes, Steps,
+};
 
 /// The other program.
 struct Host {
@@ -93,6 +96,31 @@ fn a_task_is_recorded_like_a_product() {
     assert_eq!(codes.read_bytes().unwrap(), [0, 0]);
     host.queue.submit([encoder.finish()]);
     assert_eq!(codes.read_bytes().unwrap(), [0x17, 0x39]);
+}
+
+#[test]
+fn recorded_layers_share_a_sequence_and_keep_their_own_operands() {
+    let host = Host::new();
+    let upload = |values: &[f32], shape: [usize; 3]| host.device.upload(values, shape).unwrap();
+    let (up, down, router) =
+        (upload(&[1.0, 2.0], [2, 1, 1]), upload(&[10.0; 2], [2, 1, 1]), upload(&[0.0; 2], [1, 2, 1]));
+    let layer = |steps: &mut Steps<'_>, x: &Matrix, y: &mut Matrix| {
+        steps.moe(Moe::routed(
+            x,
+            &router,
+            Routing::softmax(2),
+            Experts::ungated(&up, Activation::Relu, &down),
+            y,
+        ))
+    };
+    let [x, mut middle, mut y] = [1.0, 0.0, 0.0].map(|value| upload(&[value; 40], [1, 40, 1]));
+    let mut sequence = host.device.plan_sequence(|steps| layer(steps, &x, &mut y)).unwrap();
+    let mut encoder = host.encoder();
+    sequence.record_wgpu_31(&mut encoder, |steps| layer(steps, &x, &mut middle)).unwrap();
+    sequence.record_wgpu_31(&mut encoder, |steps| layer(steps, &middle, &mut y)).unwrap();
+    assert_eq!(y.read::<f32>().unwrap(), [0.0; 40]);
+    host.queue.submit([encoder.finish()]);
+    assert!(y.read::<f32>().unwrap().iter().all(|value| (value - 225.0).abs() < 1e-3));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 // The element-wise steps that follow C. A launch says which to take, so one kernel serves them all.
 #pragma once
-#include "gemm/epilogue/activate.cuh"
+#include "common/activation.cuh"
 #include "gemm/epilogue/add_c.cuh"
 
 // Where each step's setting lies in `Params::steps`.
@@ -12,5 +12,8 @@ INLINE void map_values(Values& values, const Params& params, const Work& work, c
     add_matrix(values, patch, 1.0f, Type(params.steps[BIAS_TYPE]), params.extras[Role::Bias],
                work.group.extras[Role::Bias]);
   }
-  if (params.steps[ACTIVATION] != ABSENT) activate(values, Activation(params.steps[ACTIVATION]));
+  if (params.steps[ACTIVATION] != ABSENT) {
+    activate(Activation(params.steps[ACTIVATION]), 1.0f,
+             [&](auto visit) { values.for_each([&](float& x, int, int) { visit(x); }); });
+  }
 }

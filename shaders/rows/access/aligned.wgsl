@@ -5,13 +5,13 @@ fn unit_of(port: Port, position: u32) -> u32 {
 }
 
 // An empty span gives zeros.
-fn read_piece(port: Port, span: Span) -> Piece {
+fn read_bits(port: Port, span: Span) -> Piece {
     let unit = unit_of(port, start_of(port, span));
     let words = select(vec4u(), load(port, unit), span.count > 0u);
     if port.data_type == F32 {
         return Piece(words, select(vec4u(), load(port, unit + 1u), span.count > 0u));
     }
-    return widen_piece(words, port.data_type);
+    return Piece(words, vec4u());
 }
 
 fn write_packed(port: Port, position: u32, count: u32, words: vec4u) {

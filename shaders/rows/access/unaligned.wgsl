@@ -8,12 +8,17 @@ fn read_four(port: Port, span: Span, places: vec4u) -> vec4u {
     let positions = start_of(port, span) + select(vec4u(), places, is_inside);
     let at = positions / elements_per_word(port.data_type);
     let words = vec4u(load(port, at.x).x, load(port, at.y).x, load(port, at.z).x, load(port, at.w).x);
-    return select(vec4u(), widen_scattered(words, positions, port.data_type), is_inside);
+    return select(vec4u(), select((words >> (positions % 2u * 16u)) & vec4u(0xFFFFu), words, port.bits == 32u), is_inside);
 }
 
 // What follows the span reads as zeros.
-fn read_piece(port: Port, span: Span) -> Piece {
-    return Piece(read_four(port, span, LANES), read_four(port, span, LANES + 4u));
+fn read_bits(port: Port, span: Span) -> Piece {
+    let low = read_four(port, span, LANES);
+    let high = read_four(port, span, LANES + 4u);
+    if port.bits == 32u {
+        return Piece(low, high);
+    }
+    return Piece(vec4u(pair_up(low), pair_up(high)), vec4u());
 }
 
 fn write_masked(port: Port, index: u32, bits: u32, mask: u32) {

@@ -39,7 +39,8 @@ impl Gemm<'_> {
     pub(crate) fn extents(&self) -> Result<Extents> {
         self.expect_activations()?;
         self.check_options()?;
-        let (a, mut b, d) = (self.a.shape(), self.b.shape(), self.d.shape());
+        let (mut a, mut b, d) = (self.a.shape(), self.b.shape(), self.d.shape());
+        a.rows = self.extra(Role::Rows).map_or(a.rows, |list| list.shape().rows);
         // Packed lines are not as long as K.
         b.rows = self.weights.map_or(b.rows, |weights| weights.shape().columns);
         ensure!(
@@ -51,12 +52,13 @@ impl Gemm<'_> {
         let n = if self.spec.operation() == Operation::Quantize { 1 } else { b.columns };
         let extents = Extents::from([self.count()?, a.rows, n, a.columns]);
         let [full_a, full_b, mut full_d] = self.spec.sizes.shapes(extents);
-        full_d.columns = self.spec.operation().output_columns(extents)
-            + usize::from(self.extra(Role::PickedColumns).is_some());
+        full_d.columns =
+            self.spec.output_columns(extents) + usize::from(self.extra(Role::PickedColumns).is_some());
         ensure!(
             [d.rows, d.columns] == [full_d.rows, full_d.columns],
             Shape,
-            "D is {d}, but the {} of A {a} and B {b} has {} rows and {} columns",
+            "D is {d}, but the {}{} of A {a} and B {b} has {} rows and {} columns",
+            if self.spec.epilogue.gate.is_some() { "gated " } else { "" },
             self.spec.operation(),
             full_d.rows,
             full_d.columns
@@ -118,6 +120,10 @@ impl Gemm<'_> {
             Unsupported,
             "row and column scales are for s4 inputs, and cannot be combined with {operation}"
         );
+        if self.spec.epilogue.gate.is_some() {
+            ensure!(self.beta == 0.0, Unsupported, "a gate cannot be combined with a C; it takes a bias");
+            ensure!(self.d.layout() == Layout::RowMajor, Shape, "a gated D must be row-major");
+        }
         ensure!(
             operation != Operation::LogSumExp || self.beta == 0.0 || has(Role::C),
             Unsupported,
@@ -134,6 +140,7 @@ impl Gemm<'_> {
                 Role::RowScales | Role::OutputScales => (Some(DataType::F32), [batch, m, 1]),
                 Role::ColumnScales => (Some(DataType::F32), [batch, 1, n]),
                 Role::PickedColumns => (Some(DataType::I32), [batch, m, 1]),
+                Role::Rows => (Some(DataType::I32), [1, m, 1]),
                 _ => (None, [batch, m, n]),
             };
             let (shape, given) = (view.shape(), view.data_type());

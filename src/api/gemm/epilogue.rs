@@ -2,7 +2,7 @@
 
 use super::Gemm;
 use crate::api::View;
-use crate::spec::{Activation, Reduction, Role};
+use crate::spec::{Activation, Gate, Reduction, Role};
 
 impl<'a> Gemm<'a> {
     /// Scales the product.
@@ -70,6 +70,25 @@ impl<'a> Gemm<'a> {
     pub fn activation(mut self, activation: Activation) -> Self {
         let displaced = self.spec.epilogue.activation.replace(activation);
         self.only_once("activation", displaced.is_some())
+    }
+
+    /// Makes each column of D from two of the product, a gate and an up, as the first half of a gated MLP does.
+    ///
+    /// So B and any bias have twice D's columns. The [`Gate`] comes after alpha and the bias, in f32. D is row-major
+    /// f16, bf16 or f32, and there is no C. It takes one `Gemm`, which may be a batch or have ragged rows.
+    ///
+    /// ```
+    /// # use warpweft::{Activation, DataType, Device, Gate, Gemm};
+    /// let device = Device::auto()?;
+    /// let (x, gate_up) = (device.upload(&[1.0f32], [1, 1])?, device.upload(&[2.0f32, -2.0, 3.0, 4.0], [4, 1])?);
+    /// let mut y = device.zeros(DataType::F32, [1, 2])?;
+    /// device.run(Gemm::new(&x, gate_up.t(), &mut y).gated(Gate::new(Activation::Relu)))?;
+    /// assert_eq!(y.read::<f32>()?, [6.0, 0.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn gated(mut self, gate: Gate) -> Self {
+        let displaced = self.spec.epilogue.gate.replace(gate);
+        self.only_once("a gate", displaced.is_some())
     }
 
     /// Replaces each row of the result with its softmax. A row that is all -inf gives zeros.

@@ -190,9 +190,20 @@ impl<'a> Gemm<'a> {
         [(Role::Input, self.a), (Role::Output, self.d)].into_iter().chain(scales)
     }
 
-    /// The least alignment among A and B, in bytes.
+    /// The least alignment among A and B, in bytes. Gathering aligns A.
     pub(super) fn alignment(&self) -> usize {
-        self.a.geometry.alignment().min(self.b.geometry.alignment())
+        let of_b = self.b.geometry.alignment();
+        if self.spec.gathers { of_b } else { of_b.min(self.a.geometry.alignment()) }
+    }
+
+    /// What is left for a kernel, when tasks make `gathered` rows or take the `ungated` product.
+    pub(super) fn between_tasks<'t>(&self, gathered: Option<View<'t>>, ungated: Option<View<'t>>) -> Gemm<'t>
+    where
+        'a: 't,
+    {
+        let extras = self.extras.iter().copied().filter(|(role, _)| *role != Role::Rows).collect();
+        let spec = self.spec.between_tasks(ungated.is_some());
+        Gemm { a: gathered.unwrap_or(self.a), d: ungated.unwrap_or(self.d), extras, spec, ..*self }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The options for sizes that lie on the device.
+//! The options that lists on the device steer: sizes, and the rows of A.
 
 use super::Gemm;
 use crate::api::View;
@@ -80,6 +80,25 @@ impl<'a> Gemm<'a> {
     /// ```
     pub fn live_shapes(self, shapes: impl Into<View<'a>>) -> Self {
         self.sized(Sizes::LiveShapes, shapes.into())
+    }
+
+    /// Multiplies the rows of A that `rows` names, in that order. It is M i32 on the device, as a row or a column.
+    ///
+    /// A is one row-major matrix of f16, bf16 or f32, of any height. [`Step::gather_rows`](crate::Step::gather_rows)
+    /// says what other numbers do. It takes one `Gemm`, which may also have [ragged rows](Self::ragged_rows).
+    ///
+    /// ```
+    /// # use warpweft::{DataType, Device, Gemm};
+    /// let device = Device::auto()?;
+    /// let (tokens, weight) = (device.upload(&[1.0f32, 2.0], [2, 1])?, device.upload(&[10.0f32], [1, 1])?);
+    /// let (rows, mut out) = (device.upload(&[1, 1, 0], [1, 3])?, device.zeros(DataType::F32, [3, 1])?);
+    /// device.run(Gemm::new(&tokens, weight.t(), &mut out).gathered_rows(&rows))?;
+    /// assert_eq!(out.read::<f32>()?, [20.0, 20.0, 10.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn gathered_rows(mut self, rows: impl Into<View<'a>>) -> Self {
+        self.spec.gathers = true;
+        self.with(Role::Rows, rows.into().into_column(), "gathered_rows")
     }
 
     pub(crate) fn sized(mut self, sizes: Sizes, list: View<'a>) -> Self {

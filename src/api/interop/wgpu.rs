@@ -2,7 +2,8 @@
 
 use std::any::Any;
 
-use crate::api::{Device, Gemm, Matrix, Plan};
+use crate::api::{Device, Gemm, Matrix, Plan, Sequence, Steps};
+use crate::backend::{Launch, Program};
 use crate::backends::wgpu::{Wgpu, interop};
 use crate::base::{DataType, Region, Result, Shape, ensure, error};
 
@@ -53,9 +54,28 @@ impl Plan {
         mut groups: impl AsMut<[Gemm<'a>]>,
     ) -> Result<()> {
         let device = self.device.clone();
-        self.run_by(groups.as_mut(), &mut |program, launches| {
-            let recorded = interop::record(program, &launches[0], encoder);
-            recorded.ok_or_else(|| error!(WrongDevice, "{} cannot use a wgpu encoder", device.info()))?
-        })
+        self.run_by(groups.as_mut(), &mut |program, launches| record(&device, program, &launches[0], encoder))
     }
+}
+
+impl Sequence {
+    /// Records one [run](Self::run) in the caller's encoder, as [`Plan::record_wgpu_31`] does.
+    pub fn record_wgpu_31(
+        &mut self,
+        encoder: &mut wgpu::CommandEncoder,
+        describe: impl FnOnce(&mut Steps<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let device = self.device.clone();
+        self.run_by(describe, &mut |program, launches| record(&device, program, &launches[0], encoder))
+    }
+}
+
+fn record(
+    device: &Device,
+    program: &mut dyn Program,
+    launch: &Launch<'_>,
+    encoder: &mut wgpu::CommandEncoder,
+) -> Result<()> {
+    let recorded = interop::record(program, launch, encoder);
+    recorded.ok_or_else(|| error!(WrongDevice, "{} cannot use a wgpu encoder", device.info()))?
 }

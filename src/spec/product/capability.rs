@@ -25,6 +25,8 @@ pub enum Capability {
     Bias,
     /// It applies this [activation](crate::Gemm::activation), which [`Selection::needs`](crate::manifest::Selection::needs) names.
     Activation(super::Activation),
+    /// It applies a [gate](crate::backend::Product::gate) that has this function, clamped or not, and is not interleaved.
+    Gate(super::Activation),
 }
 
 impl fmt::Display for Capability {
@@ -37,6 +39,7 @@ impl fmt::Display for Capability {
             Self::Weights(codes) => return write!(f, "{codes} weights"),
             Self::Bias => "a bias",
             Self::Activation(activation) => return activation.fmt(f),
+            Self::Gate(activation) => return write!(f, "a gate of {activation}"),
         })
     }
 }

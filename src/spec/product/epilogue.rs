@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Arithmetic, Capability, Problem};
+use super::{Arithmetic, Capability, Gate, Problem};
 use crate::base::{DataType, Result, Scaling, ensure, error};
 
 /// A function that is [applied](crate::Gemm::activation) to each element of a product.
@@ -55,6 +55,7 @@ pub(crate) struct Epilogue {
     /// The type of the bias.
     pub bias: Option<DataType>,
     pub activation: Option<Activation>,
+    pub gate: Option<Gate>,
     pub causal: bool,
     pub reduction: Option<Reduction>,
     /// Of the scales that are generated for a narrow D.
@@ -65,13 +66,22 @@ pub(crate) struct Epilogue {
 impl Epilogue {
     /// The one that only rounds to D's type.
     pub fn plain(output: DataType) -> Self {
-        Self { bias: None, activation: None, causal: false, reduction: None, scaling: None, output }
+        Self {
+            bias: None,
+            activation: None,
+            gate: None,
+            causal: false,
+            reduction: None,
+            scaling: None,
+            output,
+        }
     }
 
     pub fn needs(&self) -> impl Iterator<Item = Capability> {
         [
             self.bias.map(|_| Capability::Bias),
             self.activation.map(Capability::Activation),
+            self.gate.map(|gate| Capability::Gate(gate.activation())),
             self.scaling.map(|_| Capability::BlockScales),
         ]
         .into_iter()
@@ -82,7 +92,8 @@ impl Epilogue {
     pub fn words(&self) -> Vec<String> {
         let activation = self.activation.map(|activation| activation.to_string());
         let bias = self.bias.map(|data_type| format!("bias={data_type}"));
-        [bias, activation, self.causal.then(|| "causal".into())].into_iter().flatten().collect()
+        let gate = self.gate.map(|gate| gate.to_string());
+        [bias, activation, gate, self.causal.then(|| "causal".into())].into_iter().flatten().collect()
     }
 
     /// Refuses steps that cannot be combined, with each other or with such a product.
@@ -105,6 +116,15 @@ impl Epilogue {
         }
         if let Some(activation) = self.activation {
             self.expect_element_wise(activation)?;
+        }
+        if let Some(gate) = self.gate {
+            self.expect_element_wise("a gate")?;
+            ensure!(
+                self.activation.is_none(),
+                Unsupported,
+                "a gate has its own activation, and takes no other"
+            );
+            gate.validate()?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use std::fmt;
 
 use super::{Capability, Epilogue, Extents, Format, Operation, Reduction, Signature, Sizes};
-use crate::base::{Result, Scaling, ensure};
+use crate::base::{DataType, Layout, Result, Scaling, ensure};
 use crate::spec::WeightFormat;
 
 /// What is multiplied.
@@ -47,6 +47,8 @@ pub(crate) struct GemmSpec {
     pub a: Encoding,
     pub b: Encoding,
     pub sizes: Sizes,
+    /// Whether a list names the rows of A.
+    pub gathers: bool,
     pub epilogue: Epilogue,
 }
 
@@ -67,7 +69,14 @@ impl GemmSpec {
     pub fn labelled(Signature { operation, a, b, d }: Signature) -> Self {
         let (_, arithmetic, reduction) = LABELS[operation as usize];
         let [a, b] = [a, b].map(|format| Encoding { format, scaling: None, weights: None });
-        Self { arithmetic, a, b, sizes: Sizes::Host, epilogue: Epilogue { reduction, ..Epilogue::plain(d) } }
+        Self {
+            arithmetic,
+            a,
+            b,
+            sizes: Sizes::Host,
+            gathers: false,
+            epilogue: Epilogue { reduction, ..Epilogue::plain(d) },
+        }
     }
 
     /// Makes B weights of this format. Those that are not packed make it a plain product.
@@ -104,6 +113,24 @@ impl GemmSpec {
         [sizes, weights, scales].into_iter().flatten().chain(self.epilogue.needs())
     }
 
+    /// What is left for a kernel, when a task gathers any rows and perhaps another applies the gate.
+    pub fn between_tasks(mut self, leaves_gate: bool) -> Self {
+        if leaves_gate {
+            (self.epilogue.gate, self.epilogue.output) = (None, DataType::F32);
+        }
+        Self { gathers: false, ..self }
+    }
+
+    /// Whether D has fewer columns than the product.
+    pub fn narrows_d(&self) -> bool {
+        self.epilogue.gate.is_some() || self.operation() == Operation::LogSumExp
+    }
+
+    /// The columns of D, apart from a picked logit.
+    pub fn output_columns(&self, extents: Extents) -> usize {
+        if self.epilogue.gate.is_some() { extents.n / 2 } else { self.operation().output_columns(extents) }
+    }
+
     /// The extents as kernels see them.
     pub fn stored(&self, extents: Extents) -> Extents {
         Extents { k: self.b.weights.map_or(extents.k, |format| format.stored_depth(extents.k)), ..extents }
@@ -127,6 +154,23 @@ impl GemmSpec {
             _ => true,
         };
         ensure!(takes_sizes, Unsupported, "{} cannot be combined with {sizes}", self.operation());
+        let takes_whole_rows = matches!(sizes, Sizes::Host | Sizes::RaggedRows);
+        ensure!(
+            takes_whole_rows || self.epilogue.gate.is_none(),
+            Unsupported,
+            "a gate cannot be combined with {sizes}"
+        );
+        if self.gathers {
+            let Format { data_type, layout } = self.a.format;
+            ensure!(takes_whole_rows, Unsupported, "gathered rows cannot be combined with {sizes}");
+            ensure!(arithmetic != Arithmetic::Quantize, Unsupported, "gathered rows cannot be quantised");
+            ensure!(
+                data_type.is_wide_float(),
+                Type,
+                "gathered rows must be f16, bf16 or f32, not {data_type}"
+            );
+            ensure!(layout == Layout::RowMajor, Shape, "an A whose rows are gathered must be row-major");
+        }
         self.signature().validate()?;
         if let Some(format) = self.b.weights {
             ensure!(
@@ -145,6 +189,7 @@ impl GemmSpec {
         found.epilogue.validate(found.arithmetic)?;
         self.signature().expect(found.signature())?;
         ensure!(found.sizes == self.sizes, Shape, "it has {}, in a launch with {}", found.sizes, self.sizes);
+        ensure!(found.gathers == self.gathers, Shape, "of it and its launch, only one gathers rows");
         for ((name, found), planned) in ["A", "B", "D"].into_iter().zip(found.scalings()).zip(self.scalings())
         {
             ensure!(

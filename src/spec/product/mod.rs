@@ -3,6 +3,7 @@
 mod capability;
 mod epilogue;
 mod extents;
+mod gate;
 mod gemm_spec;
 mod operation;
 mod problem;
@@ -14,6 +15,7 @@ pub use capability::Capability;
 pub use epilogue::*;
 pub use extents::Extents;
 pub(crate) use extents::each_group;
+pub use gate::Gate;
 pub(crate) use gemm_spec::{Arithmetic, GemmSpec};
 pub use operation::Operation;
 pub use problem::Problem;

@@ -82,6 +82,12 @@ impl Problem {
         self
     }
 
+    /// Plans for [`Gemm::gathered_rows`](crate::Gemm::gathered_rows). M is the length of the list.
+    pub fn gathered_rows(mut self) -> Self {
+        self.spec.gathers = true;
+        self
+    }
+
     /// Sets the format of the weights of an [`Operation::W4A16`].
     ///
     /// Weights that are not [packed](crate::quant::Codes::are_packed_beside) make it an [`Operation::Gemm`].
@@ -141,6 +147,21 @@ impl Problem {
         Ok(())
     }
 
+    fn validate_gather_and_gate(&self) -> Result<()> {
+        let [extents @ Extents { n, .. }] = self.groups[..] else {
+            let count = self.groups.len();
+            return Err(error!(Unsupported, "a gate or gathered rows take one Gemm or entry, not {count}"));
+        };
+        let matrices = self.spec.sizes.shapes(extents)[2].batch;
+        ensure!(!self.spec.gathers || matrices == 1, Shape, "gathered rows make one matrix, not {matrices}");
+        ensure!(
+            self.spec.epilogue.gate.is_none() || n.is_multiple_of(2),
+            Shape,
+            "N counts a gate and an up for each column of D, so it cannot be {n}"
+        );
+        Ok(())
+    }
+
     /// Checks everything that does not depend on the device, and returns the inputs' alignment.
     pub(crate) fn validate(&self) -> Result<usize> {
         let signature @ Signature { operation, a, b, d } = self.signature();
@@ -149,10 +170,13 @@ impl Problem {
         if self.spec.sizes != Sizes::Host {
             self.validate_device_sizes()?;
         }
+        if self.spec.gathers || self.spec.epilogue.gate.is_some() {
+            self.validate_gather_and_gate()?;
+        }
         let mut dense_alignment = MAX_ALIGNMENT;
         each_group(&self.groups, |_, extents| {
             let [a_shape, b_shape, d_shape] = self.spec.sizes.shapes(self.spec.stored(*extents));
-            Region::new(Shape { columns: operation.output_columns(*extents), ..d_shape }).resolve(d)?;
+            Region::new(Shape { columns: self.spec.output_columns(*extents), ..d_shape }).resolve(d)?;
             for (shape, format) in [(a_shape, a), (b_shape, b)] {
                 let dense = Region::new(shape).layout(format.layout).resolve(format.data_type)?;
                 // Weights are packed onto whole chunks.

@@ -3,16 +3,31 @@
 //! A task works on the rows of a batch of matrices, and one compiled task serves any number of them.
 //! Its operands have contiguous rows, at any offset and with any strides, except where it says otherwise.
 
+mod combine;
+mod gather;
+mod gating;
 mod norm;
 mod quantize;
 pub(super) mod rope;
+pub(super) mod route;
+#[cfg(all(test, any(feature = "cuda", feature = "wgpu")))]
+pub(crate) mod samples;
+mod sort;
 
+pub use combine::Combine;
+pub use gather::Gather;
+pub use gating::Gating;
 pub use norm::Norm;
 pub use quantize::Quantize;
 pub use rope::Rope;
+pub use route::Route;
+pub use sort::{LocalExperts, Sort};
 
 use super::Role;
 use crate::base::{DataType, Result, Shape, ensure};
+
+/// The most experts that one device routes among or holds. A token's scores must fit in workgroup memory.
+pub const MOST_EXPERTS: usize = 2048;
 
 /// What [`Backend::compile_task`](crate::backend::Backend::compile_task) is asked for.
 ///
@@ -26,6 +41,16 @@ pub enum Task {
     Norm(Norm),
     /// See [`Step::rope`](crate::Step::rope).
     Rope(Rope),
+    /// See [`Step::route`](crate::Step::route).
+    Route(Route),
+    /// See [`Step::gather_rows`](crate::Step::gather_rows).
+    Gather(Gather),
+    /// See [`Step::gate`](crate::Step::gate).
+    Gating(Gating),
+    /// The first step of a [mixture of experts](crate::Moe) that has its choices.
+    Sort(Sort),
+    /// Its last step.
+    Combine(Combine),
 }
 
 /// What each kind of task says of itself.
@@ -45,6 +70,11 @@ impl Task {
             Self::Quantize(task) => task,
             Self::Norm(task) => task,
             Self::Rope(task) => task,
+            Self::Route(task) => task,
+            Self::Gather(task) => task,
+            Self::Gating(task) => task,
+            Self::Sort(task) => task,
+            Self::Combine(task) => task,
         }
     }
 }
@@ -56,19 +86,30 @@ pub(crate) struct Needed {
     pub data_type: DataType,
     pub shape: Shape,
     pub may_be_transposed: bool,
+    pub has_any_height: bool,
 }
 
 impl Needed {
     fn new(role: Role, data_type: DataType, shape: impl Into<Shape>) -> Self {
-        Self { role, data_type, shape: shape.into(), may_be_transposed: false }
+        Self { role, data_type, shape: shape.into(), may_be_transposed: false, has_any_height: false }
     }
 
     fn in_either_layout(self) -> Self {
         Self { may_be_transposed: true, ..self }
     }
+
+    fn of_any_height(self) -> Self {
+        Self { has_any_height: true, ..self }
+    }
 }
 
 fn expect_float(role: Role, data_type: DataType) -> Result<()> {
     ensure!(data_type.is_wide_float(), Type, "{role} must be f16, bf16 or f32, not {data_type}");
+    Ok(())
+}
+
+fn expect_experts(count: usize) -> Result<()> {
+    ensure!(count > 0, Shape, "there are no experts");
+    ensure!(count <= MOST_EXPERTS, Unsupported, "{count} experts pass the limit of {MOST_EXPERTS}");
     Ok(())
 }

@@ -3,6 +3,8 @@
 mod norm;
 pub(super) mod quantize;
 mod rope;
+pub(super) mod route;
+mod rows;
 
 use rayon::prelude::*;
 
@@ -54,6 +56,18 @@ impl TaskCase {
             }
             Task::Rope(task) => {
                 each_row(*shape, |place, report| rope::compare(task, before, after, place, report))
+            }
+            Task::Route(task) => {
+                each_row(*shape, |place, report| route::compare(task, before, after, place, report))
+            }
+            Task::Gather(_) => {
+                each_row(*shape, |place, report| rows::compare_gathered(before, after, place, report))
+            }
+            Task::Gating(task) => {
+                each_row(*shape, |place, report| rows::compare_gated(task.gate, before, after, place, report))
+            }
+            Task::Sort(_) | Task::Combine(_) => {
+                unreachable!("only a layer has these steps, and it is checked whole")
             }
         })
     }

@@ -35,7 +35,5 @@ pub(super) fn compare(
             if is_defined { UNITS * UNIT * (own.abs() + other.abs()) + 2.0 * FLUSHED } else { f64::INFINITY };
         Estimate { value: own * angle.cos() + other * angle.sin(), slack }
     };
-    for (column, found) in after.of(Role::Output).elements([batch, row, 0], task.columns).enumerate() {
-        report.record([0, batch, row, column], found, estimate(column).judge(found, task.data_type));
-    }
+    report.record_row(after.of(Role::Output), [batch, row], (0..task.columns).map(estimate));
 }

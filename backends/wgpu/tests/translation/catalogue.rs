@@ -11,10 +11,7 @@ use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
 use crate::backends::wgpu::runtime::probe;
 use crate::backends::wgpu::runtime::shader::Shader;
 use crate::backends::wgpu::tasks::shader::{Access, shader as task_shader};
-use crate::base::DataType::{BF16, E4M3, E5M2, F16, F32, S4};
-use crate::base::Scaling;
-use crate::spec::task::{Norm, Quantize, Rope};
-use crate::spec::{Pairing, Task};
+use crate::spec::task;
 
 /// Any device with neither f16 nor open vectors. A borrowed one gets `dot4` even with FXC.
 pub const FXC: Abilities = Abilities { packed_dot: true, workgroup_bytes: 64 << 10, ..Abilities::BASELINE };
@@ -42,7 +39,7 @@ pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
             .matrices
             .into_iter()
             .for_each(|matrices| add("the probe of matrices", probe::matrices_shader(matrices)));
-        for task in tasks() {
+        for task in task::samples::all() {
             for access in [Access::Aligned, Access::Unaligned] {
                 add(&format!("{task:?}, {access:?}"), task_shader(&task, access, abilities));
             }
@@ -57,19 +54,6 @@ pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
         }
     }
     distinct.into_iter().map(|(source, (name, shader))| Entry { name, source, shader }).collect()
-}
-
-/// Each task in each type, with rows that are short, usual and long.
-fn tasks() -> Vec<Task> {
-    let mut tasks = Vec::new();
-    for (data_type, codes, columns) in [(F16, S4, 8), (BF16, E4M3, 4096), (F32, E5M2, 1 << 20)] {
-        let (input, gains, output) = (data_type, data_type, data_type);
-        let norm = |residual| Task::Norm(Norm { columns, input, residual, gains, output, epsilon: 1e-6 });
-        let rope = |pairing| Task::Rope(Rope { columns, data_type, pairs: columns / 2, pairing });
-        tasks.extend([norm(None), norm(Some(data_type)), rope(Pairing::Halves), rope(Pairing::Neighbours)]);
-        tasks.push(Task::Quantize(Quantize { columns, input, codes, scaling: Scaling::PER_LINE }));
-    }
-    tasks
 }
 
 /// A few shaders that between them have every line of all, and so each file and each constant's value.

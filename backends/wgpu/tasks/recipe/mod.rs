@@ -1,5 +1,7 @@
 //! What each task's shader is made of, and how its threads share a row.
 
+mod experts;
+
 use super::shader::{Access, PIECE};
 use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::shader::{Shader, constant, each, files, number};
@@ -26,6 +28,8 @@ pub struct Recipe {
     pub parts: Shader,
     /// The operands that it takes a word at a time. The others move in pieces.
     pub scalars: &'static [Role],
+    /// The operands of which any thread may take any row, so that they are bound whole.
+    pub whole: &'static [Role],
     /// Whether each of its pieces is whole or empty, and starts at a multiple of its length in the row.
     pub has_whole_pieces: bool,
     pub threads_per_row: u32,
@@ -42,6 +46,25 @@ impl Recipe {
             Task::Norm(task) => norm(task, access),
             Task::Quantize(task) => quantize(task, access),
             Task::Rope(task) => rope(task, access),
+            Task::Route(task) => experts::route(task),
+            Task::Gather(task) => experts::gather(task, access),
+            Task::Gating(task) => experts::gating(task),
+            Task::Sort(task) => experts::sort(task),
+            Task::Combine(task) => experts::combine(task, access),
+        }
+    }
+
+    /// For threads that each take `held` pieces of a row, in a shader that has no loop over it.
+    fn of_pieces(parts: Shader, columns: usize, held: u32) -> Self {
+        Self {
+            parts,
+            scalars: &[],
+            whole: &[],
+            has_whole_pieces: columns.is_multiple_of(PIECE as usize),
+            threads_per_row: (columns as u32).div_ceil(held * PIECE),
+            matrices_per_thread: 1,
+            settings: [0; 4],
+            loop_turns: 0,
         }
     }
 }
@@ -75,19 +98,16 @@ fn sweep(parts: Shader, columns: usize, blocks: Scaling, access: Access) -> Reci
     let parts = number("TEAM", team)
         + number("HELD", held)
         + constant("IS_LONG", sweeps > 1)
-        + files!("rows/sweep")
+        + files!("rows/team", "rows/sweep")
         + each("take_piece", &[HELD, "Share"], held)
         + each("measure_piece", &[HELD, "ptr<function, u32>"], held)
         + each("finish_piece", &[HELD, "Share", "u32"], held)
         + parts;
     Recipe {
-        parts,
-        scalars: &[],
-        has_whole_pieces: columns.is_multiple_of(PIECE as usize),
         threads_per_row: team * columns.div_ceil(blocks.length).max(1) as u32,
-        matrices_per_thread: 1,
         settings: [length, 0, 0, 0],
         loop_turns: 2 * sweeps,
+        ..Recipe::of_pieces(parts, columns, held)
     }
 }
 
@@ -104,12 +124,10 @@ fn rope(Rope { pairs, pairing, .. }: Rope, access: Access) -> Recipe {
         + each("read_head", &[HELD, "Seat"], heads)
         + each("write_head", &[HELD, "Seat", "Turn", "Turn"], heads);
     Recipe {
-        parts,
         scalars: &[Role::Frequencies, Role::Positions],
         has_whole_pieces: run.is_multiple_of(PIECE),
-        threads_per_row: pairs.div_ceil(PIECE),
         matrices_per_thread: heads,
         settings: [pairs, 0, 0, 0],
-        loop_turns: 0,
+        ..Recipe::of_pieces(parts, pairs as usize, 1)
     }
 }

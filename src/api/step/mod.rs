@@ -1,5 +1,7 @@
 //! One piece of work with its operands: a product, or a task.
 
+mod experts;
+
 use super::{Gemm, View, ViewMut};
 use crate::base::Scaling;
 use crate::spec::task::{Norm, Quantize, Rope};
@@ -89,7 +91,7 @@ impl<'a> Step<'a> {
         };
         let mut operands = vec![(Role::Input, x), (Role::Gains, gains), (Role::Output, y.lent())];
         operands.extend(residual.map(|residual| (Role::Residual, residual.lent())));
-        Self(Kind::Task(Task::Norm(task), operands))
+        Self::task(Task::Norm(task), operands)
     }
 
     /// Rotary embedding, in place: turns each pair `(u, v)` of a row to `(u cos t - v sin t, u sin t + v cos t)`,
@@ -120,7 +122,7 @@ impl<'a> Step<'a> {
         let task = Task::Rope(Rope { columns, data_type: x.data_type(), pairs, pairing });
         let operands =
             [(Role::Output, x.lent()), (Role::Frequencies, frequencies), (Role::Positions, positions)];
-        Self(Kind::Task(task, operands.into()))
+        Self::task(task, operands)
     }
 
     /// Quantises floats `x` to `codes` of s4, e4m3 or e5m2 in the same shape, with f32 `scales` in either layout.
@@ -150,7 +152,12 @@ impl<'a> Step<'a> {
         let task =
             Quantize { columns: x.shape().columns, input: x.data_type(), codes: codes.data_type(), scaling };
         let operands = [(Role::Input, x), (Role::Output, codes), (Role::OutputScales, scales)];
-        Self(Kind::Task(Task::Quantize(task), operands.into()))
+        Self::task(Task::Quantize(task), operands)
+    }
+
+    /// The first operand sets the batch and the rows. Those in written roles must have been lent for writing.
+    pub(crate) fn task(task: Task, operands: impl IntoIterator<Item = (Role, View<'a>)>) -> Self {
+        Self(Kind::Task(task, operands.into_iter().collect()))
     }
 
     pub(crate) fn borrowed(&self) -> StepRef<'_, 'a> {

@@ -1,0 +1,35 @@
+//! Tasks for the backends' tests to compile.
+
+use super::*;
+use crate::base::DataType::{BF16, E4M3, E5M2, F16, F32, S4};
+use crate::base::Scaling;
+use crate::spec::{Gate, Pairing, Routing};
+
+/// Each task in each type, with rows that are short, usual and long.
+pub fn all() -> Vec<Task> {
+    let mut tasks = Vec::new();
+    for (data_type, codes, columns) in [(F16, S4, 8), (BF16, E4M3, 4096), (F32, E5M2, 1 << 20)] {
+        let (input, gains, output) = (data_type, data_type, data_type);
+        let norm = |residual| Task::Norm(Norm { columns, input, residual, gains, output, epsilon: 1e-6 });
+        let rope = |pairing| Task::Rope(Rope { columns, data_type, pairs: columns / 2, pairing });
+        tasks.extend([norm(None), norm(Some(data_type)), rope(Pairing::Halves), rope(Pairing::Neighbours)]);
+        tasks.push(Task::Quantize(Quantize { columns, input, codes, scaling: Scaling::PER_LINE }));
+        tasks.push(Task::Gather(Gather { columns, data_type }));
+        for gate in [Gate::SWIGLU, Gate::clamped_swiglu(7.0).interleaved()] {
+            tasks.push(Task::Gating(Gating { columns, input, output, gate }));
+        }
+        let count = columns.min(2048);
+        let route = |bias, routing| Task::Route(Route { experts: count, logits: input, bias, routing });
+        let grouped = Routing::sigmoid(2).within_groups(4, 2).renormalized();
+        tasks.extend([route(None, Routing::softmax(2)), route(Some(data_type), grouped)]);
+        let (top, experts, shares) = (3, LocalExperts { first: 0, count, total: count }, data_type);
+        tasks.push(Task::Sort(Sort { top, experts }));
+        for (is_sorted, addend) in [(false, None), (true, Some(data_type))] {
+            let accumulates = !is_sorted;
+            let combine =
+                Combine { columns, top, experts, is_sorted, input, shares, addend, accumulates, output };
+            tasks.push(Task::Combine(combine));
+        }
+    }
+    tasks
+}
