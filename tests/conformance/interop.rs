@@ -10,6 +10,7 @@ use warpweft::DataType::{BF16, E4M3, F32, I32, S4};
 use warpweft::verify::{Setup, Trial};
 use warpweft::{Device, ErrorKind, Gemm, Matrix, Operation, Pairing, Problem, Scaling, Sizes, Step, Steps};
 
+use crate::moe::layer::{Held, Maker};
 use crate::support::*;
 
 mod streams;
@@ -25,6 +26,7 @@ pub fn tests() -> Vec<Test> {
         wrapped_memory_is_used_in_place,
         bad_addresses_are_refused,
         a_graph_replays_a_sequence,
+        a_graph_replays_a_layer_with_other_choices,
     ];
     own.into_iter().chain(streams::tests()).collect()
 }
@@ -105,6 +107,23 @@ fn a_graph_replays_a_sequence(target: &Target) -> Result<()> {
         let (sum, (sine, cosine)) = (value.signum() * 7.0 * 256.0, (0.5 * position as f32).sin_cos());
         let row = runs([(sum * (cosine - sine), 1), (sum * (sine + cosine), 1), (sum, 6)]);
         expect_near(&y, &row.repeat(3), 1e-5)?;
+    }
+    Ok(())
+}
+
+fn a_graph_replays_a_layer_with_other_choices(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let mut maker = Maker::new(&engine.device, BF16);
+    let layer = maker.layer([6, 128, 64], [Held::Plain; 2])?;
+    for count in crate::moe::COUNTS {
+        let mut tokens = maker.tokens(count, 128, 2, 6)?;
+        let mut sequence = engine.device.plan_sequence(|steps| steps.moe(tokens.through(layer.experts())))?;
+        let graph = engine.capture(|| sequence.run(|steps| steps.moe(tokens.through(layer.experts()))))?;
+        for _ in 0..3 {
+            tokens.ids.write_bytes(&maker.tokens(count, 128, 2, 6)?.ids.read_bytes()?)?;
+            graph.launch()?;
+            tokens.check(layer.experts(), |_| Ok(()))?;
+        }
     }
     Ok(())
 }

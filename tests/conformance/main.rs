@@ -10,12 +10,15 @@
 //! wgpu must open, and so must CUDA if `nvidia-smi` finds a GPU for it. Else its tests are ignored.
 
 mod device_sizes;
+mod embedded;
 mod encodings;
 mod epilogues;
 mod errors;
 mod fallback;
 #[path = "../common/formats.rs"]
 mod formats;
+mod gates;
+mod gathering;
 mod hard_cases;
 mod int4;
 mod int4_scaled;
@@ -25,11 +28,13 @@ mod kernels;
 mod large;
 #[path = "../common/machine.rs"]
 mod machine;
+mod moe;
 mod narrow;
 mod narrow_errors;
 mod outside_backend;
 mod plans;
 mod properties;
+mod routing;
 mod sequences;
 mod softmax;
 #[cfg(all(unix, feature = "cuda"))]
@@ -64,6 +69,10 @@ fn main() -> ExitCode {
         encodings::host_tests(),
         epilogues::host_tests(),
         tasks::host_tests(),
+        routing::host_tests(),
+        gathering::host_tests(),
+        gates::host_tests(),
+        moe::host_tests(),
         sequences::host_tests(),
         #[cfg(all(unix, feature = "cuda"))]
         suite::tests(),
@@ -94,7 +103,11 @@ fn suite() -> impl Iterator<Item = Test> {
         narrow::tests,
         epilogues::tests,
         tasks::tests,
+        routing::tests,
+        gathering::tests,
+        gates::tests,
         sequences::tests,
+        moe::tests,
         properties::tests,
         plans::tests,
         errors::tests,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use anyhow::{Context, Result, bail, ensure};
-use warpweft::verify::{Reference, Setup, Trial};
+use warpweft::verify::{Reference, Report, Setup, Trial};
 use warpweft::{
     DataType, Device, ErrorKind, Gemm, Matrix, Options, Problem, Shape, Signature, Sizes, View, bf16, f16,
 };
@@ -160,19 +160,20 @@ pub fn expect_error<T>(result: warpweft::Result<T>, kind: ErrorKind, words: &str
     Ok(())
 }
 
-pub fn expect_correct(trial: &Trial) -> Result<()> {
-    let report = trial.check()?;
+pub fn expect_passed(report: Report) -> Result<()> {
     ensure!(report.passed(), "{report}");
     Ok(())
+}
+
+pub fn expect_correct(trial: &Trial) -> Result<()> {
+    expect_passed(trial.check()?)
 }
 
 /// Runs a product, and checks it against the reference.
 pub fn run_checked(device: &Device, mut gemm: Gemm<'_>) -> Result<()> {
     let reference = Reference::capture(&gemm)?;
     device.run(&mut gemm)?;
-    let report = reference.check(&gemm)?;
-    ensure!(report.passed(), "{report}");
-    Ok(())
+    expect_passed(reference.check(&gemm)?)
 }
 
 /// Runs a problem on generated operands and checks the result. Returns the kernel's name.

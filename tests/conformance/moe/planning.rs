@@ -1,0 +1,60 @@
+//! One sequence for every layer and every number of tokens.
+
+use anyhow::{Context, Result};
+use warpweft::DataType::BF16;
+use warpweft::ErrorKind::Shape;
+use warpweft::quant::WeightFormat;
+
+use super::layer::Held::{Plain, Quantized};
+use super::layer::Maker;
+use crate::support::*;
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        one_plan_serves_fewer_tokens_and_other_layers,
+        a_plan_may_also_serve_another_format,
+        runs_give_the_same_bits
+    ]
+}
+
+const SIZES: [usize; 3] = [6, 128, 64];
+
+fn one_plan_serves_fewer_tokens_and_other_layers(device: &Target) -> Result<()> {
+    let mut maker = Maker::new(device, BF16);
+    let (first, mut most) = (maker.layer(SIZES, [Plain; 2])?, maker.tokens(200, 128, 3, 6)?);
+    let mut sequence = device.plan_sequence(|steps| steps.moe(most.through(first.experts())))?;
+    for count in [200, 1, 0, 2, 5, 17, 129] {
+        let (layer, mut tokens) = (maker.layer(SIZES, [Plain; 2])?, maker.tokens(count, 128, 3, 6)?);
+        let checked = tokens.check(layer.experts(), |layer| sequence.run(|steps| steps.moe(layer)));
+        checked.with_context(|| format!("{count} tokens"))?;
+    }
+    let mut too_many = maker.tokens(201, 128, 3, 6)?;
+    expect_error(sequence.run(|steps| steps.moe(too_many.through(first.experts()))), Shape, "planned")
+}
+
+fn a_plan_may_also_serve_another_format(device: &Target) -> Result<()> {
+    let mut maker = Maker::new(device, BF16);
+    let (plain, mixed) =
+        (maker.layer(SIZES, [Plain; 2])?, maker.layer(SIZES, [Plain, Quantized(WeightFormat::mxfp4())])?);
+    let mut tokens = maker.tokens(70, 128, 3, 6)?;
+    let mut sequence = device.plan_sequence(|steps| steps.moe(tokens.through(plain.experts())))?;
+    assert!(sequence.run(|steps| steps.moe(tokens.through(mixed.experts()))).is_err());
+    let mut sequence = sequence.plan_also(|steps| steps.moe(tokens.through(mixed.experts())))?;
+    for (layer, count) in [(&mixed, 70), (&plain, 70), (&plain, 1), (&mixed, 1)] {
+        maker
+            .tokens(count, 128, 3, 6)?
+            .check(layer.experts(), |layer| sequence.run(|steps| steps.moe(layer)))?;
+    }
+    Ok(())
+}
+
+fn runs_give_the_same_bits(device: &Target) -> Result<()> {
+    let mut maker = Maker::new(device, BF16);
+    let (layer, mut tokens) = (maker.layer(SIZES, [Plain; 2])?, maker.tokens(200, 128, 3, 6)?);
+    let mut run = || device.run_moe(tokens.through(layer.experts())).and_then(|()| tokens.y.read_bytes());
+    let first = run()?;
+    for _ in 0..3 {
+        assert!(run()? == first);
+    }
+    Ok(())
+}
