@@ -310,7 +310,38 @@ def rows(case: Case) -> Iterator[Entry]:
     yield "torch-copy", copy, 0, 2 * math.prod(shape) * dtype.itemsize
 
 
-SUITES = {suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16, rows)}
+def moe_layer(
+    x: torch.Tensor, gate_up: torch.Tensor, down: torch.Tensor, shares: torch.Tensor, ids: torch.Tensor
+) -> torch.Tensor:
+    """Sorts the slots by expert for CUTLASS's grouped GEMM, with nothing read back."""
+    experts, slots = ids.flatten().sort()
+    bounds = torch.arange(1, len(down) + 1, device=x.device, dtype=torch.int32)
+    ends = torch.searchsorted(experts, bounds, out_int32=True)
+    gates, ups = torch._grouped_mm(x[slots // ids.shape[1]], gate_up.mT, offs=ends).chunk(2, dim=-1)
+    outputs = torch._grouped_mm(torch.nn.functional.silu(gates) * ups, down.mT, offs=ends)
+    places = torch.empty_like(slots).scatter_(0, slots, torch.arange(len(slots), device=x.device))
+    return (outputs[places].view(*ids.shape, -1) * shares[..., None]).sum(1).to(x.dtype)
+
+
+def moe(case: Case) -> Iterator[Entry]:
+    tokens, hidden, inner, experts, top = (
+        case[key] for key in ("tokens", "hidden", "inner", "experts", "top")
+    )
+
+    def using(function: Callable[..., torch.Tensor]) -> Call:
+        gate_up, down = randn(experts, 2 * inner, hidden), randn(experts, hidden, inner)
+        ids = torch.tensor(case["ids"], device="cuda", dtype=torch.int32).view(tokens, top)
+        weights = gate_up.mul_(hidden**-0.5), down.mul_(inner**-0.5)
+        return bind(function, randn(tokens, hidden), *weights, torch.rand(tokens, top, device="cuda"), ids)
+
+    torch.compiler.reset()
+    expert = 6 * hidden * inner
+    ops, size = expert * tokens * top, expert * len(set(case["ids"])) + 4 * tokens * hidden
+    yield "torch-eager", bind(using, moe_layer), ops, size
+    yield "torch-compile", bind(using, torch.compile(moe_layer, dynamic=False)), ops, size
+
+
+SUITES = {suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16, rows, moe)}
 
 
 # The peers of the latest case, by its suite, its name and, for a task, its type.
@@ -360,7 +391,7 @@ def warm_up(suites: Container[str]) -> None:
     """Pays for starting CUDA, cuBLAS and PyTorch's compiler, while our kernels compile."""
     a = randn(64, 64)
     torch.mm(a, a)
-    if "softmax" in suites:
+    if "softmax" in suites or "moe" in suites:
         torch.compile(lambda a: torch.softmax(a @ a, dim=-1), dynamic=False)(a)
     torch.cuda.synchronize()
 

@@ -85,10 +85,11 @@ def run(bench: Bench, peers: Peers | None, workloads: Workloads, table: Table, r
         if not bench.is_at("ready"):
             bench.advance()
             continue
-        bench.advance("hold" if peers else "go")
+        ready = bench.advance("hold" if peers else "go")
         times = {}
         if peers and bench.is_at("lap"):
-            times = race(bench, peers, cases[bench.event["suite"], bench.event["case"]], races, rounds)
+            case = cases[bench.event["suite"], bench.event["case"]] | {"ids": ready.get("ids")}
+            times = race(bench, peers, case, races, rounds)
             races += 1
         verdict = bench.finish_case()
         if verdict["event"] != "timed":

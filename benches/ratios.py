@@ -13,7 +13,7 @@ Workloads = dict[str, list[Case]]
 
 OURS = "warpweft-"
 OTHER_BUILD = "other-build"
-SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16", "rows"
+SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16", "rows", "moe"
 # A mixture of experts is decoding when its experts have at most this many rows on average.
 DECODE_ROWS = 16
 
@@ -53,6 +53,10 @@ def is_decode(case: Case) -> bool:
 
 def m_within(least: int, most: float = math.inf) -> Callable[[Case], bool]:
     return lambda case: least <= case["m"] <= most
+
+
+def tokens_within(least: int, most: float = math.inf) -> Callable[[Case], bool]:
+    return lambda case: least <= case["tokens"] <= most
 
 
 def is_square(case: Case) -> bool:
@@ -105,6 +109,18 @@ CONTESTS = [
     Contest("MXFP4 experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("mxfp4",)),
     Contest("Tasks, 4096x4096", "rows", *COPY, is_square, target=(0.8, 0.8)),
     Contest("Tasks, other shapes", "rows", *COPY, lambda case: not is_square(case), charted=False),
+    Contest("MoE layer", "moe", *PYTORCH, target=(1.45, 1.10)),
+    Contest("MoE layer, one token", "moe", *PYTORCH, tokens_within(1, 1), charted=False, target=(1.70, 1.25)),
+    Contest(
+        "MoE layer, from 4,096 tokens",
+        "moe",
+        *PYTORCH,
+        tokens_within(4096),
+        charted=False,
+        target=(1.45, 1.10),
+    ),
+    Contest("MoE layer, 4-bit", "moe", *PYTORCH, tokens_within(1, 32), target=(3.5, 2.5), forms=("w4a16",)),
+    Contest("MoE layer, fp8", "moe", *PYTORCH, tokens_within(4096), target=(2.0, 1.6), forms=("fp8",)),
 ]
 
 TYPES = "bf16", "f16", "f32", "fp8", "w4a16", "mxfp4", *FORMATS

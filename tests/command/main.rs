@@ -12,6 +12,7 @@ mod harness;
 mod kernels;
 mod linear;
 mod memory;
+mod moe;
 mod narrow;
 mod profile;
 mod run;

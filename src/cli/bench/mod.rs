@@ -5,6 +5,7 @@
 
 mod method;
 mod mode;
+mod moe;
 mod report;
 mod rows;
 mod turn;
@@ -118,22 +119,24 @@ impl Benchmark<'_> {
 }
 
 fn admit(device: &Device, posed: &Posed) -> Result<()> {
-    if let Subject::Product(problem, _) = &posed.subject {
-        device.select(problem)?;
-    }
-    let (needed, room) = (posed.work.bytes, device.info().memory_bytes.unwrap_or(u64::MAX));
+    let needed = match &posed.subject {
+        Subject::Product(problem, _) => device.select(problem).map(|_| posed.work.bytes)?,
+        Subject::Task(_) => posed.work.bytes,
+        Subject::Layer(layer) => layer.stored_bytes(),
+    };
+    let room = device.info().memory_bytes.unwrap_or(u64::MAX);
     ensure!(needed <= room.into(), Overflow, "its operands take {needed} bytes, and the device has {room}");
     Ok(())
 }
 
-/// Builds every kernel that the jobs need, side by side, and skips the tasks that the backend lacks.
-/// Any other failure shows again in its own case.
+/// Builds the kernels of products and tasks, side by side, and skips the tasks that the backend lacks.
+/// Any other failure shows again in its own case. A layer is planned in its turn.
 fn compile(device: &Device, jobs: &mut [Job<'_>]) {
     let (start, mut kernels) = (Instant::now(), HashSet::new());
     let mut selections =
         Vec::from_iter(jobs.iter().filter_map(|(_, posed)| match &posed.as_ref().ok()?.subject {
             Subject::Product(problem, _) => device.select(problem).ok(),
-            Subject::Task(_) => None,
+            Subject::Task(_) | Subject::Layer(_) => None,
         }));
     selections.retain(|selection| kernels.insert(selection.kernel.to_string()));
     selections.par_iter().for_each(|selection| drop(device.backend().compile(selection)));
@@ -154,6 +157,7 @@ fn measure(device: &Device, case: &Case, posed: &Posed, audience: Audience) -> R
     let (report, measurement) = match &posed.subject {
         Subject::Product(problem, setup) => turn.product(problem, setup)?,
         Subject::Task(task) => turn.task(*task)?,
+        Subject::Layer(layer) => turn.layer(*layer)?,
     };
     ensure!(report.passed(), Device, "{} is incorrect: {report}", measurement.kernel);
     Ok(measurement)

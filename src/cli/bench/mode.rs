@@ -85,9 +85,9 @@ impl Precision {
     /// Whether a suite's cases can run in these types. The s4 suite ignores them.
     pub(super) fn expect_suite(self, suite: Suite) -> Result<()> {
         let (fits, rule) = match (self, suite) {
-            (Self::Fp8, Suite::Softmax) => (false, "the type fp8 is for the ragged and grouped suites"),
+            (Self::Fp8, Suite::Softmax) => (false, "the type fp8 is for the ragged, grouped and moe suites"),
             (_, Suite::Grouped | Suite::Softmax) => {
-                (self.weights().is_none(), "quantised weights are for the ragged and w4a16 suites")
+                (self.weights().is_none(), "quantised weights are for the ragged, w4a16 and moe suites")
             }
             (_, Suite::W4a16) => (self != Self::Fp8, "quantised weights take f16, bf16 or f32 activations"),
             _ => return Ok(()),

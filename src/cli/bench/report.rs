@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Case, Measurement, Posed, Suite};
+use super::moe::PosedLayer;
+use super::{Case, Measurement, Posed, Subject, Suite};
 use crate::backend::DeviceInfo;
 use crate::base::{Result, ensure, error};
 use crate::cli::{AtomicFile, csv_lines, note, print};
@@ -76,11 +77,16 @@ pub(super) enum Audience {
 
 impl Audience {
     /// Waits until the device may be used. Returns whether the pacer wants the case held there for more laps.
-    pub fn ask_for_device(self) -> Result<bool> {
+    pub fn ask_for_device(self, posed: &Posed) -> Result<bool> {
         if self == Self::Person {
             return Ok(false);
         }
-        print(json!({ "event": "ready" }))?;
+        let mut ready = json!({ "event": "ready" });
+        if let Subject::Layer(PosedLayer(case, _)) = posed.subject {
+            // The peers must send each token to the same experts.
+            ready["ids"] = case.ids().collect();
+        }
+        print(ready)?;
         pacer_answers("hold")
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::moe::PosedLayer;
 use super::report::Audience;
 use super::rows::PosedTask;
 use super::{Case, Measurement, Posed, method};
@@ -51,9 +52,26 @@ impl Turn<'_> {
         })
     }
 
+    pub fn layer(&self, layer: PosedLayer) -> Result<(Report, Measurement)> {
+        let host = layer.generate()?;
+        self.take(|holds| {
+            let mut copies =
+                (0..self.copies()).map(|_| host.upload(self.device)).collect::<Result<Vec<_>>>()?;
+            let (count, first) = (copies.len(), &mut copies[0]);
+            let mut sequence = self.device.plan_sequence(|steps| steps.moe(first.layer()))?;
+            let reference = Reference::capture_moe(&first.layer())?;
+            sequence.run(|steps| steps.moe(first.layer()))?;
+            let report = reference.check_moe(&first.y)?;
+            let time = self.time(holds, |timing| {
+                sequence.time(count, timing, |copy, steps| steps.moe(copies[copy].layer()))
+            })?;
+            Ok((report, self.measurement(sequence.kernels().join(" "), sequence.byte_len(), time)))
+        })
+    }
+
     /// Does `work` once the device is ours, and tells it whether the pacer holds the case for more laps.
     fn take<T>(&self, work: impl FnOnce(bool) -> Result<T>) -> Result<T> {
-        let outcome = work(self.audience.ask_for_device()?);
+        let outcome = work(self.audience.ask_for_device(self.posed)?);
         // The turn's memory is free only once the queue has drained.
         let drained = self.device.synchronize();
         self.audience.release_device(self.case)?;

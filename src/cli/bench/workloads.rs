@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::method::Work;
 use super::mode::{Precision, RunMode};
+use super::moe::{LayerCase, PosedLayer};
 use super::rows::{PosedTask, TaskCase};
 use crate::base::{DataType, Result, ensure, error};
 use crate::checkpoint::Importer;
@@ -32,6 +33,8 @@ pub enum Suite {
     W4a16,
     /// The tasks that work on rows: RMSNorm, rotary embedding and quantising
     Rows,
+    /// Whole mixture-of-experts layers
+    Moe,
 }
 
 impl fmt::Display for Suite {
@@ -49,6 +52,7 @@ struct File {
     w4a4: Vec<Named<Dense>>,
     w4a16: Vec<Named<Quantized>>,
     rows: Vec<Named<TaskCase>>,
+    moe: Vec<Named<LayerCase>>,
 }
 
 #[derive(Deserialize)]
@@ -119,6 +123,7 @@ pub(super) enum Subject {
     /// With how its operands are made up.
     Product(Box<Problem>, Setup),
     Task(PosedTask),
+    Layer(PosedLayer),
 }
 
 /// One entry of a suite.
@@ -135,6 +140,7 @@ pub struct Case {
 enum Content {
     Products(Products),
     Task(TaskCase),
+    Layer(LayerCase),
 }
 
 #[derive(Debug)]
@@ -166,6 +172,11 @@ impl Case {
                 let task = case.on(mode.precision.input());
                 Ok(Posed { mode, subject: Subject::Task(task), work: task.work() })
             }
+            Content::Layer(case) => {
+                let (mode, layer) =
+                    (RunMode { softmax_as: Operation::Softmax, ..mode }, PosedLayer(*case, mode.precision));
+                Ok(Posed { mode, subject: Subject::Layer(layer), work: layer.work() })
+            }
         }
     }
 
@@ -177,6 +188,7 @@ impl Case {
                 Ok(())
             }
             Content::Task(case) => case.validate().map_err(|error| error.within(self)),
+            Content::Layer(case) => case.validate().map_err(|error| error.within(self)),
         }
     }
 }
@@ -253,6 +265,7 @@ fn parse(text: &str) -> Result<Vec<Case>> {
             Content::Products(Products { groups: vec![[1, m, n, k]], group_size })
         }),
         listed(Suite::Rows, file.rows, Content::Task),
+        listed(Suite::Moe, file.moe, Content::Layer),
     ];
     let cases: Vec<_> = suites.into_iter().flatten().collect();
     let mut seen = HashSet::new();
@@ -294,7 +307,7 @@ mod tests {
     #[test]
     fn the_shipped_workloads_pose_valid_problems() {
         let cases = parse(include_str!("../../../benches/workloads.json")).unwrap();
-        assert_eq!(cases.len(), 116);
+        assert_eq!(cases.len(), 132);
         for case in &cases {
             let posed =
                 case.pose(RunMode { precision: Precision::Bf16, softmax_as: Operation::Softmax }).unwrap();

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::base::{DataType, Error, ErrorKind};
+use crate::api::Device;
+use crate::base::{self, DataType, ensure};
 use crate::cli::{
-    AtomicFile, Job, JobKind, LayerArgs, NarrowArgs, SoftmaxMode, TensorFile, Workload, finite, note,
-    open_device, progress_bar, save_tensors,
+    AtomicFile, Job, JobKind, LayerArgs, MoeJob, NarrowArgs, RouterArgs, SavedTensor, SoftmaxMode,
+    TensorFile, Workload, finite, note, open_device, progress_bar, save_tensors,
 };
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
@@ -49,52 +50,99 @@ pub struct Arguments {
 
     #[command(flatten)]
     narrow: NarrowArgs,
+
+    #[command(flatten)]
+    router: RouterArgs,
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
-    // A bar must be gone before a note is printed.
-    let stage = |done, name| progress_bar(4).with_position(done).with_message(name);
-    let job = read_job(arguments, stage(0, "reading"))?;
-    let output = AtomicFile::create(&arguments.output)?;
+    arguments.expect_own_flags()?;
+    let reading = stage(0, "reading");
+    if arguments.operation == JobKind::Moe {
+        let job = MoeJob::read(&arguments.input, &arguments.router)?;
+        let (output, device, progress) = start(backend, arguments, reading)?;
+        let uploaded = job.upload(&device)?;
+        advance(&progress, "multiplying");
+        let d = uploaded.run(&device, arguments.output_type)?;
+        advance(&progress, "writing");
+        let shape = vec![d.shape().rows, d.shape().columns];
+        return Ok(save_tensors(output, vec![SavedTensor { name: "d".into(), shape, view: d.view() }])?);
+    }
+    let job = read_product(arguments, &reading)?;
+    let (output, device, progress) = start(backend, arguments, reading)?;
+    let mut uploaded = job.upload(&device)?;
+    drop(job);
+    advance(&progress, "multiplying");
+    device.run(uploaded.groups())?;
+    advance(&progress, "writing");
+    Ok(save_tensors(output, uploaded.outputs())?)
+}
 
+fn stage(done: u64, name: &'static str) -> ProgressBar {
+    progress_bar(4).with_position(done).with_message(name)
+}
+
+fn advance(progress: &ProgressBar, name: &'static str) {
+    progress.inc(1);
+    progress.set_message(name);
+}
+
+/// Claims the output and opens the device, once the input has been found good.
+fn start(
+    backend: Option<&str>,
+    arguments: &Arguments,
+    reading: ProgressBar,
+) -> Result<(AtomicFile, Device, ProgressBar)> {
+    // A bar must be gone before a note is printed.
+    drop(reading);
+    let output = AtomicFile::create(&arguments.output)?;
     let device = open_device(backend.unwrap_or("auto"))?;
     for (name, reason) in &device.info().passed_over {
         note(format_args!("passed over {name}: {reason}"));
     }
     note(format_args!("running on {}", device.info()));
-
-    let progress = stage(1, "uploading");
-    let mut uploaded = job.upload(&device)?;
-    drop(job);
-    progress.inc(1);
-    progress.set_message("multiplying");
-    device.run(uploaded.groups())?;
-    progress.inc(1);
-    progress.set_message("writing");
-    Ok(save_tensors(output, uploaded.outputs())?)
+    Ok((output, device, stage(1, "uploading")))
 }
 
-fn read_job(arguments: &Arguments, progress: ProgressBar) -> Result<Job> {
+impl Arguments {
+    fn expect_own_flags(&self) -> base::Result<()> {
+        let (kind, is_moe) = (self.operation, self.operation == JobKind::Moe);
+        self.narrow.expect_for(kind)?;
+        ensure!(
+            kind == JobKind::Linear || self.layer == LayerArgs::default(),
+            InvalidArgument,
+            "--weights, --prefix, --config, --weight-format, --group-size and --quantize-activations \
+             are for w4a16, or linear"
+        );
+        ensure!(
+            is_moe || self.router == RouterArgs::default(),
+            InvalidArgument,
+            "--top and --renormalize are for moe"
+        );
+        let shapes_a_product = self.alpha != 1.0 || self.beta.is_some() || self.mode.is_some() || self.causal;
+        ensure!(
+            !(is_moe && shapes_a_product),
+            InvalidArgument,
+            "moe takes no --alpha, --beta, --mode or --causal"
+        );
+        Ok(())
+    }
+}
+
+fn read_product(arguments: &Arguments, progress: &ProgressBar) -> Result<Job> {
     let Arguments { operation, input, alpha, beta, output_type, mode, causal, layer, narrow, .. } = arguments;
-    narrow.expect_for(*operation)?;
     let job = match operation {
         JobKind::Linear => layer.read(input)?,
-        _ if *layer == LayerArgs::default() => Job::read(*operation, &TensorFile::open(input)?, narrow)
+        _ => Job::read(*operation, &TensorFile::open(input)?, narrow)
             .with_context(|| input.display().to_string())?,
-        _ => {
-            let misuse = "--weights, --prefix, --config, --weight-format, --group-size and --quantize-activations \
-                          are for w4a16, or linear";
-            return Err(Error::new(ErrorKind::InvalidArgument, misuse).into());
-        }
     };
-    drop(progress);
     let mut job = job.alpha(*alpha)?;
     if mode.is_some() || *causal {
         job = job.softmax(mode.unwrap_or(SoftmaxMode::Softmax), *causal)?;
     }
     if let Some(beta) = *beta {
         if beta == 0.0 && job.has_c() {
-            note("warning: --beta=0 leaves c out of the result");
+            progress.suspend(|| note("warning: --beta=0 leaves c out of the result"));
         }
         job = job.beta(beta)?;
     }

@@ -2,6 +2,7 @@
 
 mod inputs;
 mod layer;
+mod moe;
 mod narrow;
 mod uploaded;
 
@@ -11,13 +12,14 @@ use std::fmt::Display;
 pub use self::inputs::Inputs;
 use self::inputs::{Factor, Group, narrow_input, read_ends, shared_type};
 pub use self::layer::LayerArgs;
+pub use self::moe::{MoeJob, RouterArgs};
 pub use self::narrow::NarrowArgs;
 use super::{SoftmaxMode, Tensor, TensorFile};
 use crate::base::{DataType, Result, Scaling, ensure, error};
 
 const ENDS: &str = "ends";
 
-/// The operations on files. Each multiplies `a` by the transpose of `b`.
+/// The operations on files. A product multiplies `a` by the transpose of `b`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum JobKind {
     /// a.0 (M,K), b.0 (N,K) and an optional c.0 (M,N) or (N) give d.0; then a.1, and so on
@@ -31,13 +33,15 @@ pub enum JobKind {
     /// a (M,K), a model's layer with its bias or an optional c, and ends (E) for a stack of experts give d (M,N). Also w4a16
     #[value(alias = "w4a16")]
     Linear,
+    /// x (T,H), gate_up (E,2I,H), down (E,H,I), and ids and weights (T,top) or a router (E,H) give d (T,H)
+    Moe,
 }
 
 impl JobKind {
     fn tensor_name(self, operand: impl Display, group: usize) -> String {
         match self {
             Self::Grouped => format!("{operand}.{group}"),
-            Self::Ragged | Self::Softmax | Self::W4a4 | Self::Linear => operand.to_string(),
+            _ => operand.to_string(),
         }
     }
 
@@ -57,6 +61,9 @@ impl JobKind {
             Self::W4a4 => "w4a4 takes a and b",
             Self::Linear => {
                 "linear takes a, a layer with its bias or an optional c, and ends for a stack of experts"
+            }
+            Self::Moe => {
+                "moe takes x, gate_up and down, ids and weights or else a router, and an optional gate_up_bias and down_bias"
             }
         }
     }
