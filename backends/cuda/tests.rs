@@ -97,6 +97,20 @@ fn a_sample_of_the_other_kernels_compiles() {
 
 #[test]
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
+fn a_gated_kernel_of_each_multiplier_compiles() {
+    let patterns = [
+        "wgmmat_gemm_gated_bf16*_64x64x",
+        "wgmma_gemm_gated_f16*_2x1_",
+        "w4a16_span128_gated_bf16*_16x128x",
+        "wgmmat_narrow_span128_gated_e4m3*_64x64x",
+    ];
+    let kernels = manifest::manifest();
+    let job = |pattern| (90, kernels.iter().find(|kernel| kernel.matches(pattern)).expect(pattern).clone());
+    compile_all(patterns.map(job).into());
+}
+
+#[test]
+#[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn every_architecture_has_each_kind_of_weights_and_its_decoder_compiles() {
     let mut jobs = Vec::new();
     for (turn, (architecture, shared_memory)) in ARCHITECTURES.into_iter().enumerate() {
@@ -131,7 +145,7 @@ fn rust_and_cuda_lay_out_the_arguments_alike() {
     for (name, size) in sizes {
         text += &format!("static_assert(sizeof({name}) == {size});\n");
     }
-    let offsets = [("order", offset_of!(Params, order)), ("is_last_pass", offset_of!(Params, is_last_pass))];
+    let offsets = [("order", offset_of!(Params, order)), ("picks", offset_of!(Params, picks))];
     for (name, offset) in offsets {
         text += &format!("static_assert(__INTADDR__(&((Params*)0)->{name}) == {offset});\n");
     }

@@ -48,17 +48,17 @@ using Value = Choose<OUTPUT == Type::S32, int, float>;
 using Fragment = FragmentOf<Sum>;
 using Values = FragmentOf<Value>;
 
-// Where a thread's fragment lies in its group's D.
+// Where a thread's fragment lies in its group's product.
 struct Patch {
   int warp;
-  u32 batch, row, column;
+  u32 batch, row, column, first_up;
   // How many x and y lie between the thread's first and the tile's edge.
   int xs_left, ys_left;
 
-  INLINE Patch(const Work& work, int warp) : warp(warp), batch(work.tile.batch) {
+  INLINE Patch(const Work& work, int warp) : warp(warp), batch(work.tile.batch), first_up(work.group.n / 2) {
     const int x = first_x(warp) + lane_index() / 4, y = first_y(warp) + lane_index() % 4 * 2;
     row = work.first_row() + (TRANSPOSED ? y : x);
-    column = work.first_column() + (TRANSPOSED ? x : y);
+    column = work.column_at(TRANSPOSED ? x : y);
     xs_left = (TRANSPOSED ? work.columns() : work.rows()) - x;
     ys_left = (TRANSPOSED ? work.rows() : work.columns()) - y;
   }
@@ -69,15 +69,20 @@ struct Patch {
   INLINE bool holds(int x, int y) const { return x < xs_left && y < ys_left; }
 };
 
-// A matrix shaped like D, as one thread's fragment sees it.
+// A matrix shaped like the product, as one thread's fragment sees it. A gated D has just the gates' places.
 struct PatchIndex {
   i64 first;
-  u32 x_stride, y_stride;
+  u32 x_stride, y_stride, first_up;
 
   INLINE PatchIndex(const Patch& patch, const Placement& placement)
       : first(placement.index(patch.batch, patch.row, patch.column)),
         x_stride(TRANSPOSED ? placement.column_stride : placement.row_stride),
-        y_stride(TRANSPOSED ? placement.row_stride : placement.column_stride) {}
+        y_stride(TRANSPOSED ? placement.row_stride : placement.column_stride),
+        first_up(patch.first_up) {}
 
-  INLINE i64 operator()(u32 x, u32 y) const { return first + u64(x) * x_stride + u64(y) * y_stride; }
+  INLINE i64 operator()(u32 x, u32 y) const {
+    u32& place = TRANSPOSED ? x : y;
+    place = columns_to(place, first_up);
+    return first + u64(x) * x_stride + u64(y) * y_stride;
+  }
 };

@@ -18,6 +18,11 @@ struct Scaling {
   u32 lines, length;
 };
 
+// The twin of `src/spec/product/picks.rs`. A launch without them has a `top` of 0.
+struct Picks {
+  u32 top, sharers, first, count;
+};
+
 struct Params {
   // A lone group travels here whole. For several, these maps are the patterns for `group_maps`.
   TensorMap maps[MAPS_PER_GROUP];
@@ -43,17 +48,31 @@ struct Params {
   Zeros zeros;
   Scaling a_scaling, b_scaling, d_scaling;
   u32 is_last_pass;
-  // What epilogue/steps.cuh is to do.
+  // What epilogue/steps.cuh or epilogue/gate.cuh is to do.
   u32 steps[4];
+  Picks picks;
 
   INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }
   // Whether a group only zeroes the rows after the last ragged end.
   INLINE bool is_tail(u32 group) const { return sizes && group == lone_group.batch; }
+  INLINE bool has_picks() const { return TAKES_PICKS && picks.top > 0; }
   INLINE const Group* groups() const { return table ? table : &lone_group; }
   INLINE const TensorMap* maps_of(u32 group) const {
     return table ? group_maps + group * MAPS_PER_GROUP : maps;
   }
 };
+
+// A gated kernel's tile has GATE_RUN gates, then their ups, then the next gates, and so on. That gives each
+// thread the ups of its own gates.
+constexpr bool GATED = GATE_RUN > 0;
+constexpr int RUN = GATED ? GATE_RUN : 1;
+
+constexpr INLINE bool is_up(u32 place) { return GATED && place / RUN % 2; }
+
+// The columns from a tile's first to the one at a place across it. The first up is the column `first_up`.
+constexpr INLINE u32 columns_to(u32 place, u32 first_up) {
+  return GATED ? place / (2 * RUN) * RUN + place % RUN + is_up(place) * first_up : place;
+}
 
 // A tile with its group.
 struct Work {
@@ -63,6 +82,9 @@ struct Work {
 
   INLINE u32 first_row() const { return tile.row * group.tile_rows; }
   INLINE u32 first_column() const { return tile.column * TILE_N; }
+  INLINE u32 column_at(u32 place) const {
+    return first_column() / (1 + GATED) + columns_to(place, group.n / 2);
+  }
   // These are 0 or less for a tile that only pads a cluster.
   INLINE int rows() const { return min(int(group.tile_rows), int(group.m - first_row())); }
   INLINE int columns() const { return min(TILE_N, int(group.n - first_column())); }
@@ -79,7 +101,39 @@ INLINE Tile locate_tile(const Params& params, u32 index) {
   return locate_tile(constant_order(params), params.groups(), index);
 }
 
+// The matrices of A and B that a tile multiplies. With picks its batch is a slot, and the ids lie in C's
+// place.
+struct Matrices {
+  u32 a, b;
+  bool exist = true;
+
+  INLINE Matrices(const Params& params, const Work& work) : a(work.tile.batch), b(a) {
+    if (!params.has_picks()) return;
+    const auto [top, sharers, first, count] = params.picks;
+    const u32 slot = work.tile.batch;
+    const u32 expert =
+        reinterpret_cast<const u32*>(params.c)[work.group.c.index(0, slot / top, slot % top)] - first;
+    exist = expert < count, a = slot / sharers, b = exist ? expert : 0;
+  }
+};
+
+// Moves a slot's operands to those, for all that finds them by the tile's batch. An empty slot has no K.
+INLINE void follow_picks(const Params& params, Work& work) {
+  const Matrices picked(params, work);
+  if (!picked.exist) work.tile.k_end = work.tile.k_begin;
+  auto move = [&](Placement& place, u32 matrix) {
+    place.offset += (i64(matrix) - work.tile.batch) * place.batch_stride;
+  };
+  Group& group = work.group;
+  move(group.a, picked.a), move(group.b, picked.b);
+  // The first holds A's block scales, or else the order of packed weights.
+  move(group.extras[WITH_A], BLOCK_SCALED ? picked.a : picked.b);
+  move(group.extras[WITH_B], picked.b), move(group.extras[WITH_D], picked.b);
+}
+
 INLINE Work locate_work(const Params& params, u32 index) {
   const Tile tile = locate_tile(params, index);
-  return {params.groups()[tile.group], tile, index};
+  Work work = {params.groups()[tile.group], tile, index};
+  if (params.has_picks()) follow_picks(params, work);
+  return work;
 }

@@ -8,6 +8,14 @@ struct Coding {
     length: u32,
 }
 
+// The twin of src/spec/product/picks.rs.
+struct Picks {
+    top: u32,
+    sharers: u32,
+    first: u32,
+    count: u32,
+}
+
 // A run of consecutive tiles whose groups share their buffers.
 struct Dispatch {
     // First, since derive.wgsl reads it alone. A uniform pads a struct to a multiple of 16 bytes.
@@ -33,6 +41,7 @@ struct Dispatch {
     @align(16) a: Coding,
     b: Coding,
     d: Coding,
+    picks: Picks,
 }
 
 @group(0) @binding(1) var<uniform> dispatch: Dispatch;
@@ -47,7 +56,7 @@ fn has_extra(extra: u32) -> bool {
 fn is_in_part(tile: Tile) -> bool {
     let group = groups[tile.group];
     // The group after the last of ragged rows uses the first matrix.
-    let matrix = (tile.group + tile.batch) % dispatch.matrix_count;
+    let matrix = (tile.group + matrix_of_b(tile)) % dispatch.matrix_count;
     let row = select(ragged_start(group), 0u, dispatch.has_ragged_k != 0u) + tile.row * group.tile_rows;
     let start = vec3u(matrix, row, tile.column * dispatch.order.tile_n);
     return all(start >= dispatch.part_begin.xyz) && all(start < dispatch.part_end.xyz);
@@ -69,7 +78,7 @@ fn main(
     if index < end {
         let mirrored = dispatch.first_tile + (end - 1u - index);
         let tile = locate_tile(dispatch.order, select(index, mirrored, RUNS_BACKWARDS));
-        if is_in_part(tile) {
+        if has_matrices(tile) && is_in_part(tile) {
             run_tile(tile, thread);
         }
     }

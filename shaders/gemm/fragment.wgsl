@@ -24,9 +24,9 @@ fn seat_of(thread: u32) -> vec2u {
     return vec2u(x, y);
 }
 
-// The column and row in D at which the block at this place among a tile's blocks starts.
+// The column and row of the product at which the block at this place among a tile's blocks starts.
 fn corner_at(tile: Tile, place: vec2u) -> vec2u {
-    let corner = vec2u(tile.column * TILE, tile.row * TILE_HEIGHT) + place * 4u;
+    let corner = vec2u(column_at(tile, TILE, place.x * 4u), tile.row * TILE_HEIGHT + place.y * 4u);
     return vec2u(corner.x, select(corner.y, NO_ROW, IS_STRIP && place.y * 4u >= TILE_HEIGHT));
 }
 

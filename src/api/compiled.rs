@@ -111,6 +111,8 @@ impl Compiled {
                     c_type,
                     weights,
                     scalings,
+                    gate: problem.spec.epilogue.gate,
+                    picks: problem.spec.picks,
                     overlap: selection.overlap,
                     workspace,
                     groups,
@@ -240,8 +242,13 @@ pub(super) fn check_groups(
             "all groups must have the same kinds of scales or picked columns"
         );
         let (planned, given) = (problem.groups[index], gemm.extents()?);
-        let has_fewer_rows =
-            takes_fewer_rows && given.m < planned.m && planned == Extents { m: planned.m, ..given };
+        let has_fewer_rows = takes_fewer_rows
+            && match problem.spec.picks {
+                Some(_) => {
+                    given.batch < planned.batch && planned == Extents { batch: planned.batch, ..given }
+                }
+                None => given.m < planned.m && planned == Extents { m: planned.m, ..given },
+            };
         ensure!(
             planned == given || has_fewer_rows,
             Shape,

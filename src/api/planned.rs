@@ -40,15 +40,12 @@ pub(super) fn for_kernel<T>(problem: &Problem, plan: impl Fn(&Problem) -> Result
     problem.validate()?;
     let attempt =
         |leaves_gate| plan(&Problem { spec: problem.spec.between_tasks(leaves_gate), ..problem.clone() });
-    match problem.spec.epilogue.gate {
-        Some(gate) if gate.is_interleaved() => attempt(true),
-        Some(_) => match attempt(false) {
-            Err(refusal) if matches!(refusal.kind(), ErrorKind::Unsupported | ErrorKind::Compile) => {
-                attempt(true)
-            }
-            outcome => outcome,
-        },
-        None => attempt(false),
+    let may_leave_gate = |kind| {
+        problem.spec.epilogue.gate.is_some() && matches!(kind, ErrorKind::Unsupported | ErrorKind::Compile)
+    };
+    match attempt(false) {
+        Err(refusal) if may_leave_gate(refusal.kind()) => attempt(true),
+        outcome => outcome,
     }
 }
 

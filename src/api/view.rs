@@ -108,6 +108,13 @@ impl<'a, Access> View<'a, Access> {
         Ok(chunks)
     }
 
+    /// One matrix as a batch, with a matrix for each of its rows.
+    pub(crate) fn rows_as_batch(self) -> Self {
+        let Shape { rows, columns, .. } = self.shape();
+        let (shape, batch_stride) = ([rows, 1, columns].into(), self.geometry.strides()[1]);
+        Self::new(self.matrix, Geometry { shape, batch_stride, ..self.geometry })
+    }
+
     /// A list that was given as a row or as a column, as a column.
     pub(super) fn into_column(self) -> Self {
         if self.shape().rows == 1 && self.shape().columns != 1 { self.t() } else { self }

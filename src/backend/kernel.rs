@@ -106,6 +106,12 @@ pub struct Kernel {
     pub(crate) f32_scales_only: bool,
     /// What it can do beyond its signature.
     pub capabilities: Vec<Capability>,
+    /// With [`Capability::Gate`], D's width must be a multiple of this.
+    pub(crate) gate_multiple: u32,
+    /// Whether it serves gated products alone. A device does not [list](crate::Device::kernels) such a kernel.
+    pub(crate) needs_gate: bool,
+    /// Whether it follows [`Picks`](crate::spec::Picks).
+    pub(crate) takes_picks: bool,
     /// What sets its name apart from that of the kernel that it is a variant of, if it is one.
     pub(crate) variant: Option<&'static str>,
     /// The workspace that it needs.
@@ -141,6 +147,9 @@ impl Kernel {
             codes: None,
             f32_scales_only: false,
             capabilities: Vec::new(),
+            gate_multiple: 1,
+            needs_gate: false,
+            takes_picks: false,
             variant: None,
             scratch: Scratch::None,
             descriptor_bytes: 0,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::schedule::{Placement, Schedule};
 use super::{Buffer, Operand, Operands};
 use crate::base::{DataType, Result, Scaling};
-use crate::spec::{Extents, Role, WeightFormat};
+use crate::spec::{Extents, Gate, Picks, Role, WeightFormat};
 
 /// One validated run of a product or a task. A task has one group of operands, and no products or tiles.
 #[derive(Clone, Copy)]
@@ -22,6 +22,10 @@ pub struct Launch<'a> {
     pub(crate) weights: Option<WeightFormat>,
     /// See [`Product::scalings`].
     pub(crate) scalings: [Option<Scaling>; 3],
+    /// See [`Product::gate`].
+    pub(crate) gate: Option<Gate>,
+    #[cfg_attr(not(feature = "wgpu"), expect(dead_code, reason = "others go by their plans"))]
+    pub(crate) picks: Option<Picks>,
     /// See [`Options::overlap`](crate::Options::overlap).
     #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA overlaps kernels"))]
     pub(crate) overlap: bool,
@@ -41,6 +45,8 @@ impl<'a> Launch<'a> {
             c_type: DataType::F32,
             weights: None,
             scalings: [None; 3],
+            gate: None,
+            picks: None,
             overlap,
             workspace,
             groups: std::slice::from_ref(operands),
@@ -99,6 +105,7 @@ impl<'a> Launch<'a> {
             picked_columns: operand(Role::PickedColumns),
             weights: self.weights.map(WeightFormat::as_stored),
             scalings: self.scalings,
+            gate: self.gate,
         }
     }
 
@@ -180,6 +187,9 @@ pub struct Product<'a> {
     /// For A and B, `length` is a multiple of the kernel's scale span, and a size that covers its axis
     /// in every group is [`Scaling::WHOLE`], except that `lines` of 1 stay so. Both fit a `u32`.
     pub scalings: [Option<Scaling>; 3],
+    /// See [`Gemm::gated`](crate::Gemm::gated). D is then `[M, N / 2]`, and a [`Tile`] makes its columns from half
+    /// the tile's start to half its end.
+    pub gate: Option<Gate>,
 }
 
 /// One unit of work, from [`Launch::tile`] or [`Selection::tiles`](crate::manifest::Selection::tiles).

@@ -90,7 +90,8 @@ fn cheapest(
     let (device, signature) = (backend.info(), problem.signature());
     let longest_k = problem.groups.iter().map(|extents| extents.k).max().unwrap_or(0);
     let described = backend.kernels_for(signature);
-    let mut kernels = Vec::from_iter(described.iter());
+    let gate = problem.spec.epilogue.gate;
+    let mut kernels = Vec::from_iter(described.iter().filter(|kernel| gate.is_some() || !kernel.needs_gate));
     let mut wanted = format!("{signature}");
     let mut narrow = |keep: &dyn Fn(&Kernel) -> bool, need: String| {
         let before = kernels.len();
@@ -141,6 +142,14 @@ fn cheapest(
     for need in problem.spec.needs() {
         narrow(&|kernel| kernel.can(need), format!(", with {need}"))?;
     }
+    if gate.is_some_and(|gate| !gate.is_interleaved()) {
+        let width = longest_n / 2;
+        narrow(
+            &|kernel| width.is_multiple_of(kernel.gate_multiple as usize),
+            format!(", into {width} columns"),
+        )?;
+    }
+    narrow(&|kernel| kernel.takes_picks || problem.spec.picks.is_none(), ", for unsorted tokens".into())?;
     narrow(&|kernel| kernel.splits_k() || splits == 1, format!(", with K cut into {splits} parts"))?;
 
     if kernels.iter().any(|kernel| kernel.level <= Level::Planned) {

@@ -77,6 +77,7 @@ pub enum Role {
 pub(crate) enum Place {
     A,
     B,
+    /// Or the ids of [picks](super::Picks), which have no C.
     C,
     D,
     /// An extra that has A's rows.
@@ -132,7 +133,7 @@ const ROLES: &[(Role, &str, Access, Option<Place>)] = &[
     (Role::Positions, "the list of positions", Access::Read, None),
     (Role::Rows, "the list of rows", Access::Read, None),
     (Role::Ups, "the matrix of ups", Access::Read, None),
-    (Role::Ids, "the matrix of ids", Access::Read, None),
+    (Role::Ids, "the matrix of ids", Access::Read, Some(Place::C)),
     (Role::Shares, "the matrix of weights", Access::Read, None),
     (Role::Places, "the matrix of places", Access::Read, None),
     (Role::Addend, "the addend", Access::Read, None),

@@ -95,7 +95,7 @@ fn the_suite_is_verified_and_timed_in_each_kind_of_weights() {
     let bench = format!("bench {INPUT} --backend=cpu --type=f16,w4a16,fp8");
     let printed = expect_status(&mut workloads(2).warpweft(&bench), 0);
     assert_eq!(printed.stdout.lines().count(), 3);
-    for (line, kernel) in printed.stdout.lines().zip(["gemm_f16", "w4a16_bf16", "narrow_e4m3"]) {
+    for (line, kernel) in printed.stdout.lines().zip(["_gemm_f16_", "_w4a16_", "_narrow_"]) {
         assert_mentions(line, &["moe small", kernel]);
     }
     assert_mentions(&expect_status(&mut workloads(5).warpweft(&bench), 2).stderr, &["moe small", "not 5"]);

@@ -1,19 +1,29 @@
 //! Gated linear units, as a task and as an epilogue.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
 use warpweft::Activation::{Gelu, GeluTanh, Relu};
 use warpweft::DataType::{BF16, E4M3, F16, F32};
 use warpweft::ErrorKind::{InvalidArgument, Shape, Unsupported};
+use warpweft::manifest::Level;
 use warpweft::verify::{Reference, Setup};
 use warpweft::{Gate, Gemm, Operation, Problem, Scaling, Sizes, Step};
 
 use crate::embedded::{Embedded, check, each_layout};
+use crate::narrow::BLOCKWISE;
 use crate::support::*;
 
 const GATES: [Gate; 4] = [Gate::SWIGLU, Gate::clamped_swiglu(1.5), Gate::new(GeluTanh), Gate::new(Gelu)];
 
 pub fn tests() -> Vec<Test> {
-    tests![known_values, random_rows, special_values, gates_follow_every_kind_of_product]
+    tests![
+        known_values,
+        random_rows,
+        special_values,
+        gates_follow_every_kind_of_product,
+        every_tile_finds_its_ups
+    ]
 }
 
 pub fn host_tests() -> Vec<Test> {
@@ -74,6 +84,34 @@ fn gates_follow_every_kind_of_product(device: &Target) -> Result<()> {
         if number % 3 == 1 {
             verify(device, &problem.gated(gate.interleaved()), &setup)?;
         }
+    }
+    Ok(())
+}
+
+/// Each of the planner's tiles, whether its own kernel has the gate or another's stands in.
+fn every_tile_finds_its_ups(target: &Target) -> Result<()> {
+    let fp8 =
+        |group| Problem::new(Operation::Narrow, E4M3, [group]).a_scales(BLOCKWISE[0]).b_scales(BLOCKWISE[1]);
+    let kinds: [&dyn Fn([usize; 4]) -> Problem; 3] = [
+        &|group| Problem::new(Operation::Gemm, F16, [group]),
+        &|group| Problem::new(Operation::W4A16, BF16, [group]),
+        &fp8,
+    ];
+    for (kind, width) in kinds.into_iter().zip([168, 192, 160]) {
+        let (signature, mut tiles) = (kind([1; 4]).signature(), BTreeSet::new());
+        let planned = target.kernels().iter().filter(|kernel| kernel.level <= Level::Planned);
+        for kernel in
+            planned.filter(|kernel| kernel.signature == signature && kernel.matches(&target.narrowed("")))
+        {
+            let ([m, n, _], [down, across]) = (kernel.tile, kernel.cluster);
+            let pattern = format!("_{}_*_{m}x{n}x*_{down}x{across}_", kernel.family);
+            if tiles.insert(pattern.clone()) {
+                let problem = kind([2, m as usize + 3, 2 * width, 384]).bias(F32).gated(Gate::SWIGLU);
+                let device = target.with(|options| options.kernels_matching(pattern));
+                verify(&device, &problem, &Setup::new().alpha(0.25))?;
+            }
+        }
+        ensure!(!tiles.is_empty(), "no kernel serves {signature}");
     }
     Ok(())
 }

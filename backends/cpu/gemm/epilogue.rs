@@ -7,13 +7,11 @@ use warpweft::{Activation, Result};
 use super::super::runtime::{Plane, activated};
 
 /// What a kernel can do by these steps.
-pub(super) const CAPABILITIES: &[Capability] = &[
-    Capability::Bias,
-    Capability::Activation(Activation::Relu),
-    Capability::Activation(Activation::Gelu),
-    Capability::Activation(Activation::GeluTanh),
-    Capability::Activation(Activation::Silu),
-];
+pub(super) fn capabilities() -> impl Iterator<Item = Capability> {
+    let activations = [Activation::Relu, Activation::Gelu, Activation::GeluTanh, Activation::Silu];
+    let uses = [Capability::Activation, Capability::Gate, Capability::InterleavedGate];
+    uses.into_iter().flat_map(move |with| activations.map(with)).chain([Capability::Bias])
+}
 
 pub(super) struct Epilogue<'a> {
     row_scales: Option<Plane<'a>>,

@@ -27,7 +27,7 @@ const CAPABILITIES: [Capability; 3] =
 fn kernels_for(signature: Signature) -> Vec<Kernel> {
     let plain = |tile| {
         let mut kernel = Kernel::new("cpu", "simd", signature, tile);
-        kernel.capabilities = [&CAPABILITIES, epilogue::CAPABILITIES].concat();
+        kernel.capabilities = CAPABILITIES.into_iter().chain(epilogue::capabilities()).collect();
         if signature.operation == Operation::W4A16 {
             let packed = Codes::all().filter(|codes| codes.are_packed_beside(signature.a.data_type));
             kernel.capabilities.extend(packed.map(Capability::Weights));

@@ -1,18 +1,19 @@
 //! One matrix of one group: what happens to each of its tiles, and to each of its rows afterwards.
 
+use std::ops::Range;
 use std::slice;
 
 use warpweft::backend::{Launch, Product, Role, Tile, WeightLayout};
 use warpweft::manifest::{Kernel, Selection, Strategy};
-use warpweft::{DataType, Extents, Operation, Result, Signature};
+use warpweft::{DataType, Extents, Gate, Operation, Result, Signature};
 
-use super::super::runtime::Plane;
+use super::super::runtime::{Plane, gated};
 use super::epilogue::Epilogue;
 use super::kernels::reduces_rows;
 use super::mainloop::{Block, Mainloop};
 use super::narrow::{self, Scales};
 use super::softmax::{self, Partial, Scale};
-use super::weights::Decoder;
+use super::weights::{self, Decoder};
 
 /// Only [`Strategy::Recompute`] visits the tiles twice.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +26,7 @@ pub(super) struct Matrices<'a> {
     kernel: &'a Kernel,
     extents: Extents,
     is_causal: bool,
+    gate: Option<Gate>,
     a: Plane<'a>,
     b: Plane<'a>,
     d: Plane<'a>,
@@ -55,6 +57,7 @@ impl<'a> Matrices<'a> {
             kernel: &selection.kernel,
             extents: product.extents,
             is_causal: product.causal,
+            gate: product.gate,
             a: Plane::of(&product.a, batch)?,
             b: Plane::of(&product.b, batch)?,
             d: Plane::of(&product.d, batch)?,
@@ -79,26 +82,23 @@ impl<'a> Matrices<'a> {
     ///
     /// The launch must be valid, and no other thread may be working on this tile.
     pub unsafe fn tile(&self, tile: Tile, pass: Pass, mainloop: &mut Mainloop) {
-        let (Tile { rows, columns, depth, .. }, &Self { a, b, decoder, .. }) = (tile, self);
         let Signature { operation, d: output, .. } = self.kernel.signature;
-        let (scales, step) = ([self.scales[0], self.scales[1]], self.kernel.tile[2] as usize);
-        let (column, width) = (columns.start, columns.len());
-        let block = Block { a, b, decoder, scales, rows: rows.clone(), columns, depth, step };
+        let (block, column, width) =
+            (self.block(&tile, tile.columns.clone()), tile.columns.start, tile.columns.len());
         // SAFETY: the block lies inside the operands, and its parts of D and of the workspace are
         // this tile's alone. A C that is D is read before it is written.
         unsafe {
-            let sums = match operation {
-                Operation::Int4 if output == DataType::I32 => {
-                    let lines = rows.zip(mainloop.integers(&block).chunks_exact(width));
-                    return self.d.store_integers(lines, column);
-                }
-                Operation::Int4 => mainloop.integers_as_floats(&block),
-                Operation::Narrow => mainloop.scaled_floats(&block),
-                _ => mainloop.floats(&block),
-            };
-            let (mut spare, mut is_stored) = (vec![0.0; width], true);
-            for (row, values) in rows.clone().zip(sums.chunks_exact_mut(width)) {
-                self.epilogue.apply(row, column, values, &mut spare);
+            if operation == Operation::Int4 && output == DataType::I32 {
+                return self
+                    .d
+                    .store_integers(tile.rows.zip(mainloop.integers(&block).chunks_exact(width)), column);
+            }
+            if let Some(gate) = self.gate {
+                let values = self.gated_values(&tile, gate, mainloop);
+                return self.d.store_rows(tile.rows.zip(values.chunks_exact(width / 2)), column / 2);
+            }
+            let (values, mut is_stored) = (self.values(&block, mainloop), true);
+            for (row, values) in tile.rows.clone().zip(values.chunks_exact_mut(width)) {
                 if let Some(scales) = self.scales[2] {
                     narrow::generate_scales(scales, output, [row, column], values);
                 }
@@ -107,8 +107,56 @@ impl<'a> Matrices<'a> {
                 }
             }
             if is_stored {
-                self.d.store_rows(rows.zip(sums.chunks_exact(width)), column);
+                self.d.store_rows(tile.rows.zip(values.chunks_exact(width)), column);
             }
+        }
+    }
+
+    fn block(&self, Tile { rows, depth, .. }: &Tile, columns: Range<usize>) -> Block<'a> {
+        let (&Self { a, b, decoder, scales: [of_a, of_b, _], .. }, step) =
+            (self, self.kernel.tile[2] as usize);
+        Block { a, b, decoder, scales: [of_a, of_b], rows: rows.clone(), columns, depth: depth.clone(), step }
+    }
+
+    /// A block's sums as floats, through the epilogue's steps.
+    ///
+    /// # Safety
+    ///
+    /// The block must lie inside the operands, and nothing may be writing its parts of them.
+    unsafe fn values<'m>(&self, block: &Block<'_>, mainloop: &'m mut Mainloop) -> &'m mut [f32] {
+        let mut spare = vec![0.0; block.columns.len()];
+        // SAFETY: the caller vouches for the block.
+        unsafe {
+            let sums = match self.kernel.signature.operation {
+                Operation::Int4 => mainloop.integers_as_floats(block),
+                Operation::Narrow => mainloop.scaled_floats(block),
+                _ => mainloop.floats(block),
+            };
+            for (row, values) in block.rows.clone().zip(sums.chunks_exact_mut(spare.len())) {
+                self.epilogue.apply(row, block.columns.start, values, &mut spare);
+            }
+            sums
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::tile`].
+    unsafe fn gated_values(&self, tile: &Tile, gate: Gate, mainloop: &mut Mainloop) -> Vec<f32> {
+        let pairs = tile.columns.start / 2..tile.columns.end / 2;
+        let first_up = self.extents.n / 2 + pairs.start;
+        // Packed weights are decoded from a whole run of lines on.
+        let early = first_up % weights::LINES;
+        // SAFETY: N is even, so each block lies inside the operands.
+        unsafe {
+            if gate.is_interleaved() {
+                let pairs = self.values(&self.block(tile, tile.columns.clone()), mainloop).as_chunks().0;
+                return pairs.iter().map(|&[value, up]| gated(gate, value, up)).collect();
+            }
+            let gates = self.values(&self.block(tile, pairs.clone()), mainloop).to_vec();
+            let ups = self.values(&self.block(tile, first_up - early..first_up + pairs.len()), mainloop);
+            let ups = ups.chunks_exact(early + pairs.len()).flat_map(|row| &row[early..]);
+            gates.into_iter().zip(ups).map(|(value, &up)| gated(gate, value, up)).collect()
         }
     }
 

@@ -16,7 +16,7 @@ const PIECE: usize = 32;
 /// Groups are multiples of this many stored inputs.
 const SPAN: usize = 16;
 /// The outputs whose scales are fetched together.
-const LINES: usize = 16;
+pub(super) const LINES: usize = 16;
 
 /// What goes with one layer's codes.
 #[derive(Clone, Copy)]

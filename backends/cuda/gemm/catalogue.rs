@@ -25,8 +25,10 @@ impl Catalogue {
         Self { architecture, shared_memory, by_signature, all: OnceLock::new() }
     }
 
+    /// Those that serve any product of their signature.
     pub fn all(&self, cubins: &Cubins) -> &[Kernel] {
-        self.all.get_or_init(|| self.offer(manifest::manifest(), cubins))
+        let general = || manifest::manifest().into_iter().filter(|kernel| !kernel.needs_gate).collect();
+        self.all.get_or_init(|| self.offer(general(), cubins))
     }
 
     pub fn of(&self, signature: Signature, cubins: &Cubins) -> &[Kernel] {

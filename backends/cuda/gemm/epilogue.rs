@@ -2,26 +2,25 @@
 
 use std::ffi::CStr;
 
-use crate::backend::{Kernel, Level, Strategy};
+use super::recipe::Recipe;
+use crate::backend::{Kernel, Level, Strategy, WeightLayout};
 use crate::base::DataType;
-use crate::spec::{Activation, Capability, Epilogue, Operation};
+use crate::spec::{Activation, Capability, Epilogue, Gate, Operation};
 
 /// The variant that takes the element-wise steps. They have kernels of their own, so the others lose no speed.
 const STEPS: &str = "steps";
+/// The variant that applies a gate.
+const GATED: &str = "gated";
 
 /// The setting of a step that is left out.
 const ABSENT: u32 = u32::MAX;
 
-/// What `kernels/gemm/epilogue/steps.cuh` can do.
-fn step_capabilities() -> Vec<Capability> {
-    [Capability::Bias].into_iter().chain(Activation::ALL.map(Capability::Activation)).collect()
-}
-
-/// By `Step` in `kernels/gemm/epilogue/steps.cuh`.
-pub fn step_settings(epilogue: &Epilogue) -> [u32; 4] {
-    let bias = epilogue.bias.map(|data_type| data_type as u32);
-    let activation = epilogue.activation.map(|activation| activation as u32);
-    [bias, activation, None, None].map(|setting| setting.unwrap_or(ABSENT))
+/// By `Step` in `kernels/gemm/epilogue/bias.cuh`.
+pub fn step_settings(Epilogue { bias, activation, gate, .. }: &Epilogue) -> [u32; 4] {
+    let bias = bias.map(|data_type| data_type as u32);
+    let activation = activation.or(gate.map(Gate::activation)).map(|activation| activation as u32);
+    let limit = gate.map(|gate| gate.limit().unwrap_or(0.0).to_bits());
+    [bias, activation, limit, None].map(|setting| setting.unwrap_or(ABSENT))
 }
 
 /// The entry point that multiplies.
@@ -29,7 +28,11 @@ pub const PRODUCT: &CStr = c"gemm";
 
 /// The headers in `kernels/gemm/` that define a kernel's `map_values` and its `Epilogue`.
 pub fn parts(kernel: &Kernel) -> [&'static str; 2] {
-    let steps = if kernel.variant == Some(STEPS) { "epilogue/steps" } else { "epilogue/identity" };
+    let steps = match kernel.variant {
+        Some(STEPS) => "epilogue/steps",
+        Some(GATED) => "epilogue/gate",
+        _ => "epilogue/identity",
+    };
     [steps, plain_part(kernel)]
 }
 
@@ -57,14 +60,30 @@ pub fn later_passes(kernel: &Kernel) -> &'static [&'static CStr] {
     }
 }
 
-/// A planned kernel's twin that takes the steps. Its level keeps it for the products that need one.
-pub fn twin(kernel: &Kernel) -> Option<Kernel> {
+/// A planned kernel's twins that take the steps and a gate. Their level keeps them for the products that need them.
+pub fn twins(recipe: Recipe<'_>) -> impl Iterator<Item = Kernel> {
+    let (kernel, is_int4) = (recipe.kernel, recipe.operation() == Operation::Int4);
     let maps_values =
         matches!(plain_part(kernel), "epilogue/linear" | "epilogue/scaled" | "epilogue/weighted");
-    (maps_values && kernel.level <= Level::Planned).then(|| Kernel {
-        variant: Some(STEPS),
-        capabilities: [kernel.capabilities.clone(), step_capabilities()].concat(),
-        level: Level::Max,
-        ..kernel.clone()
-    })
+    let twin = |variant, with: fn(Activation) -> Capability| {
+        (maps_values && kernel.level <= Level::Planned).then(|| Kernel {
+            variant: Some(variant),
+            capabilities: [&kernel.capabilities[..], &[Capability::Bias], &Activation::ALL.map(with)]
+                .concat(),
+            takes_picks: !is_int4,
+            level: Level::Max,
+            ..kernel.clone()
+        })
+    };
+    // It is TMA that puts each run of gates beside its ups.
+    let can_pair = recipe.family.is_hopper()
+        && recipe.loads_aligned()
+        && kernel.signature.k_major() == [true; 2]
+        && !is_int4;
+    let gated = twin(GATED, Capability::Gate).filter(|_| can_pair).map(|twin| {
+        let twin = Kernel { needs_gate: true, ..twin };
+        let run = Recipe { kernel: &twin, ..recipe }.gate_run();
+        Kernel { gate_multiple: if twin.codes.is_some() { WeightLayout::BAND as u32 } else { run }, ..twin }
+    });
+    twin(STEPS, Capability::Activation).into_iter().chain(gated)
 }

@@ -8,7 +8,7 @@ use crate::backend::Launch;
 use crate::backend::schedule::{Derivation, Group, Order};
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::base::{DataType, MAX_ALIGNMENT, Result, Scaling};
-use crate::spec::{GemmSpec, Place, Role};
+use crate::spec::{GemmSpec, Picks, Place, Role};
 
 /// For each [`Place`], the first group's buffer, which every offset in the table counts from.
 type Bases = [u64; Place::ALL.len()];
@@ -38,6 +38,7 @@ pub struct Params {
     pub scalings: [[u32; 3]; 3],
     pub is_last_pass: u32,
     pub steps: [u32; 4],
+    pub picks: [u32; 4],
 }
 
 impl Params {
@@ -61,6 +62,7 @@ impl Params {
                 [data_type as u32, lines as u32, length as u32]
             }),
             steps: epilogue::step_settings(&spec.epilogue),
+            picks: spec.picks.map(Picks::words).unwrap_or_default(),
             ..Self::zeroed()
         };
         if let Some((derivation, sizes)) = launch.schedule.derivation.zip(launch.given(0).get(Role::Sizes)) {

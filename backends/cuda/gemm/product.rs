@@ -88,7 +88,7 @@ impl Kernels for ProductKernels {
                 "the workspace's address {workspace:#x} is not a multiple of {}",
                 Schedule::SCRATCH_ALIGNMENT
             );
-            params.maps = tensor_map::encode_all(Recipe::of(&self.kernel)?, &params, &self.rows)?;
+            params.maps = tensor_map::encode_all(Recipe::of(&self.kernel)?, &self.spec, &params, &self.rows)?;
         }
         self.passes.iter().enumerate().try_for_each(|(index, pass)| {
             params.is_last_pass = (index + 1 == self.passes.len()).into();

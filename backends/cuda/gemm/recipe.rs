@@ -148,11 +148,23 @@ impl<'a> Recipe<'a> {
         self.family.is_hopper() && !self.loads_aligned()
     }
 
+    /// The gates that lie side by side in its tile, before their ups, or 0 if it has no gate. Columns on y share a block
+    /// scale only in long runs.
+    pub fn gate_run(self) -> u32 {
+        match self.kernel.needs_gate {
+            false => 0,
+            true if self.operation() == Operation::Narrow && !self.is_transposed() => 32,
+            true => 8,
+        }
+    }
+
     /// The buffers through which each warp passes D. Too little of D is not worth the room, and the
     /// largest stages, with block scales or wide codes, leave room for one.
     pub fn staging_buffers(self) -> u32 {
         let ([m, n, _], operation) = (self.kernel.tile, self.operation());
-        let stores_itself = operation == Operation::LogSumExp || self.kernel.signature.d.is_narrow();
+        let stores_itself = operation == Operation::LogSumExp
+            || self.kernel.signature.d.is_narrow()
+            || self.kernel.needs_gate;
         if !self.family.is_hopper() || m == DECODE_ROWS || stores_itself {
             return 0;
         }

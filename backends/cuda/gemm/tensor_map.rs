@@ -12,6 +12,7 @@ use crate::backend::schedule::{Group, Placement};
 use crate::backends::cuda::runtime::driver::check;
 use crate::backends::cuda::runtime::sys::{self, MapFetch, MapSwizzle, MapType};
 use crate::base::{DataType, MAX_ALIGNMENT, Result};
+use crate::spec::{GemmSpec, Role};
 
 /// The width of a panel in `kernels/gemm/load/operand.cuh`.
 const PANEL_BYTES: u32 = 128;
@@ -28,6 +29,8 @@ struct BoxShape {
     element_bytes: u32,
     line_bytes: u32,
     lines: u32,
+    /// See [`Recipe::gate_run`].
+    gate_run: u32,
 }
 
 /// The most that the L2 cache can be asked to fetch at once.
@@ -69,25 +72,35 @@ fn boxes(recipe: Recipe<'_>, tile_rows: u32) -> [BoxShape; 3] {
     let load = |bits: usize, k_major: bool, extent: u32, sharers: u32| {
         let (length, lines) = if k_major { (tile_k, extent) } else { (extent, tile_k) };
         let line_bytes = (length * bits as u32 / 8).min(PANEL_BYTES);
-        BoxShape { element_bytes: bits.div_ceil(8) as u32, line_bytes, lines: lines / sharers }
+        BoxShape { element_bytes: bits.div_ceil(8) as u32, line_bytes, lines: lines / sharers, gate_run: 0 }
     };
     [
         load(recipe.staged_bits()[0], a_is_k_major, if a_is_k_major { tile_rows } else { tile_m }, cluster_n),
-        load(recipe.staged_bits()[1], b_is_k_major, tile_n, cluster_m),
+        BoxShape {
+            gate_run: recipe.gate_run(),
+            ..load(recipe.staged_bits()[1], b_is_k_major, tile_n, cluster_m)
+        },
         BoxShape {
             element_bytes: signature.d.bytes(1) as u32,
             line_bytes: PANEL_BYTES,
             lines: STORE_BOX_ROWS,
+            gate_run: 0,
         },
     ]
 }
 
 /// The maps for a launch whose other parameters are filled in. The context must be current.
-pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result<[TensorMap; 3]> {
+pub fn encode_all(
+    recipe: Recipe<'_>,
+    spec: &GemmSpec,
+    params: &Params,
+    rows: &[Group],
+) -> Result<[TensorMap; 3]> {
     let (group, signature) = (&params.lone_group, recipe.kernel.signature);
     let [a_base, b_base, _, d_base, ..] = params.bases;
     let [a_is_k_major, b_is_k_major] = signature.k_major();
     let (batch, m, n, k) = (group.batch, group.m, group.n, group.k);
+    let [a_batch, b_batch] = [Role::A, Role::B].map(|role| spec.matrices_of(role, batch as usize) as u32);
     let lone = params.table == 0;
     let stores = lone && recipe.staging_buffers() > 0 && params.d_layout == StoreLayout::AlignedRows as u32;
     let loads = lone && recipe.loads_aligned() && k > 0;
@@ -103,11 +116,11 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result
                 strides: [length, length * u64::from(m)],
             }
         }
-        false => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [batch, m, k]),
+        false => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [a_batch, m, k]),
     };
     // Packed weights spread a partial chunk's codes over the whole chunk, which counts as 32 of s4.
     let b_depth = recipe.kernel.codes.map_or(k, |codes| k.div_ceil(128 / codes.line_bits() as u32) * 32);
-    let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [batch, b_depth, n]);
+    let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [b_batch, b_depth, n]);
     let d = || Lines::of(d_base, signature.d, &group.d, true, [batch, m, n]);
     let nothing =
         Lines { start: params.workspace, length: MAX_ALIGNMENT as u64, count: 1, batch: 1, strides: [0; 2] };
@@ -127,6 +140,37 @@ pub fn encode_all(recipe: Recipe<'_>, params: &Params, rows: &[Group]) -> Result
     ])
 }
 
+/// One axis of a map. Its stride is in bytes.
+struct Axis {
+    extent: u64,
+    stride: u64,
+    in_box: u32,
+}
+
+/// As `BoxCorner` or, with a gate, `RunsCorner` in `kernels/common/ptx/tma.cuh` counts them.
+fn axes(lines: Lines, shape: BoxShape) -> Vec<Axis> {
+    let axis = |extent: u32, stride, in_box| Axis { extent: extent.into(), stride, in_box };
+    let ([line, matrix], size) =
+        (lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64)), shape.element_bytes);
+    let along =
+        Axis { extent: lines.length / u64::from(size), stride: size.into(), in_box: shape.line_bytes / size };
+    let batch = axis(if lines.strides[1] == 0 { 1 } else { lines.batch }, matrix, 1);
+    match shape.gate_run {
+        0 => vec![along, axis(lines.count, line, shape.lines), batch],
+        run => {
+            let (runs, between_runs) = ((lines.count / (2 * run)).max(1), u64::from(run) * line);
+            let halves = axis(2, u64::from(runs) * between_runs, 2);
+            vec![
+                along,
+                axis(run, line, run),
+                halves,
+                axis(runs, between_runs, shape.lines / (2 * run)),
+                batch,
+            ]
+        }
+    }
+}
+
 fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
     let map_type = match shape.element_bytes {
         1 => MapType::U8,
@@ -138,13 +182,14 @@ fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
         64 => MapSwizzle::Bytes64,
         _ => MapSwizzle::Bytes32,
     };
-    let batch = if lines.strides[1] == 0 { 1 } else { lines.batch };
-    let extents = [lines.length / u64::from(shape.element_bytes), lines.count.into(), batch.into()];
-    let strides = lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64));
-    let box_extents = [shape.line_bytes / shape.element_bytes, shape.lines, 1];
+    let axes = axes(lines, shape);
+    let extents = Vec::from_iter(axes.iter().map(|axis| axis.extent));
+    let strides = Vec::from_iter(axes[1..].iter().map(|axis| axis.stride));
+    let (box_extents, element_steps) =
+        (Vec::from_iter(axes.iter().map(|axis| axis.in_box)), vec![1; axes.len()]);
     let mut map = sys::TensorMap([0; 16]);
     let (no_interleave, fill_with_zeros) = (0, 0);
-    // SAFETY: every array has the length that three axes need. The driver only records the address.
+    // SAFETY: every array has the length that the axes need. The driver only records the address.
     let status = unsafe {
         sys::cuTensorMapEncodeTiled(
             &mut map,
@@ -154,7 +199,7 @@ fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
             extents.as_ptr(),
             strides.as_ptr(),
             box_extents.as_ptr(),
-            [1; 3].as_ptr(),
+            element_steps.as_ptr(),
             no_interleave,
             swizzle,
             fetch,

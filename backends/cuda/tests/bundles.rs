@@ -97,7 +97,7 @@ mod emitted {
             kernels
                 .iter()
                 .filter(|kernel| kernel.signature == signature)
-                .eq(catalogue.of(signature, &cubins))
+                .eq(catalogue.of(signature, &cubins).iter().filter(|kernel| !kernel.needs_gate))
         );
         let device = Device::from_backend(Listing(DeviceInfo::new("cuda", "Ada"), kernels));
         let [chosen, absent] =

@@ -12,7 +12,7 @@ use crate::backend::schedule::{Group, Order};
 use crate::backends::wgpu::runtime::script::Script;
 use crate::backends::wgpu::runtime::shader::Binding;
 use crate::base::Result;
-use crate::spec::{EXTRAS, Role, Sizes};
+use crate::spec::{EXTRAS, Picks, Role, Sizes};
 
 pub const TABLE: Binding = Binding::Read(0);
 pub const PARAMETERS: Binding = Binding::Uniform(1);
@@ -41,6 +41,7 @@ pub struct Parameters {
     pub a: Coding,
     pub b: Coding,
     pub d: Coding,
+    pub picks: [u32; 4],
 }
 
 /// What a stint is for.
@@ -140,7 +141,7 @@ fn parameters(
         c_is_d: part.c_is_d().into(),
         zeros: launch.weights.map_or(0, |format| format.zeros as u32),
         group_size: launch.weights.map_or(0, |format| format.stored_group_size() as u32),
-        matrix_count: launch.schedule.groups[section.rows.start].batch.max(1),
+        matrix_count: cutter.matrices_of(&launch.schedule.groups[section.rows.start]),
         has_ragged_k: (sizes_of(launch) == Sizes::RaggedK).into(),
         part_begin: part.starts.start,
         part_end: part.starts.end,
@@ -153,6 +154,7 @@ fn parameters(
         a,
         b,
         d,
+        picks: launch.picks.map(Picks::words).unwrap_or_default(),
         ..Parameters::zeroed()
     }
 }

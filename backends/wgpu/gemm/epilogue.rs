@@ -4,12 +4,16 @@
 //! lies at `groups[tile.group].extras[EXTRA_X]`, and has the type `dispatch.extra_types[EXTRA_X]`.
 
 use super::kernels::STREAM;
-use crate::backend::{Kernel, Strategy};
+use crate::backend::schedule::Group;
+use crate::backend::{Kernel, Launch, Strategy};
 use crate::backends::wgpu::runtime::abilities::Abilities;
 use crate::backends::wgpu::runtime::activations;
 use crate::backends::wgpu::runtime::shader::{Shader, alias, constant, files, native_halves};
 use crate::base::DataType;
-use crate::spec::{Activation, Capability, Epilogue, GemmSpec, Operation, Reduction, Role, Signature};
+use crate::spec::task::LocalExperts;
+use crate::spec::{
+    Activation, Capability, Epilogue, Gate, GemmSpec, Operation, Picks, Reduction, Role, Signature,
+};
 
 /// What one pass does with each tile of D.
 pub enum Stage {
@@ -21,45 +25,78 @@ pub enum Stage {
 
 /// What its epilogues let a kernel with this signature do.
 pub fn capabilities(signature: Signature) -> impl Iterator<Item = Capability> {
-    let steps = [Capability::Bias].into_iter().chain(Activation::ALL.map(Capability::Activation));
+    // A tile's halves are lines of B.
+    let halves = signature.k_major()[1].then_some(Capability::Gate as fn(_) -> _);
+    let uses = [Capability::Activation, Capability::InterleavedGate].into_iter().chain(halves);
+    let steps = uses.flat_map(|with| Activation::ALL.map(with)).chain([Capability::Bias]);
     let scales = signature.d.is_narrow().then_some(Capability::BlockScales);
     steps.filter(move |_| takes_steps(signature)).chain(scales)
 }
 
-fn takes_steps(Signature { operation, d, .. }: Signature) -> bool {
+pub fn takes_steps(Signature { operation, d, .. }: Signature) -> bool {
     d.is_wide_float() && !operation.is_softmax()
 }
 
-/// Epilogues that between them have every part that a kernel may be given. The first is the plainest.
+/// `plain`, and then products whose epilogues between them have every other part that a kernel may be given.
 #[cfg_attr(not(any(test, feature = "cli")), expect(dead_code, reason = "a plan has its own"))]
-pub fn samples(kernel: &Kernel) -> Vec<Epilogue> {
-    let plain = GemmSpec::labelled(kernel.signature).epilogue;
+pub fn samples(kernel: &Kernel, plain: GemmSpec) -> Vec<GemmSpec> {
     // The steps add little to a kernel, so one pair of layouts stands for all.
-    let has_steps = takes_steps(kernel.signature) && kernel.signature.k_major() == [true, true];
-    let stepped = Epilogue { bias: Some(DataType::F32), activation: Some(Activation::Gelu), ..plain };
-    [plain].into_iter().chain(has_steps.then_some(stepped)).collect()
+    if !takes_steps(kernel.signature) || kernel.signature.k_major() != [true, true] {
+        return vec![plain];
+    }
+    let biased = Epilogue { bias: Some(DataType::F32), ..plain.epilogue };
+    let activated = GemmSpec { epilogue: Epilogue { activation: Some(Activation::Gelu), ..biased }, ..plain };
+    let picks = Picks { top: 2, sharers: 2, experts: LocalExperts { first: 0, count: 2, total: 2 } };
+    let gated = |gate, picks| GemmSpec { picks, epilogue: Epilogue { gate: Some(gate), ..biased }, ..plain };
+    // Nor does a gate depend on the types.
+    match [kernel.signature.a.data_type, kernel.signature.d] {
+        [DataType::F16 | DataType::E4M3, DataType::F16] => {
+            let picks = kernel.takes_picks.then_some(picks);
+            vec![
+                plain,
+                activated,
+                gated(Gate::SWIGLU, picks),
+                gated(Gate::clamped_swiglu(7.0).interleaved(), None),
+            ]
+        }
+        _ => vec![plain, activated],
+    }
 }
 
-/// The columns of D, if a row is reduced to a few. `has` says which operands the product has.
-pub fn reduced_columns(kernel: &Kernel, has: impl Fn(Role) -> bool) -> Option<u32> {
-    (kernel.signature.operation == Operation::LogSumExp).then(|| 1 + u32::from(has(Role::PickedColumns)))
+/// The columns of D, if it has fewer than the product.
+pub fn reduced_columns(launch: &Launch<'_>, kernel: &Kernel, group: &Group) -> Option<u32> {
+    let picked = u32::from(launch.given(0).get(Role::PickedColumns).is_some());
+    (kernel.signature.operation == Operation::LogSumExp)
+        .then_some(1 + picked)
+        .or(launch.gate.map(|_| group.n / 2))
 }
 
-pub fn stages(kernel: &Kernel, epilogue: &Epilogue, abilities: Abilities) -> Vec<Stage> {
+pub fn stages(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Stage> {
+    let epilogue = &spec.epilogue;
+    let halves = epilogue
+        .gate
+        .filter(|gate| !gate.is_interleaved())
+        .map(|gate| activations::gate(gate) + files!("gemm/gate/halves"));
     let store = match epilogue.reduction {
         Some(reduction) => return softmax(kernel, reduction, output(epilogue.output, abilities)),
         None if epilogue.output.is_narrow() => {
             files!("gemm/store/masked", "gemm/narrow/store").binds([Role::D, Role::DScales])
         }
-        // A streaming mainloop stores its own few rows.
-        None if kernel.family == STREAM => output(epilogue.output, abilities),
-        None => output(epilogue.output, abilities) + files!("gemm/epilogue/store"),
+        None => {
+            output(epilogue.output, abilities)
+                + match (halves, kernel.family == STREAM) {
+                    (None, false) => files!("gemm/epilogue/store"),
+                    (None, true) => files!("gemm/stream/store"),
+                    (Some(halves), false) => halves + files!("gemm/gate/store"),
+                    (Some(halves), true) => halves + files!("gemm/gate/stream"),
+                }
+        }
     };
-    vec![Stage::Multiplies(store + finish(kernel, epilogue))]
+    vec![Stage::Multiplies(store + finish(kernel, spec))]
 }
 
 /// `finish_block`, which turns a block of sums into D's values.
-fn finish(kernel: &Kernel, epilogue: &Epilogue) -> Shader {
+fn finish(kernel: &Kernel, GemmSpec { epilogue, picks, .. }: &GemmSpec) -> Shader {
     let scale = match (kernel.signature.operation, epilogue.output) {
         (_, DataType::I32) => return files!("gemm/epilogue/exact"),
         (Operation::Int4, _) => files!("gemm/epilogue/scaled").binds([Role::RowScales, Role::ColumnScales]),
@@ -69,15 +106,19 @@ fn finish(kernel: &Kernel, epilogue: &Epilogue) -> Shader {
         }
         _ => files!("gemm/epilogue/linear"),
     };
-    add_c() + scale + map_block(steps(epilogue))
+    let c = if picks.is_some() { read_blocks().unbound() + files!("gemm/epilogue/no_c") } else { add_c() };
+    c + scale + map_block(steps(epilogue))
 }
 
 /// The element-wise steps in order, each the name of a function and the parts that define it.
 fn steps(epilogue: &Epilogue) -> Vec<(&'static str, Shader)> {
     let activate = |chosen| activations::activation(chosen) + files!("gemm/epilogue/activate");
+    let interleaved = epilogue.gate.filter(|gate| gate.is_interleaved());
     let steps = [
         epilogue.bias.map(|_| ("add_bias", files!("gemm/epilogue/add_bias").binds([Role::Bias]))),
         epilogue.activation.map(|activation| ("activate", activate(activation))),
+        interleaved
+            .map(|gate| ("gate_neighbours", activations::gate(gate) + files!("gemm/gate/interleaved"))),
     ];
     steps.into_iter().flatten().collect()
 }

@@ -8,7 +8,7 @@ use crate::backend::{Kernel, Launch, Scratch};
 use crate::backends::wgpu::runtime::memory::Memory;
 use crate::backends::wgpu::runtime::window::{Window, refuse_aliases};
 use crate::base::{DataType, Result, Scaling, Shape};
-use crate::spec::{Place, Role, Sizes};
+use crate::spec::{Picks, Place, Role, Sizes};
 
 /// One number for each axis of a group's work: its matrices, rows, columns and depth along K.
 pub type Point = [u32; 4];
@@ -46,16 +46,21 @@ impl<'a> Footprint<'a> {
     /// All that a group reads or writes in the buffers of the launch's group at `index`.
     pub fn all(launch: &Launch<'a>, kernel: &Kernel, index: usize, group: &Group) -> Result<Vec<Self>> {
         let mut operands = Vec::with_capacity(Place::ALL.len());
-        for place in Place::ALL.into_iter().filter(|&place| place != Place::C || group.beta != 0.0) {
-            let mut given = launch.given(index).iter();
+        for place in Place::ALL {
+            let mut given =
+                launch.given(index).iter().filter(|&(role, _)| role != Role::C || group.beta != 0.0);
             let Some((role, operand)) = given.find(|(role, _)| role.place() == Some(place)) else { continue };
             let [down, across] = axes_of(launch, kernel, group, role, operand.shape);
+            // Picks are cut along their experts, any of which a slot may have.
+            let is_whole = launch.picks.is_some() && !Picks::follows_b(role);
+            let matrices =
+                if is_whole { Extent::Whole(operand.shape.batch as u32) } else { Extent::Along(MATRICES) };
             operands.push(Self {
                 role,
                 data_type: operand.data_type,
                 memory: operand.buffer.get()?,
                 placement: *group.placement(place),
-                extents: [Extent::Along(MATRICES), down, across],
+                extents: [matrices, down, across],
             });
         }
         if kernel.scratch != Scratch::None {
@@ -164,7 +169,9 @@ impl<'a> Footprint<'a> {
 /// How the rows and the columns of an operand follow the work.
 fn axes_of(launch: &Launch<'_>, kernel: &Kernel, group: &Group, role: Role, shape: Shape) -> [Extent; 2] {
     use Extent::{Along, Whole};
-    let [rows, columns, depth] = [ROWS, COLUMNS, DEPTH].map(Along);
+    let [rows, depth] = [ROWS, DEPTH].map(Along);
+    // A gate's tiles lie elsewhere in B than in D, so its columns are never cut.
+    let columns = if launch.gate.is_some() { Whole(group.n) } else { Along(COLUMNS) };
     let has = |role| launch.given(0).get(role).is_some();
     let blocks = |operand: usize, [across, along]: [usize; 2]| {
         let Scaling { lines, length, .. } = launch.scalings[operand].unwrap_or(Scaling::PER_TENSOR);
@@ -176,13 +183,13 @@ fn axes_of(launch: &Launch<'_>, kernel: &Kernel, group: &Group, role: Role, shap
         // A line of packed weights is not as long as K.
         (Role::B, _) if launch.weights.is_some() => [Whole(shape.rows as u32), columns],
         (Role::B, _) => [depth, columns],
-        (Role::D, _) => [rows, epilogue::reduced_columns(kernel, has).map_or(columns, Whole)],
+        (Role::D, _) => [rows, epilogue::reduced_columns(launch, kernel, group).map_or(columns, Whole)],
         (Role::WeightOrder, _) => [Whole(1), depth],
-        (Role::WeightScales, _) => [shape.rows, shape.columns].map(|extent| Whole(extent as u32)),
+        (Role::WeightScales | Role::Ids, _) => [shape.rows, shape.columns].map(|extent| Whole(extent as u32)),
         (Role::AScales, _) => blocks(0, [ROWS, DEPTH]),
         (Role::BScales, _) => {
             let [across, down] = blocks(1, [COLUMNS, DEPTH]);
-            [down, across]
+            [down, if matches!(across, Along(_)) { columns } else { across }]
         }
         (Role::DScales, _) => blocks(2, [ROWS, COLUMNS]),
         (_, Some(Place::WithA)) => [rows, Whole(1)],

@@ -37,11 +37,15 @@ pub fn halves(
 }
 
 /// Where an axis may be parted, if anywhere.
-fn middle(Cutter { launch, kernel, .. }: &Cutter<'_, '_>, group: &Group, axis: usize) -> Option<u32> {
+fn middle(
+    cutter @ Cutter { launch, kernel, .. }: &Cutter<'_, '_>,
+    group: &Group,
+    axis: usize,
+) -> Option<u32> {
     let (schedule, signature) = (launch.schedule, kernel.signature);
     let [a_is_k_major, b_is_k_major] = signature.k_major();
     let (extent, is_k_major) = match axis {
-        _ if schedule.derivation.is_some() => return None,
+        _ if !cutter.knows_its_tiles() => return None,
         // Blocks of several rows count from the first.
         ROWS if launch.scalings[0].is_some_and(|scaling| (2..Scaling::WHOLE).contains(&scaling.lines)) => {
             return None;

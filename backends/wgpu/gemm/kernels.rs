@@ -76,6 +76,9 @@ fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
             .extend((signature.operation == Operation::Narrow).then_some(Capability::BlockScales));
         kernel.capabilities.extend(epilogue::capabilities(signature));
         kernel.capabilities.dedup();
+        kernel.takes_picks = epilogue::takes_steps(signature) && signature.operation != Operation::Int4;
+        // The scales of packed weights are read four columns at a time.
+        kernel.gate_multiple = if signature.operation == Operation::W4A16 { BLOCK } else { 1 };
     }
     kernel
 }

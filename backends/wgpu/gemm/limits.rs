@@ -25,7 +25,10 @@ impl Bounds {
     }
 
     /// Refuses what no cutting would make fit, whatever the operands' strides.
-    pub fn check(&self, Selection { kernel, schedule, .. }: &Selection) -> Result<()> {
+    pub fn check(
+        &self,
+        Selection { kernel, schedule, spec, leading_dimensions, .. }: &Selection,
+    ) -> Result<()> {
         let has_loop_limit = self.abilities.loop_limit.is_some();
         let rows = schedule.order.group_count as usize;
         let most = self.table_rows().min(if has_loop_limit { LOOP_LIMITED_GROUPS as usize } else { rows });
@@ -40,6 +43,19 @@ impl Bounds {
             Unsupported,
             "a softmax over {columns} columns passes the {LOOP_LIMITED_COLUMNS} of this driver's loop limit"
         );
+        if spec.epilogue.gate.is_some() {
+            let (depth, [_, stride]) =
+                (u128::from(schedule.groups[0].k), leading_dimensions.map(|stride| stride as u128));
+            let (bits, lines) = (spec.b.format.data_type.bits() as u128, u128::from(columns));
+            let line_bits = depth * spec.b.weights.map_or(bits, |format| format.codes.line_bits() as u128);
+            let spread = stride * bits * if kernel.signature.k_major()[1] { lines } else { depth };
+            let bytes = spread.max(line_bits * lines) / 8 + u128::from(self.slack());
+            ensure!(
+                bytes <= self.reach.into(),
+                Unsupported,
+                "a gate's kernel binds all {bytes} bytes of a matrix of B"
+            );
+        }
         Ok(())
     }
 }

@@ -153,16 +153,15 @@ impl<'a> Cutter<'_, 'a> {
         operands: &[Footprint<'a>],
         sizes: Point,
     ) -> Vec<Section<'a>> {
-        let (extents, tiles) = (extents_of(group), &whole.tiles);
+        let (extents, tiles) = (self.extents_of(group), &whole.tiles);
         let cuts = |axis: usize| (0..extents[axis].max(1)).step_by(sizes[axis].max(1) as usize);
         let mut sections = Vec::new();
         for matrix in cuts(MATRICES) {
-            // Only a host's table says which tiles a matrix has.
             let first_tile =
                 |matrix: u32| tiles.start + tiles.len() as u32 / group.batch * matrix.min(group.batch);
-            let tiles = match self.launch.schedule.derivation {
-                None => first_tile(matrix)..first_tile(matrix + sizes[MATRICES]),
-                Some(_) => tiles.clone(),
+            let tiles = match self.knows_its_tiles() {
+                true => first_tile(matrix)..first_tile(matrix + sizes[MATRICES]),
+                false => tiles.clone(),
             };
             for (top, left) in cuts(ROWS).flat_map(|top| cuts(COLUMNS).map(move |left| (top, left))) {
                 let part = |depth| {
@@ -177,7 +176,7 @@ impl<'a> Cutter<'_, 'a> {
     }
 
     fn part(&self, operands: &[Footprint<'a>], group: &Group, starts: Range<Point>) -> Part<'a> {
-        let (corner, extents) = (starts.start, extents_of(group));
+        let (corner, extents) = (starts.start, self.extents_of(group));
         let room = from_fn(|axis| extents[axis] - corner[axis]);
         let sizes = self.touched(from_fn(|axis| starts.end[axis] - corner[axis]), room);
         let show = |operand @ &Footprint { role, data_type, .. }: &Footprint<'a>| Shown {
@@ -202,7 +201,7 @@ impl<'a> Cutter<'_, 'a> {
         operands: &'o [Footprint<'a>],
         group: &Group,
     ) -> Result<Point, (&'o Footprint<'a>, Error)> {
-        let (extents, [_, tile_n, tile_k]) = (extents_of(group), self.kernel.tile);
+        let (extents, [_, tile_n, tile_k]) = (self.extents_of(group), self.kernel.tile);
         let units = [1, group.tile_rows, tile_n, self.depth.map_or(u32::MAX, |_| tile_k)];
         let mut sizes = extents;
         sizes[DEPTH] = group.k.min(self.depth.unwrap_or(u32::MAX));
@@ -235,9 +234,18 @@ impl<'a> Cutter<'_, 'a> {
         }
         Ok(sizes)
     }
-}
 
-/// Ragged rows zero D even when there is no group.
-fn extents_of(group: &Group) -> Point {
-    [group.batch.max(1), group.m, group.n, group.k]
+    /// The matrices of B. Ragged rows zero D even when there is none.
+    pub fn matrices_of(&self, group: &Group) -> u32 {
+        self.launch.picks.map_or(group.batch.max(1), |picks| picks.experts.count as u32)
+    }
+
+    fn extents_of(&self, group: &Group) -> Point {
+        [self.matrices_of(group), group.m, group.n, group.k]
+    }
+
+    /// Whether the host's table says which tiles have which matrix of B, and which rows.
+    pub fn knows_its_tiles(&self) -> bool {
+        self.launch.schedule.derivation.is_none() && self.launch.picks.is_none()
+    }
 }

@@ -11,7 +11,7 @@ use crate::backends::wgpu::runtime::shader::{
     Binding, Shader, constant, each, files, matrix_types, number, shouted,
 };
 use crate::base::DataType;
-use crate::spec::{GemmSpec, Operation, Role};
+use crate::spec::{Gate, GemmSpec, Operation, Role};
 
 pub struct Pass {
     pub whole: Shader,
@@ -28,16 +28,19 @@ pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pas
     let decoder =
         || spec.b.weights.map(|format| weights::parts(format, spec.a.format.data_type)).unwrap_or_default();
     let pass = |stage| match stage {
-        Stage::Follows { shader, runs_backwards } => {
-            Pass { whole: entry(runs_backwards) + fragment(kernel) + shader, in_parts: None, runs_backwards }
-        }
+        Stage::Follows { shader, runs_backwards } => Pass {
+            whole: entry(spec, runs_backwards) + fragment(kernel) + shader,
+            in_parts: None,
+            runs_backwards,
+        },
         Stage::Multiplies(finish) if kernel.family == STREAM => Pass {
-            whole: entry(false) + decoder() + stream(kernel) + finish,
+            whole: entry(spec, false) + decoder() + stream(kernel) + finish,
             in_parts: None,
             runs_backwards: false,
         },
         Stage::Multiplies(finish) => {
-            let (start, product) = (entry(false) + fragment(kernel), decoder() + product(kernel, abilities));
+            let (start, product) =
+                (entry(spec, false) + fragment(kernel), decoder() + product(kernel, abilities));
             let add = files!("gemm/carry/add").binds([Binding::Written(carry::BINDING)]);
             let carried = files!("gemm/carry/finish").binds([Binding::Read(carry::BINDING)]);
             // An epilogue may use the product's workgroup memory.
@@ -46,7 +49,7 @@ pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pas
             Pass { whole: start + product + finish + files!("gemm/whole"), in_parts, runs_backwards: false }
         }
     };
-    epilogue::stages(kernel, &spec.epilogue, abilities).into_iter().map(pass).collect()
+    epilogue::stages(kernel, spec, abilities).into_iter().map(pass).collect()
 }
 
 /// The shader of each of a kernel's passes, with its plainest epilogue and in the lowest tier that has it.
@@ -63,7 +66,7 @@ pub fn samples(kernel: &Kernel) -> Vec<GemmSpec> {
     let mut plain = GemmSpec::labelled(kernel.signature);
     let mut formats = weights::samples(kernel).filter(|_| kernel.signature.operation == Operation::W4A16);
     plain.b.weights = formats.next();
-    let epilogues = epilogue::samples(kernel).into_iter().map(|epilogue| GemmSpec { epilogue, ..plain });
+    let epilogues = epilogue::samples(kernel, plain).into_iter();
     let with_format = |format| {
         let mut spec = plain;
         spec.set_weights(format);
@@ -73,7 +76,12 @@ pub fn samples(kernel: &Kernel) -> Vec<GemmSpec> {
 }
 
 /// What every pass starts with.
-fn entry(runs_backwards: bool) -> Shader {
+fn entry(spec: &GemmSpec, runs_backwards: bool) -> Shader {
+    let is_interleaved = spec.epilogue.gate.map(Gate::is_interleaved);
+    let matrices = match spec.picks {
+        Some(_) => files!("gemm/matrices/picked").binds([Role::Ids]),
+        None => files!("gemm/matrices/own"),
+    };
     let extra =
         |role: Role| Some(number(format_args!("EXTRA_{}", shouted(role)), role.place()?.extra()? as u32));
     Role::all().filter_map(extra).sum::<Shader>()
@@ -81,6 +89,10 @@ fn entry(runs_backwards: bool) -> Shader {
         + constant("RUNS_BACKWARDS", runs_backwards)
         + files!("common/block", "common/divide", "common/element", "gemm/schedule", "gemm/dispatch")
             .binds([TABLE, PARAMETERS])
+        + constant("HAS_HALVES", is_interleaved == Some(false))
+        + constant("IS_INTERLEAVED", is_interleaved == Some(true))
+        + files!("gemm/gate/columns")
+        + matrices
 }
 
 /// Each thread's blocks of a tile of D.

@@ -13,10 +13,10 @@ use crate::backends::wgpu::runtime::shader::Shader;
 use crate::backends::wgpu::runtime::tier::Tier;
 use crate::backends::wgpu::runtime::{adapter, command};
 use crate::spec::{WeightFormat, Zeros};
-use crate::verify::{Distribution, Setup, Trial};
+use crate::verify::{Distribution, Reference, Setup, Trial};
 use crate::{
-    DataType, Device, Error, ErrorKind, Gemm, Layout, Operation, Options, Plan, Problem, Scaling, Sizes,
-    Timing,
+    DataType, Device, Error, ErrorKind, Experts, Gate, Gemm, Layout, Moe, Operation, Options, Plan, Problem,
+    Scaling, Sizes, Timing,
 };
 
 const ROW: Layout = Layout::RowMajor;
@@ -58,6 +58,27 @@ fn products_are_cut_along_every_axis() {
     // Each group fits, and so does each row of the table, but not all of them.
     verify(&device, &gemm(&[[1, 5, 6, 7]; 1000]), &in_place());
     verify(&device, &gemm(&[[2, 150, 170, 333], [1, 9, 9, 9]]).layouts(COLUMN, ROW), &in_place());
+}
+
+/// The first layer's experts fit a binding one at a time, and one of the second's does not.
+#[test]
+fn layers_are_cut_along_their_experts() {
+    let (device, mut random) = (with_small_bindings(), fastrand::Rng::with_seed(0));
+    let mut draw = |shape: [usize; 3]| {
+        device
+            .upload(&Vec::from_iter((0..shape.iter().product()).map(|_| random.f32() - 0.5)), shape)
+            .unwrap()
+    };
+    for (inner, tokens) in [(40, 1), (40, 30), (160, 1)] {
+        let (gate_up, down) = (draw([7, 2 * inner, 64]), draw([7, 64, inner]));
+        let (x, weights, mut y) = (draw([1, tokens, 64]), draw([1, tokens, 3]), draw([1, tokens, 64]));
+        let ids = device.upload(&[6, 0, 4].repeat(tokens), [tokens, 3]).unwrap();
+        let experts = Experts::gated(&gate_up, Gate::SWIGLU, &down);
+        let reference = Reference::capture_moe(&Moe::chosen(&x, &ids, &weights, experts, &mut y)).unwrap();
+        device.run_moe(Moe::chosen(&x, &ids, &weights, experts, &mut y)).unwrap();
+        let report = reference.check_moe(&y).unwrap();
+        assert!(report.passed(), "{tokens} tokens through {inner}: {report}");
+    }
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering;
 
 use super::{gpu_of, open};
-use crate::DataType::{F32, S4};
+use crate::DataType::{F32, I32, S4};
 use crate::backends::wgpu::runtime::tier::Tier;
-use crate::{Device, Gemm, Matrix, Result, Scaling, Step, Steps, View, ViewMut};
+use crate::{Device, Experts, Gate, Gemm, Matrix, Moe, Result, Scaling, Step, Steps, View, ViewMut};
 
 /// The submissions that `work` makes, and the buffers and pipelines.
 fn count(device: &Device, work: impl FnOnce() -> Result<()>) -> [usize; 2] {
@@ -106,4 +106,28 @@ fn threads_run_their_own_sequences_side_by_side() {
         assert_eq!(sum.read::<f32>().unwrap(), [3.0 * 820.0]);
     };
     std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
+}
+
+#[test]
+fn a_layer_takes_three_dispatches_for_one_token() {
+    let mut backend = open(Tier::Auto);
+    // Each dispatch is then a submission.
+    backend.runtime.bounds.submission_ns = 1.0;
+    let device = Device::from_backend(backend);
+    let zeros = |data_type, shape: [usize; 3]| device.zeros(data_type, shape).unwrap();
+    let (gate_up, down, x, mut y) =
+        (zeros(F32, [4, 8, 4]), zeros(F32, [4, 4, 4]), zeros(F32, [1, 40, 4]), zeros(F32, [1, 40, 4]));
+    let (ids, weights) = (zeros(I32, [1, 40, 1]), zeros(F32, [1, 40, 1]));
+    let mut layer = |steps: &mut Steps<'_>, tokens: usize| {
+        let [x, ids, weights] = [&x, &ids, &weights].map(|matrix| matrix.view().rows(..tokens).unwrap());
+        steps.moe(Moe::chosen(
+            x,
+            ids,
+            weights,
+            Experts::gated(&gate_up, Gate::SWIGLU, &down),
+            y.view_mut().rows(..tokens)?,
+        ))
+    };
+    let mut sequence = device.plan_sequence(|steps| layer(steps, 40)).unwrap();
+    assert_eq!(count(&device, || sequence.run(|steps| layer(steps, 1))), [3, 0]);
 }

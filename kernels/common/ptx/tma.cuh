@@ -1,4 +1,4 @@
-// The tensor memory accelerator. Every map has three axes: along a line, lines, and the batch.
+// The tensor memory accelerator. A plain map has three axes: along a line, lines, and the batch.
 #pragma once
 #include "common/ptx/barrier.cuh"
 #include "common/tensor_map.cuh"
@@ -7,27 +7,42 @@ struct BoxCorner {
   u32 along, line, batch;
 };
 
+// For a map that cuts its lines into three axes: within a run, the two halves of all lines, and the runs of a
+// half. A box takes whole runs from each half in turn.
+struct RunsCorner {
+  u32 along, run, batch;
+};
+
 // What is read once should leave the L2 cache before what is read again. The rest takes no hint at
 // all: even the normal policy slows down blocks that read the same lines at the same time.
 // clang-format off
-#define TMA_COPY "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-#define TMA_LOAD(multicast, blocks)                                                              \
-  "{ .reg .pred once;\n.reg .b64 policy;\nsetp.ne.b32 once, %6, 0;\n"                            \
-  "createpolicy.fractional.L2::evict_first.b64 policy;\n"                                        \
-  "@once " TMA_COPY multicast ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5]" blocks ", policy;\n" \
-  "@!once " TMA_COPY multicast " [%0], [%1, {%2, %3, %4}], [%5]" blocks "; }"                    \
-  :: "r"(target), "l"(map), "r"(corner.along), "r"(corner.line), "r"(corner.batch),              \
+#define TMA_COPY(axes) "cp.async.bulk.tensor." axes ".shared::cluster.global.mbarrier::complete_tx::bytes"
+#define TMA_LOAD(axes, inner, outer, multicast, blocks)                                                \
+  "{ .reg .pred once;\n.reg .b64 policy;\nsetp.ne.b32 once, %6, 0;\n"                                  \
+  "createpolicy.fractional.L2::evict_first.b64 policy;\n"                                              \
+  "@once " TMA_COPY(axes) multicast ".L2::cache_hint [%0], [%1, {%2, " inner "%3, %4}], [%5]" blocks ", policy;\n" \
+  "@!once " TMA_COPY(axes) multicast " [%0], [%1, {%2, " inner "%3, %4}], [%5]" blocks "; }"           \
+  :: "r"(target), "l"(map), "r"(corner.along), "r"(outer), "r"(corner.batch),                          \
      "r"(shared_address(&full)), "r"(int(is_read_once))
 // clang-format on
 
 INLINE void tma_load(u32 target, const TensorMap* map, BoxCorner corner, Barrier& full, bool is_read_once) {
-  asm volatile(TMA_LOAD("", "") : "memory");
+  asm volatile(TMA_LOAD("3d", "", corner.line, "", "") : "memory");
 }
 
-// Delivers the box, and the count of its bytes, to the same addresses in each of `blocks`.
+INLINE void tma_load(u32 target, const TensorMap* map, RunsCorner corner, Barrier& full, bool is_read_once) {
+  asm volatile(TMA_LOAD("5d", "0, 0, ", corner.run, "", "") : "memory");
+}
+
+// These deliver the box, and the count of its bytes, to the same addresses in each of `blocks`.
 INLINE void tma_multicast(u32 target, const TensorMap* map, BoxCorner corner, Barrier& full,
                           bool is_read_once, u16 blocks) {
-  asm volatile(TMA_LOAD(".multicast::cluster", ", %7"), "h"(blocks) : "memory");
+  asm volatile(TMA_LOAD("3d", "", corner.line, ".multicast::cluster", ", %7"), "h"(blocks) : "memory");
+}
+
+INLINE void tma_multicast(u32 target, const TensorMap* map, RunsCorner corner, Barrier& full,
+                          bool is_read_once, u16 blocks) {
+  asm volatile(TMA_LOAD("5d", "0, 0, ", corner.run, ".multicast::cluster", ", %7"), "h"(blocks) : "memory");
 }
 
 // Whole chunks, with no map.

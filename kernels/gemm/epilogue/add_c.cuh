@@ -6,13 +6,13 @@ INLINE void add_matrix(Values& values, const Patch& patch, float factor, Type ty
                        const Placement& placement) {
   const PatchIndex index(patch, placement);
   // Without a branch around each run, the compiler starts every load at once and runs out of registers.
-  constexpr int RUN = Values::YS < 16 ? Values::YS : 16;
+  constexpr int LOADS = Values::YS < 16 ? Values::YS : 16;
 #pragma unroll
-  for (int first = 0; first < Values::XS * Values::YS; first += RUN) {
+  for (int first = 0; first < Values::XS * Values::YS; first += LOADS) {
     const int i = first / Values::YS, x = Values::x_offset(i);
     if (!patch.holds(x, Values::y_offset(first % Values::YS))) continue;
 #pragma unroll
-    for (int j = first % Values::YS; j < first % Values::YS + RUN; j++) {
+    for (int j = first % Values::YS; j < first % Values::YS + LOADS; j++) {
       const int y = Values::y_offset(j);
       const float term = load_float_if(y < patch.ys_left, type, start, index(x, y));
       values.at(i, j) = fmaf(factor, term, values.at(i, j));

@@ -9,9 +9,9 @@ INLINE void store_pairs(Values& values, const Params& params, const Patch& patch
     char* row = params.d + index(Values::x_offset(i), 0) * (bits(OUTPUT) / 8);
 #pragma unroll
     for (int j = 0; j < Values::YS; j += 2) {
-      if (!patch.holds(Values::x_offset(i), Values::y_offset(j))) continue;
+      if (is_up(Values::y_offset(j)) || !patch.holds(Values::x_offset(i), Values::y_offset(j))) continue;
       const Value first = values.at(i, j), second = values.at(i, j + 1);
-      const int pair = Values::y_offset(j) / 2;
+      const int pair = columns_to(Values::y_offset(j), 0) / 2;
       if constexpr (bits(OUTPUT) == 16) {
         reinterpret_cast<u32*>(row)[pair] = pack_pair<OUTPUT>(first, second);
       } else {
@@ -27,6 +27,6 @@ INLINE void store_directly(Values& values, const Params& params, const Work& wor
       !TRANSPOSED && params.d_layout == StoreLayout::AlignedRows && work.columns() % 2 == 0;
   if (whole_pairs) return store_pairs(values, params, patch, index);
   values.for_each([&](Value sum, int x, int y) {
-    if (patch.holds(x, y)) store_element<OUTPUT>(params.d, index(x, y), sum);
+    if (!is_up(TRANSPOSED ? x : y) && patch.holds(x, y)) store_element<OUTPUT>(params.d, index(x, y), sum);
   });
 }

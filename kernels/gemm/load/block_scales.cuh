@@ -23,10 +23,10 @@ template <int EXTENT, int TEAM> struct OperandScales {
   float scales[SPANS_AT_ONCE][TURNS];
 
   // Lines past the last take its scales.
-  INLINE void choose_lines(u32 first_line, u32 lines) {
+  template <class LineAt> INLINE void choose_lines(LineAt line_at, u32 lines) {
 #pragma unroll
     for (int turn = 0; turn < TURNS; turn++)
-      blocks[turn] = min(first_line + turn * TEAM + thread, lines - 1) / scaling.lines;
+      blocks[turn] = min(line_at(turn * TEAM + thread), lines - 1) / scaling.lines;
   }
 
   INLINE float load(i64 index) const {
@@ -70,10 +70,12 @@ template <int EXTENT, int TEAM> struct OperandScales {
 };
 
 // Blocks of B that are many columns wide spare a multiplication for each product. On x, one must
-// cover the tile, and A's scales then arrive multiplied by it.
-constexpr int WIDE_BLOCK = TRANSPOSED ? TILE_N : 64;
+// cover the tile, and A's scales then arrive multiplied by it. None covers both gates and ups.
+constexpr int WIDE_BLOCK = TRANSPOSED ? TILE_N : GATED ? GATE_RUN : 64;
 
-INLINE bool has_wide_blocks(const Params& params) { return params.b_scaling.lines % WIDE_BLOCK == 0; }
+INLINE bool has_wide_blocks(const Params& params) {
+  return !(GATED && TRANSPOSED) && params.b_scaling.lines % WIDE_BLOCK == 0;
+}
 
 template <int TEAM> struct BlockScales {
   OperandScales<TILE_M, TEAM> a;
@@ -96,7 +98,8 @@ template <int TEAM> struct BlockScales {
           thread},
         last_k(work.group.k - 1),
         folds(TRANSPOSED && has_wide_blocks(params)) {
-    a.choose_lines(work.first_row(), work.group.m), b.choose_lines(work.first_column(), work.group.n);
+    a.choose_lines([&](u32 place) { return work.first_row() + place; }, work.group.m);
+    b.choose_lines([&](u32 place) { return work.column_at(place); }, work.group.n);
   }
 
   // Spans count from the start of K.

@@ -14,10 +14,19 @@ INLINE void describe_operand(const Params& params, const Group& group, u32 opera
   MapEditor map = {shared_address(&draft)};
   map.set_address(lines.start);
   map.set_extent<0>(max(counts_bytes ? divide_up(lines.length, 2) : lines.length, 1));
-  map.set_extent<1>(max(lines.count, 1));
-  map.set_extent<2>(lines.batch_stride ? max(group.batch, 1) : 1);
-  map.set_stride<1>(max(lines.line_stride, i64(CHUNK)));
-  map.set_stride<2>(max(lines.batch_stride, i64(CHUNK)));
+  const u32 matrices = lines.batch_stride ? max(group.batch, 1) : 1;
+  const i64 line_stride = max(lines.line_stride, i64(CHUNK)),
+            batch_stride = max(lines.batch_stride, i64(CHUNK));
+  map.set_stride<1>(line_stride);
+  if (GATED && operand == MAP_B) {
+    const u32 runs = max(lines.count / (2 * RUN), 1);
+    map.set_stride<2>(runs * RUN * line_stride);
+    map.set_extent<3>(runs), map.set_stride<3>(RUN * line_stride);
+    map.set_extent<4>(matrices), map.set_stride<4>(batch_stride);
+  } else {
+    map.set_extent<1>(max(lines.count, 1));
+    map.set_extent<2>(matrices), map.set_stride<2>(batch_stride);
+  }
   if (operand == MAP_A && A_IS_K_MAJOR) map.set_box<1>(group.tile_rows / CLUSTER_N);
   *target = draft;
   release_maps();

@@ -15,8 +15,8 @@ constexpr int LOADER_WARPS = BLOCK_SCALED ? 3 : 1;
 // one leaves B alone, and the first stages of B can load while it ends.
 constexpr u32 EARLY_STAGES = B_INPUT == Type::S4 ? STAGES : 0;
 
-// `SHARERS` blocks, `RANK_STEP` ranks apart, use the same tile.
-template <class Staged, int SHARERS, int RANK_STEP> struct TmaSource {
+// `SHARERS` blocks, `RANK_STEP` ranks apart, use the same tile. A gated B comes `IN_RUNS` of gates and ups.
+template <class Staged, int SHARERS, int RANK_STEP, bool IN_RUNS = false> struct TmaSource {
   const TensorMap* map;
   u32 first, batch, lines;
   bool is_read_once;
@@ -40,10 +40,16 @@ template <class Staged, int SHARERS, int RANK_STEP> struct TmaSource {
       const u32 target = tile + panel * Staged::PANEL_BYTES + own_line * Staged::PANEL_WIDTH;
       const BoxCorner corner = {(first_element + panel * PANEL_ELEMENTS) / PACKING, first_line + own_line,
                                 batch};
-      if constexpr (SHARERS == 1)
-        tma_load(target, map, corner, full, is_read_once);
+      auto request = [&](auto corner) {
+        if constexpr (SHARERS == 1)
+          tma_load(target, map, corner, full, is_read_once);
+        else
+          tma_multicast(target, map, corner, full, is_read_once, blocks);
+      };
+      if constexpr (IN_RUNS)
+        request(RunsCorner{corner.along, corner.line / (2 * RUN), batch});
       else
-        tma_multicast(target, map, corner, full, is_read_once, blocks);
+        request(corner);
     }
   }
 };
@@ -77,13 +83,14 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
   const Tile tile = work.tile;
   const TensorMap* maps = params.maps_of(tile.group);
   // An operand that the batch shares has a map of one matrix.
-  const u32 a_batch = lines_of_a(params, group).batch_stride ? tile.batch : 0;
-  const u32 b_batch = group.b.batch_stride ? tile.batch : 0;
+  const Matrices own(params, work);
+  const u32 a_batch = !lines_of_a(params, group).batch_stride ? 0 : COPIES_A ? tile.batch : own.a;
+  const u32 b_batch = group.b.batch_stride ? own.b : 0;
   const bool b_is_read_once = group.clusters_m == 1 && (group.batch == 1 || group.b.batch_stride);
   const TmaSource<TileA, CLUSTER_N, CLUSTER_M> a = {maps + MAP_A, work.first_row(), a_batch,
                                                     lines_in_tile_of_a(group), false};
-  const TmaSource<TileB, CLUSTER_M, 1> b = {maps + MAP_B, work.first_column(), b_batch, TileB::LINES,
-                                            b_is_read_once};
+  const TmaSource<TileB, CLUSTER_M, 1, GATED> b = {maps + MAP_B, work.first_column(), b_batch, TileB::LINES,
+                                                   b_is_read_once};
   const WeightScales scales(params, work);
   auto load_b = [&](u32 step, u32 slot) {
     const u32 stage = stages + slot * STAGE_BYTES;

@@ -11,11 +11,15 @@ INLINE u32 zero_bytes(const Params& params) {
   return zeros_of(params) == Zeros::Offsets ? scale_bytes(params) : zeros_of(params) == Zeros::Points;
 }
 
+// A gated tile is two bands, one of gates and one of ups.
+static_assert(!GATED || !HAS_WEIGHTS || TILE_N == 2 * BAND);
+constexpr INLINE u32 place_in_bands(u32 x) { return columns_to(x, BAND); }
+
 // The band that holds one of a tile's columns. It starts with the row factors.
 INLINE const char* band_of(const Params& params, const Work& work, u32 x) {
   const Placement& bands = work.group.extras[Role::WeightScales];
   return params.extras[Role::WeightScales] +
-         sizeof(u32) * bands.index(work.tile.batch, (work.first_column() + x) / BAND, 0);
+         sizeof(u32) * bands.index(work.tile.batch, work.column_at(x) / BAND, 0);
 }
 
 // How the spans of a step share the rows of a section. Usually a step's groups are whole, or it lies within
@@ -52,7 +56,7 @@ class WeightScales {
   INLINE WeightScales(const Params& params, const Work& work)
       : params(params), spans(params, work.group), first_band(band_of(params, work, 0)) {
     const u32 k = max(work.group.k, 1), size = max(params.group_size, 1), per_block = max(BLOCK / size, 1);
-    band_words = work.group.extras[Role::WeightScales].row_stride;
+    band_words = work.group.extras[Role::WeightScales].row_stride * (GATED ? work.group.n / TILE_N : 1);
     bands = divide_up(max(work.columns(), 0), BAND);
     last_group = (k - 1) / size;
     group_rows = last_group == 0 ? 1 : (last_group / per_block + 1) * per_block;

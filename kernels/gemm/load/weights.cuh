@@ -23,7 +23,7 @@ class StagedWeights {
   static INLINE u32 kept(u32 value) { return __shfl_sync(WHOLE_WARP, value, lane_index()); }
 
   INLINE u32 address(u32 first, int section, u32 bytes, int span, int i) const {
-    const int x = Fragment::x_offset(i);
+    const int x = place_in_bands(Fragment::x_offset(i));
     return (span >> shift) * (BAND * bytes) + (stage + first + x % BAND * bytes) + section +
            x / BAND * BandTile::BYTES;
   }
@@ -31,7 +31,7 @@ class StagedWeights {
  public:
   INLINE StagedWeights(const Params& params, const Work& work, int warp)
       : warp(warp), shift(SpanRows(params, work.group).shift), zero_size(zero_bytes(params)) {
-    const u32 x = Patch::first_x(warp) + lane_index() / 4,
+    const u32 x = place_in_bands(Patch::first_x(warp) + lane_index() / 4),
               band = BandTile::OFFSET + x / BAND * BandTile::BYTES;
     const bool has_points = zeros_of(params) == Zeros::Points,
                has_offsets = zeros_of(params) == Zeros::Offsets;

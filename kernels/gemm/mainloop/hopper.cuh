@@ -66,6 +66,7 @@ struct Scheduler {
     __syncwarp();
     if (lane_index() == 0) {
       work.index = more ? index : NO_MORE_WORK;
+      if (more && params.has_picks()) follow_picks(params, work);
       ring.full().arrive();
     }
     ring.advance();
@@ -89,8 +90,8 @@ INLINE void for_each_work(SharedMemory& shared, Before before, Process process) 
 }
 
 INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
-  // An earlier pass writes the table.
-  if (params.table) wait_for_earlier_kernels();
+  // An earlier pass writes the table, and an earlier kernel may write the ids.
+  if (params.table || params.has_picks()) wait_for_earlier_kernels();
   Scheduler scheduler = {{shared.work_barriers}, params.tile_count()};
   if (SCHEDULER_HAS_A_WARP && warp == LOADER_WARPS) {
     while (scheduler.publish(params, shared)) {}

@@ -22,7 +22,7 @@ fn read_source(source: Source, positions: vec4u) -> vec4u {
 fn positions_inside(placement: Placement, tile: Tile, first_column: u32, row: u32) -> vec4u {
     let last = vec2u(groups[tile.group].n, groups[tile.group].m) - 1u;
     let columns = min(first_column + LANES, vec4u(last.x)) * placement.column_stride;
-    return position_of(placement, tile.batch, min(row, last.y), 0u) + columns;
+    return position_of(placement, matrix_of_b(tile), min(row, last.y), 0u) + columns;
 }
 
 // A block outside D is zeros.

@@ -23,23 +23,27 @@ struct Cursor {
     line_stride: u32,
     // The matrix's last element. What lies past an edge is never used, so reads stop here.
     last: u32,
+    // The lines that are passed over between the halves of a tile.
+    gap: u32,
 }
 
 fn locate_a(tile: Tile) -> Cursor {
     let group = groups[tile.group];
     return Cursor(
-        position_of(group.a, tile.batch, tile.row * TILE_M, 0u),
+        position_of(group.a, matrix_of_a(tile), tile.row * TILE_M, 0u),
         select(group.a.column_stride, group.a.row_stride, A_IS_K_MAJOR),
-        position_of(group.a, tile.batch, group.m - 1u, group.k - 1u),
+        position_of(group.a, matrix_of_a(tile), group.m - 1u, group.k - 1u),
+        0u,
     );
 }
 
 fn locate_b(tile: Tile) -> Cursor {
     let group = groups[tile.group];
     return Cursor(
-        position_of(group.b, tile.batch, 0u, tile.column * TILE_N),
+        position_of(group.b, matrix_of_b(tile), 0u, column_at(tile, TILE_N, 0u)),
         select(group.b.row_stride, group.b.column_stride, B_IS_K_MAJOR),
-        position_of(group.b, tile.batch, group.k - 1u, group.n - 1u),
+        position_of(group.b, matrix_of_b(tile), group.k - 1u, group.n - 1u),
+        width_of_d(tile) - TILE_N / 2u,
     );
 }
 
@@ -57,7 +61,8 @@ fn place_of(panel: Panel, thread: u32, index: u32) -> vec2u {
 // Nothing here looks at the bits, so nothing waits for them until they are stashed.
 fn fetch_chunk(panel: Panel, cursor: Cursor, step: u32, place: vec2u) -> vec4u {
     let at = along_lines(panel, place + vec2u(0u, step * TILE_K));
-    return read_chunk(panel.is_b, cursor.start + at.y * cursor.line_stride + at.x, cursor.last);
+    let line = at.y + select(0u, cursor.gap, HAS_HALVES && panel.is_b && place.x >= TILE_N / 2u);
+    return read_chunk(panel.is_b, cursor.start + line * cursor.line_stride + at.x, cursor.last);
 }
 
 // Zeroes what lies past the `remaining` places along K, since it may be NaN or padding.

@@ -25,7 +25,7 @@ fn place_in_b(thread: u32) -> vec2u {
 }
 
 fn start_loader(tile: Tile, thread: u32) -> Loader {
-    let column = tile.column * TILE_N + place_in_b(thread).x;
+    let column = column_at(tile, TILE_N, place_in_b(thread).x);
     let line = lines_of(tile, column).x;
     return Loader(locate_a(tile), line, locate_factors(tile, column), groups[tile.group].k);
 }

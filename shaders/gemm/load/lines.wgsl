@@ -4,5 +4,5 @@
 fn lines_of(tile: Tile, first_column: u32) -> vec4u {
     let group = groups[tile.group];
     let columns = min(first_column + LANES, vec4u(group.n - 1u));
-    return position_of(group.b, tile.batch, 0u, 0u) + columns * group.b.column_stride;
+    return position_of(group.b, matrix_of_b(tile), 0u, 0u) + columns * group.b.column_stride;
 }

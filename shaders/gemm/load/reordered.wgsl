@@ -19,7 +19,7 @@ fn four_inputs(tile: Tile, first_place: u32) -> vec4u {
     let places = first_place + LANES;
     var inputs = places;
     if has_extra(EXTRA_WEIGHT_ORDER) {
-        let first = position_of(group.extras[EXTRA_WEIGHT_ORDER], tile.batch, 0u, 0u);
+        let first = position_of(group.extras[EXTRA_WEIGHT_ORDER], matrix_of_b(tile), 0u, 0u);
         let at = first + min(places, vec4u(group.k - 1u));
         inputs = vec4u(weight_order[at.x], weight_order[at.y], weight_order[at.z], weight_order[at.w]);
     }

@@ -48,7 +48,7 @@ fn locate_factors(tile: Tile, first_column: u32) -> FactorCursor {
     let group_words = ROW_WORDS * select(divide_up(used, per_block) * per_block, 1u, used <= 1u);
     let factor_words = select(0u, 4u * ROW_WORDS * divide_up(group.k, BLOCK), HAS_BLOCK_FACTORS);
 
-    let band = position_of(group.extras[EXTRA_WEIGHT_SCALES], tile.batch, column / BAND, 0u);
+    let band = position_of(group.extras[EXTRA_WEIGHT_SCALES], matrix_of_b(tile), column / BAND, 0u);
     let scale_factors = band + 4u * ROW_WORDS;
     let offset_factors = scale_factors + factor_words;
     let scales = offset_factors + select(0u, factor_words, has_offsets);

@@ -138,9 +138,9 @@ fn run_tile(tile: Tile, thread: u32) {
     let team = thread / NEIGHBOURS % TEAMS;
     let member = thread / (NEIGHBOURS * TEAMS) * NEIGHBOURS + thread % NEIGHBOURS;
     let first_row = tile.row * group.tile_rows;
-    let first_column = tile.column * TILE_N + 4u * team;
+    let first_column = column_at(tile, TILE_N, 4u * team);
     let count = min(group.tile_rows, group.m - first_row);
-    let rows = Rows(position_of(group.a, tile.batch, first_row, 0u), group.a.row_stride, count);
+    let rows = Rows(position_of(group.a, matrix_of_a(tile), first_row, 0u), group.a.row_stride, count);
     let columns = locate_columns(tile, first_column);
 
     var sums = Sums();
@@ -164,11 +164,8 @@ fn run_tile(tile: Tile, thread: u32) {
     }
 
     for (var row = 0u; row < count; row += 4u) {
-        let totals = sum_across_team(sums.top, team, member);
-        if member == 0u {
-            let corner = vec2u(first_column, first_row + row);
-            store_rows(tile, corner, finish_block(tile, corner, product_of(columns, totals)), first_row + count);
-        }
+        let product = product_of(columns, sum_across_team(sums.top, team, member));
+        finish_rows(tile, vec2u(first_column, first_row + row), product, first_row + count, team, member);
         sums.top = sums.bottom;
     }
 }

@@ -42,13 +42,13 @@ fn start_loader(tile: Tile, thread: u32) -> Loader {
     let group = groups[tile.group];
     let own = place_of(PANEL_A, thread, 0u).x;
     let row = min(tile.row * TILE_M + own, group.m - 1u);
-    let column = min(tile.column * TILE_N + own, group.n - 1u);
-    let a = position_of(group.a, tile.batch, row, 0u);
-    let b = position_of(group.b, tile.batch, 0u, column);
+    let column = min(column_at(tile, TILE_N, own), group.n - 1u);
+    let a = position_of(group.a, matrix_of_a(tile), row, 0u);
+    let b = position_of(group.b, matrix_of_b(tile), 0u, column);
     let of_a = group.extras[EXTRA_A_SCALES];
     let of_b = group.extras[EXTRA_B_SCALES];
-    let a_scales = position_of(of_a, tile.batch, row / dispatch.a.lines, 0u);
-    let b_scales = position_of(of_b, tile.batch, 0u, column / dispatch.b.lines);
+    let a_scales = position_of(of_a, matrix_of_a(tile), row / dispatch.a.lines, 0u);
+    let b_scales = position_of(of_b, matrix_of_b(tile), 0u, column / dispatch.b.lines);
     return Loader(
         Line(a, last_byte_of(dispatch.a, a, group.k), a_scales, of_a.column_stride),
         Line(b, last_byte_of(dispatch.b, b, group.k), b_scales, of_b.row_stride),

@@ -4,7 +4,8 @@
 fn has_whole_runs(tile: Tile, corner: vec2u) -> bool {
     let group = groups[tile.group];
     let starts = position_of(group.d, tile.batch, corner.y, corner.x) | group.d.row_stride;
-    return all(corner + 4u <= vec2u(group.n, group.m)) && group.d.column_stride == 1u && starts % 4u == 0u;
+    let is_inside = all(corner + 4u <= vec2u(width_of_d(tile), group.m));
+    return !IS_INTERLEAVED && is_inside && group.d.column_stride == 1u && starts % 4u == 0u;
 }
 
 fn rows_of_block(tile: Tile, corner: vec2u) -> vec4u {
@@ -26,14 +27,17 @@ fn store_block(tile: Tile, corner: vec2u, block: Block) {
 }
 
 // The same for any block, and only its rows before `end_row`.
-fn store_rows(tile: Tile, corner: vec2u, block: Block, end_row: u32) {
+fn store_rows(tile: Tile, in_product: vec2u, block: Block, end_row: u32) {
+    // An interleaved gate has made one value of every two.
+    const SHRINKAGE = vec2u(select(1u, 2u, IS_INTERLEAVED), 1u);
     let group = groups[tile.group];
-    let extents = vec2u(group.n, end_row);
+    let corner = in_product / SHRINKAGE;
+    let extents = vec2u(width_of_d(tile), end_row);
     if any(corner >= extents) {
         return;
     }
     var runs = block;
-    var inside = min(extents - corner, vec2u(4u));
+    var inside = min(extents - corner, 4u / SHRINKAGE);
     var stride = group.d.row_stride;
     if group.d.column_stride > 1u {
         runs = transposed(block);

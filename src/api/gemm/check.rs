@@ -51,7 +51,9 @@ impl Gemm<'_> {
         );
         let n = if self.spec.operation() == Operation::Quantize { 1 } else { b.columns };
         let extents = Extents::from([self.count()?, a.rows, n, a.columns]);
-        let [full_a, full_b, mut full_d] = self.spec.sizes.shapes(extents);
+        let [mut full_a, mut full_b, mut full_d] = self.spec.sizes.shapes(extents);
+        full_a.batch = self.spec.matrices_of(Role::A, full_a.batch);
+        full_b.batch = self.spec.matrices_of(Role::B, full_b.batch);
         full_d.columns =
             self.spec.output_columns(extents) + usize::from(self.extra(Role::PickedColumns).is_some());
         ensure!(
@@ -141,7 +143,13 @@ impl Gemm<'_> {
                 Role::ColumnScales => (Some(DataType::F32), [batch, 1, n]),
                 Role::PickedColumns => (Some(DataType::I32), [batch, m, 1]),
                 Role::Rows => (Some(DataType::I32), [1, m, 1]),
-                _ => (None, [batch, m, n]),
+                Role::Ids => {
+                    let (top, held) = (self.spec.picks.map_or(0, |picks| picks.top), view.shape());
+                    let are_slots = [held.batch, held.columns] == [1, top] && held.rows * top == batch;
+                    ensure!(are_slots, Shape, "{role} is {held}, for {batch} slots");
+                    (Some(DataType::I32), [1, held.rows, top])
+                }
+                _ => (None, [self.spec.matrices_of(role, batch), m, n]),
             };
             let (shape, given) = (view.shape(), view.data_type());
             let mut axes = [shape.batch, shape.rows, shape.columns].into_iter().zip(full);

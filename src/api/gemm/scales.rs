@@ -111,7 +111,8 @@ impl<'a> Gemm<'a> {
             InvalidArgument,
             "the normalisation constant must be positive and finite, not {constant}"
         );
-        let operands = [("A", [batch, m, k]), ("B", [batch, n, k]), ("D", [d.shape.batch, m, n])];
+        let [of_a, of_b] = [Role::AScales, Role::BScales].map(|role| self.spec.matrices_of(role, batch));
+        let operands = [("A", [of_a, m, k]), ("B", [of_b, n, k]), ("D", [d.shape.batch, m, n])];
         for ((name, lines), given) in operands.into_iter().zip(self.block_scales()) {
             let Some((scales, scaling)) = given else { continue };
             scaling.validate()?;

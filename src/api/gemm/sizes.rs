@@ -2,7 +2,7 @@
 
 use super::Gemm;
 use crate::api::View;
-use crate::spec::{Role, Sizes};
+use crate::spec::{Picks, Role, Sizes};
 
 impl<'a> Gemm<'a> {
     /// Cuts the rows of A `[M, K]` and D `[M, N]` among the matrices of B `[G, K, N]`, as a
@@ -99,6 +99,12 @@ impl<'a> Gemm<'a> {
     pub fn gathered_rows(mut self, rows: impl Into<View<'a>>) -> Self {
         self.spec.gathers = true;
         self.with(Role::Rows, rows.into().into_column(), "gathered_rows")
+    }
+
+    /// See [`Picks`]. It has no C.
+    pub(crate) fn picked(mut self, ids: View<'a>, picks: Picks) -> Self {
+        self.spec.picks = Some(picks);
+        self.with(Role::Ids, ids, "ids")
     }
 
     pub(crate) fn sized(mut self, sizes: Sizes, list: View<'a>) -> Self {

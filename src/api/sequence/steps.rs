@@ -146,12 +146,14 @@ impl Steps<'_> {
     }
 
     /// Describes one of two lists of steps: one for few rows and one for many. Planning describes each that a run
-    /// of up to `rows` may take, and asks `most_rows` once where they part.
+    /// of up to `rows` may take, and asks `most_rows` once where they part. It also plans for many rows divided by
+    /// `tier`, again and again, so that such runs get kernels that suit them.
     ///
     /// `describe` is told whether the rows are few, and how many to take.
     pub(crate) fn fork(
         &mut self,
         rows: usize,
+        tier: usize,
         most_rows: impl FnOnce() -> usize,
         mut describe: impl FnMut(&mut Steps<'_>, bool, usize) -> Result<()>,
     ) -> Result<()> {
@@ -174,7 +176,8 @@ impl Steps<'_> {
                 .ok_or_else(unplanned)?
                 .follow(device, pool, Some(start), |steps| describe(steps, are_few, rows))?;
         } else {
-            if !are_few {
+            let fewer = |rows: &usize| Some(rows / tier).filter(|&rows| rows > tier.max(*most_rows));
+            for rows in std::iter::successors((!are_few).then_some(rows), fewer) {
                 many.follow(device, pool, None, |steps| describe(steps, false, rows))?;
             }
             if *most_rows > 0 {

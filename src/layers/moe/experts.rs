@@ -1,7 +1,7 @@
 //! A layer's weights.
 
 use crate::api::{Matrix, View, Weights};
-use crate::base::{DataType, Region, Result, Scaling, Shape, ensure};
+use crate::base::{DataType, Result, Scaling, Shape, ensure};
 use crate::spec::task::LocalExperts;
 use crate::spec::{Activation, Gate};
 
@@ -45,19 +45,17 @@ impl<'a> Projection<'a> {
     }
 
     /// As `[E, 1, N]`, once it has been checked.
-    pub(crate) fn bias(&self) -> Result<Option<View<'a>>> {
-        let Some(bias) = self.bias else { return Ok(None) };
-        if bias.shape().rows == 1 {
-            return Ok(Some(bias));
-        }
-        let ([_, between_rows, between_columns], Shape { rows, columns, .. }) =
-            (bias.geometry.strides(), bias.shape());
-        let region = Region::new([rows, 1, columns]).offset(bias.geometry.offset).batch_stride(between_rows);
-        let region = match between_columns {
-            1 => region,
-            stride => region.layout(bias.layout()).leading_dimension(stride),
+    pub(crate) fn bias(&self) -> Option<View<'a>> {
+        self.bias.map(|bias| if bias.shape().rows == 1 { bias } else { bias.rows_as_batch() })
+    }
+
+    /// Of one expert's weights, without their scales.
+    fn bytes_of_one(&self) -> f64 {
+        let bits = match self.stack {
+            Stack::Plain(weights) | Stack::Fp8 { codes: weights, .. } => weights.data_type().bits(),
+            Stack::Quantized(weights) => weights.format().codes.bits(),
         };
-        bias.matrix.region(region).map(Some)
+        self.shape().rows as f64 * self.shape().columns as f64 * bits as f64 / 8.0
     }
 
     /// Checks that it has this shape, and takes tokens of this type.
@@ -139,6 +137,15 @@ pub(crate) enum Rise<'a> {
     Ungated(Projection<'a>, Activation),
 }
 
+impl<'a> Rise<'a> {
+    pub fn projections(&self) -> &[Projection<'a>] {
+        match self {
+            Self::Joined(one, _) | Self::Ungated(one, _) => std::slice::from_ref(one),
+            Self::Apart(both, _) => both,
+        }
+    }
+}
+
 impl<'a> Experts<'a> {
     /// Gated experts, with `gate_up` `[E, 2I, H]` and `down` `[E, H, I]`, as transformers stores them.
     ///
@@ -183,6 +190,11 @@ impl<'a> Experts<'a> {
     /// I.
     pub(crate) fn inner(&self) -> usize {
         self.down.shape().columns
+    }
+
+    /// Of all the weights of one.
+    pub(super) fn bytes_of_one(&self) -> f64 {
+        self.rise.projections().iter().chain([&self.down]).map(Projection::bytes_of_one).sum()
     }
 
     /// Checks that they take tokens of this length and type.

@@ -1,11 +1,13 @@
 //! A mixture-of-experts layer.
 
 mod experts;
+mod planning;
+mod slots;
 mod steps;
 
 pub use self::experts::{Experts, Projection};
 pub(crate) use self::experts::{Rise, Stack};
-pub(crate) use self::steps::{INPUT_CODES, INPUT_SCALING};
+pub(crate) use self::slots::{INPUT_CODES, INPUT_SCALING};
 use crate::api::{Device, Steps, View, ViewMut};
 use crate::base::{DataType, Layout, Result, Shape, ensure};
 use crate::spec::Routing;
@@ -190,7 +192,7 @@ impl Steps<'_> {
     /// # Ok::<(), warpweft::Error>(())
     /// ```
     pub fn moe(&mut self, layer: Moe<'_>) -> Result<()> {
-        layer.describe(self)
+        layer.describe_up_to(self)
     }
 }
 

@@ -25,8 +25,10 @@ pub enum Capability {
     Bias,
     /// It applies this [activation](crate::Gemm::activation), which [`Selection::needs`](crate::manifest::Selection::needs) names.
     Activation(super::Activation),
-    /// It applies a [gate](crate::backend::Product::gate) that has this function, clamped or not, and is not interleaved.
+    /// It applies a [gate](crate::backend::Product::gate) with this function, clamped or not, whose gates all come first.
     Gate(super::Activation),
+    /// The same, where gates and ups take turns.
+    InterleavedGate(super::Activation),
 }
 
 impl fmt::Display for Capability {
@@ -40,6 +42,7 @@ impl fmt::Display for Capability {
             Self::Bias => "a bias",
             Self::Activation(activation) => return activation.fmt(f),
             Self::Gate(activation) => return write!(f, "a gate of {activation}"),
+            Self::InterleavedGate(activation) => return write!(f, "an interleaved gate of {activation}"),
         })
     }
 }

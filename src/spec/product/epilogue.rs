@@ -81,7 +81,7 @@ impl Epilogue {
         [
             self.bias.map(|_| Capability::Bias),
             self.activation.map(Capability::Activation),
-            self.gate.map(|gate| Capability::Gate(gate.activation())),
+            self.gate.map(Gate::capability),
             self.scaling.map(|_| Capability::BlockScales),
         ]
         .into_iter()

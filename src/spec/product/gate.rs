@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Activation, Problem};
+use super::{Activation, Capability, Problem};
 use crate::base::{Result, ensure};
 
 /// The function of a gated MLP, which makes one value of a *gate* `g` and an *up* `u`.
@@ -60,6 +60,14 @@ impl Gate {
     /// The same function, for gates and ups that do not share a matrix.
     pub(crate) fn apart(self) -> Self {
         Self { is_interleaved: false, ..self }
+    }
+
+    pub(crate) fn capability(self) -> Capability {
+        if self.is_interleaved {
+            Capability::InterleavedGate(self.activation)
+        } else {
+            Capability::Gate(self.activation)
+        }
     }
 
     pub(crate) fn validate(self) -> Result<()> {

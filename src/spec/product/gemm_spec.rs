@@ -5,9 +5,9 @@
 
 use std::fmt;
 
-use super::{Capability, Epilogue, Extents, Format, Operation, Reduction, Signature, Sizes};
+use super::{Capability, Epilogue, Extents, Format, Operation, Picks, Reduction, Signature, Sizes};
 use crate::base::{DataType, Layout, Result, Scaling, ensure};
-use crate::spec::WeightFormat;
+use crate::spec::{Role, WeightFormat};
 
 /// What is multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +49,7 @@ pub(crate) struct GemmSpec {
     pub sizes: Sizes,
     /// Whether a list names the rows of A.
     pub gathers: bool,
+    pub picks: Option<Picks>,
     pub epilogue: Epilogue,
 }
 
@@ -75,6 +76,7 @@ impl GemmSpec {
             b,
             sizes: Sizes::Host,
             gathers: false,
+            picks: None,
             epilogue: Epilogue { reduction, ..Epilogue::plain(d) },
         }
     }
@@ -119,6 +121,11 @@ impl GemmSpec {
             (self.epilogue.gate, self.epilogue.output) = (None, DataType::F32);
         }
         Self { gathers: false, ..self }
+    }
+
+    /// The matrices that an operand has in a batch, unless all products share one.
+    pub fn matrices_of(&self, role: Role, batch: usize) -> usize {
+        self.picks.map_or(batch, |picks| picks.matrices_of(role, batch))
     }
 
     /// Whether D has fewer columns than the product.
@@ -190,6 +197,7 @@ impl GemmSpec {
         self.signature().expect(found.signature())?;
         ensure!(found.sizes == self.sizes, Shape, "it has {}, in a launch with {}", found.sizes, self.sizes);
         ensure!(found.gathers == self.gathers, Shape, "of it and its launch, only one gathers rows");
+        ensure!(found.picks == self.picks, Shape, "it has other slots or experts than were planned");
         for ((name, found), planned) in ["A", "B", "D"].into_iter().zip(found.scalings()).zip(self.scalings())
         {
             ensure!(

@@ -56,10 +56,9 @@ impl MoeCase {
     pub fn capture(layer: &Moe<'_>) -> Result<Self> {
         layer.check()?;
         let (local, hidden) = (layer.experts.ids(), layer.x.shape().columns);
-        let (rise, function) = match &layer.experts.rise {
-            Rise::Joined(gate_up, gate) => (std::slice::from_ref(gate_up), Function::Gate(*gate)),
-            Rise::Apart(both, gate) => (&both[..], Function::Gate(*gate)),
-            Rise::Ungated(up, activation) => (std::slice::from_ref(up), Function::Activation(*activation)),
+        let function = match layer.experts.rise {
+            Rise::Joined(_, gate) | Rise::Apart(_, gate) => Function::Gate(gate),
+            Rise::Ungated(_, activation) => Function::Activation(activation),
         };
         let download = |view: Option<View<'_>>| view.as_ref().map(HostMatrix::download).transpose();
         let choices = match layer.choices {
@@ -77,7 +76,13 @@ impl MoeCase {
             x: HostMatrix::download(&layer.x)?,
             choices,
             local,
-            rise: rise.iter().map(HostProjection::download).collect::<Result<_>>()?,
+            rise: layer
+                .experts
+                .rise
+                .projections()
+                .iter()
+                .map(HostProjection::download)
+                .collect::<Result<_>>()?,
             function,
             down: HostProjection::download(&layer.experts.down)?,
             addend: download(layer.addend.or(layer.accumulates.then_some(layer.y)))?,

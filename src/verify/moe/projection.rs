@@ -55,7 +55,7 @@ impl HostProjection {
             Stack::Quantized(weights) => Columns::Weights(HostWeights::download(weights)?),
             Stack::Fp8 { codes, scales, scaling } => dense(&codes, Some((scales, scaling)))?,
         };
-        let bias = projection.bias()?.as_ref().map(HostMatrix::download).transpose()?;
+        let bias = projection.bias().as_ref().map(HostMatrix::download).transpose()?;
         Ok(Self {
             weights,
             bias,

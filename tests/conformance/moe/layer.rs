@@ -18,6 +18,8 @@ pub enum Held {
     /// As `[E, K, N]`.
     Transposed,
     Quantized(WeightFormat),
+    /// In 4 bits, with the inputs of each expert's groups scattered, as GPTQ may leave them.
+    Reordered,
     Fp8,
 }
 
@@ -71,6 +73,15 @@ impl<'a> Maker<'a> {
                 Stack::Quantized(
                     device.upload_weights(&layers.collect::<Result<Vec<_>, _>>()?, self.data_type)?,
                 )
+            }
+            Held::Reordered => {
+                let scattered = |values| {
+                    let mut groups = Vec::from_iter((0..k as u32).map(|input| input / 32));
+                    self.random.shuffle(&mut groups);
+                    QuantizedWeights::quantize(values, [n, k], WeightFormat::grouped(32))?.with_groups(groups)
+                };
+                let layers = values.chunks(n * k).map(scattered).collect::<Result<Vec<_>, _>>()?;
+                Stack::Quantized(device.upload_weights(&layers, self.data_type)?)
             }
             Held::Fp8 => {
                 Stack::Fp8(NarrowMatrix::quantize(&values, E4M3, shape, FP8_BLOCKS)?.upload(device)?)

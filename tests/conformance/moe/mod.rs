@@ -12,7 +12,7 @@ use warpweft::quant::{Codes, WeightFormat, Zeros};
 use warpweft::verify::Reference;
 use warpweft::{Experts, Gate, Moe, Projection, Routing};
 
-use self::layer::Held::{Fp8, Plain, Quantized, Transposed};
+use self::layer::Held::{Fp8, Plain, Quantized, Reordered, Transposed};
 use self::layer::{Maker, check_layer};
 use crate::formats::nearest_format;
 use crate::support::*;
@@ -114,6 +114,7 @@ fn two_formats_in_one_layer(device: &Target) -> Result<()> {
     let [four, six] =
         [Codes::Integers, Codes::Int6].map(|codes| Quantized(nearest_format(codes, 32, Zeros::Offsets)));
     check_formats(device, [four, six], [256, 128])?;
+    check_formats(device, [Reordered, Plain], [96, 64])?;
     check_formats(device, [Quantized(WeightFormat::mxfp4()), Plain], [96, 40])
 }
 

@@ -1,6 +1,6 @@
 //! One sequence for every layer and every number of tokens.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use warpweft::DataType::BF16;
 use warpweft::ErrorKind::Shape;
 use warpweft::quant::WeightFormat;
@@ -13,7 +13,8 @@ pub fn tests() -> Vec<Test> {
     tests![
         one_plan_serves_fewer_tokens_and_other_layers,
         a_plan_may_also_serve_another_format,
-        runs_give_the_same_bits
+        runs_give_the_same_bits,
+        temporaries_are_little_more_than_what_passes_between_the_products,
     ]
 }
 
@@ -56,5 +57,18 @@ fn runs_give_the_same_bits(device: &Target) -> Result<()> {
     for _ in 0..3 {
         assert!(run()? == first);
     }
+    Ok(())
+}
+
+fn temporaries_are_little_more_than_what_passes_between_the_products(device: &Target) -> Result<()> {
+    let (mut maker, [count, top]) = (Maker::new(device, BF16), [8192, 2]);
+    let (layer, mut tokens) =
+        (maker.layer(SIZES, [Plain; 2])?, maker.tokens(count, SIZES[1], top, SIZES[0])?);
+    let held = device.plan_sequence(|steps| steps.moe(tokens.through(layer.experts())))?.byte_len();
+    let passed = count * top * (SIZES[1] + SIZES[2]) * size_of::<u16>();
+    if !device.kernels().iter().any(|kernel| kernel.matches(&device.narrowed("")) && kernel.family != "mma") {
+        return Err(Skipped("its kernels leave the gate to a task".into()).into());
+    }
+    ensure!(held * 5 <= passed * 6, "it holds {held} bytes for {passed}");
     Ok(())
 }

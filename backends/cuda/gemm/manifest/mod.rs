@@ -52,7 +52,7 @@ pub fn kernels_of(signature: Signature) -> Vec<Kernel> {
             kernels.push(kernel);
         }
     }
-    let twins = Vec::from_iter(kernels.iter().filter_map(epilogue::twin));
+    let twins = Vec::from_iter(kernels.iter().flat_map(Recipe::of).flat_map(epilogue::twins));
     kernels.extend(twins);
     kernels
 }
