@@ -1,4 +1,4 @@
-//! `--check-layer`: one layer's router and experts, with each product timed and verified against f64.
+//! `--check-layer`: one layer's router and experts, timed and verified against f64.
 //!
 //! It reads only that layer's tensors, so a checkpoint may be cut down to them.
 
@@ -6,14 +6,17 @@ use std::io::Write;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use warpweft::Device;
+use warpweft::verify::Reference;
+use warpweft::{DataType, Device};
 
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::experts::{Experts, Precision};
-use crate::host::RmsNorm;
-use crate::measure::{Measurement, REPLAYS, measure, median};
+use crate::host::{self, RmsNorm};
 use crate::model::PREFILL_TOKENS;
+
+/// A time is the median of this many.
+const RUNS: usize = 5;
 
 pub fn expert_layer(
     device: &Device,
@@ -34,29 +37,37 @@ pub fn expert_layer(
         let hidden: Vec<_> = (0..tokens * config.hidden_size).map(|_| random.f32() - 0.5).collect();
         let x = norm.apply(&hidden);
         writeln!(out, "\nbf16, {tokens} token(s)")?;
-        let unrounded = check(device, &bf16, &x, out)?;
+        let unrounded = check(device, &bf16, &x, tokens, out)?;
         writeln!(out, "int4, {tokens} token(s)")?;
-        let rounded = check(device, &int4, &x, out)?;
+        let rounded = check(device, &int4, &x, tokens, out)?;
         writeln!(out, "  int4 changes the output by {:.1}%", 100.0 * relative_error(&rounded, &unrounded))?;
     }
-    Ok(writeln!(out, "\nevery product passed")?)
+    Ok(writeln!(out, "\nevery run passed")?)
 }
 
-/// Prints a line for each product and one for the layer, and returns the layer's output.
-fn check(device: &Device, experts: &Experts, x: &[f32], out: &mut impl Write) -> Result<Vec<f32>> {
-    let y = experts.forward_by(device, x, |name, gemm| {
-        let Measurement { report, time, kernel } = measure(device, &mut [gemm])?;
-        ensure!(report.passed(), "{name} on {kernel} is {report}");
-        let (error, ratio) = (report.max_error(), report.worst_ratio());
-        Ok(writeln!(out, "  {name:8} {time:>9.1?}  error {error:.1e}, {ratio:.3} of its bound  {kernel}")?)
-    })?;
+/// Prints the layer's time and its error, and returns its output.
+fn check(
+    device: &Device,
+    experts: &Experts,
+    x: &[f32],
+    tokens: usize,
+    out: &mut impl Write,
+) -> Result<Vec<f32>> {
+    let x = host::upload(device, x, x.len() / tokens)?;
+    let (mut y, mut planned) = (device.zeros(DataType::F32, x.shape())?, experts.plan(device, tokens)?);
+    let reference = Reference::capture_moe(&experts.layer(&x, &mut y))?;
     let wall_time = |_| {
         let start = Instant::now();
-        experts.forward(device, x).map(|_| start.elapsed())
+        planned.run(|steps| steps.moe(experts.layer(&x, &mut y)))?;
+        device.synchronize().map(|()| start.elapsed())
     };
-    let time = median((0..REPLAYS).map(wall_time).collect::<Result<_>>()?);
-    writeln!(out, "  {:8} {time:>9.1?}  with the copies and the host's steps", "layer")?;
-    Ok(y)
+    let mut times = (0..RUNS).map(wall_time).collect::<Result<Vec<_>, _>>()?;
+    times.sort();
+    let report = reference.check_moe(&y)?;
+    ensure!(report.passed(), "the layer is {report}");
+    let (time, error, ratio) = (times[RUNS / 2], report.max_error(), report.worst_ratio());
+    writeln!(out, "  {time:.1?} on the host's clock; error {error:.1e}, {ratio:.3} of its bound")?;
+    Ok(y.read()?)
 }
 
 /// The length of the difference over the length of `expected`.

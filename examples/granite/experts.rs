@@ -1,8 +1,8 @@
-//! The mixture of experts: a fused softmax routes each token, and two ragged GEMMs run all the experts.
+//! The mixture of experts: each layer's weights, and one sequence that runs them all.
 
 use anyhow::{Context, Result};
 use warpweft::quant::{QuantizedWeights, WeightFormat, Weights, Zeros};
-use warpweft::{DataType, Device, Gemm, Matrix};
+use warpweft::{DataType, Device, Gate, Matrix, Moe, Projection, Routing, Sequence};
 
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
@@ -45,68 +45,32 @@ impl Experts {
         })
     }
 
-    pub fn forward(&self, device: &Device, x: &[f32]) -> Result<Vec<f32>> {
-        self.forward_by(device, x, |_, gemm| Ok(device.run(gemm)?))
+    /// Plans for up to so many tokens, through these experts or any other layer's.
+    pub fn plan(&self, device: &Device, tokens: usize) -> Result<Sequence> {
+        let shape = [tokens, self.config.hidden_size];
+        let (x, mut y) = (device.zeros(DataType::BF16, shape)?, device.zeros(DataType::F32, shape)?);
+        Ok(device.plan_sequence(|steps| steps.moe(self.layer(&x, &mut y)))?)
     }
 
-    /// [`Self::forward`], where `run` is given each product and its name, so that it can verify them.
-    pub fn forward_by(
-        &self,
-        device: &Device,
-        x: &[f32],
-        mut run: impl FnMut(&str, Gemm<'_>) -> Result<()>,
-    ) -> Result<Vec<f32>> {
-        let Config { num_local_experts: experts, hidden_size: hidden, intermediate_size: inner, .. } =
-            self.config;
-
-        let tokens = host::upload(device, x, hidden)?;
-        let mut probabilities = device.zeros(DataType::F32, [tokens.shape().rows, experts])?;
-        run("router", Gemm::new(&tokens, self.router.t(), &mut probabilities).softmax())?;
-        let routes = self.routes(&probabilities.read()?);
-
-        // A row for each route, so that each expert's tokens lie together.
-        let rows: Vec<_> =
-            routes.iter().flat_map(|route| &x[route.token * hidden..][..hidden]).copied().collect();
-        let rows = host::upload(device, &rows, hidden)?;
-        let end = |expert| routes.partition_point(|route| route.expert <= expert) as i32;
-        let ends = device.upload(&Vec::from_iter((0..experts).map(end)), [1, experts])?;
-
-        let mut widened = device.zeros(DataType::F32, [routes.len(), 2 * inner])?;
-        run("gate, up", self.gate_up.gemm(&rows, &mut widened).ragged_rows(&ends))?;
-        let gated = host::upload(device, &host::swiglu(&widened.read()?, inner), inner)?;
-        let mut outputs = device.zeros(DataType::F32, [routes.len(), hidden])?;
-        run("down", self.down.gemm(&gated, &mut outputs).ragged_rows(&ends))?;
-
-        let mut y = vec![0.0; x.len()];
-        for (route, output) in routes.iter().zip(outputs.read()?.chunks_exact(hidden)) {
-            host::add_scaled(&mut y[route.token * hidden..][..hidden], route.share, output);
-        }
-        Ok(y)
+    pub fn forward(&self, device: &Device, planned: &mut Sequence, x: &[f32]) -> Result<Vec<f32>> {
+        let x = host::upload(device, x, self.config.hidden_size)?;
+        let mut y = device.zeros(DataType::F32, x.shape())?;
+        planned.run(|steps| steps.moe(self.layer(&x, &mut y)))?;
+        Ok(y.read()?)
     }
 
-    /// Each token's likeliest experts, sorted by expert.
-    fn routes(&self, probabilities: &[f32]) -> Vec<Route> {
-        let mut routes = Vec::new();
-        for (token, row) in probabilities.chunks_exact(self.config.num_local_experts).enumerate() {
-            let chosen = host::largest(row, self.config.num_experts_per_tok);
-            // Granite takes a softmax of the chosen logits alone, which is the same as rescaling these.
-            let total: f32 = chosen.iter().map(|&expert| row[expert]).sum();
-            routes.extend(chosen.into_iter().map(|expert| Route {
-                token,
-                expert,
-                share: row[expert] / total,
-            }));
-        }
-        routes.sort_by_key(|route| route.expert);
-        routes
+    pub fn layer<'a>(&'a self, x: &'a Matrix, y: &'a mut Matrix) -> Moe<'a> {
+        let experts =
+            warpweft::Experts::gated(self.gate_up.projection(), Gate::SWIGLU, self.down.projection());
+        // Granite takes a softmax of the chosen logits alone.
+        Moe::routed(
+            x,
+            &self.router,
+            Routing::softmax(self.config.num_experts_per_tok).renormalized(),
+            experts,
+            y,
+        )
     }
-}
-
-/// One token's visit to one expert.
-struct Route {
-    token: usize,
-    expert: usize,
-    share: f32,
 }
 
 /// One linear layer of every expert, `[experts, outputs, inputs]`.
@@ -139,10 +103,10 @@ impl Stack {
         })
     }
 
-    fn gemm<'a>(&'a self, x: &'a Matrix, y: &'a mut Matrix) -> Gemm<'a> {
+    fn projection(&self) -> Projection<'_> {
         match self {
-            Self::Bf16(weights) => Gemm::new(x, weights.t(), y),
-            Self::Int4(weights) => Gemm::with_weights(x, weights, y),
+            Self::Bf16(weights) => weights.into(),
+            Self::Int4(weights) => (&**weights).into(),
         }
     }
 }

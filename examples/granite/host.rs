@@ -52,20 +52,11 @@ pub fn rotate(rows: &mut [f32], width: usize, first_position: usize, config: Con
     }
 }
 
-/// Turns each row of `width` gates and then `width` values into `silu(gate) * value`.
-pub fn swiglu(rows: &[f32], width: usize) -> Vec<f32> {
-    let pairs = rows.chunks_exact(2 * width).flat_map(|row| row[..width].iter().zip(&row[width..]));
-    pairs.map(|(gate, value)| gate / (1.0 + (-gate).exp()) * value).collect()
-}
-
 pub fn add_scaled(sums: &mut [f32], scale: f32, terms: &[f32]) {
     sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += scale * term);
 }
 
-/// The places of the `count` largest values, in no order. The earlier place wins a tie.
-pub fn largest(values: &[f32], count: usize) -> Vec<usize> {
-    let mut places: Vec<_> = (0..values.len()).collect();
-    places.select_nth_unstable_by(count - 1, |&a, &b| values[b].total_cmp(&values[a]).then(a.cmp(&b)));
-    places.truncate(count);
-    places
+/// The place of the largest value. The earlier place wins a tie.
+pub fn largest(values: &[f32]) -> usize {
+    (0..values.len()).min_by(|&a, &b| values[b].total_cmp(&values[a])).unwrap_or(0)
 }

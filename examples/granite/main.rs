@@ -16,8 +16,6 @@ mod experts;
 mod host;
 #[path = "../common/hub.rs"]
 mod hub;
-#[path = "../common/measure.rs"]
-mod measure;
 mod model;
 #[path = "../common/tensors.rs"]
 mod tensors;
@@ -102,7 +100,7 @@ fn run(device: &Device, arguments: &Arguments, out: &mut impl Write) -> Result<(
     let mut trace = arguments.trace.as_deref().map(Trace::create).transpose()?;
 
     let precision = if arguments.int4 { Precision::Int4 } else { Precision::Bf16 };
-    let model = Checkpoint::open(&source)
+    let mut model = Checkpoint::open(&source)
         .and_then(|checkpoint| Model::load(device, &checkpoint, config, precision))
         .with_context(loading)?;
 

@@ -1,7 +1,7 @@
 //! The transformer: tokens in, the next token's probabilities out.
 
-use anyhow::{Result, ensure};
-use warpweft::{DataType, Device, Gemm, Matrix, bf16};
+use anyhow::{Context, Result, ensure};
+use warpweft::{DataType, Device, Gemm, Matrix, Sequence, bf16};
 
 use crate::attention::{Attention, KeyValues};
 use crate::checkpoint::Checkpoint;
@@ -18,6 +18,8 @@ pub struct Model {
     /// A row for each token. It is also the output head.
     embedding: Matrix,
     layers: Vec<Layer>,
+    /// It runs the experts of every layer.
+    mixture: Sequence,
     final_norm: RmsNorm,
 }
 
@@ -51,18 +53,25 @@ impl Model {
             })
         };
         let embedding_shape = [config.vocab_size, config.hidden_size];
+        let embedding = checkpoint.matrix(device, "model.embed_tokens.weight", &embedding_shape)?;
+        let layers = (0..config.num_hidden_layers).map(layer).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             device: device.clone(),
             config,
-            embedding: checkpoint.matrix(device, "model.embed_tokens.weight", &embedding_shape)?,
-            layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
+            embedding,
+            mixture: layers
+                .first()
+                .context("the model has no layers")?
+                .experts
+                .plan(device, PREFILL_TOKENS)?,
+            layers,
             final_norm: norm("model.norm")?,
         })
     }
 
     /// Continues a prompt greedily, and hands `emit` each new token with the probabilities that chose it.
     pub fn generate(
-        &self,
+        &mut self,
         prompt: &[u32],
         max_tokens: usize,
         mut emit: impl FnMut(u32, &[f32]) -> Result<()>,
@@ -72,7 +81,7 @@ impl Model {
         let mut unread = prompt.to_vec();
         for _ in prompt.len()..length {
             let probabilities = self.predict(&unread, &mut cache)?;
-            let token = host::largest(&probabilities, 1)[0] as u32;
+            let token = host::largest(&probabilities) as u32;
             emit(token, &probabilities)?;
             if token == self.config.eos_token_id {
                 break;
@@ -89,13 +98,13 @@ impl Model {
     }
 
     /// Reads `tokens` after those in the cache, and gives the probability of each token to come next.
-    pub fn predict(&self, tokens: &[u32], cache: &mut Cache) -> Result<Vec<f32>> {
+    pub fn predict(&mut self, tokens: &[u32], cache: &mut Cache) -> Result<Vec<f32>> {
         ensure!(!tokens.is_empty(), "there are no tokens to continue");
-        let Self { device, config, .. } = self;
         let mut hidden = Vec::new();
         for chunk in tokens.chunks(PREFILL_TOKENS) {
             hidden = self.forward(chunk, cache)?;
         }
+        let Self { device, config, .. } = &*self;
         let last = self.final_norm.apply(&hidden[hidden.len() - config.hidden_size..]);
         let last = host::upload(device, &last, config.hidden_size)?;
         let mut probabilities = device.zeros(DataType::F32, [1, config.vocab_size])?;
@@ -110,7 +119,7 @@ impl Model {
     }
 
     /// The residual stream after the last layer. It stays in f32.
-    fn forward(&self, tokens: &[u32], cache: &mut Cache) -> Result<Vec<f32>> {
+    fn forward(&mut self, tokens: &[u32], cache: &mut Cache) -> Result<Vec<f32>> {
         let (device, multiplier) = (&self.device, self.config.residual_multiplier);
         let mut hidden = self.embed(tokens)?;
         for (layer, key_values) in self.layers.iter().zip(&mut cache.layers) {
@@ -119,7 +128,7 @@ impl Model {
             host::add_scaled(&mut hidden, multiplier, &y);
 
             let x = layer.experts_norm.apply(&hidden);
-            let y = layer.experts.forward(device, &x)?;
+            let y = layer.experts.forward(device, &mut self.mixture, &x)?;
             host::add_scaled(&mut hidden, multiplier, &y);
         }
         cache.tokens += tokens.len();

@@ -75,8 +75,9 @@ fn decoding_from_the_cache_equals_reading_the_whole_prompt() -> Result<()> {
     let source = Source::Folder(folder.path().into());
     let tokens: Vec<_> = (0..PREFILL_TOKENS as u32 + 9).map(|index| index * index % 47).collect();
     for precision in [Precision::Bf16, Precision::Int4] {
-        let model = Model::load(&device, &Checkpoint::open(&source)?, Config::read(&source)?, precision)?;
-        let whole = model.predict(&tokens, &mut model.cache(tokens.len())?)?;
+        let mut model = Model::load(&device, &Checkpoint::open(&source)?, Config::read(&source)?, precision)?;
+        let mut cache = model.cache(tokens.len())?;
+        let whole = model.predict(&tokens, &mut cache)?;
         assert!((whole.iter().sum::<f32>() - 1.0).abs() < 1e-5);
 
         let (mut cache, (prompt, rest)) = (model.cache(tokens.len())?, tokens.split_at(tokens.len() - 20));
@@ -97,7 +98,7 @@ fn it_answers_each_prompt_and_checks_a_layer() -> Result<()> {
     let folder = tiny_model(&[])?;
     let answers = output(&folder, &["--max-tokens=3", "w1 w2", "w3"])?;
     assert_eq!(Vec::from_iter(answers.lines().map(|line| line.split_whitespace().count())), [3, 3]);
-    assert!(output(&folder, &["--check-layer=1"])?.contains("every product passed"));
+    assert!(output(&folder, &["--check-layer=1"])?.contains("every run passed"));
     Ok(())
 }
 

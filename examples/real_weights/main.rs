@@ -7,7 +7,6 @@
 
 #[path = "../common/hub.rs"]
 mod hub;
-#[path = "../common/measure.rs"]
 mod measure;
 mod model;
 mod products;

@@ -1,7 +1,7 @@
 //! The tasks and the element-wise steps of an epilogue, whose shaders are not among a device's kernels.
 
 use serde_json::Value;
-use warpweft::{Activation, DataType, Device, Gemm, Pairing, Scaling, Step};
+use warpweft::{Activation, DataType, Device, Experts, Gate, Gemm, Moe, Pairing, Routing, Scaling, Step};
 
 use crate::hard_cases::expect;
 use crate::{Outcome, verdict};
@@ -16,6 +16,8 @@ pub async fn rows(device: &Device) -> Vec<Value> {
             ("RMSNorm", norm(device, length).await),
             ("rotary embedding", rope(device, length).await),
             ("quantising to fp8", quantize(device, length).await),
+            ("a gate", gate(device, length).await),
+            ("a mixture of experts", mixture(device, length).await),
         ];
         rows.extend(cases.map(|(name, outcome)| verdict(name, &format!("{length} columns"), outcome)));
     }
@@ -51,4 +53,24 @@ async fn quantize(device: &Device, length: usize) -> Outcome {
         (device.zeros(DataType::E4M3, [1, length])?, device.zeros(DataType::F32, [1, 1])?);
     device.run_step(Step::quantize_rows(&x, &mut codes, &mut scale, Scaling::PER_LINE))?;
     expect(scale.read_async().await?, &[2.0])
+}
+
+async fn gate(device: &Device, length: usize) -> Outcome {
+    let row = |value: f32| device.upload(&vec![value; length], [1, length]);
+    let (gates, ups, mut y) = (row(50.0)?, row(-9.0)?, row(f32::NAN)?);
+    device.run_step(Step::gate(&gates, &ups, Gate::clamped_swiglu(20.0), &mut y))?;
+    expect(y.read_async().await?, &vec![-160.0; length])
+}
+
+/// One token is not sorted by its experts, and many are.
+async fn mixture(device: &Device, length: usize) -> Outcome {
+    let ones = |shape: [usize; 3]| device.upload(&vec![1.0f32; shape.iter().product()], shape);
+    let (router, gate_up, down) = (ones([1, 3, length])?, ones([3, 8, length])?, ones([3, length, 4])?);
+    let (routing, relu) = (Routing::softmax(2).renormalized(), Gate::new(Activation::Relu));
+    for (tokens, gate) in [(1, relu), (200, relu), (200, relu.interleaved())] {
+        let (x, mut y) = (ones([1, tokens, length])?, device.zeros(DataType::F32, [tokens, length])?);
+        device.run_moe(Moe::routed(&x, &router, routing, Experts::gated(&gate_up, gate, &down), &mut y))?;
+        expect(y.read_async().await?, &vec![(4 * length * length) as f32; tokens * length])?;
+    }
+    Ok(())
 }

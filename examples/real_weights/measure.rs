@@ -7,7 +7,7 @@ use warpweft::verify::{Reference, Report};
 use warpweft::{Device, Gemm, Problem, Timing};
 
 /// Each time is the median of this many measurements.
-pub const REPLAYS: u32 = 5;
+const REPLAYS: u32 = 5;
 /// A GPU's launches are too short to be measured one at a time.
 const GPU_CALLS: u32 = 20;
 
@@ -27,7 +27,7 @@ pub fn measure(device: &Device, groups: &mut [Gemm<'_>]) -> Result<Measurement> 
     Ok(Measurement { report, time, kernel: plan.selection().kernel.to_string() })
 }
 
-pub fn median(mut times: Vec<Duration>) -> Duration {
+fn median(mut times: Vec<Duration>) -> Duration {
     times.sort();
     times[times.len() / 2]
 }
