@@ -97,6 +97,10 @@ struct ArchitecturePage;
 struct BackendsPage;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/moe.md")]
+struct MoePage;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/narrow.md")]
 struct NarrowPage;
 
