@@ -84,10 +84,11 @@ impl Cuda {
     ) -> Result<Vec<Duration>> {
         let _turn = self.stream.take_turn();
         timing::measure(&self.stream, timing, |call, stream| {
-            run(call as usize % copies, &mut |program, launches| {
+            let mut queue = Queue { stream, overlap: false };
+            run(call as usize % copies, &mut move |program, launches| {
                 let program = (program as &mut dyn std::any::Any).downcast_mut::<CudaProgram>();
                 let program = program.expect("this backend compiled it");
-                let queue = Queue { stream, ..program.queue(&launches[0]) };
+                queue.overlap = program.queue(&launches[0]).overlap;
                 self.admit(launches)?;
                 // SAFETY: a `Start` is given only valid launches; `measure` makes the context current, and waits.
                 let enqueue = || unsafe { program.kernels.enqueue(&launches[0], queue) };

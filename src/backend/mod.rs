@@ -132,7 +132,7 @@ pub trait Program: Any + Send {
 }
 
 /// What is done with a program and launches that meet the terms of [`Program::launch`].
-pub(crate) type Start<'f> = dyn FnMut(&mut dyn Program, &[Launch<'_>]) -> Result<()> + 'f;
+pub(crate) type Start<'f> = dyn FnMut(&mut dyn Program, &[Launch<'_>]) -> Result<()> + Send + 'f;
 
 /// Device memory, as whatever type its backend chose.
 #[derive(Debug)]

@@ -198,7 +198,7 @@ impl Reference {
         })?;
         results.append(&mut scales);
         room::expect(room::to_compare(cases.iter().map(|case| (case.operation, case.extents))))?;
-        Ok(case::compare(&cases, &results, method))
+        Ok(case::compare(cases, &results, method))
     }
 }
 

@@ -45,6 +45,9 @@ pub struct Queue {
     pub overlap: bool,
 }
 
+// SAFETY: as above.
+unsafe impl Send for Queue {}
+
 impl Module {
     /// Loads a cubin or PTX that NVRTC made.
     pub fn load(context: &Arc<Context>, image: &[u8]) -> Result<Arc<Self>> {

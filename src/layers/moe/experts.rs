@@ -131,6 +131,7 @@ pub struct Experts<'a> {
 
 /// From a token to an expert's inner values.
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a layer has one, and it must be Copy")]
 pub(crate) enum Rise<'a> {
     Joined(Projection<'a>, Gate),
     Apart([Projection<'a>; 2], Gate),

@@ -11,6 +11,7 @@ pub const INPUT_CODES: DataType = DataType::E4M3;
 pub const INPUT_SCALING: Scaling = Scaling::blocks(1, 128);
 
 /// The order of the rows that pass between a layer's products.
+#[expect(clippy::large_enum_variant, reason = "a run has one, on its stack")]
 pub(super) enum Slots<'a> {
     /// Expert after expert, by the lists that [`Sort`] writes. Each expert's weights are read once.
     Sorted { places: Matrix, rows: Matrix, ends: Matrix },
