@@ -101,7 +101,7 @@ fn bad_workloads_are_refused_before_any_work() {
         (WORKLOADS.into(), "--also=dense", "CASE:TYPE, CASE:logsumexp or CASE:gemm"),
         (WORKLOADS.replace("size\": 128", "size\": 0"), "", "a group size of 0"),
         (WORKLOADS.replace("size\": 128", "size\": -2"), "", "group_size must be positive or -1, not -2"),
-        (WORKLOADS.into(), "--suite=moe", "ragged, grouped"),
+        (WORKLOADS.into(), "--suite=dense", "ragged, grouped"),
         (WORKLOADS.replace("\"softmax\"", "\"softmux\""), "", "unknown field `softmux`"),
         (WORKLOADS.replace("experts", "dense"), "", "ragged dense is listed twice"),
         (
