@@ -9,7 +9,7 @@ mod platforms;
 mod sources;
 mod tasks;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::mem::offset_of;
 
 use rayon::prelude::*;
@@ -79,12 +79,21 @@ fn the_largest_tiles_neither_spill_nor_serialise() {
 #[test]
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn the_default_kernels_compile_for_every_architecture() {
-    let jobs = ARCHITECTURES.into_iter().flat_map(|(architecture, shared_memory)| {
+    let mut jobs = BTreeMap::<_, Vec<_>>::new();
+    for (architecture, shared_memory) in ARCHITECTURES {
         let kernels = kernels_for(architecture, shared_memory).into_iter();
-        let products = kernels.filter(|kernel| kernel.signature.operation != Operation::Quantize);
-        products.filter(|kernel| kernel.level <= Level::Default).map(move |kernel| (architecture, kernel))
-    });
-    compile_all(jobs.collect());
+        for kernel in kernels.filter(|kernel| {
+            kernel.level <= Level::Default && kernel.signature.operation != Operation::Quantize
+        }) {
+            jobs.entry(kernel.to_string()).or_default().push((architecture, kernel));
+        }
+    }
+    // Kernels that several architectures run take them in turn.
+    let takes_all = std::env::var_os("WARPWEFT_TEST_EVERYTHING").is_some();
+    let chosen = |(turn, mut jobs): (usize, Vec<_>)| {
+        if takes_all { jobs } else { vec![jobs.swap_remove(turn % jobs.len())] }
+    };
+    compile_all(jobs.into_values().enumerate().flat_map(chosen).collect());
 }
 
 #[test]
