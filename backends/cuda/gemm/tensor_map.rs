@@ -140,34 +140,40 @@ pub fn encode_all(
     ])
 }
 
-/// One axis of a map. Its stride is in bytes.
-struct Axis {
-    extent: u64,
-    stride: u64,
-    in_box: u32,
+const MOST_AXES: usize = 5;
+
+/// The axes of a map, in its arrays' first `count` places. Strides are in bytes.
+#[derive(Debug, Default, PartialEq)]
+struct Axes {
+    count: usize,
+    extents: [u64; MOST_AXES],
+    strides: [u64; MOST_AXES],
+    in_box: [u32; MOST_AXES],
 }
 
-/// As `BoxCorner` or, with a gate, `RunsCorner` in `kernels/common/ptx/tma.cuh` counts them.
-fn axes(lines: Lines, shape: BoxShape) -> Vec<Axis> {
-    let axis = |extent: u32, stride, in_box| Axis { extent: extent.into(), stride, in_box };
-    let ([line, matrix], size) =
-        (lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64)), shape.element_bytes);
-    let along =
-        Axis { extent: lines.length / u64::from(size), stride: size.into(), in_box: shape.line_bytes / size };
-    let batch = axis(if lines.strides[1] == 0 { 1 } else { lines.batch }, matrix, 1);
-    match shape.gate_run {
-        0 => vec![along, axis(lines.count, line, shape.lines), batch],
-        run => {
-            let (runs, between_runs) = ((lines.count / (2 * run)).max(1), u64::from(run) * line);
-            let halves = axis(2, u64::from(runs) * between_runs, 2);
-            vec![
-                along,
-                axis(run, line, run),
-                halves,
-                axis(runs, between_runs, shape.lines / (2 * run)),
-                batch,
-            ]
+impl Axes {
+    /// As `BoxCorner` or, with a gate, `RunsCorner` in `kernels/common/ptx/tma.cuh` counts them.
+    fn of(lines: Lines, shape: BoxShape) -> Self {
+        let [line, matrix] = lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64));
+        let (mut axes, size) = (Self::default(), shape.element_bytes);
+        axes.push(lines.length / u64::from(size), size.into(), shape.line_bytes / size);
+        match shape.gate_run {
+            0 => axes.push(lines.count.into(), line, shape.lines),
+            run => {
+                let (runs, between_runs) = ((lines.count / (2 * run)).max(1), u64::from(run) * line);
+                axes.push(run.into(), line, run);
+                axes.push(2, u64::from(runs) * between_runs, 2);
+                axes.push(runs.into(), between_runs, shape.lines / (2 * run));
+            }
         }
+        axes.push(if lines.strides[1] == 0 { 1 } else { lines.batch.into() }, matrix, 1);
+        axes
+    }
+
+    fn push(&mut self, extent: u64, stride: u64, in_box: u32) {
+        let next = self.count;
+        (self.extents[next], self.strides[next], self.in_box[next]) = (extent, stride, in_box);
+        self.count += 1;
     }
 }
 
@@ -182,11 +188,7 @@ fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
         64 => MapSwizzle::Bytes64,
         _ => MapSwizzle::Bytes32,
     };
-    let axes = axes(lines, shape);
-    let extents = Vec::from_iter(axes.iter().map(|axis| axis.extent));
-    let strides = Vec::from_iter(axes[1..].iter().map(|axis| axis.stride));
-    let (box_extents, element_steps) =
-        (Vec::from_iter(axes.iter().map(|axis| axis.in_box)), vec![1; axes.len()]);
+    let (axes, element_steps) = (Axes::of(lines, shape), [1; MOST_AXES]);
     let mut map = sys::TensorMap([0; 16]);
     let (no_interleave, fill_with_zeros) = (0, 0);
     // SAFETY: every array has the length that the axes need. The driver only records the address.
@@ -194,11 +196,11 @@ fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
         sys::cuTensorMapEncodeTiled(
             &mut map,
             map_type,
-            extents.len() as u32,
+            axes.count as u32,
             lines.start as *mut _,
-            extents.as_ptr(),
-            strides.as_ptr(),
-            box_extents.as_ptr(),
+            axes.extents.as_ptr(),
+            axes.strides[1..].as_ptr(),
+            axes.in_box.as_ptr(),
             element_steps.as_ptr(),
             no_interleave,
             swizzle,
@@ -208,4 +210,36 @@ fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
     };
     check(status, "to describe an operand to TMA")?;
     Ok(TensorMap(map.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINES: Lines = Lines { start: 0, length: 512, count: 96, batch: 7, strides: [1024, 98304] };
+    const BOX: BoxShape = BoxShape { element_bytes: 2, line_bytes: 128, lines: 32, gate_run: 0 };
+
+    #[test]
+    fn a_plain_map_has_elements_lines_and_matrices() {
+        let plain = Axes {
+            count: 3,
+            extents: [256, 96, 7, 0, 0],
+            strides: [2, 1024, 98304, 0, 0],
+            in_box: [64, 32, 1, 0, 0],
+        };
+        assert_eq!(Axes::of(LINES, BOX), plain);
+        let shared = Axes::of(Lines { strides: [1024, 0], ..LINES }, BOX);
+        assert_eq!((shared.extents[2], shared.strides[2]), (1, MAX_ALIGNMENT as u64));
+    }
+
+    #[test]
+    fn a_gated_map_pairs_each_run_of_gates_with_its_ups() {
+        let gated = Axes {
+            count: 5,
+            extents: [256, 8, 2, 6, 7],
+            strides: [2, 1024, 48 * 1024, 8 * 1024, 98304],
+            in_box: [64, 8, 2, 2, 1],
+        };
+        assert_eq!(Axes::of(LINES, BoxShape { gate_run: 8, ..BOX }), gated);
+    }
 }

@@ -45,7 +45,7 @@ pub struct Queue {
     pub overlap: bool,
 }
 
-// SAFETY: as above.
+// SAFETY: the driver's handles may be used from any thread.
 unsafe impl Send for Queue {}
 
 impl Module {

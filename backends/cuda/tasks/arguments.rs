@@ -153,7 +153,7 @@ fn settings(task: &Task, shape: impl Fn(Role) -> Shape, pairs_heads: bool, fault
 }
 
 /// The `Gate` of `kernels/common/activation.cuh`.
-pub fn gate_words(gate: Gate) -> [u32; 2] {
+fn gate_words(gate: Gate) -> [u32; 2] {
     [gate.activation() as u32, gate.limit().map_or(0, f32::to_bits)]
 }
 

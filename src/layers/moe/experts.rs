@@ -7,8 +7,8 @@ use crate::spec::{Activation, Gate};
 
 /// One linear map of every expert: weights `[E, N, K]` from K inputs to N outputs, and perhaps a bias.
 ///
-/// A [`Matrix`] or a [`View`] of the tokens' type becomes one, and is used where it lies. Pass `.t()` of weights that
-/// are stored `[E, K, N]`. So do quantised [`Weights`] that were packed for that type.
+/// A [`Matrix`] or a [`View`] of the tokens' type becomes one, and so do quantised [`Weights`] that were packed for
+/// that type. They are used where they lie. Pass `.t()` of a matrix that is stored `[E, K, N]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Projection<'a> {
     pub(crate) stack: Stack<'a>,
