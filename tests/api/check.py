@@ -80,6 +80,9 @@ def features() -> Iterator[str]:
 
 def variables() -> Iterator[str]:
     for path in [*ROOT.glob("src/**/*.rs"), *ROOT.glob("backends/**/*.rs")]:
+        # Unit tests are not built into the library, so what they read is no promise.
+        if "tests" in path.relative_to(ROOT).with_suffix("").parts:
+            continue
         yield from (f"variable {name}" for name in re.findall(r'"(WARPWEFT_[A-Z_]+)"', path.read_text()))
 
 
