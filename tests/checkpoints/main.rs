@@ -5,6 +5,7 @@ mod experts;
 mod files;
 mod gguf;
 mod importers;
+mod joined;
 mod makers;
 mod narrow;
 mod real;

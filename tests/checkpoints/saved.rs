@@ -10,7 +10,7 @@ use crate::{Checkpoint, assert_refused, config_of, folder, values};
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/layers-1.safetensors");
 
 /// A layer of each kind of code, and some that have every other part. None depends on the quantiser.
-fn layers() -> warpweft::Result<Vec<(String, Layer)>> {
+pub fn layers() -> warpweft::Result<Vec<(String, Layer)>> {
     let weights = |kind: Codes, size: usize| {
         let room = if kind.bits() == 4 { 4 } else { kind.bits().max(8) };
         let codes = Vec::from_iter((0..2 * 64 * room / 8).map(|at| (at % 3) as u8));

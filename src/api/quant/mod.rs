@@ -1,5 +1,6 @@
 //! Quantised data on the host, and its way to a device.
 
+mod join;
 mod narrow;
 mod pack;
 mod packer;

@@ -51,6 +51,39 @@ impl Layer {
         Ok(Self { bias: Some(bias), ..self })
     }
 
+    /// One layer with these outputs and then those of `more`, so that one product serves both.
+    ///
+    /// That makes a `gate_up` of a gate and an up, for each expert. The two must have the same inputs and format.
+    /// No weight changes, and a missing bias counts as zeros.
+    ///
+    /// ```
+    /// # use warpweft::quant::{Layer, QuantizedWeights, WeightFormat};
+    /// let layer = |value| Layer::new(vec![QuantizedWeights::quantize(&[value], [1, 1], WeightFormat::per_channel())?]);
+    /// let gate_up = layer(7.0)?.join(&layer(14.0)?)?;
+    /// assert_eq!(gate_up.weights()[0].dequantize(), [7.0, 14.0]);
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn join(self, more: &Self) -> Result<Self> {
+        let (own, other) = (self.shape(), more.shape());
+        ensure!(
+            own == Shape { rows: own.rows, ..other },
+            Shape,
+            "layers of {own} and {other} cannot be joined"
+        );
+        let bias = (self.bias.is_some() || more.bias.is_some()).then(|| {
+            (0..own.batch).flat_map(|expert| self.bias_of(expert).chain(more.bias_of(expert))).collect()
+        });
+        let pairs = self.weights.into_iter().zip(&more.weights);
+        let weights = pairs.map(|(own, other)| own.join(other)).collect::<Result<_>>();
+        let weights = weights.map_err(|error| error.within("the layers cannot be joined"))?;
+        Ok(Self { weights, bias, block_rows: self.block_rows })
+    }
+
+    fn bias_of(&self, expert: usize) -> impl Iterator<Item = f32> {
+        let outputs = self.shape().rows;
+        (0..outputs).map(move |output| self.bias().map_or(0.0, |bias| bias[expert * outputs + output]))
+    }
+
     /// `[experts, N, K]`. A single layer counts as one expert.
     pub fn shape(&self) -> Shape {
         let [n, k] = self.weights[0].shape();
