@@ -169,15 +169,20 @@ impl Mainloop {
             unsafe {
                 let [a_row, a_column] = block.load_a(step.clone(), &mut self.a);
                 let [b_row, b_column] = block.load_b(step.clone(), block.columns.clone(), &mut self.b);
+                let a = (m, n as isize, self.a.as_ptr(), a_row, a_column);
+                let b = (n, 1, self.b.as_ptr(), b_column, b_row);
+                // Its kernels want a column-major result, so they get the transposed product.
+                let [(rows, down, left, left_row, left_k), (columns, across, right, right_column, right_k)] =
+                    if n > 1 { [b, a] } else { [a, b] };
                 #[rustfmt::skip]
-                gemm::gemm(
-                    m, n, step.len(),
-                    self.sums.as_mut_ptr(), 1, n as isize, true,
-                    self.a.as_ptr(), a_column, a_row,
-                    self.b.as_ptr(), b_column, b_row,
+                gemm_f32::gemm::f32::get_gemm_fn()(
+                    rows, columns, step.len(),
+                    self.sums.as_mut_ptr(), across, down, true,
+                    left, left_k, left_row,
+                    right, right_column, right_k,
                     1.0, 1.0,
                     false, false, false,
-                    gemm::Parallelism::None,
+                    gemm_common::Parallelism::None,
                 );
             }
         }
