@@ -1,4 +1,4 @@
-// Chooses each token's experts. The settings are the number of experts, the scale, and the groups and how many are kept.
+// Chooses a token's experts. The settings are the number of experts, the scale, and the groups and how many are kept.
 //
 // A TEAM of threads deals out a token's experts, up to HELD each. Each expert has a key in workgroup memory, which
 // orders as its merit does, and its rank is the number of keys that beat its own. So ids are distinct whatever the
@@ -82,7 +82,8 @@ fn limit_groups(thread: u32) {
     workgroupBarrier();
 }
 
-fn run(seat: Seat, thread: u32) {
+// Every thread of the workgroup must call it.
+fn choose(seat: Seat, thread: u32) {
     let experts = dispatch.settings.x;
     let member = thread % TEAM;
     let first_key = (thread - member) * HELD;
@@ -90,10 +91,11 @@ fn run(seat: Seat, thread: u32) {
     var logits: array<u32, HELD>;
     var peak = 0u;
     for (var held = 0u; held < HELD; held++) {
-        logits[held] = float_at(INPUT, seat.matrix, seat.row, min(member + held * TEAM, experts - 1u));
+        logits[held] = logit_of(seat, member + held * TEAM);
         peak = max(peak, key_of(logits[held]));
     }
     if !IS_SIGMOID {
+        is_summing = false;
         peak = combine_team(peak, thread);
     }
     var scores: array<f32, HELD>;

@@ -91,12 +91,7 @@ pub trait Backend: Any + Send + Sync {
 
     /// Compiles a task, for any number of rows. One that the backend does not know is `Unsupported`.
     fn compile_task(&self, task: &Task) -> Result<Box<dyn Program>> {
-        Err(error!(
-            Unsupported,
-            "the {} backend has no kernel for {}",
-            self.info().backend,
-            task.described().name()
-        ))
+        Err(task.unknown_to(self.info().backend))
     }
 
     /// Waits for queued work, and reports any failure in it.

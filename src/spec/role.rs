@@ -54,6 +54,8 @@ pub enum Role {
     Rows,
     /// What gates multiply.
     Ups,
+    /// A row of weights for each expert, which makes its logit.
+    Router,
     /// The expert in each of a token's slots.
     Ids,
     /// The weight of each slot in its token's sum.
@@ -133,6 +135,7 @@ const ROLES: &[(Role, &str, Access, Option<Place>)] = &[
     (Role::Positions, "the list of positions", Access::Read, None),
     (Role::Rows, "the list of rows", Access::Read, None),
     (Role::Ups, "the matrix of ups", Access::Read, None),
+    (Role::Router, "the router", Access::Read, None),
     (Role::Ids, "the matrix of ids", Access::Read, Some(Place::C)),
     (Role::Shares, "the matrix of weights", Access::Read, None),
     (Role::Places, "the matrix of places", Access::Read, None),

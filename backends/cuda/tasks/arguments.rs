@@ -125,7 +125,7 @@ fn settings(task: &Task, shape: impl Fn(Role) -> Shape, pairs_heads: bool, fault
         cast_slice(wide).iter().copied().chain(numbers.iter().map(|&number| number as u32)).collect()
     };
     match *task {
-        Task::Quantize(_) => Vec::new(),
+        Task::Quantize(_) | Task::Choose(_) => Vec::new(),
         Task::Norm(norm) => vec![norm.epsilon.to_bits()],
         Task::Rope(_) => vec![if pairs_heads { shape(Role::Output).batch as u32 } else { 0 }],
         Task::Route(Route {
@@ -159,8 +159,8 @@ fn gate_words(gate: Gate) -> [u32; 2] {
 
 /// A task's helper, followed by C++ that fails to compile unless its structs and constants are as they are here.
 #[cfg(test)]
-pub fn checked_source(task: &Task) -> String {
-    let (recipe, spelled) = (Recipe::of(task), format!("{task:?}"));
+pub fn checked_source(task: &Task) -> Option<String> {
+    let (recipe, spelled) = (Recipe::of(task)?, format!("{task:?}"));
     let name = spelled.split('(').next().unwrap();
     let words = settings(task, |_| [1, 1].into(), false, 0).len();
     let rest = (recipe.operands.len() * size_of::<Rows>() + 4 * words).next_multiple_of(8);
@@ -178,5 +178,5 @@ pub fn checked_source(task: &Task) -> String {
     };
     let claims = sizes.map(|(name, size)| format!("sizeof({name}) == {size}")).into_iter().chain([constants]);
     let source = crate::backends::cuda::runtime::sources::helper(recipe.helper);
-    claims.fold(source.into(), |source, claim| format!("{source}static_assert({claim});\n"))
+    Some(claims.fold(source.into(), |source, claim| format!("{source}static_assert({claim});\n")))
 }

@@ -31,7 +31,7 @@ pub struct TaskKernels {
 
 impl TaskKernels {
     pub fn new(cuda: &Cuda, task: &Task) -> Result<Self> {
-        let recipe = Recipe::of(task);
+        let recipe = Recipe::of(task).ok_or_else(|| task.unknown_to(cuda.gpu.info.backend))?;
         let module = cuda.gpu.module(sources::helper(recipe.helper))?;
         let function = |suffix| -> Result<_> {
             let suffix = if let Team::ForPieces(_) = recipe.team { suffix } else { "" };

@@ -29,7 +29,7 @@ pub(super) enum Team {
 }
 
 impl Recipe {
-    pub fn of(task: &Task) -> Self {
+    pub fn of(task: &Task) -> Option<Self> {
         use Role::*;
         use Team::ForPieces;
         let rows = |helper, entry_point, operands, columns, team| Self {
@@ -41,7 +41,7 @@ impl Recipe {
             spans_per_row: 1,
             team,
         };
-        match *task {
+        Some(match *task {
             Task::Norm(norm) => {
                 let (entry_point, pieces) =
                     if norm.residual.is_some() { ("add_norm", 2) } else { ("norm", 4) };
@@ -86,7 +86,8 @@ impl Recipe {
                 };
                 rows("combine", "combine", operands, task.columns, ForPieces(1)).in_one_round()
             }
-        }
+            Task::Choose(_) => return None,
+        })
     }
 
     /// Cuts rows into spans that a warp takes at once, which spreads even one row over the chip.

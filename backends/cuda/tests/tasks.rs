@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::{ARCHITECTURES, compiler};
 use crate::backends::cuda::runtime::version::Target;
 use crate::backends::cuda::tasks::arguments::checked_source;
-use crate::spec::task::samples;
+use crate::spec::task::{Task, samples};
 use crate::{DataType, Device, Pairing, Result, Scaling, Step};
 
 #[test]
@@ -15,7 +15,7 @@ use crate::{DataType, Device, Pairing, Result, Scaling, Step};
 fn the_tasks_compile_for_every_architecture_with_the_arguments_of_rust() {
     let kinds = samples::all().into_iter().map(|task| (std::mem::discriminant(&task), task));
     HashMap::<_, _>::from_iter(kinds).into_par_iter().for_each(|(_, task)| {
-        let source = checked_source(&task);
+        let Some(source) = checked_source(&task) else { return assert!(matches!(task, Task::Choose(_))) };
         for (architecture, _) in ARCHITECTURES {
             let compiled = compiler().compile(&source, Target::Cubin(architecture), &[]);
             assert_eq!(

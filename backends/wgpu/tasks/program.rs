@@ -4,6 +4,7 @@ use std::array::from_fn;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+use wgpu::Buffer;
 
 use super::recipe::Recipe;
 use super::shader::{self, Access, MOST_OPERANDS};
@@ -11,7 +12,7 @@ use crate::backend::{Launch, Operand};
 use crate::backends::wgpu::runtime::bounds::Bounds;
 use crate::backends::wgpu::runtime::compiler::Pipeline;
 use crate::backends::wgpu::runtime::fault::{FAULT, Fault};
-use crate::backends::wgpu::runtime::memory::Memory;
+use crate::backends::wgpu::runtime::memory::{Memory, STORAGE};
 use crate::backends::wgpu::runtime::runner::Director;
 use crate::backends::wgpu::runtime::script::{Bound, Dispatch, Script};
 use crate::backends::wgpu::runtime::window::{Window, refuse_aliases};
@@ -24,6 +25,9 @@ const MOST_THREADS: u64 = 1 << 31;
 
 /// The loop turns that combining a team's measures takes, with some to spare.
 const OTHER_TURNS: u32 = 100;
+
+/// The rows that a [board](shader::BOARD) has room for.
+const BOARD_ROWS: usize = 8;
 
 /// `Dispatch` in `shaders/rows/dispatch.wgsl`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -49,6 +53,7 @@ pub struct Rows {
     bounds: Bounds,
     roles: Vec<Role>,
     fault: Arc<Fault>,
+    board: Option<Buffer>,
     /// Absent if the task's own lengths rule it out.
     aligned: Option<Variant>,
     unaligned: Variant,
@@ -102,8 +107,10 @@ impl Rows {
             Ok(Variant { recipe: Recipe::of(task, access), pipeline })
         };
         let unaligned = compile(Access::Unaligned)?;
+        let board_bytes = (BOARD_ROWS * size_of::<u32>()) as u64 * u64::from(unaligned.recipe.board_words);
         Ok(Self {
             bounds: runtime.bounds,
+            board: (board_bytes > 0).then(|| runtime.gpu.allocate(board_bytes, STORAGE)).transpose()?,
             fault: runtime.fault.clone(),
             roles: shader::operands(task).into_iter().map(|(role, _)| role).collect(),
             aligned: unaligned.recipe.has_whole_pieces.then(|| compile(Access::Aligned)).transpose()?,
@@ -114,6 +121,9 @@ impl Rows {
     /// Halves a box until each operand of it fits a binding, wherever it lies, and its threads can be counted.
     fn box_sizes(&self, operands: &[Given<'_>], extents: Point, threads_per_row: u32) -> Result<Point> {
         let (mut sizes, reach, slack) = (extents, self.bounds.reach, self.bounds.slack());
+        if self.board.is_some() {
+            sizes[1] = sizes[1].min(BOARD_ROWS);
+        }
         for given in operands {
             let (role, bytes) = (given.role, given.bytes(sizes));
             ensure!(
@@ -148,10 +158,10 @@ impl Rows {
         mut parameters: Parameters,
     ) {
         let Parameters { matrices, rows, threads_per_row, matrices_per_thread, .. } = parameters;
-        let (bounds, mut windows) = (&self.bounds, Vec::new());
-        windows.extend(
-            pipeline.bindings.contains(&FAULT).then(|| Bound::Window(Window::whole(&self.fault.report))),
-        );
+        let (bounds, report) =
+            (&self.bounds, pipeline.bindings.contains(&FAULT).then_some(&self.fault.report));
+        let own = self.board.iter().chain(report);
+        let mut windows = Vec::from_iter(own.map(|buffer| Bound::Window(Window::whole(buffer))));
         for (given, placement) in operands.iter().zip(&mut parameters.placements) {
             let first =
                 given.operand.position(corner[0], if given.is_whole { 0 } else { corner[1] }, 0) as u64;

@@ -8,6 +8,8 @@ use crate::spec::task::Needed;
 use crate::spec::{Role, Task};
 
 pub const PARAMETERS: Binding = Binding::Uniform(0);
+/// Where the workgroups of one row meet. It holds zeros before and after a run.
+pub const BOARD: Binding = Binding::Written(1);
 
 /// The elements that move together.
 pub const PIECE: u32 = 8;

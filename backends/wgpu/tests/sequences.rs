@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use super::{gpu_of, open};
 use crate::DataType::{F32, I32, S4};
 use crate::backends::wgpu::runtime::tier::Tier;
-use crate::{Device, Experts, Gate, Gemm, Matrix, Moe, Result, Scaling, Step, Steps, View, ViewMut};
+use crate::{Device, Experts, Gate, Gemm, Matrix, Moe, Result, Routing, Scaling, Step, Steps, View, ViewMut};
 
 /// The submissions that `work` makes, and the buffers and pipelines.
 fn count(device: &Device, work: impl FnOnce() -> Result<()>) -> [usize; 2] {
@@ -109,10 +109,10 @@ fn threads_run_their_own_sequences_side_by_side() {
 }
 
 #[test]
-fn a_layer_takes_three_dispatches_for_one_token() {
+fn a_layer_takes_three_dispatches_for_one_token_and_its_router_one() {
     let mut backend = open(Tier::Auto);
-    // Each dispatch is then a submission.
-    backend.runtime.bounds.submission_ns = 1.0;
+    // Each dispatch is then a submission, and none is cut.
+    (backend.runtime.bounds.submission_ns, backend.runtime.bounds.compute_units) = (1.0, 64);
     let device = Device::from_backend(backend);
     let zeros = |data_type, shape: [usize; 3]| device.zeros(data_type, shape).unwrap();
     let (gate_up, down, x, mut y) =
@@ -130,4 +130,12 @@ fn a_layer_takes_three_dispatches_for_one_token() {
     };
     let mut sequence = device.plan_sequence(|steps| layer(steps, 40)).unwrap();
     assert_eq!(count(&device, || sequence.run(|steps| layer(steps, 1))), [3, 0]);
+
+    let router = zeros(F32, [1, 4, 4]);
+    let mut routed = |steps: &mut Steps<'_>| {
+        let (experts, y) = (Experts::gated(&gate_up, Gate::SWIGLU, &down), y.view_mut().rows(..1)?);
+        steps.moe(Moe::routed(x.view().rows(..1)?, &router, Routing::softmax(1), experts, y))
+    };
+    let mut sequence = device.plan_sequence(&mut routed).unwrap();
+    assert_eq!(count(&device, || sequence.run(routed)), [4, 0]);
 }

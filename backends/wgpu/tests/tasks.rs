@@ -2,8 +2,10 @@
 
 use super::limits::with_small_bindings;
 use super::open;
-use crate::DataType::{BF16, E4M3, F32, S4};
+use crate::DataType::{BF16, E4M3, F32, I32, S4};
 use crate::backends::wgpu::runtime::tier::Tier;
+use crate::spec::task::{Choose, Route};
+use crate::spec::{Role, Routing, Task};
 use crate::{Device, ErrorKind, Gemm, Matrix, Pairing, Problem, Result, Scaling, Step, Timing, bf16};
 
 /// The bytes that each task leaves, for seeded `[heads, tokens, size]` that lie token by token.
@@ -55,6 +57,37 @@ fn cutting_for_bindings_the_grid_and_the_watchdog_changes_no_bit() {
             assert!(results(device, extents).unwrap() == expected, "device {index}, {extents:?}");
         }
     }
+}
+
+#[test]
+fn choosing_in_one_dispatch_gives_what_two_steps_give_however_often_and_however_cut() -> Result<()> {
+    let mut small_grid = open(Tier::Auto);
+    small_grid.runtime.bounds.grid_side = 7;
+    let (device, cpu) = (Device::from_backend(small_grid), Device::open("cpu")?);
+    let (mut random, routing) = (fastrand::Rng::with_seed(1), Routing::softmax(5));
+    for [tokens, experts, columns] in [[11, 5, 4104], [2, 300, 9], [2, 300, 9]] {
+        // Any order of adding these is exact.
+        let mut draw = |rows| Vec::from_iter((0..rows * columns).map(|_| f32::from(random.i8(-2..3)) / 4.0));
+        let (x, router) = (draw(tokens), draw(experts));
+        let operands = |device: &Device| -> Result<_> {
+            let [x, router] = [&x, &router].map(|rows| device.upload(rows, [rows.len() / columns, columns]));
+            Ok([x?, router?, device.zeros(I32, [tokens, 5])?, device.zeros(F32, [tokens, 5])?])
+        };
+        let ([x, router, mut ids, mut weights], found) = (operands(&cpu)?, operands(&device)?);
+        let mut logits = cpu.zeros(F32, [tokens, experts])?;
+        cpu.run(Gemm::new(&x, router.t(), &mut logits))?;
+        cpu.run_step(Step::route(&logits, routing, &mut ids, &mut weights))?;
+
+        let route = Route { experts, logits: F32, bias: None, routing };
+        let roles = [Role::Input, Role::Router, Role::Output, Role::OutputShares];
+        let views = roles.into_iter().zip(found.iter().map(Matrix::view));
+        device.run_step(Step::task(Task::Choose(Choose { columns, data_type: F32, route }), views))?;
+        assert_eq!(found[2].read::<i32>()?, ids.read::<i32>()?);
+        for (found, right) in found[3].read::<f32>()?.into_iter().zip(weights.read::<f32>()?) {
+            assert!((found - right).abs() <= 1e-5 * right + 1e-30, "{found} against {right}");
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::api::planned::{Planned, Room};
 use crate::api::{Device, Matrix, Step, StepRef};
 use crate::backend::{Buffer, Start};
 use crate::base::{DataType, Geometry, Region, Result, Shape, ensure, error};
+use crate::spec::Task;
 
 /// What planning has recorded of a description. Each list is in the order of asking.
 #[derive(Default)]
@@ -19,6 +20,8 @@ pub(super) struct Script {
     /// The buffer of the pool that each temporary takes.
     temporaries: Vec<usize>,
     forks: Vec<Fork>,
+    /// The tasks that were [asked for](Steps::has_kernel_for) and found.
+    found: Vec<Task>,
 }
 
 /// One plan of a step, with the buffers of the pool that it takes while it runs.
@@ -143,6 +146,15 @@ impl Steps<'_> {
         let largest = ways.len() - 1;
         let chosen = ways[..largest].iter().position(|way| way.planned.expect(step).is_ok());
         ways[chosen.unwrap_or(largest)].run(device, pool, step, start)
+    }
+
+    /// Whether a task that other steps can stand in for compiles. A run gets the answer that planning got.
+    pub(crate) fn has_kernel_for(&mut self, task: Task) -> bool {
+        let found = &mut self.script.found;
+        if self.start.is_none() && self.device.backend().compile_task(&task).is_ok() {
+            found.push(task);
+        }
+        found.contains(&task)
     }
 
     /// Describes one of two lists of steps: one for few rows and one for many. Planning describes each that a run

@@ -20,12 +20,33 @@ pub(super) enum Slots<'a> {
 }
 
 /// The rows that a projection multiplies.
-#[derive(Clone, Copy)]
-pub(super) enum Inputs<'a> {
-    /// The tokens, each once.
-    Tokens(View<'a>),
-    /// One for each slot.
-    Slots(View<'a>),
+pub(super) struct Inputs<'a> {
+    rows: Rows<'a>,
+    /// Whether they are the tokens, each once. Else there is one for each slot.
+    are_tokens: bool,
+}
+
+enum Rows<'a> {
+    Lent(View<'a>),
+    Owned(Matrix),
+    Fp8 { codes: Matrix, scales: Matrix },
+}
+
+impl<'a> Inputs<'a> {
+    pub fn tokens(x: View<'a>) -> Self {
+        Self { rows: Rows::Lent(x), are_tokens: true }
+    }
+
+    pub fn of_slots(rows: Matrix) -> Self {
+        Self { rows: Rows::Owned(rows), are_tokens: false }
+    }
+
+    fn view(&self) -> View<'_> {
+        match &self.rows {
+            Rows::Lent(rows) => *rows,
+            Rows::Owned(rows) | Rows::Fp8 { codes: rows, .. } => rows.view(),
+        }
+    }
 }
 
 impl Slots<'_> {
@@ -49,7 +70,34 @@ impl Slots<'_> {
         if let Self::Sorted { places, .. } = self { Some(places.view()) } else { None }
     }
 
-    /// Multiplies each slot's row by its expert's weights, with the steps that `finish` adds.
+    /// The inputs as a projection takes them: for fp8 weights, quantised and in the order of the slots.
+    pub fn prepare<'i>(
+        &self,
+        steps: &mut Steps<'_>,
+        name: &str,
+        inputs: Inputs<'i>,
+        projection: &Projection<'_>,
+    ) -> Result<Inputs<'i>> {
+        let Stack::Fp8 { .. } = projection.stack else { return Ok(inputs) };
+        let (Shape { rows: height, columns, .. }, are_tokens) = (inputs.view().shape(), inputs.are_tokens);
+        let room = |steps: &mut Steps<'_>, height: usize| -> Result<_> {
+            // The larger goes first, so that the smaller does not take a buffer that would suit it.
+            let codes = steps.aligned_temporary(INPUT_CODES, [height, columns])?;
+            Ok([codes, steps.temporary(DataType::F32, INPUT_SCALING.shape([height, columns]))?])
+        };
+        let [mut codes, mut scales] = room(steps, height)?;
+        steps.push_as(name, Step::quantize_rows(inputs.view(), &mut codes, &mut scales, INPUT_SCALING))?;
+        let (Self::Sorted { rows: tokens, .. }, true) = (self, are_tokens) else {
+            return Ok(Inputs { rows: Rows::Fp8 { codes, scales }, are_tokens });
+        };
+        // A token is quantised once, however many slots it has.
+        let [slot_codes, mut slot_scales] = room(steps, tokens.shape().rows)?;
+        steps.push_as(name, Step::gather_rows(&scales, tokens, &mut slot_scales))?;
+        steps.push_as(name, Step::gather_rows(&codes.as_words(), tokens, &mut slot_codes.as_words()))?;
+        Ok(Inputs { rows: Rows::Fp8 { codes: slot_codes, scales: slot_scales }, are_tokens: false })
+    }
+
+    /// Multiplies each slot's [prepared](Self::prepare) row by its expert's weights, with the steps that `finish` adds.
     pub fn project(
         &self,
         steps: &mut Steps<'_>,
@@ -59,30 +107,27 @@ impl Slots<'_> {
         results: &mut Matrix,
         finish: impl FnOnce(Gemm<'_>) -> Gemm<'_>,
     ) -> Result<()> {
-        let (Inputs::Tokens(rows) | Inputs::Slots(rows)) = inputs;
-        let (are_tokens, is_fp8) =
-            (matches!(inputs, Inputs::Tokens(_)), matches!(projection.stack, Stack::Fp8 { .. }));
-        let both;
+        let rows = self.shaped(inputs.view());
         let results = ViewMut::new(results, self.shaped(results.view()).geometry);
         let gemm = match projection.stack {
-            Stack::Plain(weights) => Gemm::new(self.shaped(rows), weights.t(), results),
-            Stack::Quantized(weights) => Gemm::with_weights(self.shaped(rows), weights, results),
+            Stack::Plain(weights) => Gemm::new(rows, weights.t(), results),
+            Stack::Quantized(weights) => Gemm::with_weights(rows, weights, results),
             Stack::Fp8 { codes, scales, scaling } => {
-                both = self.quantize(steps, name, rows, are_tokens)?;
-                let [row_codes, row_scales] = both.each_ref().map(|matrix| self.shaped(matrix.view()));
-                Gemm::new(row_codes, codes.t(), results)
-                    .a_scales(row_scales, INPUT_SCALING)
-                    .b_scales(scales.t(), scaling)
+                Gemm::new(rows, codes.t(), results).b_scales(scales.t(), scaling)
             }
         };
+        let gemm = match &inputs.rows {
+            Rows::Fp8 { scales, .. } => gemm.a_scales(self.shaped(scales.view()), INPUT_SCALING),
+            _ => gemm,
+        };
         let gemm = match *self {
-            Self::Sorted { ref rows, ref ends, .. } if are_tokens && !is_fp8 => {
+            Self::Sorted { ref rows, ref ends, .. } if inputs.are_tokens => {
                 gemm.gathered_rows(rows).ragged_rows(ends)
             }
             Self::Sorted { ref ends, .. } => gemm.ragged_rows(ends),
             Self::Unsorted { ids, experts } => {
                 let top = ids.shape().columns;
-                gemm.picked(ids, Picks { top, sharers: if are_tokens { top } else { 1 }, experts })
+                gemm.picked(ids, Picks { top, sharers: if inputs.are_tokens { top } else { 1 }, experts })
             }
         };
         steps.push_as(name, finish(projection.bias().into_iter().fold(gemm, Gemm::bias)))
@@ -91,30 +136,5 @@ impl Slots<'_> {
     /// Unsorted, each row is a product of its own.
     fn shaped<'v>(&self, rows: View<'v>) -> View<'v> {
         if let Self::Unsorted { .. } = self { rows.rows_as_batch() } else { rows }
-    }
-
-    /// The codes and the scales of the rows, which are gathered already if they have to be.
-    fn quantize(
-        &self,
-        steps: &mut Steps<'_>,
-        name: &str,
-        rows: View<'_>,
-        are_tokens: bool,
-    ) -> Result<[Matrix; 2]> {
-        let Shape { rows: height, columns, .. } = rows.shape();
-        let room = |steps: &mut Steps<'_>, height: usize| -> Result<_> {
-            let scales = steps.temporary(DataType::F32, INPUT_SCALING.shape([height, columns]))?;
-            Ok([steps.aligned_temporary(INPUT_CODES, [height, columns])?, scales])
-        };
-        let [mut codes, mut scales] = room(steps, height)?;
-        steps.push_as(name, Step::quantize_rows(rows, &mut codes, &mut scales, INPUT_SCALING))?;
-        let (Self::Sorted { rows: tokens, .. }, true) = (self, are_tokens) else {
-            return Ok([codes, scales]);
-        };
-        // A token is quantised once, however many slots it has.
-        let [slot_codes, mut slot_scales] = room(steps, tokens.shape().rows)?;
-        steps.push_as(name, Step::gather_rows(&scales, tokens, &mut slot_scales))?;
-        steps.push_as(name, Step::gather_rows(&codes.as_words(), tokens, &mut slot_codes.as_words()))?;
-        Ok([slot_codes, slot_scales])
     }
 }

@@ -3,6 +3,7 @@
 //! A task works on the rows of a batch of matrices, and one compiled task serves any number of them.
 //! Its operands have contiguous rows, at any offset and with any strides, except where it says otherwise.
 
+mod choose;
 mod combine;
 mod gather;
 mod gating;
@@ -14,6 +15,7 @@ pub(super) mod route;
 pub(crate) mod samples;
 mod sort;
 
+pub use choose::Choose;
 pub use combine::Combine;
 pub use gather::Gather;
 pub use gating::Gating;
@@ -24,7 +26,7 @@ pub use route::Route;
 pub use sort::{LocalExperts, Sort};
 
 use super::Role;
-use crate::base::{DataType, Result, Shape, ensure};
+use crate::base::{DataType, Error, Result, Shape, ensure, error};
 
 /// The most experts that one device routes among or holds. A token's scores must fit in workgroup memory.
 pub const MOST_EXPERTS: usize = 2048;
@@ -51,6 +53,8 @@ pub enum Task {
     Sort(Sort),
     /// Its last step.
     Combine(Combine),
+    /// What comes before those, if it has a router and few tokens.
+    Choose(Choose),
 }
 
 /// What each kind of task says of itself.
@@ -75,7 +79,12 @@ impl Task {
             Self::Gating(task) => task,
             Self::Sort(task) => task,
             Self::Combine(task) => task,
+            Self::Choose(task) => task,
         }
+    }
+
+    pub(crate) fn unknown_to(&self, backend: &str) -> Error {
+        error!(Unsupported, "the {backend} backend has no kernel for {}", self.described().name())
     }
 }
 

@@ -19,9 +19,11 @@ pub fn all() -> Vec<Task> {
             tasks.push(Task::Gating(Gating { columns, input, output, gate }));
         }
         let count = columns.min(2048);
-        let route = |bias, routing| Task::Route(Route { experts: count, logits: input, bias, routing });
+        let route = |bias, routing| Route { experts: count, logits: input, bias, routing };
         let grouped = Routing::sigmoid(2).within_groups(4, 2).renormalized();
-        tasks.extend([route(None, Routing::softmax(2)), route(Some(data_type), grouped)]);
+        let routes = [route(None, Routing::softmax(2)), route(Some(data_type), grouped)];
+        tasks.extend(routes.map(Task::Route));
+        tasks.push(Task::Choose(Choose { columns, data_type, route: Route { logits: F32, ..routes[1] } }));
         let (top, experts, shares) = (3, LocalExperts { first: 0, count, total: count }, data_type);
         tasks.push(Task::Sort(Sort { top, experts }));
         for (is_sorted, addend) in [(false, None), (true, Some(data_type))] {

@@ -66,7 +66,7 @@ impl TaskCase {
             Task::Gating(task) => {
                 each_row(*shape, |place, report| rows::compare_gated(task.gate, before, after, place, report))
             }
-            Task::Sort(_) | Task::Combine(_) => {
+            Task::Sort(_) | Task::Combine(_) | Task::Choose(_) => {
                 unreachable!("only a layer has these steps, and it is checked whole")
             }
         })

@@ -33,7 +33,7 @@ pub fn tests() -> Vec<Test> {
 
 pub fn host_tests() -> Vec<Test> {
     let own = tests![every_kind_of_code, the_reference_catches_small_faults];
-    own.into_iter().chain(refusals::tests()).collect()
+    own.into_iter().chain(planning::host_tests()).chain(refusals::tests()).collect()
 }
 
 /// Backends may take few tokens and many in different ways.
@@ -143,7 +143,8 @@ fn routers_choose(device: &Target) -> Result<()> {
             &y
         )?;
     }
-    Ok(())
+    let (x, flipped, mut y) = (maker.rows([1, 64])?, maker.rows([64, 12])?, poisoned(device, F32, [1, 64])?);
+    check_layer!(device, Moe::routed(&x, flipped.t(), Routing::softmax(2), layer.experts(), &mut y), &y)
 }
 
 fn the_sum_goes_onto_an_addend(device: &Target) -> Result<()> {

@@ -5,7 +5,7 @@ use warpweft::DataType::BF16;
 use warpweft::ErrorKind::Shape;
 use warpweft::quant::WeightFormat;
 
-use super::layer::Held::{Plain, Quantized};
+use super::layer::Held::{self, Fp8, Plain, Quantized};
 use super::layer::Maker;
 use crate::support::*;
 
@@ -16,6 +16,10 @@ pub fn tests() -> Vec<Test> {
         runs_give_the_same_bits,
         temporaries_are_little_more_than_what_passes_between_the_products,
     ]
+}
+
+pub fn host_tests() -> Vec<Test> {
+    tests![quantising_adds_little_to_the_temporaries]
 }
 
 const SIZES: [usize; 3] = [6, 128, 64];
@@ -60,15 +64,29 @@ fn runs_give_the_same_bits(device: &Target) -> Result<()> {
     Ok(())
 }
 
-fn temporaries_are_little_more_than_what_passes_between_the_products(device: &Target) -> Result<()> {
+/// Checks a plan for experts of sizes E, H and I.
+fn check_temporaries(
+    device: &Target,
+    sizes @ [experts, hidden, inner]: [usize; 3],
+    held: Held,
+) -> Result<()> {
     let (mut maker, [count, top]) = (Maker::new(device, BF16), [8192, 2]);
-    let (layer, mut tokens) =
-        (maker.layer(SIZES, [Plain; 2])?, maker.tokens(count, SIZES[1], top, SIZES[0])?);
-    let held = device.plan_sequence(|steps| steps.moe(tokens.through(layer.experts())))?.byte_len();
-    let passed = count * top * (SIZES[1] + SIZES[2]) * size_of::<u16>();
+    let (layer, mut tokens) = (maker.layer(sizes, [held; 2])?, maker.tokens(count, hidden, top, experts)?);
+    let taken = device.plan_sequence(|steps| steps.moe(tokens.through(layer.experts())))?.byte_len();
+    let passed = count * top * (hidden + inner) * size_of::<u16>();
+    ensure!(taken * 5 <= passed * 6, "{held:?} experts of {sizes:?} take {taken} bytes for {passed}");
+    Ok(())
+}
+
+fn temporaries_are_little_more_than_what_passes_between_the_products(device: &Target) -> Result<()> {
     if !device.kernels().iter().any(|kernel| kernel.matches(&device.narrowed("")) && kernel.family != "mma") {
         return Err(Skipped("its kernels leave the gate to a task".into()).into());
     }
-    ensure!(held * 5 <= passed * 6, "it holds {held} bytes for {passed}");
-    Ok(())
+    check_temporaries(device, SIZES, Plain)
+}
+
+fn quantising_adds_little_to_the_temporaries(device: &Target) -> Result<()> {
+    [128, 192, 256, 512, 1792]
+        .into_iter()
+        .try_for_each(|inner| check_temporaries(device, [2, 512, inner], Fp8))
 }

@@ -4,9 +4,9 @@ use super::{MOST_UNALIGNED, Recipe, USUAL_HELD};
 use crate::backends::refusals::{BAD_EXPERT, BAD_ROW};
 use crate::backends::wgpu::runtime::shader::{Shader, constant, each, files, float, number, shouted};
 use crate::backends::wgpu::runtime::{THREADS, activations, fault};
-use crate::backends::wgpu::tasks::shader::Access;
+use crate::backends::wgpu::tasks::shader::{Access, BOARD, PIECE};
 use crate::spec::Role;
-use crate::spec::task::{Combine, Gather, Gating, LocalExperts, Route, Sort};
+use crate::spec::task::{Choose, Combine, Gather, Gating, LocalExperts, Route, Sort};
 
 fn held(access: Access) -> u32 {
     if access == Access::Aligned { USUAL_HELD } else { MOST_UNALIGNED }
@@ -21,9 +21,30 @@ fn settings(top: usize, LocalExperts { first, count, total }: LocalExperts) -> [
     [top, first, count, total].map(|setting| setting as u32)
 }
 
-pub fn route(Route { experts, bias, routing, .. }: Route) -> Recipe {
+pub fn route(task: Route) -> Recipe {
+    routing(task, (task.experts as u32).next_power_of_two().min(THREADS), files!("rows/logits/given"))
+}
+
+pub fn choose(Choose { columns, route, .. }: Choose) -> Recipe {
+    let (columns, experts) = (columns as u32, route.experts as u32);
+    let logits = number("COLUMNS", columns)
+        + number("BOARD", BOARD.number())
+        + files!("rows/logits/posted").binds([BOARD]);
+    let recipe = routing(route, THREADS, logits);
+    Recipe {
+        scalars: &[Role::Bias, Role::Output, Role::OutputShares],
+        whole: &[Role::Router],
+        has_whole_pieces: columns.is_multiple_of(PIECE),
+        threads_per_row: experts * THREADS,
+        loop_turns: recipe.loop_turns + columns.div_ceil(THREADS * PIECE),
+        board_words: experts + 1,
+        ..recipe
+    }
+}
+
+/// `shaders/rows/route.wgsl` for a `team` of threads, after the part that has the `logits`.
+fn routing(Route { experts, bias, routing, .. }: Route, team: u32, logits: Shader) -> Recipe {
     let experts = experts as u32;
-    let team = experts.next_power_of_two().min(THREADS);
     let held = experts.div_ceil(team);
     let parts = number("TEAM", team)
         + number("HELD", held)
@@ -32,7 +53,8 @@ pub fn route(Route { experts, bias, routing, .. }: Route) -> Recipe {
         + constant("LIMITS_GROUPS", routing.kept_groups < routing.groups)
         + constant("RENORMALIZES", routing.renormalizes)
         + float("EPSILON", Route::EPSILON)
-        + files!("rows/team", "rows/route");
+        + files!("rows/team", "rows/route")
+        + logits;
     Recipe {
         scalars: &[Role::Input, Role::Bias, Role::Output, Role::OutputShares],
         has_whole_pieces: false,

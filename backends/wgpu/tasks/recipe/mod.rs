@@ -38,6 +38,8 @@ pub struct Recipe {
     pub settings: [u32; 4],
     /// The turns that a thread's loops take over a row.
     pub loop_turns: u32,
+    /// The words of the [board](super::shader::BOARD) that each row takes.
+    pub board_words: u32,
 }
 
 impl Recipe {
@@ -47,6 +49,7 @@ impl Recipe {
             Task::Quantize(task) => quantize(task, access),
             Task::Rope(task) => rope(task, access),
             Task::Route(task) => experts::route(task),
+            Task::Choose(task) => experts::choose(task),
             Task::Gather(task) => experts::gather(task, access),
             Task::Gating(task) => experts::gating(task),
             Task::Sort(task) => experts::sort(task),
@@ -65,6 +68,7 @@ impl Recipe {
             matrices_per_thread: 1,
             settings: [0; 4],
             loop_turns: 0,
+            board_words: 0,
         }
     }
 }
