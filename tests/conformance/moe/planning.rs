@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use warpweft::DataType::BF16;
 use warpweft::ErrorKind::Shape;
+use warpweft::manifest::Kernel;
 use warpweft::quant::WeightFormat;
 
 use super::layer::Held::{self, Fp8, Plain, Quantized};
@@ -79,7 +80,9 @@ fn check_temporaries(
 }
 
 fn temporaries_are_little_more_than_what_passes_between_the_products(device: &Target) -> Result<()> {
-    if !device.kernels().iter().any(|kernel| kernel.matches(&device.narrowed("")) && kernel.family != "mma") {
+    let is_hoppers =
+        |kernel: &Kernel| kernel.matches(&device.narrowed("")) && kernel.family.starts_with("wgmma");
+    if device.info().backend == "cuda" && !device.kernels().iter().any(is_hoppers) {
         return Err(Skipped("its kernels leave the gate to a task".into()).into());
     }
     check_temporaries(device, SIZES, Plain)
