@@ -4,6 +4,8 @@
 #[cfg(feature = "cli")]
 #[path = "cuda/architecture.rs"]
 mod architecture;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod attention;
 #[cfg(any(feature = "cli", feature = "cuda"))]
 pub(crate) mod bundle;
 mod cpu;

@@ -16,24 +16,33 @@ use crate::backend::{Buffer, Doubt, Launch, Operands, Role};
 use crate::base::blocking::lock;
 use crate::base::{Error, Result};
 use crate::spec::Sizes;
-use crate::spec::task::{Combine, Gather};
+use crate::spec::task::{Batching, Combine, Gather};
 
 /// The causes that tasks report, with the row at fault. A product reports its [`Sizes`] and the group.
 pub const BAD_ROW: u32 = 8;
 pub const BAD_EXPERT: u32 = 9;
+/// These come with the sequence at fault.
+pub const BAD_LENGTH: u32 = 10;
+pub const BAD_PAGE: u32 = 11;
 
 /// The error for what a kernel has reported.
 pub fn refusal(cause: u32, place: u32) -> Error {
     match cause {
         BAD_ROW => Gather::refusal(place as usize),
         BAD_EXPERT => Combine::refusal(place as usize),
+        BAD_LENGTH => Batching::bad_length(place as usize),
+        BAD_PAGE => Batching::bad_page(place as usize),
         form => bad_sizes(Sizes::from_number(form), place),
     }
 }
 
 /// Whether a launch has sizes or indices on the device.
 pub fn may_be_refused(launch: &Launch<'_>) -> bool {
-    launch.given(0).iter().any(|(role, _)| matches!(role, Role::Sizes | Role::Rows | Role::Ids))
+    use Role::*;
+    launch
+        .given(0)
+        .iter()
+        .any(|(role, _)| matches!(role, Sizes | Rows | Ids | QueryLengths | KeyLengths | Pages))
 }
 
 /// The number of a run that may be replayed at any time, so that no wait ever sees the last of it.

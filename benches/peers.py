@@ -15,6 +15,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from turns import both_orders
 
 Call = Callable[[], object]
@@ -341,7 +342,29 @@ def moe(case: Case) -> Iterator[Entry]:
     yield "torch-compile", bind(using, torch.compile(moe_layer, dynamic=False)), ops, size
 
 
-SUITES = {suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16, rows, moe)}
+def attention(case: Case) -> Iterator[Entry]:
+    """The peers' keys and values lie in one piece, even where ours are in pages."""
+    batch, heads, key_heads, m, n, d = (case[key] for key in ("batch", "heads", "kv_heads", "m", "n", "d"))
+    if case["causal"] and m != n:
+        raise ValueError("PyTorch's causal mask is ours only where m is n")
+
+    def attend(backend: SDPBackend, *tensors: torch.Tensor) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return torch.nn.functional.scaled_dot_product_attention(
+                *tensors, is_causal=case["causal"], enable_gqa=heads != key_heads
+            )
+
+    def using(backend: SDPBackend) -> Call:
+        keys, values = (randn(batch, key_heads, n, d) for _ in range(2))
+        return bind(attend, backend, randn(batch, heads, m, d), keys, values)
+
+    ops = (2 if case["causal"] else 4) * batch * heads * m * n * d
+    size = 4 * batch * d * (heads * m + key_heads * n)
+    yield "cudnn", bind(using, SDPBackend.CUDNN_ATTENTION), ops, size
+    yield "flash-attention-2", bind(using, SDPBackend.FLASH_ATTENTION), ops, size
+
+
+SUITES = {suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16, rows, moe, attention)}
 
 
 # The peers of the latest case, by its suite, its name and, for a task, its type.

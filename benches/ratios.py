@@ -13,7 +13,7 @@ Workloads = dict[str, list[Case]]
 
 OURS = "warpweft-"
 OTHER_BUILD = "other-build"
-SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16", "rows", "moe"
+SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16", "rows", "moe", "attention"
 # A mixture of experts is decoding when its experts have at most this many rows on average.
 DECODE_ROWS = 16
 
@@ -63,6 +63,14 @@ def is_square(case: Case) -> bool:
     return case["rows"] == case["columns"] == 4096
 
 
+def is_prompt(case: Case) -> bool:
+    return case["m"] > 1
+
+
+def is_generating(in_pages: bool) -> Callable[[Case], bool]:
+    return lambda case: not is_prompt(case) and bool(case.get("page")) == in_pages
+
+
 CUTLASS = "CUTLASS grouped", ("cutlass-grouped-bf16",)
 CUTLASS_FP8 = "CUTLASS grouped fp8, row scales", ("cutlass-grouped-fp8-rowwise",)
 CUBLAS_GROUPS = "cuBLAS, grouped or looped", ("cublas-grouped-bf16", "cublas-loop-bf16")
@@ -71,6 +79,8 @@ GEMM_ALONE = "cuBLAS's GEMM alone", ("cublas-gemm-alone",)
 INT8 = "cuBLASLt int8", ("cublaslt-int8",)
 BF16 = "cuBLAS bf16", ("cublas-bf16",)
 COPY = "a device copy's rate", ("torch-copy",)
+CUDNN = "cuDNN", ("cudnn",)
+FLASH = "FlashAttention-2", ("flash-attention-2",)
 FORMATS = "q4_k", "q6_k", "q8_0", "w8a16", "nvfp4"
 
 CONTESTS = [
@@ -121,6 +131,10 @@ CONTESTS = [
     ),
     Contest("MoE layer, 4-bit", "moe", *PYTORCH, tokens_within(1, 32), target=(3.5, 2.5), forms=("w4a16",)),
     Contest("MoE layer, fp8", "moe", *PYTORCH, tokens_within(4096), target=(2.0, 1.6), forms=("fp8",)),
+    Contest("Attention, prompts", "attention", *CUDNN, is_prompt, target=(1.0, 0.85)),
+    Contest("Attention, prompts", "attention", *FLASH, is_prompt, charted=False, target=(0.95, 0.80)),
+    Contest("Attention, generating", "attention", *CUDNN, is_generating(False), target=(1.0, 0.90)),
+    Contest("Attention, from pages", "attention", *CUDNN, is_generating(True), target=(0.92, 0.80)),
 ]
 
 TYPES = "bf16", "f16", "f32", "fp8", "w4a16", "mxfp4", *FORMATS
@@ -222,7 +236,7 @@ def case_line(ours: Row, peers: list[Row]) -> str:
 
     column, unit = ("tera_bytes_per_s", "TB/s") if ours["suite"] == "rows" else ("tera_ops_per_s", "Top/s")
     ratios = "".join(f"{ratio(peer):.2f}x {peer['peer']}  " for peer in peers)
-    name = f"{ours['suite']:<8}{ours['case']:<28}{split_side(ours['peer'])[1]:<10}"
+    name = f"{ours['suite']:<7} {ours['case']:<28}{split_side(ours['peer'])[1]:<10}"
     return (
         f"{name}{float(ours['us']):>10.2f} us {float(ours[column]):>7.2f} {unit:<5}  {ratios}{ours['kernel']}"
     )

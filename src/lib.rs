@@ -71,7 +71,9 @@ pub mod quant {
 #[doc(no_inline)]
 pub use half::{bf16, f16};
 
-pub use api::{Device, Gemm, Matrix, Plan, Sequence, Step, Steps, View, ViewMut};
+pub use api::{
+    Attention, Device, Gemm, Heads, HeadsMut, Lengths, Matrix, Plan, Sequence, Step, Steps, View, ViewMut,
+};
 pub use backend::DeviceInfo;
 pub use backend::schedule::Raster;
 pub use backend::timing::Timing;
@@ -91,6 +93,10 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/architecture.md")]
 struct ArchitecturePage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/attention.md")]
+struct AttentionPage;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/backends.md")]

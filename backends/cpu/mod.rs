@@ -3,6 +3,7 @@
 //! A launch has finished when it returns, so there is never queued work to wait for. The backend uses
 //! only the crate's public API, and `tests/layers.rs` builds it as one from outside.
 
+mod attention;
 mod gemm;
 mod runtime;
 mod tasks;
@@ -68,7 +69,11 @@ impl Backend for Cpu {
     }
 
     fn compile_task(&self, task: &Task) -> Result<Box<dyn Program>> {
-        tasks::compile(task)
+        match *task {
+            Task::Attend(task) => Ok(Box::new(attention::Attender(task))),
+            Task::Append(task) => Ok(Box::new(attention::Appender(task))),
+            _ => tasks::compile(task),
+        }
     }
 
     fn synchronize(&self) -> Pending<'_> {

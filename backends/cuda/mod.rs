@@ -1,5 +1,6 @@
 //! NVIDIA tensor cores, through the driver API and kernels that NVRTC compiles for the device found.
 
+mod attention;
 #[cfg(feature = "cli")]
 mod emit;
 mod gemm;
@@ -14,6 +15,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
+use self::attention::AttentionKernels;
 #[cfg(feature = "cli")]
 pub(crate) use self::emit::artifacts;
 pub(crate) use self::gemm::manifest::manifest;
@@ -131,7 +133,10 @@ impl Backend for Cuda {
     }
 
     fn compile_task(&self, task: &Task) -> Result<Box<dyn Program>> {
-        Ok(CudaProgram::boxed(self, TaskKernels::new(self, task)?))
+        Ok(match task {
+            Task::Attend(_) | Task::Append(_) => CudaProgram::boxed(self, AttentionKernels::new(self, task)?),
+            _ => CudaProgram::boxed(self, TaskKernels::new(self, task)?),
+        })
     }
 
     fn synchronize(&self) -> Pending<'_> {

@@ -15,6 +15,11 @@ const CAPTURES_OVERLAP: Version = Version(12, 3);
 
 /// The kernels of a product or a task, ready to launch.
 pub trait Kernels: Send + 'static {
+    /// See [`Program::workspace_bytes`].
+    fn workspace_bytes(&self) -> usize {
+        0
+    }
+
     /// Queues one run.
     ///
     /// # Safety
@@ -44,6 +49,10 @@ impl CudaProgram {
 }
 
 impl Program for CudaProgram {
+    fn workspace_bytes(&self) -> usize {
+        self.kernels.workspace_bytes()
+    }
+
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
         let (queue, Self { cuda, kernels }) = (self.queue(launch), self);
         let (Cuda { gpu, stream }, launches) = (&*cuda, std::slice::from_ref(launch));

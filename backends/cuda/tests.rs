@@ -1,5 +1,6 @@
 //! What can be checked of the CUDA backend from inside, mostly without a GPU.
 
+mod attention;
 mod bundles;
 mod derive;
 #[cfg(feature = "cli")]

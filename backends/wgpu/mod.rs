@@ -1,5 +1,6 @@
 //! The wgpu backend: WGSL on Vulkan, Metal, DirectX 12 and WebGPU.
 
+mod attention;
 mod gemm;
 #[cfg(feature = "wgpu-31")]
 pub(crate) mod interop;
@@ -8,6 +9,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
+use self::attention::Attention;
 pub(crate) use self::gemm::kernels::manifest;
 use self::gemm::program::Passes;
 use self::runtime::Runtime;
@@ -113,7 +115,11 @@ impl Backend for Wgpu {
     }
 
     fn compile_task(&self, task: &Task) -> Result<Box<dyn Program>> {
-        Ok(Box::new(Runner::new(&self.runtime, Rows::new(&self.runtime, task)?)?))
+        let runtime = &self.runtime;
+        Ok(Box::new(match task {
+            Task::Attend(_) | Task::Append(_) => Runner::new(runtime, Attention::new(runtime, task)?)?,
+            _ => Runner::new(runtime, Rows::new(runtime, task)?)?,
+        }))
     }
 
     fn synchronize(&self) -> Pending<'_> {

@@ -1,5 +1,6 @@
 //! Tests of what only this backend has. The conformance suite covers the results.
 
+mod attention;
 #[cfg(feature = "wgpu-31")]
 mod interop;
 mod layouts;

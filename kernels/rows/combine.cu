@@ -1,6 +1,6 @@
 // Adds up each token's experts in the order of its slots. A thread makes one piece of a token's sum, and
 // has the loads of SLOTS slots in flight at a time.
-#include "rows/piece.cuh"
+#include "common/piece.cuh"
 #include "rows/spans.cuh"
 
 constexpr int THREADS = 128;

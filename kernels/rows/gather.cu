@@ -1,5 +1,5 @@
 // Copies the rows that a list names. A thread takes PIECES pieces of a span, which it never widens.
-#include "rows/piece.cuh"
+#include "common/piece.cuh"
 #include "rows/spans.cuh"
 
 constexpr int THREADS = 128;

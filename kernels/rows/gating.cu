@@ -1,6 +1,6 @@
 // Applies a gate to rows of gates and ups. A thread makes one piece of the output from two of the input.
 #include "common/activation.cuh"
-#include "rows/piece.cuh"
+#include "common/piece.cuh"
 #include "rows/spans.cuh"
 
 constexpr int THREADS = 128;

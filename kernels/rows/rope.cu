@@ -1,6 +1,6 @@
 // Rotary embedding, in place. A thread turns eight pairs at a time: a piece from each half of the
 // columns that turn. Heads that have the same angles go two together, which halves the trigonometry.
-#include "rows/piece.cuh"
+#include "common/piece.cuh"
 #include "rows/spans.cuh"
 
 constexpr int HEADS = 2;

@@ -5,6 +5,7 @@
 #pragma once
 #include "common/lanes.cuh"
 #include "common/ptx/launch.cuh"
+#include "common/refusal.cuh"
 
 constexpr int LARGEST_TEAM = 1024;
 
@@ -48,13 +49,6 @@ struct Rows {
 
   // A row of the first matrix, as i32.
   INLINE int* integers(u32 row) const { return reinterpret_cast<int*>(start + row * row_stride); }
-};
-
-// Where a task reports a row with a bad index, and what it calls that.
-struct Refusal {
-  u64 *word, cause;
-
-  INLINE void report(u32 row) const { *word = cause << 32 | row; }
 };
 
 INLINE u32 team_size() { return blockDim.x; }

@@ -3,7 +3,7 @@
 // In one round each thread holds PIECES pieces, a team apart. A span that takes one round stays in
 // registers, and so is read once. A longer one is read again, from its end, which the cache still holds.
 #pragma once
-#include "rows/piece.cuh"
+#include "common/piece.cuh"
 #include "rows/spans.cuh"
 
 template <bool ALIGNED, int PIECES> struct Sweeps {

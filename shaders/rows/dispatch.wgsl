@@ -1,14 +1,4 @@
 // The entry point of every task: each thread finds its row and hands it to `run`.
-//
-// Rows move in pieces of eight elements. The host writes a `Port` for each operand, named for its role, and
-// `load`, `store`, `and_word` and `or_word`, which pick an operand's binding by its port.
-
-struct Port {
-    // Its index in `placements`.
-    slot: u32,
-    data_type: u32,
-    bits: u32,
-}
 
 // A run of consecutive threads, out of those that cover some rows of some matrices.
 struct Dispatch {
@@ -33,8 +23,6 @@ struct Dispatch {
 
 @group(0) @binding(0) var<uniform> dispatch: Dispatch;
 
-const PIECE = 8u;
-
 // What a thread works on: one row of `matrices` matrices. One past the dispatch's end has none.
 struct Seat {
     matrix: u32,
@@ -44,40 +32,12 @@ struct Seat {
     member: u32,
 }
 
-// Up to a piece of a row.
-struct Span {
-    matrix: u32,
-    row: u32,
-    column: u32,
-    count: u32,
-}
-
 // The piece from `column` on, as far as it lies before `end`. An empty one stays at the row's start.
 fn span_of(seat: Seat, nth_matrix: u32, column: u32, end: u32) -> Span {
     let has_matrix = nth_matrix < seat.matrices;
     let is_inside = has_matrix && column < end;
     let matrix = seat.matrix + select(0u, nth_matrix, has_matrix);
     return Span(matrix, seat.row, select(0u, column, is_inside), select(0u, min(end - column, PIECE), is_inside));
-}
-
-fn position_at(port: Port, matrix: u32, row: u32, column: u32) -> u32 {
-    let placement = dispatch.placements[port.slot];
-    return placement.x + matrix * placement.y + row * placement.z + column * placement.w;
-}
-
-// One element of a list of 32-bit values.
-fn entry_at(port: Port, matrix: u32, row: u32, column: u32) -> u32 {
-    return load(port, position_at(port, matrix, row, column)).x;
-}
-
-fn set_entry(port: Port, matrix: u32, row: u32, column: u32, value: u32) {
-    store(port, position_at(port, matrix, row, column), vec4u(value));
-}
-
-// One element of a list of any float type, as f32 bits.
-fn float_at(port: Port, matrix: u32, row: u32, column: u32) -> u32 {
-    let position = position_at(port, matrix, row, column);
-    return widen_scattered(load(port, position / elements_per_word(port.data_type)), vec4u(position), port.data_type).x;
 }
 
 @compute @workgroup_size(THREADS)

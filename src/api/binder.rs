@@ -29,12 +29,11 @@ pub(super) fn bind<'a>(
 /// Checks a task and its views against the operands that it lists. The first sets the batch and the rows.
 pub(crate) fn check_task(task: &Task, views: &[(Role, View<'_>)]) -> Result<()> {
     let (task, Shape { batch, rows, .. }) = (task.described(), views[0].1.shape());
+    let find = |role| views.iter().find(|(given, _)| *given == role).map(|(_, view)| view);
     let check = |Needed { role, data_type, shape, may_be_transposed, has_any_height }| {
-        let (_, view) = views
-            .iter()
-            .find(|(given, _)| *given == role)
-            .ok_or_else(|| error!(Shape, "{role} is missing"))?;
+        let view = find(role).ok_or_else(|| error!(Shape, "{role} is missing"))?;
         let (found, held) = (view.shape(), view.data_type());
+        let shape = shape.unwrap_or(found);
         let shape = if has_any_height { Shape { rows: found.rows, ..shape } } else { shape };
         ensure!(held == data_type, Type, "{role} must be {data_type}, not {held}");
         let is_shared = !role.is_written() && found == Shape { batch: 1, ..shape };
@@ -43,5 +42,6 @@ pub(crate) fn check_task(task: &Task, views: &[(Role, View<'_>)]) -> Result<()> 
         Ok(())
     };
     let checked = task.validate().and_then(|()| task.operands(batch, rows).into_iter().try_for_each(check));
-    checked.map_err(|error| error.within(task.name()))
+    let given = |role| find(role).expect("the task lists it").geometry;
+    checked.and_then(|()| task.check_shapes(&given)).map_err(|error| error.within(task.name()))
 }

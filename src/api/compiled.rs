@@ -75,6 +75,13 @@ impl Compiled {
         self.selection.as_ref()
     }
 
+    pub fn workspace_bytes(&self) -> usize {
+        match (&self.selection, &self.programs) {
+            (None, Programs::One(task)) => task.workspace_bytes(),
+            (selection, _) => selection.as_ref().map_or(0, |selection| selection.workspace_bytes),
+        }
+    }
+
     /// Checks `copies` of one step, which differ only in their matrices, and hands `start` a launch of each.
     /// Work that is empty has none.
     pub fn run(

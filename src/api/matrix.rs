@@ -113,7 +113,10 @@ impl Matrix {
     }
 
     fn locate(&self, region: Region) -> Result<Geometry> {
-        let geometry = region.resolve(self.data_type())?;
+        self.holding(region.resolve(self.data_type())?)
+    }
+
+    pub(super) fn holding(&self, geometry: Geometry) -> Result<Geometry> {
         let (needed, held) = (geometry.span().end, self.geometry.span().end);
         ensure!(needed <= held, Shape, "the region reaches element {needed} of a matrix that holds {held}");
         Ok(geometry)

@@ -94,7 +94,8 @@ impl Planned {
     }
 
     pub fn workspace_bytes(&self) -> usize {
-        self.selection().map_or(0, |selection| selection.workspace_bytes)
+        let tasks = self.gather.iter().chain(&self.gating).map(|beside| &beside.task);
+        tasks.map(Compiled::workspace_bytes).fold(self.kernel.workspace_bytes(), usize::max)
     }
 
     pub fn temporary_bytes(&self) -> impl Iterator<Item = usize> {

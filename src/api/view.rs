@@ -8,7 +8,7 @@ use crate::api::Matrix;
 use crate::base::{Axis, DataType, Geometry, Layout, Result, Shape, ensure};
 
 /// The two ways to borrow. They cannot be named outside the crate.
-mod access {
+pub(super) mod access {
     #[derive(Clone, Copy)]
     pub enum Shared {}
     pub enum Exclusive {}

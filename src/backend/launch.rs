@@ -73,6 +73,11 @@ impl<'a> Launch<'a> {
         })
     }
 
+    /// Scratch memory of any content, which has at least [`Program::workspace_bytes`](super::Program::workspace_bytes).
+    pub fn workspace(&self) -> &'a Buffer {
+        self.workspace
+    }
+
     /// A group's operands as the caller gave them, which for sizes on the device is the whole capacity.
     pub(crate) fn given(&self, group: usize) -> &'a Operands<'a> {
         &self.groups[group.min(self.groups.len() - 1)]

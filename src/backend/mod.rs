@@ -100,6 +100,11 @@ pub trait Backend: Any + Send + Sync {
 
 /// A kernel made ready for one problem or task.
 pub trait Program: Any + Send {
+    /// The bytes of [workspace](Launch::workspace) that a task's launches need. A product's kernel has said so already.
+    fn workspace_bytes(&self) -> usize {
+        0
+    }
+
     /// Queues one run, without compiling or allocating device memory. It may wait only for room in the queue.
     ///
     /// It writes every element of each output and no byte beside them, and keeps the buffers' memory alive

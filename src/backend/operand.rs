@@ -19,6 +19,9 @@ pub struct Operand<'a> {
     pub offset: usize,
     /// The distances between matrices, rows and columns. An axis that is shared or repeated has 0.
     pub strides: [usize; 3],
+    /// The distance between the heads of a tensor of [attention](crate::Attention), of which the rest is the first.
+    /// It is 0 for a lone head, and for any other operand.
+    pub head_stride: usize,
 }
 
 impl<'a> Operand<'a> {
@@ -27,7 +30,13 @@ impl<'a> Operand<'a> {
         let Geometry { data_type, shape, offset, .. } = *geometry;
         let (extents, strides) = ([shape.batch, shape.rows, shape.columns], geometry.strides());
         let used = |axis: usize| if extents[axis] > 1 && !shape.is_empty() { strides[axis] } else { 0 };
-        Self { buffer, data_type, shape, offset, strides: std::array::from_fn(used) }
+        let head_stride = if geometry.heads > 1 && !shape.is_empty() { geometry.head_stride } else { 0 };
+        Self { buffer, data_type, shape, offset, strides: std::array::from_fn(used), head_stride }
+    }
+
+    /// One of its heads.
+    pub fn head(&self, head: usize) -> Self {
+        Self { offset: self.offset + head * self.head_stride, head_stride: 0, ..*self }
     }
 
     pub(super) fn of_scratch(workspace: &'a Buffer, group: &Group, scratch: Scratch) -> Self {
@@ -39,6 +48,7 @@ impl<'a> Operand<'a> {
             shape: [batch, m, row].into(),
             offset: group.scratch as usize / size_of::<f32>(),
             strides: [m * row, row, 1],
+            head_stride: 0,
         }
     }
 

@@ -170,14 +170,18 @@ impl Region {
             "a {layout} {shape} needs a leading dimension of at least {inner}, not {leading_dimension}"
         );
         let batch_stride = self.batch_stride.unwrap_or(outer.saturating_mul(leading_dimension));
-        let geometry = Geometry { data_type, shape, offset, layout, leading_dimension, batch_stride };
-        let bits = geometry.end().and_then(|end| end.checked_mul(data_type.bits() as u128));
-        ensure!(
-            bits.is_some_and(|bits| bits / 8 < isize::MAX as u128 / 2),
-            Overflow,
-            "{shape} of {data_type} is too large to address"
-        );
-        geometry.on_whole_bytes()
+        Geometry {
+            data_type,
+            shape,
+            offset,
+            layout,
+            leading_dimension,
+            batch_stride,
+            heads: 1,
+            head_stride: 0,
+        }
+        .addressable()?
+        .on_whole_bytes()
     }
 }
 
@@ -198,6 +202,9 @@ pub(crate) struct Geometry {
     pub layout: Layout,
     pub leading_dimension: usize,
     pub batch_stride: usize,
+    /// Only a tensor of attention has other than one. The rest then describes its first.
+    pub heads: usize,
+    pub head_stride: usize,
 }
 
 impl Geometry {
@@ -211,11 +218,27 @@ impl Geometry {
         [self.shape.batch, self.shape.rows, self.shape.columns]
     }
 
+    /// The batch, the heads, the rows and the columns.
+    pub fn axes(&self) -> [usize; 4] {
+        [self.shape.batch, self.heads, self.shape.rows, self.shape.columns]
+    }
+
+    fn addressable(self) -> Result<Self> {
+        let Self { shape, data_type, .. } = self;
+        let bits = self.end().and_then(|end| end.checked_mul(data_type.bits() as u128));
+        ensure!(
+            bits.is_some_and(|bits| bits / 8 < isize::MAX as u128 / 2),
+            Overflow,
+            "{shape} of {data_type} is too large to address"
+        );
+        Ok(self)
+    }
+
     fn end(&self) -> Option<u128> {
-        if self.shape.is_empty() {
+        if self.axes().contains(&0) {
             return Some(self.offset as u128);
         }
-        let mut axes = self.extents().into_iter().zip(self.strides());
+        let mut axes = self.extents().into_iter().zip(self.strides()).chain([(self.heads, self.head_stride)]);
         axes.try_fold(self.offset as u128 + 1, |end, (extent, stride)| {
             end.checked_add((extent as u128 - 1) * stride as u128)
         })
@@ -285,16 +308,51 @@ impl Geometry {
     }
 
     pub fn split_heads(self, count: usize) -> Result<Self> {
-        let Shape { batch, rows, columns } = self.shape;
-        ensure!(batch == 1, Shape, "only one matrix can be split into heads, but {} is a batch", self.shape);
+        let shape = self.shape;
+        ensure!(shape.batch == 1, Shape, "only one matrix can be split into heads, but {shape} is a batch");
+        let Self { shape, head_stride, .. } = self.adjacent_heads(count)?;
+        Self { shape: Shape { batch: count, ..shape }, batch_stride: head_stride, ..self }.on_whole_bytes()
+    }
+
+    pub fn adjacent_heads(self, count: usize) -> Result<Self> {
+        let columns = self.shape.columns;
         ensure!(
             (1..=MAX_EXTENT).contains(&count) && columns.is_multiple_of(count),
             Shape,
             "{columns} columns do not make {count} heads of equal width"
         );
         let (width, [.., column_stride]) = (columns / count, self.strides());
-        let batch_stride = width.saturating_mul(column_stride);
-        Self { shape: [count, rows, width].into(), batch_stride, ..self }.on_whole_bytes()
+        let shape = Shape { columns: width, ..self.shape };
+        Ok(Self { shape, heads: count, head_stride: width.saturating_mul(column_stride), ..self })
+    }
+
+    pub fn stacked_heads(self, count: usize) -> Result<Self> {
+        let Self { shape: Shape { batch, .. }, batch_stride, .. } = self;
+        ensure!(
+            count > 0 && batch.is_multiple_of(count),
+            Shape,
+            "{batch} matrices do not make sequences of {count} heads"
+        );
+        let shape = Shape { batch: batch / count, ..self.shape };
+        Ok(Self {
+            shape,
+            batch_stride: batch_stride.saturating_mul(count),
+            heads: count,
+            ..self.batch_as_heads()
+        })
+    }
+
+    pub fn batch_as_heads(self) -> Self {
+        Self {
+            shape: Shape { batch: 1, ..self.shape },
+            heads: self.shape.batch,
+            head_stride: self.batch_stride,
+            ..self
+        }
+    }
+
+    pub fn with_heads(self, heads: usize, head_stride: usize) -> Result<Self> {
+        Self { heads, head_stride, ..self }.addressable()
     }
 
     pub fn extent(&self, axis: Axis) -> usize {

@@ -27,7 +27,7 @@ pub use command::main;
 pub use comparison::{Comparison, Workload};
 pub use emit::emit;
 pub use flags::{finite, parse_arguments};
-pub use job::{Job, JobKind, LayerArgs, MoeJob, NarrowArgs, RouterArgs};
+pub use job::{AttentionJob, Job, JobKind, LayerArgs, LogitArgs, MoeJob, NarrowArgs, RouterArgs};
 pub use model_config::{ConfigArgs, as_bad_input};
 pub use operation::{OperationName, SoftmaxMode};
 pub use output::{exit_status, note, print, progress_bar};

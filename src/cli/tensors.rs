@@ -110,6 +110,17 @@ impl Tensor {
         Ok(indices)
     }
 
+    /// Copies a list or a table of such positions to a new matrix.
+    pub(super) fn upload_indices(&self, device: &Device) -> Result<Matrix> {
+        device.upload(&self.indices()?, [self.shape[0], self.shape.get(1).copied().unwrap_or(1)])
+    }
+
+    /// A tensor of four axes, with its first two as one.
+    pub(super) fn stacked(&self) -> Self {
+        let batch = self.shape[0].saturating_mul(self.shape[1]);
+        Self { shape: [&[batch], &self.shape[2..]].concat(), ..self.clone() }
+    }
+
     /// Copies the elements to a new matrix.
     pub(super) fn upload(&self, device: &Device) -> Result<Matrix> {
         let (data_type, shape) = self.as_matrix()?;

@@ -70,6 +70,28 @@ pub enum Role {
     OutputRows,
     /// The ends of [ragged rows](crate::Gemm::ragged_rows) that sorting writes.
     OutputEnds,
+    /// What attends.
+    Queries,
+    /// What queries are multiplied by, or the new keys to append.
+    Keys,
+    /// What attention takes the mean of, or the new values to append.
+    Values,
+    /// See [`Attention::mask`](crate::Attention::mask).
+    Mask,
+    /// See [`Attention::sinks`](crate::Attention::sinks).
+    Sinks,
+    /// See [`Attention::logsumexp`](crate::Attention::logsumexp).
+    LogSumExp,
+    /// Each sequence's number of queries, or their end.
+    QueryLengths,
+    /// Each sequence's number of keys, or their end.
+    KeyLengths,
+    /// See [`Lengths::pages`](crate::Lengths::pages).
+    Pages,
+    /// What keys are appended to.
+    CachedKeys,
+    /// What values are appended to.
+    CachedValues,
 }
 
 /// Where a row of the scheduler's table says that an operand lies.
@@ -143,6 +165,17 @@ const ROLES: &[(Role, &str, Access, Option<Place>)] = &[
     (Role::OutputShares, "the matrix of weights", Access::Written, None),
     (Role::OutputRows, "the list of rows", Access::Written, None),
     (Role::OutputEnds, "the list of ends", Access::Written, None),
+    (Role::Queries, "the tensor of queries", Access::Read, None),
+    (Role::Keys, "the tensor of keys", Access::Read, None),
+    (Role::Values, "the tensor of values", Access::Read, None),
+    (Role::Mask, "the mask", Access::Read, None),
+    (Role::Sinks, "the row of sinks", Access::Read, None),
+    (Role::LogSumExp, "the log-sum-exp", Access::Written, None),
+    (Role::QueryLengths, "the queries' list", Access::Read, None),
+    (Role::KeyLengths, "the keys' list", Access::Read, None),
+    (Role::Pages, "the table of pages", Access::Read, None),
+    (Role::CachedKeys, "the cache of keys", Access::Written, None),
+    (Role::CachedValues, "the cache of values", Access::Written, None),
 ];
 
 impl Role {

@@ -83,6 +83,17 @@ impl HostMatrix {
         self.geometry.shape.batch
     }
 
+    pub fn axes(&self) -> [usize; 4] {
+        self.geometry.axes()
+    }
+
+    /// One of its heads. A lone head stands for any.
+    pub fn head(&self, head: usize) -> Self {
+        let Geometry { offset, heads, head_stride, .. } = self.geometry;
+        let offset = offset + if heads > 1 { head * head_stride } else { 0 };
+        Self { geometry: Geometry { offset, ..self.geometry }, ..self.clone() }
+    }
+
     pub fn columns(&self) -> usize {
         self.geometry.shape.columns
     }

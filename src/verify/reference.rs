@@ -104,7 +104,8 @@ impl Reference {
         }
     }
 
-    /// [`Self::check`] for any step. A task's outputs are compared in full.
+    /// [`Self::check`] for any step. A task's outputs are compared in full, except that of a large attention it compares
+    /// some rows and sees that the rest are finite.
     pub fn check_step(&self, step: &Step<'_>) -> Result<Report> {
         match (step.borrowed(), &self.0) {
             (StepRef::Product(groups), _) => self.check(groups),

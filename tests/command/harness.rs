@@ -135,3 +135,8 @@ pub fn decode(bytes: &[u8]) -> Vec<Tensor> {
     };
     views.into_iter().map(owned).collect()
 }
+
+/// The tensors with one more, which replaces any of its name.
+pub fn with(tensors: Vec<Tensor>, more: Tensor) -> Vec<Tensor> {
+    tensors.into_iter().filter(|tensor| tensor.name != more.name).chain([more.clone()]).collect()
+}

@@ -1,5 +1,6 @@
 //! Drives the built `warpweft` command, as a script would.
 
+mod attention;
 mod backends;
 mod bad_input;
 mod bench;

@@ -21,10 +21,6 @@ fn chosen(ids: [f32; 4]) -> Vec<Tensor> {
     .concat()
 }
 
-fn with(tensors: Vec<Tensor>, more: Tensor) -> Vec<Tensor> {
-    tensors.into_iter().filter(|tensor| tensor.name != more.name).chain([more.clone()]).collect()
-}
-
 fn routed() -> Vec<Tensor> {
     with(layer(), tensor("router", BF16, &[2, 2], &[0.0, 1.0, 0.0, -1.0]))
 }

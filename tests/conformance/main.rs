@@ -9,6 +9,7 @@
 //!
 //! wgpu must open, and so must CUDA if `nvidia-smi` finds a GPU for it. Else its tests are ignored.
 
+mod attention;
 mod device_sizes;
 mod embedded;
 mod encodings;
@@ -73,6 +74,7 @@ fn main() -> ExitCode {
         gathering::host_tests(),
         gates::host_tests(),
         moe::host_tests(),
+        attention::host_tests(),
         sequences::host_tests(),
         #[cfg(all(unix, feature = "cuda"))]
         suite::tests(),
@@ -108,6 +110,7 @@ fn suite() -> impl Iterator<Item = Test> {
         gates::tests,
         sequences::tests,
         moe::tests,
+        attention::tests,
         properties::tests,
         plans::tests,
         errors::tests,

@@ -5,7 +5,7 @@
 use std::array;
 use std::ops::Range;
 
-use super::super::runtime::{Plane, pieces};
+use super::super::runtime::{Plane, add_product, pieces};
 use super::narrow::Scales;
 use super::weights::Decoder;
 
@@ -167,23 +167,9 @@ impl Mainloop {
         for step in pieces(depth, block.step) {
             // SAFETY: the caller vouches for the loads. They size the panels for this product.
             unsafe {
-                let [a_row, a_column] = block.load_a(step.clone(), &mut self.a);
-                let [b_row, b_column] = block.load_b(step.clone(), block.columns.clone(), &mut self.b);
-                let a = (m, n as isize, self.a.as_ptr(), a_row, a_column);
-                let b = (n, 1, self.b.as_ptr(), b_column, b_row);
-                // Its kernels want a column-major result, so they get the transposed product.
-                let [(rows, down, left, left_row, left_k), (columns, across, right, right_column, right_k)] =
-                    if n > 1 { [b, a] } else { [a, b] };
-                #[rustfmt::skip]
-                gemm_f32::gemm::f32::get_gemm_fn()(
-                    rows, columns, step.len(),
-                    self.sums.as_mut_ptr(), across, down, true,
-                    left, left_k, left_row,
-                    right, right_column, right_k,
-                    1.0, 1.0,
-                    false, false, false,
-                    gemm_common::Parallelism::None,
-                );
+                let a_strides = block.load_a(step.clone(), &mut self.a);
+                let b_strides = block.load_b(step.clone(), block.columns.clone(), &mut self.b);
+                add_product(&mut self.sums, [m, n, step.len()], (&self.a, a_strides), (&self.b, b_strides));
             }
         }
     }

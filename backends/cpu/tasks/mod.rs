@@ -13,10 +13,10 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use warpweft::backend::task::Task;
-use warpweft::backend::{Launch, Operand, Program, Role};
+use warpweft::backend::{Launch, Program, Role};
 use warpweft::{Error, ErrorKind, Result, Shape};
 
-use super::runtime::Plane;
+use super::runtime::{Plane, operand};
 
 /// Rows are taken in pieces of this length, so that none needs memory in proportion to its own.
 const PIECE: usize = 1024;
@@ -37,10 +37,6 @@ pub(super) fn compile(task: &Task) -> Result<Box<dyn Program>> {
         Task::Combine(task) => Ok(Box::new(combine::Combiner(task))),
         _ => Err(Error::new(ErrorKind::Unsupported, format!("the cpu backend has no kernel for {task:?}"))),
     }
-}
-
-fn operand<'a>(launch: &Launch<'a>, role: Role) -> Operand<'a> {
-    launch.operand(0, role).expect("the core has checked the task's operands")
 }
 
 /// [`each_row`] for a task that may refuse rows. `work` says whether it accepts its own.

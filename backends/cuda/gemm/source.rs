@@ -6,14 +6,9 @@ use std::fmt::Write;
 use super::epilogue;
 use super::recipe::{DECODE_ROWS, Family, Recipe};
 use crate::backend::Kernel;
-use crate::backends::cuda::runtime::sources;
+use crate::backends::cuda::runtime::sources::{self, type_name};
 use crate::base::{DataType, Result};
 use crate::spec::{Meaning, Operation, Role};
-
-/// The name of a type in `kernels/common/element.cuh`.
-fn type_name(data_type: DataType) -> String {
-    format!("Type::{}", data_type.to_string().to_uppercase())
-}
 
 pub fn stub(kernel: &Kernel) -> Result<String> {
     // The manifest names quantising as it does a product, but it runs as a task.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::base::DataType;
+
 macro_rules! embed {
     ($($path:literal),+) => {
         &[$(($path, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/", $path)))),+]
@@ -19,6 +21,11 @@ pub fn helpers() -> impl Iterator<Item = (&'static str, &'static str)> {
 /// The source of one of the [`helpers`].
 pub fn helper(name: &str) -> &'static str {
     helpers().find(|(stem, _)| *stem == name).expect("the helper is a file of kernels/").1
+}
+
+/// The name of a type in `kernels/common/element.cuh`.
+pub fn type_name(data_type: DataType) -> String {
+    format!("Type::{}", data_type.to_string().to_uppercase())
 }
 
 /// The headers that a source includes, itself or through others. The compiler is shown no more than

@@ -10,7 +10,7 @@ use crate::base::{MAX_ALIGNMENT, Result, Shape};
 use crate::spec::task::{Combine, LocalExperts, Route, Sort};
 use crate::spec::{Gate, Role, Routing, Task};
 
-/// The elements of a piece in `kernels/rows/piece.cuh`.
+/// The elements of a piece in `kernels/common/piece.cuh`.
 pub const PIECE: usize = 8;
 /// The heads that `kernels/rows/rope.cu` turns together.
 const HEADS: usize = 2;
@@ -125,7 +125,7 @@ fn settings(task: &Task, shape: impl Fn(Role) -> Shape, pairs_heads: bool, fault
         cast_slice(wide).iter().copied().chain(numbers.iter().map(|&number| number as u32)).collect()
     };
     match *task {
-        Task::Quantize(_) | Task::Choose(_) => Vec::new(),
+        Task::Quantize(_) | Task::Choose(_) | Task::Attend(_) | Task::Append(_) => Vec::new(),
         Task::Norm(norm) => vec![norm.epsilon.to_bits()],
         Task::Rope(_) => vec![if pairs_heads { shape(Role::Output).batch as u32 } else { 0 }],
         Task::Route(Route {

@@ -86,7 +86,7 @@ impl Recipe {
                 };
                 rows("combine", "combine", operands, task.columns, ForPieces(1)).in_one_round()
             }
-            Task::Choose(_) => return None,
+            Task::Choose(_) | Task::Attend(_) | Task::Append(_) => return None,
         })
     }
 

@@ -13,7 +13,7 @@ use crate::{DataType, Device, Pairing, Result, Scaling, Step};
 #[test]
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
 fn the_tasks_compile_for_every_architecture_with_the_arguments_of_rust() {
-    let kinds = samples::all().into_iter().map(|task| (std::mem::discriminant(&task), task));
+    let kinds = samples::on_rows().into_iter().map(|task| (std::mem::discriminant(&task), task));
     HashMap::<_, _>::from_iter(kinds).into_par_iter().for_each(|(_, task)| {
         let Some(source) = checked_source(&task) else { return assert!(matches!(task, Task::Choose(_))) };
         for (architecture, _) in ARCHITECTURES {

@@ -54,6 +54,12 @@ impl Bounds {
         self.alignment + VECTOR_BYTES
     }
 
+    /// In one dispatch, if each adds so much to its time.
+    pub fn most_workgroups(&self, workgroup_ns: f64) -> u32 {
+        let in_time = ((self.submission_ns / workgroup_ns) as u32).max(self.compute_units);
+        in_time.min(self.grid_side.saturating_pow(2))
+    }
+
     /// A grid for so many workgroups, with under a row of it to spare.
     pub fn grid(&self, workgroups: u32) -> [u32; 2] {
         let rows = workgroups.div_ceil(self.grid_side);

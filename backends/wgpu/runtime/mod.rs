@@ -12,6 +12,7 @@ pub mod gpu;
 mod held;
 mod kind;
 pub mod memory;
+pub mod ports;
 pub mod probe;
 pub mod runner;
 pub mod script;

@@ -20,6 +20,11 @@ pub trait Director: Send {
 
     /// The bytes that a usual script takes, and at least those of any one dispatch.
     fn script_bytes(&self) -> u64;
+
+    /// See [`Program::workspace_bytes`].
+    fn workspace_bytes(&self) -> usize {
+        0
+    }
 }
 
 pub struct Runner {
@@ -99,6 +104,10 @@ impl Runner {
 }
 
 impl Program for Runner {
+    fn workspace_bytes(&self) -> usize {
+        self.director.workspace_bytes()
+    }
+
     unsafe fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
         let Self { runtime, director, launched, .. } = self;
         runtime.fault.refusals.track(&[*launch], false, || {

@@ -7,12 +7,13 @@ use bytemuck::{Pod, Zeroable};
 use wgpu::Buffer;
 
 use super::recipe::Recipe;
-use super::shader::{self, Access, MOST_OPERANDS};
+use super::shader::{self, MOST_OPERANDS};
 use crate::backend::{Launch, Operand};
 use crate::backends::wgpu::runtime::bounds::Bounds;
 use crate::backends::wgpu::runtime::compiler::Pipeline;
 use crate::backends::wgpu::runtime::fault::{FAULT, Fault};
 use crate::backends::wgpu::runtime::memory::{Memory, STORAGE};
+use crate::backends::wgpu::runtime::ports::{Access, unit};
 use crate::backends::wgpu::runtime::runner::Director;
 use crate::backends::wgpu::runtime::script::{Bound, Dispatch, Script};
 use crate::backends::wgpu::runtime::window::{Window, refuse_aliases};
@@ -95,7 +96,7 @@ impl Given<'_> {
 
     fn is_aligned(&self) -> bool {
         let Operand { data_type, offset, strides: [matrix, row, _], .. } = self.operand;
-        (offset | matrix | row).is_multiple_of(shader::unit(data_type))
+        (offset | matrix | row).is_multiple_of(unit(data_type))
     }
 }
 
@@ -177,8 +178,7 @@ impl Rows {
             operands.iter().map(|given| 2.0 * given.operand.shape.columns as f64 * given.bits() as f64).sum();
         let rows_per_workgroup = f64::from(THREADS * matrices_per_thread) / f64::from(threads_per_row);
         let workgroup_ns = rows_per_workgroup * row_bits / 8.0 / bounds.memory_bytes_per_ns;
-        let in_time = ((bounds.submission_ns / workgroup_ns) as u32).max(bounds.compute_units);
-        let most_threads = in_time.min(bounds.grid_side.saturating_pow(2)).min(u32::MAX / THREADS) * THREADS;
+        let most_threads = bounds.most_workgroups(workgroup_ns).min(u32::MAX / THREADS) * THREADS;
         let threads = matrices.div_ceil(matrices_per_thread) * rows * threads_per_row;
         for first_thread in (0..threads).step_by(most_threads as usize) {
             let end_thread = first_thread.saturating_add(most_threads).min(threads);

@@ -3,9 +3,13 @@
 use std::mem::offset_of;
 
 use crate::backend::schedule::{Derivation, Group, Order, Placement};
+use crate::backends::attention::Tiling;
+use crate::backends::wgpu::attention::shader::Pass;
+use crate::backends::wgpu::runtime::abilities::Abilities;
 use crate::backends::wgpu::runtime::shader::Shader;
-use crate::backends::wgpu::{gemm, manifest, tasks};
-use crate::spec::Operation;
+use crate::backends::wgpu::{attention, gemm, manifest, tasks};
+use crate::spec::task::samples;
+use crate::spec::{Operation, Task};
 
 /// A struct's fields with their offsets, and its size.
 fn wgsl_layout(shader: &Shader, name: &str) -> (Vec<(String, usize)>, usize) {
@@ -41,4 +45,11 @@ fn wgsl_and_rust_lay_out_a_tasks_parameters_alike() {
         manifest().into_iter().find(|kernel| kernel.signature.operation == Operation::Quantize).unwrap();
     let shader = &tasks::shader::general_quantizer(kernel.signature);
     assert_alike!(shader, "Dispatch", tasks::program::Parameters: first_thread end_thread matrices rows columns threads_per_row matrices_per_thread matrices_first first_row whole_rows settings placements);
+}
+
+#[test]
+fn wgsl_and_rust_lay_out_attentions_parameters_alike() {
+    let shader = &Pass::Merge.shader(&Task::Attend(samples::attention()[0]), Abilities::BASELINE);
+    assert_alike!(shader, "Dispatch", attention::Parameters: tiling placements first_workgroup end_workgroup);
+    assert_alike!(shader, "Tiling", Tiling: sequences tokens capacity query_list key_list page_size pages key_heads group size window scale softcap tile_rows blocks parts);
 }

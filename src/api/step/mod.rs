@@ -1,7 +1,9 @@
 //! One piece of work with its operands: a product, or a task.
 
+mod attention;
 mod experts;
 
+pub use self::attention::{Attention, Lengths};
 use super::{Gemm, View, ViewMut};
 use crate::base::Scaling;
 use crate::spec::task::{Norm, Quantize, Rope};

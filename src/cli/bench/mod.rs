@@ -3,11 +3,13 @@
 //! All that a case does on the device happens in one turn. Making up its operands comes before the
 //! turn and checking a product's result after, so another program can have the device meanwhile.
 
+mod attention;
 mod method;
 mod mode;
 mod moe;
 mod report;
 mod rows;
+mod task;
 mod turn;
 mod workloads;
 
@@ -20,6 +22,7 @@ use rayon::prelude::*;
 use self::method::Work;
 pub use self::mode::{ExtraRun, Precision, RunMode};
 use self::report::{Audience, Table};
+use self::task::TimedTask;
 use self::turn::Turn;
 pub use self::workloads::{Case, Suite};
 use self::workloads::{Posed, Subject};
@@ -121,7 +124,7 @@ impl Benchmark<'_> {
 fn admit(device: &Device, posed: &Posed) -> Result<()> {
     let needed = match &posed.subject {
         Subject::Product(problem, _) => device.select(problem).map(|_| posed.work.bytes)?,
-        Subject::Task(_) => posed.work.bytes,
+        Subject::Task(_) | Subject::Attention(_) => posed.work.bytes,
         Subject::Layer(layer) => layer.stored_bytes(),
     };
     let room = device.info().memory_bytes.unwrap_or(u64::MAX);
@@ -136,13 +139,17 @@ fn compile(device: &Device, jobs: &mut [Job<'_>]) {
     let mut selections =
         Vec::from_iter(jobs.iter().filter_map(|(_, posed)| match &posed.as_ref().ok()?.subject {
             Subject::Product(problem, _) => device.select(problem).ok(),
-            Subject::Task(_) | Subject::Layer(_) => None,
+            _ => None,
         }));
     selections.retain(|selection| kernels.insert(selection.kernel.to_string()));
     selections.par_iter().for_each(|selection| drop(device.backend().compile(selection)));
     let tasks = jobs.par_iter_mut().filter_map(|(_, posed)| {
-        let Subject::Task(task) = posed.as_ref().ok()?.subject else { return None };
-        match task.compile(device) {
+        let compiled = match posed.as_ref().ok()?.subject {
+            Subject::Task(task) => task.compile(device),
+            Subject::Attention(task) => task.compile(device),
+            _ => return None,
+        };
+        match compiled {
             Err(error) if error.kind() == ErrorKind::Unsupported => *posed = Err(error),
             built => return built.ok(),
         }
@@ -157,6 +164,7 @@ fn measure(device: &Device, case: &Case, posed: &Posed, audience: Audience) -> R
     let (report, measurement) = match &posed.subject {
         Subject::Product(problem, setup) => turn.product(problem, setup)?,
         Subject::Task(task) => turn.task(*task)?,
+        Subject::Attention(task) => turn.task(*task)?,
         Subject::Layer(layer) => turn.layer(*layer)?,
     };
     ensure!(report.passed(), Device, "{} is incorrect: {report}", measurement.kernel);

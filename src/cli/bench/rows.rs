@@ -5,8 +5,9 @@ use std::fmt;
 use serde::Deserialize;
 
 use super::method::Work;
-use crate::api::{Device, Matrix, Step};
-use crate::base::{DataType, Result, Scaling, ensure};
+use super::task::TimedTask;
+use crate::api::{Matrix, Step};
+use crate::base::{DataType, Result, Scaling, Shape, ensure};
 use crate::cli::work::matrix_bytes;
 use crate::spec::Pairing;
 use crate::verify::Distribution;
@@ -95,7 +96,6 @@ pub(super) struct PosedTask {
 }
 
 impl PosedTask {
-    /// In the order in which [`Self::step`] takes them.
     fn operands(self) -> Vec<(Content, DataType, [usize; 2])> {
         let (Self { floats, rows, columns, .. }, shape) = (self, [self.rows, self.columns]);
         let [input, in_place, output] =
@@ -117,7 +117,38 @@ impl PosedTask {
         }
     }
 
-    pub fn step(self, matrices: &mut [Matrix]) -> Result<Step<'_>> {
+    /// The bytes that one call must read and write. Its arithmetic is not counted.
+    pub fn work(self) -> Work {
+        let moved = |(content, data_type, shape)| {
+            let passes = if content == Content::InPlace { 2 } else { 1 };
+            passes * matrix_bytes(data_type, shape)
+        };
+        Work { operations: 0.0, bytes: self.operands().into_iter().map(moved).sum() }
+    }
+}
+
+impl TimedTask for PosedTask {
+    fn matrices(self) -> Vec<(DataType, Shape)> {
+        self.operands().into_iter().map(|(_, data_type, shape)| (data_type, shape.into())).collect()
+    }
+
+    fn generate(self) -> Vec<Option<Vec<u8>>> {
+        let image =
+            |(seed, (content, data_type, [rows, columns])): (u64, (Content, _, [usize; 2]))| match content {
+                Content::Input | Content::InPlace => {
+                    Some(Distribution::NORMAL.draw(data_type, rows * columns, seed))
+                }
+                Content::Output => None,
+                Content::Frequencies => {
+                    let frequency = |pair| ROPE_BASE.powf(-(pair as f32) / columns as f32);
+                    Some((0..columns).map(frequency).flat_map(f32::to_le_bytes).collect())
+                }
+                Content::Positions => Some((0..rows as i32).flat_map(i32::to_le_bytes).collect()),
+            };
+        (0..).zip(self.operands()).map(image).collect()
+    }
+
+    fn step(self, matrices: &mut [Matrix]) -> Result<Step<'_>> {
         Ok(match (self.kind, matrices) {
             (Kind::Norm, [x, gains, y]) => Step::rms_norm(&*x, &*gains, EPSILON, y),
             (Kind::AddNorm, [x, residual, gains, y]) => {
@@ -134,49 +165,11 @@ impl PosedTask {
         })
     }
 
-    /// The bytes that one call must read and write. Its arithmetic is not counted.
-    pub fn work(self) -> Work {
-        let moved = |(content, data_type, shape)| {
-            let passes = if content == Content::InPlace { 2 } else { 1 };
-            passes * matrix_bytes(data_type, shape)
-        };
-        Work { operations: 0.0, bytes: self.operands().into_iter().map(moved).sum() }
-    }
-
-    /// The bytes that each operand starts with. An output has none.
-    pub fn generate(self) -> Vec<Option<Vec<u8>>> {
-        let image =
-            |(seed, (content, data_type, [rows, columns])): (u64, (Content, _, [usize; 2]))| match content {
-                Content::Input | Content::InPlace => {
-                    Some(Distribution::NORMAL.draw(data_type, rows * columns, seed))
-                }
-                Content::Output => None,
-                Content::Frequencies => {
-                    let frequency = |pair| ROPE_BASE.powf(-(pair as f32) / columns as f32);
-                    Some((0..columns).map(frequency).flat_map(f32::to_le_bytes).collect())
-                }
-                Content::Positions => Some((0..rows as i32).flat_map(i32::to_le_bytes).collect()),
-            };
-        (0..).zip(self.operands()).map(image).collect()
-    }
-
-    /// One copy of the operands that [`Self::generate`] made.
-    pub fn upload(self, device: &Device, images: &[Option<Vec<u8>>]) -> Result<Vec<Matrix>> {
-        let upload = |((_, data_type, shape), image): (_, &Option<Vec<u8>>)| match image {
-            Some(bytes) => device.upload_bytes(bytes, data_type, shape),
-            None => device.zeros(data_type, shape),
-        };
-        self.operands().into_iter().zip(images).map(upload).collect()
-    }
-
-    /// Builds its kernel, by a run on no rows.
-    pub fn compile(self, device: &Device) -> Result<()> {
-        let empty = Self { rows: 0, ..self };
-        device.run_step(empty.step(&mut empty.upload(device, &empty.generate())?)?)
+    fn emptied(self) -> Self {
+        Self { rows: 0, ..self }
     }
 }
 
-/// What stands for a kernel's name in the table.
 impl fmt::Display for PosedTask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let floats = self.floats;

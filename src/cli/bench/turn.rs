@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::moe::PosedLayer;
 use super::report::Audience;
-use super::rows::PosedTask;
+use super::task::TimedTask;
 use super::{Case, Measurement, Posed, method};
 use crate::api::Device;
 use crate::base::Result;
@@ -38,7 +38,7 @@ impl Turn<'_> {
         Ok((outputs.check(None), measurement))
     }
 
-    pub fn task(&self, task: PosedTask) -> Result<(Report, Measurement)> {
+    pub fn task(&self, task: impl TimedTask) -> Result<(Report, Measurement)> {
         let images = task.generate();
         self.take(|holds| {
             let upload = |_| task.upload(self.device, &images);

@@ -7,6 +7,7 @@ use std::path::Path;
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de};
 
+use super::attention::{AttentionCase, PosedAttention};
 use super::method::Work;
 use super::mode::{Precision, RunMode};
 use super::moe::{LayerCase, PosedLayer};
@@ -35,6 +36,8 @@ pub enum Suite {
     Rows,
     /// Whole mixture-of-experts layers
     Moe,
+    /// Attention, for prompts and for generating
+    Attention,
 }
 
 impl fmt::Display for Suite {
@@ -53,6 +56,7 @@ struct File {
     w4a16: Vec<Named<Quantized>>,
     rows: Vec<Named<TaskCase>>,
     moe: Vec<Named<LayerCase>>,
+    attention: Vec<Named<AttentionCase>>,
 }
 
 #[derive(Deserialize)]
@@ -124,6 +128,7 @@ pub(super) enum Subject {
     Product(Box<Problem>, Setup),
     Task(PosedTask),
     Layer(PosedLayer),
+    Attention(PosedAttention),
 }
 
 /// One entry of a suite.
@@ -141,6 +146,7 @@ enum Content {
     Products(Products),
     Task(TaskCase),
     Layer(LayerCase),
+    Attention(AttentionCase),
 }
 
 #[derive(Debug)]
@@ -165,12 +171,16 @@ impl Case {
     }
 
     pub(super) fn pose(&self, mode: RunMode) -> Result<Posed> {
+        let of_floats = RunMode { precision: mode.precision.of_rows(), softmax_as: Operation::Softmax };
         match &self.content {
             Content::Products(products) => products.pose(self.suite, mode),
             Content::Task(case) => {
-                let mode = RunMode { precision: mode.precision.of_rows(), softmax_as: Operation::Softmax };
-                let task = case.on(mode.precision.input());
-                Ok(Posed { mode, subject: Subject::Task(task), work: task.work() })
+                let task = case.on(of_floats.precision.input());
+                Ok(Posed { mode: of_floats, subject: Subject::Task(task), work: task.work() })
+            }
+            Content::Attention(case) => {
+                let task = PosedAttention(*case, of_floats.precision.input());
+                Ok(Posed { mode: of_floats, subject: Subject::Attention(task), work: task.work() })
             }
             Content::Layer(case) => {
                 let (mode, layer) =
@@ -189,6 +199,7 @@ impl Case {
             }
             Content::Task(case) => case.validate().map_err(|error| error.within(self)),
             Content::Layer(case) => case.validate().map_err(|error| error.within(self)),
+            Content::Attention(case) => case.validate().map_err(|error| error.within(self)),
         }
     }
 }
@@ -266,6 +277,7 @@ fn parse(text: &str) -> Result<Vec<Case>> {
         }),
         listed(Suite::Rows, file.rows, Content::Task),
         listed(Suite::Moe, file.moe, Content::Layer),
+        listed(Suite::Attention, file.attention, Content::Attention),
     ];
     let cases: Vec<_> = suites.into_iter().flatten().collect();
     let mut seen = HashSet::new();
@@ -307,7 +319,7 @@ mod tests {
     #[test]
     fn the_shipped_workloads_pose_valid_problems() {
         let cases = parse(include_str!("../../../benches/workloads.json")).unwrap();
-        assert_eq!(cases.len(), 132);
+        assert_eq!(cases.len(), 148);
         for case in &cases {
             let posed =
                 case.pose(RunMode { precision: Precision::Bf16, softmax_as: Operation::Softmax }).unwrap();

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use crate::api::Device;
 use crate::base::{self, DataType, ensure};
 use crate::cli::{
-    AtomicFile, Job, JobKind, LayerArgs, MoeJob, NarrowArgs, RouterArgs, SavedTensor, SoftmaxMode,
-    TensorFile, Workload, finite, note, open_device, progress_bar, save_tensors,
+    AtomicFile, AttentionJob, Job, JobKind, LayerArgs, LogitArgs, MoeJob, NarrowArgs, RouterArgs,
+    SavedTensor, SoftmaxMode, TensorFile, Workload, finite, note, open_device, progress_bar, save_tensors,
 };
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
@@ -41,7 +41,7 @@ pub struct Arguments {
     #[arg(long, ignore_case = true)]
     mode: Option<SoftmaxMode>,
 
-    /// Hide column j from row i of a softmax unless j <= i + N - M
+    /// Hide column j from row i of a softmax or of attention unless j <= i + N - M
     #[arg(long)]
     causal: bool,
 
@@ -53,6 +53,9 @@ pub struct Arguments {
 
     #[command(flatten)]
     router: RouterArgs,
+
+    #[command(flatten)]
+    logits: LogitArgs,
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
@@ -67,6 +70,15 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
         advance(&progress, "writing");
         let shape = vec![d.shape().rows, d.shape().columns];
         return Ok(save_tensors(output, vec![SavedTensor { name: "d".into(), shape, view: d.view() }])?);
+    }
+    if arguments.operation == JobKind::Attention {
+        let job = AttentionJob::read(&arguments.input)?;
+        let (output, device, progress) = start(backend, arguments, reading)?;
+        let uploaded = job.upload(&device)?;
+        advance(&progress, "multiplying");
+        let results = uploaded.run(&device, arguments.logits, arguments.causal, arguments.output_type)?;
+        advance(&progress, "writing");
+        return Ok(save_tensors(output, results.tensors())?);
     }
     let job = read_product(arguments, &reading)?;
     let (output, device, progress) = start(backend, arguments, reading)?;
@@ -119,9 +131,25 @@ impl Arguments {
             InvalidArgument,
             "--top and --renormalize are for moe"
         );
-        let shapes_a_product = self.alpha != 1.0 || self.beta.is_some() || self.mode.is_some() || self.causal;
+        let shapes_a_product = self.alpha != 1.0 || self.beta.is_some() || self.mode.is_some();
+        match kind {
+            JobKind::Attention => {
+                ensure!(
+                    !shapes_a_product,
+                    InvalidArgument,
+                    "attention takes no --alpha, --beta or --mode; see --scale"
+                );
+            }
+            _ => {
+                ensure!(
+                    self.logits == LogitArgs::default(),
+                    InvalidArgument,
+                    "--scale, --softcap and --window are for attention"
+                );
+            }
+        }
         ensure!(
-            !(is_moe && shapes_a_product),
+            !(is_moe && (shapes_a_product || self.causal)),
             InvalidArgument,
             "moe takes no --alpha, --beta, --mode or --causal"
         );

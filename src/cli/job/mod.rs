@@ -1,14 +1,17 @@
 //! An operation on named tensors: the files that `warpweft run` reads and writes.
 
+mod attention;
 mod inputs;
 mod layer;
 mod moe;
+mod named;
 mod narrow;
 mod uploaded;
 
 use std::collections::HashSet;
 use std::fmt::Display;
 
+pub use self::attention::{AttentionJob, LogitArgs};
 pub use self::inputs::Inputs;
 use self::inputs::{Factor, Group, narrow_input, read_ends, shared_type};
 pub use self::layer::LayerArgs;
@@ -35,6 +38,8 @@ pub enum JobKind {
     Linear,
     /// x (T,H), gate_up (E,2I,H), down (E,H,I), and ids and weights (T,top) or a router (E,H) give d (T,H)
     Moe,
+    /// q (B,H,M,D), k and v (B,G,N,D), and optional lengths (B), pages (B,P) and sinks (H) give d (B,H,M,D) and lse (B,H,M)
+    Attention,
 }
 
 impl JobKind {
@@ -65,6 +70,7 @@ impl JobKind {
             Self::Moe => {
                 "moe takes x, gate_up and down, ids and weights or else a router, and an optional gate_up_bias and down_bias"
             }
+            Self::Attention => "attention takes q, k and v, and optional lengths, pages and sinks",
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::JobKind;
+use super::named::Named;
 use crate::api::{Device, Matrix};
 use crate::base::{DataType, Result, ensure, error};
 use crate::cli::{Tensor, TensorFile};
@@ -54,18 +55,8 @@ impl MoeJob {
     }
 
     fn of(file: &TensorFile, flags: &RouterArgs) -> Result<Self> {
-        let expected = JobKind::Moe.expected_tensors();
-        for name in file.names() {
-            let known = TENSORS.into_iter().find(|(known, _)| *known == name);
-            let (_, axes) =
-                known.ok_or_else(|| error!(InvalidArgument, "tensor '{name}' is unexpected: {expected}"))?;
-            let tensor = file.tensor(name)?;
-            ensure!(tensor.shape().len() == axes, Shape, "{tensor} must have {axes} axes");
-        }
-        let optional = |name: &str| file.tensor(name).ok();
-        let needed = |name| {
-            optional(name).ok_or_else(|| error!(InvalidArgument, "tensor '{name}' is missing: {expected}"))
-        };
+        let named = Named::new(file, JobKind::Moe, &TENSORS)?;
+        let (optional, needed) = (|name: &str| named.optional(name), |name| named.needed(name));
         let projection = |name| needed(name).map(|weights| (weights, optional(&format!("{name}_bias"))));
         let (x, projections) = (needed("x")?, [projection("gate_up")?, projection("down")?]);
         let Some(router) = optional("router") else {
@@ -98,10 +89,9 @@ impl MoeJob {
             Ok((weights.upload(device)?, bias.as_ref().map(|bias| bias.upload(device)).transpose()?))
         });
         let choices = match &self.choices {
-            Choices::Given { ids, weights } => Choices::Given {
-                ids: device.upload(&ids.indices()?, [ids.shape()[0], ids.shape()[1]])?,
-                weights: weights.upload(device)?,
-            },
+            Choices::Given { ids, weights } => {
+                Choices::Given { ids: ids.upload_indices(device)?, weights: weights.upload(device)? }
+            }
             Choices::Routed(router, routing) => Choices::Routed(router.upload(device)?, *routing),
         };
         Ok(MoeJob { x: self.x.upload(device)?, projections: [gate_up?, down?], choices })

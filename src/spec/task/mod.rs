@@ -3,6 +3,7 @@
 //! A task works on the rows of a batch of matrices, and one compiled task serves any number of them.
 //! Its operands have contiguous rows, at any offset and with any strides, except where it says otherwise.
 
+mod attention;
 mod choose;
 mod combine;
 mod gather;
@@ -15,6 +16,7 @@ pub(super) mod route;
 pub(crate) mod samples;
 mod sort;
 
+pub use attention::{Append, Attend, Batching, Listed};
 pub use choose::Choose;
 pub use combine::Combine;
 pub use gather::Gather;
@@ -26,7 +28,7 @@ pub use route::Route;
 pub use sort::{LocalExperts, Sort};
 
 use super::Role;
-use crate::base::{DataType, Error, Result, Shape, ensure, error};
+use crate::base::{DataType, Error, Geometry, Result, Shape, ensure, error};
 
 /// The most experts that one device routes among or holds. A token's scores must fit in workgroup memory.
 pub const MOST_EXPERTS: usize = 2048;
@@ -55,6 +57,10 @@ pub enum Task {
     Combine(Combine),
     /// What comes before those, if it has a router and few tokens.
     Choose(Choose),
+    /// See [`Attention`](crate::Attention).
+    Attend(Attend),
+    /// See [`Step::append`](crate::Step::append).
+    Append(Append),
 }
 
 /// What each kind of task says of itself.
@@ -66,7 +72,15 @@ pub(crate) trait Described {
 
     /// Its operands, for a batch of matrices with this many rows.
     fn operands(&self, batch: usize, rows: usize) -> Vec<Needed>;
+
+    /// Checks the operands that it lists with [any shape](Needed::any_shape).
+    fn check_shapes(&self, _: &Given<'_>) -> Result<()> {
+        Ok(())
+    }
 }
+
+/// Where each operand that a task lists lies.
+pub(crate) type Given<'a> = dyn Fn(Role) -> Geometry + 'a;
 
 impl Task {
     pub(crate) fn described(&self) -> &dyn Described {
@@ -80,6 +94,8 @@ impl Task {
             Self::Sort(task) => task,
             Self::Combine(task) => task,
             Self::Choose(task) => task,
+            Self::Attend(task) => task,
+            Self::Append(task) => task,
         }
     }
 
@@ -93,14 +109,18 @@ impl Task {
 pub(crate) struct Needed {
     pub role: Role,
     pub data_type: DataType,
-    pub shape: Shape,
+    pub shape: Option<Shape>,
     pub may_be_transposed: bool,
     pub has_any_height: bool,
 }
 
 impl Needed {
     fn new(role: Role, data_type: DataType, shape: impl Into<Shape>) -> Self {
-        Self { role, data_type, shape: shape.into(), may_be_transposed: false, has_any_height: false }
+        Self { shape: Some(shape.into()), ..Self::any_shape(role, data_type) }
+    }
+
+    fn any_shape(role: Role, data_type: DataType) -> Self {
+        Self { role, data_type, shape: None, may_be_transposed: false, has_any_height: false }
     }
 
     fn in_either_layout(self) -> Self {

@@ -5,8 +5,8 @@ use crate::base::DataType::{BF16, E4M3, E5M2, F16, F32, S4};
 use crate::base::Scaling;
 use crate::spec::{Gate, Pairing, Routing};
 
-/// Each task in each type, with rows that are short, usual and long.
-pub fn all() -> Vec<Task> {
+/// Each task on rows, in each type, with rows that are short, usual and long.
+pub fn on_rows() -> Vec<Task> {
     let mut tasks = Vec::new();
     for (data_type, codes, columns) in [(F16, S4, 8), (BF16, E4M3, 4096), (F32, E5M2, 1 << 20)] {
         let (input, gains, output) = (data_type, data_type, data_type);
@@ -34,4 +34,31 @@ pub fn all() -> Vec<Task> {
         }
     }
     tasks
+}
+
+/// Attention in each type: plain, with every option, and with some.
+pub fn attention() -> [Attend; 3] {
+    let plain = Attend::new(BF16, [6, 2], 128);
+    let batching = Batching { queries: Some(Listed::Ends), keys: Some(Listed::Lengths), is_paged: true };
+    let (mask, sinks, softcap) = (Some(F16), Some(BF16), Some(50.0));
+    [
+        plain,
+        Attend {
+            data_type: F16,
+            output: F16,
+            size: 72,
+            batching,
+            softcap,
+            mask,
+            sinks,
+            has_logsumexp: true,
+            ..plain
+        },
+        Attend { data_type: F32, output: F32, size: 256, sinks, ..plain },
+    ]
+}
+
+/// The task that appends to an attention's cache.
+pub fn append_for(Attend { data_type, key_heads: heads, size, batching, .. }: Attend) -> Task {
+    Task::Append(Append { data_type, heads, size, batching })
 }

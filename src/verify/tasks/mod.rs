@@ -1,5 +1,6 @@
 //! The references of the tasks.
 
+mod attention;
 mod norm;
 pub(super) mod quantize;
 mod rope;
@@ -44,6 +45,10 @@ impl TaskCase {
         let (Self { task: captured, shape, before }, given) = (self, views[0].1.shape());
         ensure!(captured == task, InvalidArgument, "the reference is for {captured:?}, not {task:?}");
         ensure!(*shape == given, Shape, "the reference is for rows of {shape}, not {given}");
+        for (role, view) in views.iter().filter(|(role, _)| role.is_written()) {
+            let (captured, given) = (before.of(*role).axes(), view.geometry.axes());
+            ensure!(captured == given, Shape, "in the reference {role} is {captured:?}, not {given:?}");
+        }
         let after =
             &Copies(HostMatrix::download_all(views.iter().copied().filter(|(role, _)| role.is_written()))?);
         Ok(match task {
@@ -66,6 +71,8 @@ impl TaskCase {
             Task::Gating(task) => {
                 each_row(*shape, |place, report| rows::compare_gated(task.gate, before, after, place, report))
             }
+            Task::Attend(task) => attention::compare(task, before, after)?,
+            Task::Append(task) => attention::compare_appended(task, before, after)?,
             Task::Sort(_) | Task::Combine(_) | Task::Choose(_) => {
                 unreachable!("only a layer has these steps, and it is checked whole")
             }

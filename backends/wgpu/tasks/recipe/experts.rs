@@ -2,9 +2,10 @@
 
 use super::{MOST_UNALIGNED, Recipe, USUAL_HELD};
 use crate::backends::refusals::{BAD_EXPERT, BAD_ROW};
+use crate::backends::wgpu::runtime::ports::{Access, PIECE};
 use crate::backends::wgpu::runtime::shader::{Shader, constant, each, files, float, number, shouted};
 use crate::backends::wgpu::runtime::{THREADS, activations, fault};
-use crate::backends::wgpu::tasks::shader::{Access, BOARD, PIECE};
+use crate::backends::wgpu::tasks::shader::BOARD;
 use crate::spec::Role;
 use crate::spec::task::{Choose, Combine, Gather, Gating, LocalExperts, Route, Sort};
 

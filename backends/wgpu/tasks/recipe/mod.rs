@@ -2,8 +2,8 @@
 
 mod experts;
 
-use super::shader::{Access, PIECE};
 use crate::backends::wgpu::runtime::THREADS;
+use crate::backends::wgpu::runtime::ports::{Access, PIECE};
 use crate::backends::wgpu::runtime::shader::{Shader, constant, each, files, number};
 use crate::base::Scaling;
 use crate::spec::task::{Norm, Quantize, Rope};
@@ -54,6 +54,7 @@ impl Recipe {
             Task::Gating(task) => experts::gating(task),
             Task::Sort(task) => experts::sort(task),
             Task::Combine(task) => experts::combine(task, access),
+            Task::Attend(_) | Task::Append(_) => unreachable!("they have tiles, not rows"),
         }
     }
 

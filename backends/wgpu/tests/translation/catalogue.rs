@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use rayon::prelude::*;
 
+use crate::backends::wgpu::attention::shader::Pass;
 use crate::backends::wgpu::gemm::shader::{passes, samples};
 use crate::backends::wgpu::gemm::{derive, kernels};
 use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
+use crate::backends::wgpu::runtime::ports::Access;
 use crate::backends::wgpu::runtime::probe;
 use crate::backends::wgpu::runtime::shader::Shader;
-use crate::backends::wgpu::tasks::shader::{Access, shader as task_shader};
-use crate::spec::task;
+use crate::backends::wgpu::tasks::shader::shader as task_shader;
+use crate::spec::{Task, task};
 
 /// Any device with neither f16 nor open vectors. A borrowed one gets `dot4` even with FXC.
 pub const FXC: Abilities = Abilities { packed_dot: true, workgroup_bytes: 64 << 10, ..Abilities::BASELINE };
@@ -39,9 +41,17 @@ pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
             .matrices
             .into_iter()
             .for_each(|matrices| add("the probe of matrices", probe::matrices_shader(matrices)));
-        for task in task::samples::all() {
+        for task in task::samples::on_rows() {
             for access in [Access::Aligned, Access::Unaligned] {
                 add(&format!("{task:?}, {access:?}"), task_shader(&task, access, abilities));
+            }
+        }
+        for task in task::samples::attention()
+            .into_iter()
+            .flat_map(|task| [Task::Attend(task), task::samples::append_for(task)])
+        {
+            for pass in Pass::all_of(&task).into_iter().flatten() {
+                add(&format!("{task:?}, {pass:?}"), pass.shader(&task, abilities));
             }
         }
         for kernel in kernels::offered(abilities).iter().filter(|kernel| kernel.family != kernels::ROWS) {

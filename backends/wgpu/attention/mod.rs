@@ -1,0 +1,223 @@
+//! Attention and appending: a pass that checks any lists, one over the tiles, and one that merges any parts.
+
+pub mod shader;
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use wgpu::Buffer;
+
+use self::shader::{HELD, PARAMETERS, PARTS, Pass, TABLE};
+use super::runtime::bounds::{Bounds, VECTOR_BYTES};
+use super::runtime::compiler::Pipeline;
+use super::runtime::fault::{FAULT, Fault};
+use super::runtime::memory::{Memory, STORAGE};
+use super::runtime::ports::{PIECE, unit};
+use super::runtime::runner::Director;
+use super::runtime::script::{Bound, Dispatch, Script};
+use super::runtime::shader::Binding;
+use super::runtime::window::{Window, refuse_aliases};
+use super::runtime::{Runtime, THREADS};
+use crate::backend::{Launch, Operand};
+use crate::backends::attention::{APPENDED_ROWS, ROLES, Tiling, moves_in_pieces, strides};
+use crate::base::{Result, ensure};
+use crate::spec::task::{Attend, Batching};
+use crate::spec::{Role, Task};
+
+/// The rows of a band in `shaders/attention/mainloop.wgsl`, and the fewest and the most threads that share one.
+const BAND: u32 = 4;
+const BAND_THREADS: [u32; 2] = [16, THREADS / 2];
+
+/// Keys are cut into parts until each unit has so many workgroups.
+const PARTS_PER_UNIT: u32 = 4;
+
+/// What one unit does of the mainloop, for keeping a submission clear of the watchdog.
+const OPS_PER_NS: f64 = 100.0;
+
+/// `Dispatch` in `shaders/attention/dispatch.wgsl`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Parameters {
+    pub tiling: Tiling,
+    pub placements: [[u32; 4]; ROLES.len()],
+    pub first_workgroup: u32,
+    pub end_workgroup: u32,
+    padding: [u32; 2],
+}
+
+pub struct Attention {
+    task: Task,
+    bounds: Bounds,
+    fault: Arc<Fault>,
+    table: Buffer,
+    /// For each of [`Pass::all_of`].
+    pipelines: [Option<Arc<Pipeline>>; 4],
+}
+
+/// What a pass is run with.
+#[derive(Clone)]
+struct Setting<'a> {
+    parameters: Parameters,
+    /// By the numbers of their bindings.
+    windows: Vec<(u32, Window<'a>)>,
+}
+
+impl Attention {
+    pub fn new(runtime: &Runtime, task: &Task) -> Result<Self> {
+        let (passes, mut pipelines) = (Pass::all_of(task), <[_; 4]>::default());
+        for (pipeline, pass) in pipelines.iter_mut().zip(passes) {
+            let compiled = pass.map(|pass| runtime.pipeline(&pass.shader(task, runtime.bounds.abilities)));
+            *pipeline = compiled.transpose().map_err(|error| error.within(task.described().name()))?;
+        }
+        let words =
+            if passes[0].is_some() { Attend::MOST_HEADS + 4 * (Batching::MOST_SEQUENCES + 1) } else { 4 };
+        let table = runtime.gpu.allocate((words * size_of::<u32>()) as u64, STORAGE)?;
+        Ok(Self { task: *task, bounds: runtime.bounds, fault: runtime.fault.clone(), table, pipelines })
+    }
+
+    fn most_parts(&self) -> u32 {
+        PARTS_PER_UNIT * self.bounds.compute_units
+    }
+
+    fn tiling(&self, launch: &Launch<'_>) -> Result<Tiling> {
+        let tiling = Tiling::of(&self.task, launch.given(0));
+        let Task::Attend(task) = self.task else { return Ok(tiling.cut(APPENDED_ROWS, 1)) };
+        let [fewest, most] = tile_rows(&task);
+        let tiling =
+            tiling.cut(tiling.usual_rows().clamp(fewest, most).next_power_of_two(), self.most_parts());
+        // For each key, a thread's loops turn at most about once for each piece that it takes of it and of its value.
+        let step = THREADS * BAND / tiling.tile_rows * HELD;
+        let steps = tiling.most_keys().div_ceil(tiling.parts).div_ceil(step) + 1;
+        let turns =
+            u64::from(steps) * u64::from((2 * HELD + 1) * tiling.size / PIECE + 40) + u64::from(9 * THREADS);
+        ensure!(
+            self.bounds.abilities.loop_limit.is_none_or(|limit| turns <= limit.into()),
+            Unsupported,
+            "{} keys pass this driver's loop limit",
+            tiling.capacity
+        );
+        Ok(tiling)
+    }
+
+    /// Binds each operand whole.
+    fn setting<'a>(&'a self, launch: &Launch<'a>, tiling: Tiling) -> Result<Setting<'a>> {
+        let own = [(TABLE, &self.table), (FAULT.number(), &self.fault.report)];
+        let mut windows = Vec::from(own.map(|(number, buffer)| (number, Window::whole(buffer))));
+        let (mut parameters, mut memories) = (Parameters { tiling, ..Parameters::zeroed() }, Vec::new());
+        for (role, placement) in ROLES.into_iter().zip(&mut parameters.placements) {
+            let Some(operand @ &Operand { shape, offset, .. }) = launch.given(0).get(role) else { continue };
+            let heads = tiling.key_heads
+                * if matches!(role, Role::Queries | Role::Output | Role::Mask) { tiling.group } else { 1 };
+            let [matrix, row, column] =
+                [shape.batch, shape.rows, shape.columns].map(|extent| extent.max(1) - 1);
+            let last = operand.head(heads as usize - 1).position(matrix, row, column);
+            let (memory, bits) = (operand.buffer.get::<Memory>()?, operand.data_type.bits() as u64);
+            let window =
+                memory.window(offset as u64, (last + 1 - offset) as u64, bits, self.bounds.alignment);
+            let (bytes, reach) = (window.len(), self.bounds.reach);
+            ensure!(
+                bytes <= reach,
+                Unsupported,
+                "{role} spans {bytes} bytes, past this wgpu device's binding limit of {reach}"
+            );
+            let [matrix, row, third] = strides(role, operand).map(|stride| stride as u32);
+            *placement = [memory.position_in(&window, offset as u64, bits), matrix, row, third];
+            windows.push((Binding::from(role).number(), window));
+            memories.push((role, memory));
+        }
+        refuse_aliases(memories.into_iter())?;
+        Ok(Setting { parameters, windows })
+    }
+
+    /// Adds a pass, in as many dispatches as the grid and the watchdog ask for.
+    fn add<'a>(
+        &self,
+        script: &mut Script<'a>,
+        pipeline: &'a Pipeline,
+        setting: &Setting<'a>,
+        workgroups: u32,
+        ops: f64,
+    ) {
+        let workgroup_ns = ops / OPS_PER_NS / f64::from(self.bounds.compute_units);
+        let most = self.bounds.most_workgroups(workgroup_ns);
+        for first_workgroup in (0..workgroups).step_by(most as usize) {
+            let end_workgroup = first_workgroup.saturating_add(most).min(workgroups);
+            let steering =
+                script.append(&[Parameters { first_workgroup, end_workgroup, ..setting.parameters }]);
+            let bound = |&binding: &Binding| match setting
+                .windows
+                .iter()
+                .rfind(|(number, _)| *number == binding.number())
+            {
+                Some((_, window)) if binding != PARAMETERS => Bound::Window(window.clone()),
+                _ => Bound::Script(steering.clone()),
+            };
+            script.dispatches.push(Dispatch {
+                pipeline,
+                bound: pipeline.bindings.iter().map(bound).collect(),
+                grid: self.bounds.grid(end_workgroup - first_workgroup),
+                estimated_ns: workgroup_ns * f64::from(end_workgroup - first_workgroup),
+            });
+        }
+    }
+}
+
+/// The fewest and the most. A band needs a thread for each piece of a row.
+fn tile_rows(task: &Attend) -> [u32; 2] {
+    let [fewest, most] = BAND_THREADS;
+    [most, (task.size as u32 / PIECE).next_power_of_two().max(fewest)].map(|threads| THREADS / threads * BAND)
+}
+
+fn is_aligned((role, operand): (Role, &Operand<'_>)) -> bool {
+    let starts = strides(role, operand).into_iter().fold(operand.offset, |bits, stride| bits | stride);
+    !moves_in_pieces(role) || starts.is_multiple_of(unit(operand.data_type))
+}
+
+impl Director for Attention {
+    fn script<'a>(&'a self, launch: &Launch<'a>) -> Result<Script<'a>> {
+        let ([tabulate, aligned, unaligned, merge], tiling) =
+            (self.pipelines.each_ref().map(Option::as_deref), self.tiling(launch)?);
+        let (mut script, mut setting) = (Script::new(self.bounds.alignment), self.setting(launch, tiling)?);
+        let row_ops = 4.0 * f64::from(tiling.tile_rows * tiling.size);
+        if let Some(tabulate) = tabulate {
+            // Sinks alone need only the last workgroup, whose number is that of the sequences.
+            let mut setting = setting.clone();
+            if matches!(self.task, Task::Attend(task) if !task.batching.has_lists()) {
+                setting.parameters.tiling.sequences = 0;
+            }
+            self.add(&mut script, tabulate, &setting, setting.parameters.tiling.sequences + 1, row_ops);
+        }
+        let main = if launch.given(0).iter().all(is_aligned) { aligned } else { unaligned }
+            .expect("each task has both");
+        let ops = row_ops * f64::from(tiling.most_keys().div_ceil(tiling.parts).max(1));
+        let Some(merge) = merge.filter(|_| tiling.parts > 1) else {
+            self.add(&mut script, main, &setting, tiling.tiles(), ops);
+            return Ok(script);
+        };
+
+        let parts = launch.workspace().get::<Memory>()?.window(
+            0,
+            self.workspace_bytes() as u64,
+            8,
+            self.bounds.alignment,
+        );
+        let mut to_parts = setting.clone();
+        to_parts.windows.push((Binding::from(Role::Output).number(), parts.clone()));
+        to_parts.parameters.placements[ROLES.iter().take_while(|&&role| role != Role::Output).count()] =
+            [0; 4];
+        self.add(&mut script, main, &to_parts, tiling.tiles() * tiling.parts, ops);
+        setting.windows.push((PARTS, parts));
+        self.add(&mut script, merge, &setting, tiling.tiles(), row_ops * f64::from(tiling.parts));
+        Ok(script)
+    }
+
+    fn script_bytes(&self) -> u64 {
+        Script::SPARE_BYTES
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        let Task::Attend(task) = &self.task else { return 0 };
+        (self.most_parts() * tile_rows(task)[1]) as usize
+            * (task.size * size_of::<f32>() + VECTOR_BYTES as usize)
+    }
+}
