@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
-use self::attention::AttentionKernels;
+use self::attention::{Appender, Attender};
 #[cfg(feature = "cli")]
 pub(crate) use self::emit::artifacts;
 pub(crate) use self::gemm::manifest::manifest;
@@ -133,8 +133,9 @@ impl Backend for Cuda {
     }
 
     fn compile_task(&self, task: &Task) -> Result<Box<dyn Program>> {
-        Ok(match task {
-            Task::Attend(_) | Task::Append(_) => CudaProgram::boxed(self, AttentionKernels::new(self, task)?),
+        Ok(match *task {
+            Task::Attend(attend) => CudaProgram::boxed(self, Attender::new(self, attend)?),
+            Task::Append(_) => CudaProgram::boxed(self, Appender::new(self, *task)?),
             _ => CudaProgram::boxed(self, TaskKernels::new(self, task)?),
         })
     }

@@ -13,13 +13,13 @@ struct alignas(16) PartRow {
   float sums[SIZE], peak, total, padding[6];
 };
 
-INLINE void leave_part(Running& running, PartRow* rows) {
+INLINE void leave_part(Running& running, const Params& params, PartRow* rows) {
 #pragma unroll
   for (int row = 0; row < LANE_ROWS; row++) {
     PartRow& own = rows[row_in_warp(row)];
     running.sums.along(row, [&](float sum, int column) { own.sums[column_in_warp(column)] = sum; });
     const float total = sum_across(4, running.totals[row]);
-    if (lane_index() % 4 == 0) own.peak = running.peaks[row], own.total = total;
+    if (lane_index() % 4 == 0) own.peak = running.peaks[row] * deferred_scale(params), own.total = total;
   }
 }
 
@@ -34,13 +34,13 @@ struct Weighted {
 #pragma unroll 4
     for (u32 part = 0; part < count; part++) {
       const PartRow& row = first[part * TILE_ROWS];
-      const float weight = weight_of(row.peak, peak);
+      const float weight = fast_exp(row.peak - peak);
       const float* own = static_cast<const float*>(__builtin_assume_aligned(row.sums + column, 16));
 #pragma unroll
       for (int at = 0; at < PIECE; at++) sums[at] = fmaf(weight, own[at], sums[at]);
       total = fmaf(weight, row.total, total);
     }
-    total += weight_of(sink, peak);
+    total += fast_exp(sink - peak);
   }
 };
 

@@ -7,13 +7,12 @@
 #include "common/chunk.cuh"
 #include "common/element.cuh"
 
-constexpr int THREADS = 128, BAND = 16;
+// The threads that multiply.
+constexpr int THREADS = WARPS * WARP, BAND = 16;
 constexpr int WARP_ROWS = BANDS * BAND, WARP_KEYS = STEP / KEY_WARPS;
-constexpr int TILE_ROWS = THREADS / WARP / KEY_WARPS * WARP_ROWS;
+constexpr int TILE_ROWS = WARPS / KEY_WARPS * WARP_ROWS;
 
-constexpr int ELEMENT = bits(INPUT) / 8;
-// A staged row is padded to an odd number of chunks, so that eight rows in turn lie in different banks.
-constexpr int ROW_CHUNKS = SIZE * ELEMENT / CHUNK, PITCH = (ROW_CHUNKS + 1) * CHUNK;
+constexpr int ELEMENT = bits(INPUT) / 8, ROW_CHUNKS = SIZE * ELEMENT / CHUNK;
 
 // The rows that a lane has.
 constexpr int LANE_ROWS = 2 * BANDS;
@@ -23,9 +22,17 @@ INLINE int column_in_warp(int column) { return column / 2 * 8 + lane_index() % 4
 
 template <int WIDTH> struct Fragment {
   static constexpr int COLUMNS = WIDTH / 4;
-  float cells[BANDS][WIDTH / 8][4];
+  float cells[BANDS][WIDTH / 2];
 
-  INLINE float& at(int row, int column) { return cells[row / 2][column / 2][row % 2 * 2 + column % 2]; }
+  INLINE float* band(int band, int column = 0) { return cells[band] + column / 2; }
+  INLINE float& at(int row, int column) { return cells[row / 2][column / 2 * 4 + row % 2 * 2 + column % 2]; }
+
+  // Sixteen columns of a band, as the left operand of a product.
+  INLINE void round_to_operand(u32 (&pairs)[4], int number, int column) {
+#pragma unroll
+    for (int at = 0; at < 4; at++)
+      pairs[at] = pack_pair<INPUT>(band(number, column)[2 * at], band(number, column)[2 * at + 1]);
+  }
 
   // Calls `visit(value, column)` on one of the lane's rows.
   template <class Visit> INLINE void along(int row, Visit visit) {

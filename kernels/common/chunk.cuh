@@ -1,8 +1,13 @@
-// Reads 16 bytes at any address, as the one or two aligned blocks that hold them.
+// The 16 bytes that move together: where they lie in shared memory, and reading them at any address.
 #pragma once
 #include "common/element.cuh"
 
 constexpr int CHUNK = 16;
+
+// The offset of a chunk within a panel whose lines are `WIDTH` bytes, as TMA swizzles it.
+template <int WIDTH> INLINE u32 swizzled(u32 line, u32 chunk) {
+  return line * WIDTH + (chunk ^ (line * WIDTH / 128 % (WIDTH / CHUNK))) * CHUNK;
+}
 
 // Fetching and realigning are apart, so that many fetches can be in flight before the first use.
 struct LooseChunk {

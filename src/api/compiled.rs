@@ -121,6 +121,7 @@ impl Compiled {
                     gate: problem.spec.epilogue.gate,
                     picks: problem.spec.picks,
                     overlap: selection.overlap,
+                    kernel_pattern: None,
                     workspace,
                     groups,
                     may_wait: false,
@@ -223,9 +224,9 @@ fn start_task(
     workspace: &Buffer,
     start: &mut Start<'_>,
 ) -> Result<()> {
-    let launches = Vec::from_iter(
-        copies.iter().map(|groups| Launch::of_task(&groups[group], workspace, device.overlaps())),
-    );
+    let (overlap, kernel_pattern) = (device.options().overlaps(), device.options().pattern.as_deref());
+    let launch = |operands| Launch { kernel_pattern, ..Launch::of_task(operands, workspace, overlap) };
+    let launches = Vec::from_iter(copies.iter().map(|groups| launch(&groups[group])));
     let writes =
         copies[0][group].iter().any(|(role, operand)| role.is_written() && !operand.shape.is_empty());
     if writes { start(program, &launches) } else { Ok(()) }

@@ -102,8 +102,8 @@ impl Device {
     }
 
     /// Whether kernels may start while earlier ones end.
-    pub(super) fn overlaps(&self) -> bool {
-        self.planner.options.overlaps()
+    pub(super) fn options(&self) -> &Options {
+        &self.planner.options
     }
 
     fn assemble(backend: Arc<dyn Backend>, info: DeviceInfo, options: Options) -> Self {

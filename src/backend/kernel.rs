@@ -218,10 +218,12 @@ impl Kernel {
 
     /// Whether the name holds the pieces of `pattern`, split at `*`, in order.
     pub fn matches(&self, pattern: &str) -> bool {
-        let name = self.to_string();
-        let mut pieces = pattern.split('*');
-        pieces.try_fold(name.as_str(), |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
+        name_matches(&self.to_string(), pattern)
     }
+}
+
+pub(crate) fn name_matches(name: &str, pattern: &str) -> bool {
+    pattern.split('*').try_fold(name, |rest, piece| Some(rest.split_once(piece)?.1)).is_some()
 }
 
 /// Flexible rows are shared evenly: 309 rows make two tiles of 160, not one of 256 and a stub.

@@ -29,6 +29,9 @@ pub struct Launch<'a> {
     /// See [`Options::overlap`](crate::Options::overlap).
     #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA overlaps kernels"))]
     pub(crate) overlap: bool,
+    /// See [`Options::kernels_matching`](crate::Options::kernels_matching). A product's planner has applied it already.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA has two families for a task"))]
+    pub(crate) kernel_pattern: Option<&'a str>,
     /// At least the selection's bytes of workspace, with any content.
     pub(crate) workspace: &'a Buffer,
     /// Groups derived from sizes on the device all share the one entry of their capacity.
@@ -48,6 +51,7 @@ impl<'a> Launch<'a> {
             gate: None,
             picks: None,
             overlap,
+            kernel_pattern: None,
             workspace,
             groups: std::slice::from_ref(operands),
             may_wait: false,

@@ -13,7 +13,7 @@ pub(super) const SPLITS: RangeInclusive<u32> = 1..=16;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
-    pub(super) pattern: Option<String>,
+    pub(crate) pattern: Option<String>,
     pub(super) names: Option<Vec<String>>,
     pub(super) cluster: Option<[u32; 2]>,
     pub(super) fallback_cluster: Option<[u32; 2]>,

@@ -1,4 +1,4 @@
-//! The two kernels that a task of attention has, and their stubs.
+//! The kernels that a task of attention has, and their stubs.
 
 use std::fmt::Write;
 
@@ -6,48 +6,87 @@ use crate::backends::cuda::runtime::sources::type_name;
 use crate::base::DataType;
 use crate::spec::task::Attend;
 
-/// As in `kernels/attention/fragment.cuh`.
-const WARPS: usize = 4;
+/// As in `kernels/attention/`.
 const BAND: usize = 16;
 const CHUNK: usize = 16;
+pub const PANEL_BYTES: usize = 128;
+const STAGES: usize = 2;
+/// Room for Hopper's barriers.
+const BARRIER_BYTES: usize = 128;
 
 /// A head's size is padded to a multiple of this, which keeps the kernels few.
 const SIZE_STEP: usize = 32;
-/// Beyond this size, a thread's sums fill its registers with one band, and f32's stages an SM's shared memory.
+/// Beyond this size, a thread's sums leave it fewer registers, and the stages less shared memory.
 const LONG: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// Its warps share out the keys.
+    FewRows,
+    /// Its warps share out the rows.
+    ManyRows,
+    /// So do these, by `wgmma` and TMA.
+    Hopper,
+}
 
 /// The constants of `kernels/README.md`.
 #[derive(Clone, Copy)]
 pub struct Recipe {
     task: Attend,
+    pub kind: Kind,
     size: usize,
+    warps: usize,
     bands: usize,
     key_warps: usize,
-    step: usize,
-    /// Keys are cut into parts until each SM has so many blocks.
-    pub blocks_per_unit: u32,
+    pub step: usize,
 }
 
 impl Recipe {
-    /// One for few rows, whose warps share out the keys, and one for many, whose warps share out the rows.
-    pub fn both(task: Attend) -> [Self; 2] {
-        let size = task.size.next_multiple_of(SIZE_STEP);
-        let (bands, [step_of_few, step_of_many]) = match (task.data_type, size > LONG) {
-            (DataType::F32, is_long) => (1, [32, if is_long { 16 } else { 32 }]),
-            (_, is_long) => (if is_long { 1 } else { 2 }, [64, 64]),
+    /// Those that a chip runs, in the order of [`Kind`].
+    pub fn all(task: Attend, architecture: u32) -> impl Iterator<Item = Self> {
+        let (size, is_wide) = (task.size.next_multiple_of(SIZE_STEP), task.data_type == DataType::F32);
+        let by_size = |short, long| if size > LONG { long } else { short };
+        let few = Self {
+            task,
+            kind: Kind::FewRows,
+            size,
+            warps: 4,
+            bands: 1,
+            key_warps: 4,
+            step: if is_wide { 32 } else { 64 },
         };
-        [
-            Self { task, size, bands: 1, key_warps: WARPS, step: step_of_few, blocks_per_unit: 4 },
-            Self { task, size, bands, key_warps: 1, step: step_of_many, blocks_per_unit: 2 },
-        ]
+        let many = Self { kind: Kind::ManyRows, key_warps: 1, ..few };
+        let hopper = Self { kind: Kind::Hopper, warps: 8, step: by_size(128, 64), ..many };
+        let many = if is_wide {
+            Self { step: by_size(32, 16), ..many }
+        } else {
+            Self { bands: by_size(2, 1), ..many }
+        };
+        [few, many].into_iter().chain((architecture == 90 && !is_wide).then_some(hopper))
     }
 
     pub fn tile_rows(&self) -> usize {
-        WARPS / self.key_warps * self.bands * BAND
+        self.warps / self.key_warps * self.bands * BAND
+    }
+
+    /// Keys are cut into parts until each SM has so many blocks.
+    pub fn blocks_per_unit(&self) -> u32 {
+        match self.kind {
+            Kind::FewRows => 4,
+            Kind::ManyRows => 2,
+            Kind::Hopper => 1,
+        }
     }
 
     pub fn shared_bytes(&self) -> usize {
-        (self.tile_rows() + 2 * self.step) * (self.task.data_type.bytes(self.size) + CHUNK)
+        let row = self.task.data_type.bytes(self.size);
+        match self.kind {
+            Kind::Hopper => {
+                (self.tile_rows() + 2 * STAGES * self.step) * row.next_multiple_of(PANEL_BYTES)
+                    + BARRIER_BYTES
+            }
+            _ => (self.tile_rows() + 2 * self.step) * (row + CHUNK),
+        }
     }
 
     /// Of a tile's `PartRow`s in `kernels/attention/finish.cuh`.
@@ -56,11 +95,12 @@ impl Recipe {
     }
 
     pub fn stub(&self) -> String {
-        let Attend { data_type, softcap, mask, .. } = self.task;
+        let Attend { data_type, scale, softcap, mask, .. } = self.task;
         let mut text =
             format!("#include \"common/element.cuh\"\n\nconstexpr Type INPUT = {};\n", type_name(data_type));
         for (name, value) in [
             ("SIZE", self.size),
+            ("WARPS", self.warps),
             ("BANDS", self.bands),
             ("KEY_WARPS", self.key_warps),
             ("STEP", self.step),
@@ -68,12 +108,20 @@ impl Recipe {
         ] {
             let _ = writeln!(text, "constexpr int {name} = {value};");
         }
-        for (name, value) in [("HAS_SOFTCAP", softcap.is_some()), ("HAS_MASK", mask.is_some())] {
+        // A scale that is moderate and above 0 keeps the logits' order, and their infinities.
+        let defers_scale = softcap.is_none() && mask.is_none() && (1e-9..1e9).contains(&scale);
+        for (name, value) in
+            [("DEFERS_SCALE", defers_scale), ("HAS_SOFTCAP", softcap.is_some()), ("HAS_MASK", mask.is_some())]
+        {
             let _ = writeln!(text, "constexpr bool {name} = {value};");
         }
-        let multiplier = if data_type == DataType::F32 { "fma" } else { "mma" };
+        let [multiplier, mainloop] = match (self.kind, data_type) {
+            (Kind::Hopper, _) => ["wgmma", "hopper"],
+            (_, DataType::F32) => ["fma", "ampere"],
+            _ => ["mma", "ampere"],
+        };
         text + &format!(
-            "\n#include \"attention/multiply/{multiplier}.cuh\"\n#include \"attention/ampere.cuh\"\n"
+            "\n#include \"attention/multiply/{multiplier}.cuh\"\n#include \"attention/{mainloop}.cuh\"\n"
         )
     }
 }

@@ -3,10 +3,10 @@
 use bytemuck::Zeroable;
 
 use super::epilogue;
-use super::tensor_map::TensorMap;
 use crate::backend::Launch;
 use crate::backend::schedule::{Derivation, Group, Order};
 use crate::backends::cuda::runtime::memory::Memory;
+use crate::backends::cuda::runtime::tensor_map::TensorMap;
 use crate::base::{DataType, MAX_ALIGNMENT, Result, Scaling};
 use crate::spec::{GemmSpec, Picks, Place, Role};
 

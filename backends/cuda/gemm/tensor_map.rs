@@ -1,16 +1,14 @@
-//! Tensor maps, which tell TMA where an operand lies and what box of it to move at a time.
+//! A product's tensor maps.
 //!
 //! The host describes a lone group. For several it gives patterns, with the right types, boxes and
 //! swizzles but no operand, which `kernels/gemm/load/describe.cuh` completes for each group.
-
-use bytemuck::Zeroable;
 
 use super::params::{Params, StoreLayout};
 use super::recipe::Recipe;
 use crate::backend::Kernel;
 use crate::backend::schedule::{Group, Placement};
-use crate::backends::cuda::runtime::driver::check;
-use crate::backends::cuda::runtime::sys::{self, MapFetch, MapSwizzle, MapType};
+use crate::backends::cuda::runtime::sys::MapFetch;
+use crate::backends::cuda::runtime::tensor_map::{Axes, TensorMap};
 use crate::base::{DataType, MAX_ALIGNMENT, Result};
 use crate::spec::{GemmSpec, Role};
 
@@ -18,10 +16,6 @@ use crate::spec::{GemmSpec, Role};
 const PANEL_BYTES: u32 = 128;
 /// The height of a box in `kernels/gemm/epilogue/store_staged.cuh`.
 const STORE_BOX_ROWS: u32 = 16;
-
-#[derive(Clone, Copy, Zeroable)]
-#[repr(C, align(64))]
-pub struct TensorMap([u64; 16]);
 
 /// What one TMA instruction moves.
 #[derive(Clone, Copy)]
@@ -140,76 +134,26 @@ pub fn encode_all(
     ])
 }
 
-const MOST_AXES: usize = 5;
-
-/// The axes of a map, in its arrays' first `count` places. Strides are in bytes.
-#[derive(Debug, Default, PartialEq)]
-struct Axes {
-    count: usize,
-    extents: [u64; MOST_AXES],
-    strides: [u64; MOST_AXES],
-    in_box: [u32; MOST_AXES],
-}
-
-impl Axes {
-    /// As `BoxCorner` or, with a gate, `RunsCorner` in `kernels/common/ptx/tma.cuh` counts them.
-    fn of(lines: Lines, shape: BoxShape) -> Self {
-        let [line, matrix] = lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64));
-        let (mut axes, size) = (Self::default(), shape.element_bytes);
-        axes.push(lines.length / u64::from(size), size.into(), shape.line_bytes / size);
-        match shape.gate_run {
-            0 => axes.push(lines.count.into(), line, shape.lines),
-            run => {
-                let (runs, between_runs) = ((lines.count / (2 * run)).max(1), u64::from(run) * line);
-                axes.push(run.into(), line, run);
-                axes.push(2, u64::from(runs) * between_runs, 2);
-                axes.push(runs.into(), between_runs, shape.lines / (2 * run));
-            }
+/// As `BoxCorner` or, with a gate, `RunsCorner` in `kernels/common/ptx/tma.cuh` counts them.
+fn axes_of(lines: Lines, shape: BoxShape) -> Axes {
+    let [line, matrix] = lines.strides.map(|stride| stride.max(MAX_ALIGNMENT as u64));
+    let (mut axes, size) = (Axes::default(), shape.element_bytes);
+    axes.push(lines.length / u64::from(size), size.into(), shape.line_bytes / size);
+    match shape.gate_run {
+        0 => axes.push(lines.count.into(), line, shape.lines),
+        run => {
+            let (runs, between_runs) = ((lines.count / (2 * run)).max(1), u64::from(run) * line);
+            axes.push(run.into(), line, run);
+            axes.push(2, u64::from(runs) * between_runs, 2);
+            axes.push(runs.into(), between_runs, shape.lines / (2 * run));
         }
-        axes.push(if lines.strides[1] == 0 { 1 } else { lines.batch.into() }, matrix, 1);
-        axes
     }
-
-    fn push(&mut self, extent: u64, stride: u64, in_box: u32) {
-        let next = self.count;
-        (self.extents[next], self.strides[next], self.in_box[next]) = (extent, stride, in_box);
-        self.count += 1;
-    }
+    axes.push(if lines.strides[1] == 0 { 1 } else { lines.batch.into() }, matrix, 1);
+    axes
 }
 
 fn encode(lines: Lines, shape: BoxShape, fetch: MapFetch) -> Result<TensorMap> {
-    let map_type = match shape.element_bytes {
-        1 => MapType::U8,
-        2 => MapType::U16,
-        _ => MapType::U32,
-    };
-    let swizzle = match shape.line_bytes {
-        PANEL_BYTES => MapSwizzle::Bytes128,
-        64 => MapSwizzle::Bytes64,
-        _ => MapSwizzle::Bytes32,
-    };
-    let (axes, element_steps) = (Axes::of(lines, shape), [1; MOST_AXES]);
-    let mut map = sys::TensorMap([0; 16]);
-    let (no_interleave, fill_with_zeros) = (0, 0);
-    // SAFETY: every array has the length that the axes need. The driver only records the address.
-    let status = unsafe {
-        sys::cuTensorMapEncodeTiled(
-            &mut map,
-            map_type,
-            axes.count as u32,
-            lines.start as *mut _,
-            axes.extents.as_ptr(),
-            axes.strides[1..].as_ptr(),
-            axes.in_box.as_ptr(),
-            element_steps.as_ptr(),
-            no_interleave,
-            swizzle,
-            fetch,
-            fill_with_zeros,
-        )
-    };
-    check(status, "to describe an operand to TMA")?;
-    Ok(TensorMap(map.0))
+    axes_of(lines, shape).encode(lines.start, fetch)
 }
 
 #[cfg(test)]
@@ -227,8 +171,8 @@ mod tests {
             strides: [2, 1024, 98304, 0, 0],
             in_box: [64, 32, 1, 0, 0],
         };
-        assert_eq!(Axes::of(LINES, BOX), plain);
-        let shared = Axes::of(Lines { strides: [1024, 0], ..LINES }, BOX);
+        assert_eq!(axes_of(LINES, BOX), plain);
+        let shared = axes_of(Lines { strides: [1024, 0], ..LINES }, BOX);
         assert_eq!((shared.extents[2], shared.strides[2]), (1, MAX_ALIGNMENT as u64));
     }
 
@@ -240,6 +184,6 @@ mod tests {
             strides: [2, 1024, 48 * 1024, 8 * 1024, 98304],
             in_box: [64, 8, 2, 2, 1],
         };
-        assert_eq!(Axes::of(LINES, BoxShape { gate_run: 8, ..BOX }), gated);
+        assert_eq!(axes_of(LINES, BoxShape { gate_run: 8, ..BOX }), gated);
     }
 }

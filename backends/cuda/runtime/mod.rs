@@ -13,6 +13,7 @@ pub mod nvrtc;
 pub mod sources;
 pub mod stream;
 pub mod sys;
+pub mod tensor_map;
 pub mod timeline;
 pub mod timing;
 pub mod version;

@@ -1,6 +1,6 @@
 // A warp's two products of f32, on the ordinary cores. The operands are addresses of staged rows.
 #pragma once
-#include "attention/fragment.cuh"
+#include "attention/multiply/padded.cuh"
 #include "common/ptx/shared.cuh"
 
 INLINE float staged(u32 rows, int row, int column) {

@@ -1,7 +1,7 @@
 // A warp's two products on tensor cores. The operands are addresses of staged rows, and the weights are
 // rounded to the values' type without leaving their registers.
 #pragma once
-#include "attention/fragment.cuh"
+#include "attention/multiply/padded.cuh"
 #include "common/ptx/mma.cuh"
 #include "common/ptx/shared.cuh"
 
@@ -25,8 +25,8 @@ INLINE void multiply_keys(Logits& logits, u32 queries, u32 keys) {
       load_matrices<false>(right, keys + key * PITCH + along);
 #pragma unroll
       for (int band = 0; band < BANDS; band++) {
-        mma<INPUT>(logits.cells[band][key / 8], left[band], right[0], right[1]);
-        mma<INPUT>(logits.cells[band][key / 8 + 1], left[band], right[2], right[3]);
+        mma<INPUT>(logits.band(band, key), left[band], right[0], right[1]);
+        mma<INPUT>(logits.band(band, key + 8), left[band], right[2], right[3]);
       }
     }
   }
@@ -38,17 +38,14 @@ INLINE void add_values(Sums& sums, Logits& weights, u32 values) {
   for (int key = 0; key < WARP_KEYS; key += DEPTH) {
     u32 left[BANDS][4], right[4];
 #pragma unroll
-    for (int at = 0; at < BANDS * 4; at++) {
-      const float* pair = weights.cells[at / 4][key / 8 + at / 2 % 2] + at % 2 * 2;
-      left[at / 4][at % 4] = pack_pair<INPUT>(pair[0], pair[1]);
-    }
+    for (int band = 0; band < BANDS; band++) weights.round_to_operand(left[band], band, key);
 #pragma unroll
     for (int column = 0; column < SIZE; column += 16) {
       load_matrices<true>(right, values + key * PITCH + column * ELEMENT);
 #pragma unroll
       for (int band = 0; band < BANDS; band++) {
-        mma<INPUT>(sums.cells[band][column / 8], left[band], right[0], right[1]);
-        mma<INPUT>(sums.cells[band][column / 8 + 1], left[band], right[2], right[3]);
+        mma<INPUT>(sums.band(band, column), left[band], right[0], right[1]);
+        mma<INPUT>(sums.band(band, column + 8), left[band], right[2], right[3]);
       }
     }
   }

@@ -61,6 +61,11 @@ INLINE void sync_warpgroup(int warpgroup) {
   asm volatile("bar.sync %0, %1;" ::"r"(warpgroup + 1), "n"(WARPGROUP) : "memory");
 }
 
+// The block's first so many, at the last barrier.
+template <int COUNT> INLINE void sync_first_threads() {
+  asm volatile("bar.sync 15, %0;" ::"n"(COUNT) : "memory");
+}
+
 // Makes freshly initialised barriers usable by every thread of the cluster, and by TMA.
 template <int BLOCKS> INLINE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

@@ -13,6 +13,11 @@ struct RunsCorner {
   u32 along, run, batch;
 };
 
+// For a map of attention, which has one axis more.
+struct HeadCorner {
+  u32 along, line, head, batch;
+};
+
 // What is read once should leave the L2 cache before what is read again. The rest takes no hint at
 // all: even the normal policy slows down blocks that read the same lines at the same time.
 // clang-format off
@@ -32,6 +37,13 @@ INLINE void tma_load(u32 target, const TensorMap* map, BoxCorner corner, Barrier
 
 INLINE void tma_load(u32 target, const TensorMap* map, RunsCorner corner, Barrier& full, bool is_read_once) {
   asm volatile(TMA_LOAD("5d", "0, 0, ", corner.run, "", "") : "memory");
+}
+
+INLINE void tma_load(u32 target, const TensorMap* map, HeadCorner corner, Barrier& full) {
+  asm volatile(TMA_COPY("4d") " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(target), "l"(map),
+               "r"(corner.along), "r"(corner.line), "r"(corner.head), "r"(corner.batch),
+               "r"(shared_address(&full))
+               : "memory");
 }
 
 // These deliver the box, and the count of its bytes, to the same addresses in each of `blocks`.

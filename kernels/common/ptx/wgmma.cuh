@@ -66,10 +66,14 @@ template <int WIDTH> struct Wgmma;
         WGMMA_FROM_SHARED(width, "k32.f32.e5m2.e5m2", "", p0, p1, p2);                          \
       }                                                                                         \
     }                                                                                           \
-    template <Type TYPE, class Sum>                                                             \
+    template <Type TYPE, bool Y_ACROSS_K = false, class Sum>                                    \
     static INLINE void from_registers(Sum* sums, const u32 (&x)[4], u64 y, bool add) {          \
       if constexpr (TYPE == Type::S8) {                                                         \
         WGMMA_FROM_REGISTERS(width, "k32.s32.s8.s8", "+r", "", p0, p1, p2, p3, p4, p5);         \
+      } else if constexpr (Y_ACROSS_K && TYPE == Type::F16) {                                   \
+        WGMMA_FROM_REGISTERS(width, "k16.f32.f16.f16", "+f", ", 1, 1, 1", p0, p1, p2, p3, p4, p5);   \
+      } else if constexpr (Y_ACROSS_K) {                                                        \
+        WGMMA_FROM_REGISTERS(width, "k16.f32.bf16.bf16", "+f", ", 1, 1, 1", p0, p1, p2, p3, p4, p5); \
       } else if constexpr (TYPE == Type::F16) {                                                 \
         WGMMA_FROM_REGISTERS(width, "k16.f32.f16.f16", "+f", ", 1, 1, 0", p0, p1, p2, p3, p4, p5);   \
       } else {                                                                                  \

@@ -7,11 +7,6 @@
 #include "common/chunk.cuh"
 #include "gemm/params.cuh"
 
-// The offset of a chunk within a panel whose lines are `WIDTH` bytes.
-template <int WIDTH> INLINE u32 swizzled(u32 line, u32 chunk) {
-  return line * WIDTH + (chunk ^ (line * WIDTH / 128 % (WIDTH / CHUNK))) * CHUNK;
-}
-
 // The type to which a loader that DECODES turns narrow floats.
 constexpr Type DECODED = INPUT == Type::F16 ? Type::F16 : Type::BF16;
 

@@ -3,7 +3,7 @@
 #pragma once
 #include "common/ptx/launch.cuh"
 #include "gemm/load/cursor.cuh"
-#include "gemm/mainloop/ring.cuh"
+#include "common/ring.cuh"
 
 constexpr int LOADER_WARPS = 8;
 

@@ -7,7 +7,7 @@
 #include "common/ptx/tma.cuh"
 #include "gemm/load/block_scales.cuh"
 #include "gemm/load/weight_scales.cuh"
-#include "gemm/mainloop/ring.cuh"
+#include "common/ring.cuh"
 
 // Two more carry block scales.
 constexpr int LOADER_WARPS = BLOCK_SCALED ? 3 : 1;

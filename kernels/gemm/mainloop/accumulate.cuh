@@ -1,7 +1,7 @@
 // A Hopper consumer's walk along K: it multiplies each stage of a tile, and hands the stage back.
 #pragma once
 #include "common/ptx/wgmma.cuh"
-#include "gemm/mainloop/ring.cuh"
+#include "common/ring.cuh"
 
 INLINE void release_stage(Barrier& empty) {
   __syncwarp();

@@ -14,7 +14,7 @@
 #include "gemm/epilogue/store_staged.cuh"
 #include "gemm/load/describe.cuh"
 #include "gemm/mainloop/accumulate.cuh"
-#include "gemm/mainloop/turns.cuh"
+#include "common/turns.cuh"
 
 // A whole warpgroup of loaders has its first warp schedule too.
 constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS < 4;

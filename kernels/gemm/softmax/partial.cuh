@@ -4,6 +4,7 @@
 // With LOGARITHM the same steps give log-softmax: a difference, then an addition.
 #pragma once
 #include "common/lanes.cuh"
+#include "common/ptx/exponential.cuh"
 #include "gemm/params.cuh"
 
 struct alignas(8) RowPartial {
@@ -16,13 +17,6 @@ struct alignas(8) RowPartial {
 // that is wholly masked stays -inf, and does not become the NaN of -inf minus -inf.
 INLINE float below(float logit, float maximum) {
   return logit - (maximum == negative_infinity() ? 0.0f : maximum);
-}
-
-INLINE float fast_exp(float exponent) {
-  constexpr float LOG2_E = 1.4426950408889634f;
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent * LOG2_E));
-  return power;
 }
 
 INLINE float relative(float logit, float maximum) {

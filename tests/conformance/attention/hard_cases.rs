@@ -76,7 +76,17 @@ fn a_bad_page_is_an_error_only_where_it_is_needed(target: &Target) -> Result<()>
         let (lengths, table) = (device.upload(&lengths, [1, 2])?, device.upload(&table, [2, 2])?);
         both_tasks(device, Lengths::new().keys(&lengths).pages(&table), [2, 3])
     };
+    let (prompt, mut y) = (device.zeros(BF16, [40, 8])?, device.zeros(BF16, [40, 8])?);
+    let cache = device.zeros(BF16, [256, 8])?;
     for bad in [-1, 3, i32::MAX, i32::MIN] {
+        let table = device.upload(&[0, bad, 0], [1, 3])?;
+        let whole_pages =
+            Attention::new(&prompt, &cache, &cache, &mut y).lengths(Lengths::new().pages(&table));
+        expect_error(
+            device.run_step(whole_pages).and(device.synchronize()),
+            InvalidArgument,
+            "has a page number",
+        )?;
         run([16, 32], [0, bad, bad, 1])?.into_iter().collect::<warpweft::Result<()>>()?;
         for outcome in run([16, 17], [0, 1, 2, bad])? {
             expect_error(outcome, InvalidArgument, "sequence 1 has a page number")?;

@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         generating,
         every_size,
         uneven_sequences,
+        long_prompts_in_pages,
         options_together,
         slices_of_a_joined_qkv,
         appending,
@@ -52,7 +53,7 @@ fn every_size(device: &Target) -> Result<()> {
     for size in (8..=256).step_by(8) {
         let (queries, data_type) =
             (if size % 16 == 0 { 21 } else { 1 }, if size % 24 == 16 { F32 } else { BF16 });
-        Case { window: CAUSAL, ..Case::new([2, 1], size, &[[queries, 83]]).of(data_type) }.check(device)?;
+        Case { window: CAUSAL, ..Case::new([2, 1], size, &[[queries, 150]]).of(data_type) }.check(device)?;
     }
     Ok(())
 }
@@ -82,9 +83,21 @@ fn uneven_sequences(device: &Target) -> Result<()> {
     })
 }
 
+fn long_prompts_in_pages(device: &Target) -> Result<()> {
+    for (page, size, window) in [(16, 128, CAUSAL), (48, 96, Some(300)), (256, 256, None)] {
+        let case = Case {
+            forms: [Form::Ends, Form::Pages(page)],
+            window,
+            ..Case::new([2, 1], size, &[[40, 700], [30, 256]])
+        };
+        case.check(device)?;
+    }
+    Ok(())
+}
+
 fn options_together(device: &Target) -> Result<()> {
     // Few kinds of lists and of types keep the shaders few.
-    let kinds = [([Form::Ends, Form::Pages(24)], F16, F32), ([Form::Lengths, Form::Ends], BF16, F16)];
+    let kinds = [([Form::Ends, Form::Pages(32)], F16, F32), ([Form::Lengths, Form::Ends], BF16, F16)];
     for seed in 0..24 {
         let (random, (forms, data_type, output)) = (&mut Rng::with_seed(seed), kinds[seed as usize % 2]);
         let (key_heads, most) = (random.usize(1..3), random.choice([[2, 1200], [50, 90]]).unwrap());
