@@ -1,5 +1,6 @@
 //! Attention and appending: a pass that checks any lists, one over the tiles, and one that merges any parts.
 
+pub mod mainloops;
 pub mod shader;
 
 use std::sync::Arc;
@@ -7,26 +8,26 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use wgpu::Buffer;
 
-use self::shader::{HELD, PARAMETERS, PARTS, Pass, TABLE};
+use self::mainloops::{Cooperative, Registers};
+use self::shader::{PARAMETERS, PARTS, Pass, TABLE};
+use super::runtime::Runtime;
 use super::runtime::bounds::{Bounds, VECTOR_BYTES};
 use super::runtime::compiler::Pipeline;
 use super::runtime::fault::{FAULT, Fault};
 use super::runtime::memory::{Memory, STORAGE};
-use super::runtime::ports::{PIECE, unit};
+use super::runtime::ports::unit;
 use super::runtime::runner::Director;
 use super::runtime::script::{Bound, Dispatch, Script};
 use super::runtime::shader::Binding;
 use super::runtime::window::{Window, refuse_aliases};
-use super::runtime::{Runtime, THREADS};
 use crate::backend::{Launch, Operand};
 use crate::backends::attention::{APPENDED_ROWS, ROLES, Tiling, moves_in_pieces, strides};
 use crate::base::{Result, ensure};
 use crate::spec::task::{Attend, Batching};
 use crate::spec::{Role, Task};
 
-/// The rows of a band in `shaders/attention/mainloop.wgsl`, and the fewest and the most threads that share one.
-const BAND: u32 = 4;
-const BAND_THREADS: [u32; 2] = [16, THREADS / 2];
+/// With fewer rows, most of a cooperative tile would be empty.
+const LEAST_COOPERATIVE_ROWS: u32 = 17;
 
 /// Keys are cut into parts until each unit has so many workgroups.
 const PARTS_PER_UNIT: u32 = 4;
@@ -51,7 +52,7 @@ pub struct Attention {
     fault: Arc<Fault>,
     table: Buffer,
     /// For each of [`Pass::all_of`].
-    pipelines: [Option<Arc<Pipeline>>; 4],
+    pipelines: [Option<Arc<Pipeline>>; 5],
 }
 
 /// What a pass is run with.
@@ -64,7 +65,7 @@ struct Setting<'a> {
 
 impl Attention {
     pub fn new(runtime: &Runtime, task: &Task) -> Result<Self> {
-        let (passes, mut pipelines) = (Pass::all_of(task), <[_; 4]>::default());
+        let (passes, mut pipelines) = (Pass::all_of(task, runtime.bounds.abilities), <[_; 5]>::default());
         for (pipeline, pass) in pipelines.iter_mut().zip(passes) {
             let compiled = pass.map(|pass| runtime.pipeline(&pass.shader(task, runtime.bounds.abilities)));
             *pipeline = compiled.transpose().map_err(|error| error.within(task.described().name()))?;
@@ -79,24 +80,28 @@ impl Attention {
         PARTS_PER_UNIT * self.bounds.compute_units
     }
 
-    fn tiling(&self, launch: &Launch<'_>) -> Result<Tiling> {
-        let tiling = Tiling::of(&self.task, launch.given(0));
-        let Task::Attend(task) = self.task else { return Ok(tiling.cut(APPENDED_ROWS, 1)) };
-        let [fewest, most] = tile_rows(&task);
-        let tiling =
-            tiling.cut(tiling.usual_rows().clamp(fewest, most).next_power_of_two(), self.most_parts());
-        // For each key, a thread's loops turn at most about once for each piece that it takes of it and of its value.
-        let step = THREADS * BAND / tiling.tile_rows * HELD;
-        let steps = tiling.most_keys().div_ceil(tiling.parts).div_ceil(step) + 1;
-        let turns =
-            u64::from(steps) * u64::from((2 * HELD + 1) * tiling.size / PIECE + 40) + u64::from(9 * THREADS);
+    /// The tiles, and the pass that takes them.
+    fn tiling(&self, launch: &Launch<'_>) -> Result<(Tiling, &Pipeline)> {
+        let [_, aligned, unaligned, cooperative, _] = self.pipelines.each_ref().map(Option::as_deref);
+        let (tiling, are_aligned) =
+            (Tiling::of(&self.task, launch.given(0)), launch.given(0).iter().all(is_aligned));
+        let main = if are_aligned { aligned } else { unaligned }.expect("each task has both");
+        let Task::Attend(task) = &self.task else { return Ok((tiling.cut(APPENDED_ROWS, 1), main)) };
+        let cooperative = Cooperative::of(task, self.bounds.abilities).zip(cooperative);
+        if let Some((mainloop, pipeline)) =
+            cooperative.filter(|_| are_aligned && tiling.usual_rows() >= LEAST_COOPERATIVE_ROWS)
+        {
+            return Ok((tiling.cut(mainloop.tile_rows, self.most_parts()), pipeline));
+        }
+        let tiling = tiling.cut(Registers::tile_rows(task, tiling.usual_rows()), self.most_parts());
+        let turns = Registers::loop_turns(task, tiling.tile_rows, tiling.most_keys().div_ceil(tiling.parts));
         ensure!(
             self.bounds.abilities.loop_limit.is_none_or(|limit| turns <= limit.into()),
             Unsupported,
             "{} keys pass this driver's loop limit",
             tiling.capacity
         );
-        Ok(tiling)
+        Ok((tiling, main))
     }
 
     /// Binds each operand whole.
@@ -162,12 +167,6 @@ impl Attention {
     }
 }
 
-/// The fewest and the most. A band needs a thread for each piece of a row.
-fn tile_rows(task: &Attend) -> [u32; 2] {
-    let [fewest, most] = BAND_THREADS;
-    [most, (task.size as u32 / PIECE).next_power_of_two().max(fewest)].map(|threads| THREADS / threads * BAND)
-}
-
 fn is_aligned((role, operand): (Role, &Operand<'_>)) -> bool {
     let starts = strides(role, operand).into_iter().fold(operand.offset, |bits, stride| bits | stride);
     !moves_in_pieces(role) || starts.is_multiple_of(unit(operand.data_type))
@@ -175,7 +174,7 @@ fn is_aligned((role, operand): (Role, &Operand<'_>)) -> bool {
 
 impl Director for Attention {
     fn script<'a>(&'a self, launch: &Launch<'a>) -> Result<Script<'a>> {
-        let ([tabulate, aligned, unaligned, merge], tiling) =
+        let ([tabulate, .., merge], (tiling, main)) =
             (self.pipelines.each_ref().map(Option::as_deref), self.tiling(launch)?);
         let (mut script, mut setting) = (Script::new(self.bounds.alignment), self.setting(launch, tiling)?);
         let row_ops = 4.0 * f64::from(tiling.tile_rows * tiling.size);
@@ -187,8 +186,6 @@ impl Director for Attention {
             }
             self.add(&mut script, tabulate, &setting, setting.parameters.tiling.sequences + 1, row_ops);
         }
-        let main = if launch.given(0).iter().all(is_aligned) { aligned } else { unaligned }
-            .expect("each task has both");
         let ops = row_ops * f64::from(tiling.most_keys().div_ceil(tiling.parts).max(1));
         let Some(merge) = merge.filter(|_| tiling.parts > 1) else {
             self.add(&mut script, main, &setting, tiling.tiles(), ops);
@@ -203,8 +200,6 @@ impl Director for Attention {
         );
         let mut to_parts = setting.clone();
         to_parts.windows.push((Binding::from(Role::Output).number(), parts.clone()));
-        to_parts.parameters.placements[ROLES.iter().take_while(|&&role| role != Role::Output).count()] =
-            [0; 4];
         self.add(&mut script, main, &to_parts, tiling.tiles() * tiling.parts, ops);
         setting.windows.push((PARTS, parts));
         self.add(&mut script, merge, &setting, tiling.tiles(), row_ops * f64::from(tiling.parts));
@@ -217,7 +212,9 @@ impl Director for Attention {
 
     fn workspace_bytes(&self) -> usize {
         let Task::Attend(task) = &self.task else { return 0 };
-        (self.most_parts() * tile_rows(task)[1]) as usize
-            * (task.size * size_of::<f32>() + VECTOR_BYTES as usize)
+        let cooperative =
+            Cooperative::of(task, self.bounds.abilities).map_or(0, |mainloop| mainloop.tile_rows);
+        let rows = self.most_parts() * Registers::tile_rows(task, u32::MAX).max(cooperative);
+        rows as usize * (task.size * size_of::<f32>() + VECTOR_BYTES as usize)
     }
 }

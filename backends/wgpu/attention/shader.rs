@@ -1,12 +1,13 @@
 //! The shaders of attention and of appending. Sizes are parameters of a dispatch, so tasks of like types and options
 //! share them.
 
+use super::mainloops::{Cooperative, Registers};
 use crate::backends::attention::{ROLES, moves_in_pieces};
 use crate::backends::refusals::{BAD_LENGTH, BAD_PAGE};
 use crate::backends::wgpu::runtime::abilities::Abilities;
 use crate::backends::wgpu::runtime::fault;
 use crate::backends::wgpu::runtime::ports::{self, Access, Port};
-use crate::backends::wgpu::runtime::shader::{Binding, Shader, constant, each, files, number, shouted};
+use crate::backends::wgpu::runtime::shader::{Binding, Shader, constant, files, number, shouted};
 use crate::base::DataType;
 use crate::spec::task::Attend;
 use crate::spec::{Role, Task};
@@ -16,42 +17,46 @@ pub const PARAMETERS: Binding = Binding::Uniform(0);
 pub const TABLE: u32 = 1;
 pub const PARTS: u32 = 2;
 
-/// The keys that a thread takes in a step. Their weights nearly fill the workgroup memory that WebGPU promises.
-pub const HELD: u32 = 2;
-
 #[derive(Clone, Copy, Debug)]
 pub enum Pass {
     Tabulate,
     Main(Access),
+    Cooperative(Cooperative),
     Merge,
 }
 
 impl Pass {
     /// Those that a run of the task may take.
-    pub fn all_of(task: &Task) -> [Option<Self>; 4] {
-        let (has_table, attends) = match task {
-            Task::Attend(task) => (task.batching.has_lists() || task.sinks.is_some(), true),
-            Task::Append(task) => (task.batching.has_lists(), false),
-            _ => return [None; 4],
+    pub fn all_of(task: &Task, abilities: Abilities) -> [Option<Self>; 5] {
+        let (has_table, attend) = match task {
+            Task::Attend(task) => (task.batching.has_lists() || task.sinks.is_some(), Some(task)),
+            Task::Append(task) => (task.batching.has_lists(), None),
+            _ => return [None; 5],
         };
         let [aligned, unaligned] = [Access::Aligned, Access::Unaligned].map(Self::Main).map(Some);
-        [has_table.then_some(Self::Tabulate), aligned, unaligned, attends.then_some(Self::Merge)]
+        let cooperative = attend.and_then(|task| Cooperative::of(task, abilities)).map(Self::Cooperative);
+        [has_table.then_some(Self::Tabulate), aligned, unaligned, cooperative, attend.map(|_| Self::Merge)]
+    }
+
+    fn access(self) -> Access {
+        match self {
+            Self::Main(access) => access,
+            Self::Cooperative(_) => Access::Aligned,
+            Self::Tabulate | Self::Merge => Access::Unaligned,
+        }
     }
 
     fn binds(self, role: Role) -> bool {
         let is_listed = matches!(role, Role::Sinks | Role::QueryLengths | Role::KeyLengths);
         match self {
             Self::Tabulate => is_listed || role == Role::Pages,
-            Self::Main(_) => !is_listed,
+            Self::Main(_) | Self::Cooperative(_) => !is_listed,
             Self::Merge => role.is_written(),
         }
     }
 
     pub fn shader(self, task: &Task, abilities: Abilities) -> Shader {
-        let (needed, access) = (
-            task.described().operands(1, 1),
-            if let Self::Main(access) = self { access } else { Access::Unaligned },
-        );
+        let needed = task.described().operands(1, 1);
         let (mut ports, mut parts) = (Vec::new(), Shader::default());
         for (slot, role) in ROLES.into_iter().enumerate() {
             let data_type = needed.iter().find(|needed| needed.role == role).map(|needed| needed.data_type);
@@ -68,12 +73,17 @@ impl Pass {
             }
         }
         let tiles = || files!("attention/tile").binds([Binding::Read(TABLE)]);
+        let around_mainloop = || {
+            let is_capped = matches!(task, Task::Attend(task) if task.softcap.is_some());
+            tiles() + constant("HAS_SOFTCAP", is_capped) + files!("attention/softmax", "attention/part")
+        };
         let own = match (self, task) {
             (Self::Tabulate, _) => {
                 let causes = number("BAD_LENGTH", BAD_LENGTH) + number("BAD_PAGE", BAD_PAGE);
                 causes + fault::reporter() + files!("attention/tabulate").binds([Binding::Written(TABLE)])
             }
-            (Self::Main(_), Task::Attend(task)) => tiles() + files!("attention/softmax") + mainloop(task),
+            (Self::Cooperative(mainloop), _) => around_mainloop() + mainloop.shader(abilities),
+            (Self::Main(_), Task::Attend(_)) => around_mainloop() + Registers::shader(),
             (Self::Main(_), _) => tiles() + files!("attention/append"),
             (Self::Merge, _) => {
                 tiles() + files!("attention/softmax", "attention/merge").binds([Binding::Read(PARTS)])
@@ -87,19 +97,8 @@ impl Pass {
         ];
         constants.into_iter().map(|(name, value)| number(name, value)).sum::<Shader>()
             + parts
-            + ports::shader(&ports, access, abilities)
+            + ports::shader(&ports, self.access(), abilities)
             + files!("attention/dispatch").binds([PARAMETERS])
             + own
     }
-}
-
-fn mainloop(task: &Attend) -> Shader {
-    const KEYS: &str = "ptr<function, Held>";
-    number("HELD", HELD)
-        + constant("HAS_SOFTCAP", task.softcap.is_some())
-        + files!("attention/mainloop")
-        + each("choose_key", &[KEYS, "Band", "vec2u"], HELD)
-        + each("multiply_key", &[KEYS, "u32", "u32", "mat4x4f", "mat4x4f"], HELD)
-        + each("make_logits", &[KEYS, "Band", "ptr<function, vec4f>"], HELD)
-        + each("leave_weights", &[KEYS, "Band", "vec4f"], HELD)
 }

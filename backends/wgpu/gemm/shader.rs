@@ -8,7 +8,7 @@ use crate::backend::Kernel;
 use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
 use crate::backends::wgpu::runtime::shader::{
-    Binding, Shader, constant, each, files, matrix_types, number, shouted,
+    Binding, Shader, constant, each, files, matrix_types, number, shouted, slots,
 };
 use crate::base::DataType;
 use crate::spec::{Gate, GemmSpec, Operation, Role};
@@ -177,7 +177,7 @@ fn cooperative(kernel: &Kernel, matrices: Matrices, open_vectors: bool) -> Shade
         + number("SHARE_ROWS", rows)
         + number("SHARE_COLUMNS", columns)
         + files!("gemm/panels/halves")
-        + if open_vectors { files!("gemm/panels/vectors") } else { files!("gemm/panels/scalars") }
+        + slots(open_vectors)
         + files!("gemm/mainloop/cooperative")
         + each("load_column", &[RIGHTS, "u32"], columns)
         + each("multiply_matrix", &[SUMS, "Left", RIGHTS, "u32"], columns)

@@ -190,3 +190,8 @@ pub fn matrix_types(Matrices { side, subgroups: [fewest, most] }: Matrices) -> S
         + number("FEWEST_SUBGROUPS", fewest)
         + number("MOST_SUBGROUPS", most)
 }
+
+/// The workgroup memory that matrices are loaded from.
+pub fn slots(open_vectors: bool) -> Shader {
+    if open_vectors { files!("common/slots/vectors") } else { files!("common/slots/scalars") }
+}

@@ -12,9 +12,14 @@ use rayon::prelude::*;
 
 use self::catalogue::{AMD, APPLE, DXC, FXC};
 use self::languages::Parsed;
+use crate::backends::wgpu::attention::mainloops::Cooperative;
+use crate::backends::wgpu::attention::shader::Pass;
 use crate::backends::wgpu::gemm::{carry, kernels, shader};
 use crate::backends::wgpu::manifest;
 use crate::backends::wgpu::runtime::shader::{Extension, Shader};
+use crate::base::DataType;
+use crate::spec::Task;
+use crate::spec::task::Attend;
 
 /// Two faults of naga 31's, which turns this valid WGSL into text that no compiler accepts.
 ///
@@ -84,6 +89,18 @@ fn the_forms_for_apple_and_amd_translate_and_take_the_memory_that_they_declare()
         translate(shader).with_context(|| kernel.to_string()).unwrap();
         assert_eq!(Parsed::new(shader).unwrap().workgroup_bytes(), kernel.shared_memory, "{kernel}");
     });
+}
+
+#[test]
+fn cooperative_attention_declares_no_more_memory_than_it_counts() {
+    for (abilities, size) in [(APPLE, 64), (AMD, 256)] {
+        let task = Attend::new(DataType::F16, [1, 1], size);
+        let mainloop = Cooperative::of(&task, abilities).unwrap();
+        let declared = Parsed::new(&Pass::Cooperative(mainloop).shader(&Task::Attend(task), abilities))
+            .unwrap()
+            .workgroup_bytes();
+        assert_eq!(declared.next_multiple_of(16), mainloop.workgroup_bytes());
+    }
 }
 
 type Language = fn(&Shader, &Parsed) -> Result<()>;

@@ -6,6 +6,7 @@
 const SLOT_HALVES = 8u;
 const A_SLOTS = TILE_M * TILE_K / SLOT_HALVES + select(TILE_K, TILE_M, A_IS_K_MAJOR);
 const B_SLOTS = TILE_N * TILE_K / SLOT_HALVES + select(TILE_K, TILE_N, B_IS_K_MAJOR);
+const SLOTS = A_SLOTS + B_SLOTS;
 
 // The slots from one line to the next.
 fn pitch_of(panel: Panel) -> u32 {

@@ -6,6 +6,7 @@ use warpweft::ErrorKind::{InvalidArgument, OutOfMemory, Unsupported};
 use warpweft::{Attention, Lengths, Matrix, Step, bf16};
 
 use super::case::{CAUSAL, Case, Form};
+use crate::embedded::check;
 use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
@@ -16,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         a_bad_page_is_an_error_only_where_it_is_needed,
         bad_lengths_are_errors,
         logits_past_f16,
+        logits_that_keep_rising,
         a_sink_counts_in_the_logsumexp,
         a_mask_of_the_least_float_hides_a_key,
         empty_tensors,
@@ -126,6 +128,13 @@ fn logits_past_f16(device: &Target) -> Result<()> {
     device
         .run_step(Attention::new(k.view().rows(..3)?, &k, &numbered(device, F16, 101)?, &mut y).scale(1.0))?;
     expect(&y, &[50.0; 3 * 64])
+}
+
+/// Row i's logits climb by i / 64 with each key, so the rows outgrow their peaks at different times.
+fn logits_that_keep_rising(device: &Target) -> Result<()> {
+    let (x, mut y) = (numbered(device, F16, 200)?, poisoned(device, F32, [40, 8])?);
+    let x = x.view().columns(..8)?;
+    check!(device, Step::from(Attention::new(x.rows(..40)?, x, x, &mut y).scale(1.0 / 512.0)))
 }
 
 fn a_sink_counts_in_the_logsumexp(device: &Target) -> Result<()> {

@@ -51,8 +51,7 @@ fn generating(device: &Target) -> Result<()> {
 
 fn every_size(device: &Target) -> Result<()> {
     for size in (8..=256).step_by(8) {
-        let (queries, data_type) =
-            (if size % 16 == 0 { 21 } else { 1 }, if size % 24 == 16 { F32 } else { BF16 });
+        let (queries, data_type) = (if size % 16 == 0 { 21 } else { 1 }, [BF16, F16, F32][size / 8 % 3]);
         Case { window: CAUSAL, ..Case::new([2, 1], size, &[[queries, 150]]).of(data_type) }.check(device)?;
     }
     Ok(())

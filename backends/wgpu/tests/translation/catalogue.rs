@@ -50,7 +50,7 @@ pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
             .into_iter()
             .flat_map(|task| [Task::Attend(task), task::samples::append_for(task)])
         {
-            for pass in Pass::all_of(&task).into_iter().flatten() {
+            for pass in Pass::all_of(&task, abilities).into_iter().flatten() {
                 add(&format!("{task:?}, {pass:?}"), pass.shader(&task, abilities));
             }
         }

@@ -1,8 +1,8 @@
-// Keeps panels/halves.wgsl in scalars, since Metal moves a matrix only through a pointer to its own type.
+// Keeps SLOTS slots of eight f16 in scalars, since Metal moves a matrix only through a pointer to its own type.
 
-const SLOT_ENTRIES = SLOT_HALVES;
+const SLOT_ENTRIES = 8u;
 
-var<workgroup> panels: array<f16, (A_SLOTS + B_SLOTS) * SLOT_ENTRIES>;
+var<workgroup> panels: array<f16, SLOTS * SLOT_ENTRIES>;
 
 fn write_halves(at: u32, halves: vec4h) {
     panels[at] = halves.x;

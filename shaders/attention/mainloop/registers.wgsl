@@ -94,25 +94,18 @@ fn multiply_keys(held: ptr<function, Held>, band: Band) {
     }
 }
 
-fn mask_at(band: Band, row: u32, key: u32) -> u32 {
-    return float_in(MASK, position_at(MASK, band.tile.matrix, band.rows[row], band.heads[row]) + band.tile.sequence.first_key + key);
+fn mask_of(band: Band, row: u32, key: u32) -> u32 {
+    return mask_at(band.tile, band.rows[row], band.heads[row], key);
 }
 
 fn make_logits(held: ptr<function, Held>, band: Band, peaks: ptr<function, vec4f>, index: u32) {
-    var logits = (*held).logits[index] * dispatch.tiling.scale;
-    if HAS_SOFTCAP {
-        let cap = dispatch.tiling.softcap;
-        let decay = weights_of(-2.0 * abs(logits / cap), vec4f());
-        logits = sign(logits) * cap * (1.0 - decay) / (1.0 + decay);
-    }
+    var terms = vec4u();
     if HAS_MASK {
         let key = (*held).keys[index];
-        let terms = vec4u(mask_at(band, 0u, key), mask_at(band, 1u, key), mask_at(band, 2u, key), mask_at(band, 3u, key));
-        let are_finite = terms != vec4u(MINUS_INFINITY);
-        logits += bitcast<vec4f>(select(vec4u(), terms, are_finite));
-        (*held).are_seen[index] &= are_finite;
+        terms = vec4u(mask_of(band, 0u, key), mask_of(band, 1u, key), mask_of(band, 2u, key), mask_of(band, 3u, key));
+        (*held).are_seen[index] &= terms != vec4u(MINUS_INFINITY);
     }
-    (*held).logits[index] = select(vec4f(NO_PEAK), logits, (*held).are_seen[index]);
+    (*held).logits[index] = logits_of((*held).logits[index], terms, (*held).are_seen[index]);
     *peaks = max(*peaks, (*held).logits[index]);
 }
 
@@ -186,27 +179,17 @@ fn across_teams(band: Band, own: vec4f) -> vec4f {
     return sum;
 }
 
-// Where there are parts, they are bound in the output's place.
-fn write_vector(index: u32, vector: vec4f) {
-    let elements = 128u / OUTPUT.bits;
-    write_packed(OUTPUT, position_at(OUTPUT, 0u, 0u, 0u) + index * elements, elements, bitcast<vec4u>(vector));
-}
-
 fn run(number: u32, thread: u32) {
-    let parts = dispatch.tiling.parts;
-    let tile = locate_tile(number / parts);
+    let tile = locate_tile(number / dispatch.tiling.parts);
     if tile.rows == 0u {
         return;
     }
     let band = band_of(tile, thread);
     let step = THREADS * BAND / dispatch.tiling.tile_rows * HELD;
-    let seen = seen_by_tile(tile);
-    let share = divide_up(divide_up(seen.y - seen.x, parts), step) * step;
-    let begin = seen.x + number % parts * share;
-    let end = min(begin + share, seen.y);
+    let keys = keys_of_part(tile, number, step);
     var sums = Sums(mat4x4f(), mat4x4f(), vec4f(NO_PEAK), vec4f());
-    for (var first = begin; first < end; first += step) {
-        take_step(&sums, band, vec2u(first, end));
+    for (var first = keys.x; first < keys.y; first += step) {
+        take_step(&sums, band, vec2u(first, keys.y));
     }
 
     sums.totals = across_teams(band, sums.totals);
@@ -219,16 +202,6 @@ fn run(number: u32, thread: u32) {
             sums.peaks.yzwx,
             sums.totals.yzwx,
         );
-        let has_piece = band.member < dispatch.tiling.size / PIECE && band.first_row + row < tile.rows;
-        if has_piece && parts == 1u {
-            finish_piece(tile, band.first_row + row, band.member, own);
-        } else if has_piece {
-            let vectors = vectors_of(number, band.first_row + row, band.member);
-            write_vector(vectors.x, own.low);
-            write_vector(vectors.x + 1u, own.high);
-            if band.member == 0u {
-                write_vector(vectors.y, vec4f(own.peak, own.total, 0.0, 0.0));
-            }
-        }
+        leave_piece(tile, number, band.first_row + row, band.member, own);
     }
 }

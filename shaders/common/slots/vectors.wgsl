@@ -1,8 +1,8 @@
-// Keeps panels/halves.wgsl in vectors, from which Vulkan loads a matrix as well. Stores are then wider.
+// Keeps SLOTS slots of eight f16 in vectors, from which Vulkan loads a matrix as well. Stores are then wider.
 
 const SLOT_ENTRIES = 2u;
 
-var<workgroup> panels: array<vec4h, (A_SLOTS + B_SLOTS) * SLOT_ENTRIES>;
+var<workgroup> panels: array<vec4h, SLOTS * SLOT_ENTRIES>;
 
 fn write_slot(slot: u32, bits: vec4u) {
     panels[slot * SLOT_ENTRIES] = bitcast<vec4h>(bits.xy);
