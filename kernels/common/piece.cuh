@@ -1,7 +1,7 @@
 // Eight neighbouring floats of a row, of a type that is known only at run time.
 //
 // Loading and widening are apart, so that a thread's loads are all in flight before it needs the first.
-// ALIGNED promises that pieces are whole and start on 16 bytes. Without it they go element by element.
+// IS_ALIGNED promises that pieces are whole and start on 16 bytes. Without it they go element by element.
 #pragma once
 #include "common/element.cuh"
 
@@ -22,11 +22,11 @@ struct Piece {
   INLINE void set(int at, float value) { words[at] = bits_of(value); }
 
   // Whatever lies from `end` on reads as 0.
-  template <bool ALIGNED> static INLINE Piece load(Type type, const char* row, u32 column, u32 end) {
+  template <bool IS_ALIGNED> static INLINE Piece load(Type type, const char* row, u32 column, u32 end) {
     const bool is_wide = type == Type::F32;
     const char* source = row + u64(column) * (is_wide ? 4 : 2);
     const int count = elements_in_piece(column, end);
-    if constexpr (ALIGNED) {
+    if constexpr (IS_ALIGNED) {
       const uint4* chunks = reinterpret_cast<const uint4*>(source);
       const uint4 low = count > 0 ? chunks[0] : uint4{}, high = count > 0 && is_wide ? chunks[1] : uint4{};
       return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
@@ -40,11 +40,11 @@ struct Piece {
     return piece;
   }
 
-  template <bool ALIGNED> INLINE void store(Type type, char* row, u32 column, u32 end) const {
+  template <bool IS_ALIGNED> INLINE void store(Type type, char* row, u32 column, u32 end) const {
     const bool is_wide = type == Type::F32;
     char* target = row + u64(column) * (is_wide ? 4 : 2);
     const int count = elements_in_piece(column, end);
-    if constexpr (ALIGNED) {
+    if constexpr (IS_ALIGNED) {
       uint4* chunks = reinterpret_cast<uint4*>(target);
       if (count > 0) chunks[0] = {words[0], words[1], words[2], words[3]};
       if (count > 0 && is_wide) chunks[1] = {words[4], words[5], words[6], words[7]};
@@ -57,15 +57,15 @@ struct Piece {
     }
   }
 
-  template <bool ALIGNED> INLINE void widen(Type type) {
-    if (type == Type::BF16) widen_from<ALIGNED, Type::BF16>();
-    if (type == Type::F16) widen_from<ALIGNED, Type::F16>();
+  template <bool IS_ALIGNED> INLINE void widen(Type type) {
+    if (type == Type::BF16) widen_from<IS_ALIGNED, Type::BF16>();
+    if (type == Type::F16) widen_from<IS_ALIGNED, Type::F16>();
   }
 
   // Rounds to nearest even, and undoes `widen`.
-  template <bool ALIGNED> INLINE void narrow(Type type) {
-    if (type == Type::BF16) narrow_to<ALIGNED, Type::BF16>();
-    if (type == Type::F16) narrow_to<ALIGNED, Type::F16>();
+  template <bool IS_ALIGNED> INLINE void narrow(Type type) {
+    if (type == Type::BF16) narrow_to<IS_ALIGNED, Type::BF16>();
+    if (type == Type::F16) narrow_to<IS_ALIGNED, Type::F16>();
   }
 
  private:
