@@ -8,7 +8,10 @@ use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaGraph, CudaStream, DevicePtr};
 use warpweft::DataType::{BF16, E4M3, F32, I32, S4};
 use warpweft::verify::{Setup, Trial};
-use warpweft::{Device, ErrorKind, Gemm, Matrix, Operation, Pairing, Problem, Scaling, Sizes, Step, Steps};
+use warpweft::{
+    Attention, Device, ErrorKind, Gemm, Lengths, Matrix, Operation, Pairing, Problem, Scaling, Sizes, Step,
+    Steps,
+};
 
 use crate::moe::layer::{Held, Maker};
 use crate::support::*;
@@ -27,6 +30,7 @@ pub fn tests() -> Vec<Test> {
         bad_addresses_are_refused,
         a_graph_replays_a_sequence,
         a_graph_replays_a_layer_with_other_choices,
+        a_graph_replays_attention_as_its_cache_grows,
     ];
     own.into_iter().chain(streams::tests()).collect()
 }
@@ -124,6 +128,26 @@ fn a_graph_replays_a_layer_with_other_choices(target: &Target) -> Result<()> {
             graph.launch()?;
             tokens.check(layer.experts(), |_| Ok(()))?;
         }
+    }
+    Ok(())
+}
+
+/// With equal logits, the output is the mean of the numbers of the tokens so far.
+fn a_graph_replays_attention_as_its_cache_grows(target: &Target) -> Result<()> {
+    let engine = Engine::new(target)?;
+    let device = &engine.device;
+    let (query, keys) = (device.zeros(F32, [1, 8])?, device.zeros(F32, [3000, 8])?);
+    let numbers = device.upload(&Vec::from_iter((0..3000 * 8).map(|at| (at / 8) as f32)), [3000, 8])?;
+    let (mut length, mut y) = (device.upload(&[0], [1, 1])?, poisoned(device, F32, [1, 8])?);
+    let mut layer = |steps: &mut Steps<'_>| {
+        steps.push(Attention::new(&query, &keys, &numbers, &mut y).lengths(Lengths::new().keys(&length)))
+    };
+    let mut sequence = device.plan_sequence(&mut layer)?;
+    let graph = engine.capture(|| sequence.run(&mut layer))?;
+    for tokens in [1, 70, 3000] {
+        length.write(&[tokens])?;
+        graph.launch()?;
+        expect_near(&y, &[(tokens - 1) as f32 / 2.0; 8], 1e-5)?;
     }
     Ok(())
 }

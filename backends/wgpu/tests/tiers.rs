@@ -4,14 +4,16 @@ use wgpu::{Features, Instance, InstanceDescriptor};
 
 use super::{open, sum_of_ones, verify};
 use crate::backends::wgpu::Wgpu;
+use crate::backends::wgpu::attention::mainloops::Cooperative;
 use crate::backends::wgpu::gemm::kernels::{COOP, DOT4};
 use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
 use crate::backends::wgpu::runtime::adapter::{self, Opened};
 use crate::backends::wgpu::runtime::gpu::Gpu;
 use crate::backends::wgpu::runtime::tier::Tier;
 use crate::base::Result;
-use crate::verify::{Distribution, Setup};
-use crate::{DataType, Device, ErrorKind, Gemm, Operation, Options, Problem};
+use crate::spec::task::Attend;
+use crate::verify::{Distribution, Reference, Setup};
+use crate::{Attention, DataType, Device, ErrorKind, Gemm, Operation, Options, Problem};
 
 /// Opens the cooperative tier as if the adapter offered `matrices`.
 fn open_with(matrices: Matrices, may_fall_back: bool) -> Result<Wgpu> {
@@ -93,6 +95,26 @@ fn cooperative_tiles_are_right_with_the_crews_of_wider_subgroups() {
         };
         verify_changed(Tier::Cooperative, narrow, tile);
     }
+}
+
+#[test]
+#[ignore = "needs cooperative matrices"]
+fn cooperative_attention_is_right_in_a_tile_for_few_subgroups() {
+    let mut opened = pollster::block_on(adapter::open(Tier::Cooperative, None)).unwrap();
+    let matrices = opened.abilities.matrices.as_mut().unwrap();
+    matrices.subgroups[0] = 64 / matrices.side;
+    let mainloop = Cooperative::of(&Attend::new(DataType::F16, [1, 1], 32), opened.abilities).unwrap();
+    assert_eq!(mainloop.tile_rows, 64);
+
+    let (device, mut random) =
+        (Device::from_backend(Wgpu::new(opened).unwrap()), fastrand::Rng::with_seed(1));
+    let values = Vec::from_iter((0..150 * 32).map(|_| half::f16::from_f32(4.0 * random.f32() - 2.0)));
+    let (x, mut y) =
+        (device.upload(&values, [150, 32]).unwrap(), device.zeros(DataType::F16, [150, 32]).unwrap());
+    let reference = Reference::capture_step(&Attention::new(&x, &x, &x, &mut y).causal().into()).unwrap();
+    device.run_step(Attention::new(&x, &x, &x, &mut y).causal()).unwrap();
+    let report = reference.check_step(&Attention::new(&x, &x, &x, &mut y).causal().into()).unwrap();
+    assert!(report.passed(), "{report}");
 }
 
 #[test]
