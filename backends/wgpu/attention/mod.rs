@@ -119,12 +119,9 @@ impl Attention {
             let (memory, bits) = (operand.buffer.get::<Memory>()?, operand.data_type.bits() as u64);
             let window =
                 memory.window(offset as u64, (last + 1 - offset) as u64, bits, self.bounds.alignment);
-            let (bytes, reach) = (window.len(), self.bounds.reach);
-            ensure!(
-                bytes <= reach,
-                Unsupported,
-                "{role} spans {bytes} bytes, past this wgpu device's binding limit of {reach}"
-            );
+            if window.len() > self.bounds.reach {
+                return Err(self.bounds.past_reach(role, window.len()));
+            }
             let [matrix, row, third] = strides(role, operand).map(|stride| stride as u32);
             *placement = [memory.position_in(&window, offset as u64, bits), matrix, row, third];
             windows.push((Binding::from(role).number(), window));

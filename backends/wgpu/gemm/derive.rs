@@ -17,7 +17,7 @@ use crate::backends::wgpu::runtime::memory::STORAGE;
 use crate::backends::wgpu::runtime::script::{Bound, Dispatch, Script};
 use crate::backends::wgpu::runtime::shader::{Binding, Shader, files};
 use crate::backends::wgpu::runtime::window::Window;
-use crate::base::{Result, ensure};
+use crate::base::Result;
 use crate::spec::Role;
 
 const DERIVATION: Binding = Binding::Read(3);
@@ -55,14 +55,9 @@ impl<'a> SizeList<'a> {
             return Ok(None);
         };
         let window = list.window([0; 4], [0; 4], bounds.alignment);
-        ensure!(
-            window.len() <= bounds.reach,
-            Unsupported,
-            "{} spans {} bytes, past this wgpu device's binding limit of {}",
-            list.role,
-            window.len(),
-            bounds.reach
-        );
+        if window.len() > bounds.reach {
+            return Err(bounds.past_reach(list.role, window.len()));
+        }
         derivation.sizes.offset = list.offset_in(&window);
         Ok(Some(Self { window, derivation: script.append::<Derivation>(&[derivation]) }))
     }

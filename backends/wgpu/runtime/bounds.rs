@@ -1,9 +1,12 @@
 //! What one binding, one dispatch and one submission may hold.
 
+use std::fmt::Display;
+
 use wgpu::{DeviceType, Limits};
 
 use super::abilities::Abilities;
 use super::kind::Kind;
+use crate::base::{Error, error};
 
 /// Shaders read whole vectors, so bindings start and end on multiples of this.
 pub const VECTOR_BYTES: u64 = 16;
@@ -52,6 +55,14 @@ impl Bounds {
     /// What a window may take beyond its elements, to start and end where it must.
     pub fn slack(&self) -> u64 {
         self.alignment + VECTOR_BYTES
+    }
+
+    /// The error for an operand, or a part of one, that no binding can hold.
+    pub fn past_reach(&self, what: impl Display, bytes: u64) -> Error {
+        error!(
+            Unsupported,
+            "{what} spans {bytes} bytes, past this wgpu device's binding limit of {}", self.reach
+        )
     }
 
     /// In one dispatch, if each adds so much to its time.

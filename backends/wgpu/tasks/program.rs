@@ -18,7 +18,7 @@ use crate::backends::wgpu::runtime::runner::Director;
 use crate::backends::wgpu::runtime::script::{Bound, Dispatch, Script};
 use crate::backends::wgpu::runtime::window::{Window, refuse_aliases};
 use crate::backends::wgpu::runtime::{Runtime, THREADS};
-use crate::base::{Result, Shape, ensure, error};
+use crate::base::{Result, Shape, ensure};
 use crate::spec::{Role, Task};
 
 /// The ranks of a box's threads stay below this, so that a grid's spare ones do not wrap around.
@@ -127,17 +127,14 @@ impl Rows {
         }
         for given in operands {
             let (role, bytes) = (given.role, given.bytes(sizes));
-            ensure!(
-                !given.is_whole || bytes + slack <= reach,
-                Unsupported,
-                "{role} spans {bytes} bytes, past this wgpu device's binding limit of {reach}"
-            );
+            if given.is_whole && bytes + slack > reach {
+                return Err(self.bounds.past_reach(role, bytes));
+            }
             while given.bytes(sizes) + slack > reach {
                 let spread = |&axis: &usize| (sizes[axis] - 1) as u64 * given.operand.strides[axis] as u64;
                 let widest = [0, 1].into_iter().filter(|axis| spread(axis) > 0).max_by_key(spread);
-                let bytes = given.bytes(sizes);
                 let axis = widest.ok_or_else(|| {
-                    error!(Unsupported, "one row of {role} spans {bytes} bytes, past this wgpu device's binding limit of {reach}")
+                    self.bounds.past_reach(format_args!("one row of {role}"), given.bytes(sizes))
                 })?;
                 sizes[axis] = sizes[axis].div_ceil(2);
             }
