@@ -76,12 +76,7 @@ fn bad_inputs_are_named_and_leave_no_output() {
         ("attention --D=s32", whole(), "must be f16, bf16 or f32"),
         ("softmax --window=1", whole(), "are for attention"),
     ] {
-        let folder = Folder::with(&inputs);
-        assert_mentions(
-            &expect_status(&mut folder.run(&format!("{arguments} --backend=cpu")), 2).stderr,
-            &[words],
-        );
-        assert_eq!(folder.file_count(), 1, "{words}");
+        assert_refused(&Folder::with(&inputs), &format!("{arguments} --backend=cpu"), &[words]);
     }
 }
 

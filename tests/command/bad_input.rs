@@ -4,12 +4,6 @@ use safetensors::Dtype::{BF16, F16, F32, F64, I32, I64, U8};
 
 use crate::harness::*;
 
-#[track_caller]
-fn assert_refused(folder: &Folder, operation_and_flags: &str, mentions: &[&str]) {
-    assert_mentions(&expect_status(&mut folder.run(operation_and_flags), 2).stderr, mentions);
-    assert_eq!(folder.file_count(), 1, "a refused run left a file behind");
-}
-
 fn squares(names: &str) -> Vec<Tensor> {
     names.split_whitespace().map(|name| ones(name, F32, &[2, 2])).collect()
 }

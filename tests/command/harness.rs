@@ -136,6 +136,12 @@ pub fn decode(bytes: &[u8]) -> Vec<Tensor> {
     views.into_iter().map(owned).collect()
 }
 
+#[track_caller]
+pub fn assert_refused(folder: &Folder, operation_and_flags: &str, mentions: &[&str]) {
+    assert_mentions(&expect_status(&mut folder.run(operation_and_flags), 2).stderr, mentions);
+    assert_eq!(folder.file_count(), 1, "a refused run left a file behind: {mentions:?}");
+}
+
 /// The tensors with one more, which replaces any of its name.
 pub fn with(tensors: Vec<Tensor>, more: Tensor) -> Vec<Tensor> {
     tensors.into_iter().filter(|tensor| tensor.name != more.name).chain([more.clone()]).collect()

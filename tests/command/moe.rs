@@ -70,12 +70,7 @@ fn bad_layers_are_named_and_leave_no_output() {
         ("moe --D=s32", good(), "must be f16, bf16 or f32"),
         ("grouped --top=1", good(), "are for moe"),
     ] {
-        let folder = Folder::with(&inputs);
-        assert_mentions(
-            &expect_status(&mut folder.run(&format!("{arguments} --backend=cpu")), 2).stderr,
-            &[words],
-        );
-        assert_eq!(folder.file_count(), 1, "{words}");
+        assert_refused(&Folder::with(&inputs), &format!("{arguments} --backend=cpu"), &[words]);
     }
 }
 
