@@ -101,7 +101,6 @@ impl Device {
         Self { backend: Arc::new(backend), ..self.with_options(self.planner.options.clone()) }
     }
 
-    /// Whether kernels may start while earlier ones end.
     pub(super) fn options(&self) -> &Options {
         &self.planner.options
     }

@@ -2,8 +2,8 @@
 // their registers, and lay it out exactly as TMA would have.
 #pragma once
 #include "common/ptx/launch.cuh"
-#include "gemm/load/cursor.cuh"
 #include "common/ring.cuh"
+#include "gemm/load/cursor.cuh"
 
 constexpr int LOADER_WARPS = 8;
 

@@ -5,9 +5,9 @@
 #pragma once
 #include "common/ptx/launch.cuh"
 #include "common/ptx/tma.cuh"
+#include "common/ring.cuh"
 #include "gemm/load/block_scales.cuh"
 #include "gemm/load/weight_scales.cuh"
-#include "common/ring.cuh"
 
 // Two more carry block scales.
 constexpr int LOADER_WARPS = BLOCK_SCALED ? 3 : 1;

@@ -10,11 +10,11 @@
 #pragma once
 #include "common/ptx/launch.cuh"
 #include "common/ptx/wgmma.cuh"
+#include "common/turns.cuh"
 #include "gemm/epilogue/finish.cuh"
 #include "gemm/epilogue/store_staged.cuh"
 #include "gemm/load/describe.cuh"
 #include "gemm/mainloop/accumulate.cuh"
-#include "common/turns.cuh"
 
 // A whole warpgroup of loaders has its first warp schedule too.
 constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS < 4;
