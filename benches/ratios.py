@@ -132,7 +132,15 @@ CONTESTS = [
     Contest("MoE layer, 4-bit", "moe", *PYTORCH, tokens_within(1, 32), target=(3.5, 2.5), forms=("w4a16",)),
     Contest("MoE layer, fp8", "moe", *PYTORCH, tokens_within(4096), target=(2.0, 1.6), forms=("fp8",)),
     Contest("Attention, prompts", "attention", *CUDNN, is_prompt, target=(1.0, 0.85)),
-    Contest("Attention, prompts", "attention", *FLASH, is_prompt, charted=False, target=(0.95, 0.80)),
+    Contest(
+        "Attention, mma family",
+        "attention",
+        *FLASH,
+        is_prompt,
+        charted=False,
+        target=(0.95, 0.80),
+        forms=("mma", "f16-mma"),
+    ),
     Contest("Attention, generating", "attention", *CUDNN, is_generating(False), target=(1.0, 0.90)),
     Contest("Attention, from pages", "attention", *CUDNN, is_generating(True), target=(0.92, 0.80)),
 ]

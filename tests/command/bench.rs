@@ -28,8 +28,9 @@ fn column(folder: &Folder, name: &str) -> Vec<String> {
 #[test]
 fn every_case_is_timed_or_skipped_with_a_reason() {
     let folder = workloads();
-    let printed = expect_status(&mut bench(&folder, "--also=decode:fp8"), 0);
+    let printed = expect_status(&mut bench(&folder, "--also=decode:fp8,dense:mma"), 0);
     assert_mentions(&printed.stderr, &["w4a16 decode: skipped: quantised weights take f16, bf16 or f32"]);
+    assert_mentions(&printed.stderr, &["ragged dense: skipped: only CUDA has the mma family"]);
     assert_eq!(column(&folder, "case"), ["dense", "experts", "mixed", "scores", "layer", "decode", "norm"]);
     assert_eq!(column(&folder, "peer"), ["warpweft-cpu"; 7]);
     let [us, rate] = ["us", "tera_ops_per_s"].map(|name| column(&folder, name)[0].parse::<f64>().unwrap());
@@ -98,7 +99,7 @@ fn bad_workloads_are_refused_before_any_work() {
     for (text, flags, cause) in [
         (WORKLOADS.into(), "--case=dens", "no case is named 'dens'; there are dense,"),
         (WORKLOADS.into(), "--also=dens:f16", "--also names 'dens'"),
-        (WORKLOADS.into(), "--also=dense", "CASE:TYPE, CASE:logsumexp or CASE:gemm"),
+        (WORKLOADS.into(), "--also=dense", "CASE:TYPE, CASE:logsumexp, CASE:gemm or CASE:mma"),
         (WORKLOADS.replace("size\": 128", "size\": 0"), "", "a group size of 0"),
         (WORKLOADS.replace("size\": 128", "size\": -2"), "", "group_size must be positive or -1, not -2"),
         (WORKLOADS.into(), "--suite=dense", "ragged, grouped"),

@@ -122,6 +122,7 @@ impl Benchmark<'_> {
 }
 
 fn admit(device: &Device, posed: &Posed) -> Result<()> {
+    let device = posed.mode.narrow(device)?;
     let needed = match &posed.subject {
         Subject::Product(problem, _) => device.select(problem).map(|_| posed.work.bytes)?,
         Subject::Task(_) | Subject::Attention(_) => posed.work.bytes,
@@ -136,11 +137,12 @@ fn admit(device: &Device, posed: &Posed) -> Result<()> {
 /// Any other failure shows again in its own case. A layer is planned in its turn.
 fn compile(device: &Device, jobs: &mut [Job<'_>]) {
     let (start, mut kernels) = (Instant::now(), HashSet::new());
-    let mut selections =
-        Vec::from_iter(jobs.iter().filter_map(|(_, posed)| match &posed.as_ref().ok()?.subject {
-            Subject::Product(problem, _) => device.select(problem).ok(),
-            _ => None,
-        }));
+    let mut selections = Vec::from_iter(jobs.iter().filter_map(|(_, posed)| match posed.as_ref().ok()? {
+        Posed { subject: Subject::Product(problem, _), mode, .. } => {
+            mode.narrow(device).ok()?.select(problem).ok()
+        }
+        _ => None,
+    }));
     selections.retain(|selection| kernels.insert(selection.kernel.to_string()));
     selections.par_iter().for_each(|selection| drop(device.backend().compile(selection)));
     let tasks = jobs.par_iter_mut().filter_map(|(_, posed)| {
@@ -160,7 +162,7 @@ fn compile(device: &Device, jobs: &mut [Job<'_>]) {
 }
 
 fn measure(device: &Device, case: &Case, posed: &Posed, audience: Audience) -> Result<Measurement> {
-    let turn = Turn { device, case, posed, audience };
+    let turn = Turn { device: &posed.mode.narrow(device)?, case, posed, audience };
     let (report, measurement) = match &posed.subject {
         Subject::Product(problem, setup) => turn.product(problem, setup)?,
         Subject::Task(task) => turn.task(*task)?,

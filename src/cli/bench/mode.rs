@@ -6,8 +6,10 @@ use std::str::FromStr;
 use clap::ValueEnum;
 
 use super::Suite;
+use crate::api::Device;
 use crate::base::{DataType, Error, Result, ensure, error};
 use crate::cli::InputScalings;
+use crate::planner::Options;
 use crate::spec::{Codes, Operation, Problem, WeightFormat, Zeros};
 
 /// The types of a case's operands.
@@ -104,21 +106,35 @@ pub struct RunMode {
     pub precision: Precision,
     /// What a softmax case runs as: that, logsumexp, or the product alone.
     pub softmax_as: Operation,
+    /// Whether it keeps to CUDA's `mma` family, which is all that most chips have.
+    pub is_mma: bool,
+}
+
+impl RunMode {
+    /// The handle that plans a case in this mode.
+    pub(super) fn narrow(self, device: &Device) -> Result<Device> {
+        if !self.is_mma {
+            return Ok(device.clone());
+        }
+        ensure!(device.info().backend == "cuda", Unsupported, "only CUDA has the mma family");
+        Ok(device.with_options(Options::new().kernels_matching("_mma_")))
+    }
 }
 
 impl fmt::Display for RunMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let precision =
-            self.precision.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-        match (self.precision, self.softmax_as) {
-            (_, Operation::Softmax) => f.write_str(&precision),
-            (Precision::Bf16, operation) => write!(f, "{operation}"),
-            (_, operation) => write!(f, "{precision}-{operation}"),
-        }
+        let precision = self.precision.to_possible_value().map(|value| value.get_name().to_owned());
+        let unusual = [
+            precision.filter(|_| self.precision != Precision::Bf16),
+            (self.softmax_as != Operation::Softmax).then(|| self.softmax_as.to_string()),
+            self.is_mma.then(|| "mma".into()),
+        ];
+        let parts = Vec::from_iter(unusual.into_iter().flatten());
+        if parts.is_empty() { f.write_str("bf16") } else { f.write_str(&parts.join("-")) }
     }
 }
 
-/// One more run of the cases of one name, written `CASE:TYPE`, `CASE:logsumexp` or `CASE:gemm`.
+/// One more run of the cases of one name, written `CASE:TYPE`, `CASE:logsumexp`, `CASE:gemm` or `CASE:mma`.
 #[derive(Clone, Debug)]
 pub struct ExtraRun {
     pub(super) case: String,
@@ -130,13 +146,16 @@ impl FromStr for ExtraRun {
 
     fn from_str(text: &str) -> Result<Self> {
         let modes = Precision::value_variants().iter().flat_map(|&precision| {
-            [Operation::Softmax, Operation::LogSumExp, Operation::Gemm]
-                .map(|softmax_as| RunMode { precision, softmax_as })
+            [Operation::Softmax, Operation::LogSumExp, Operation::Gemm].into_iter().flat_map(
+                move |softmax_as| [false, true].map(|is_mma| RunMode { precision, softmax_as, is_mma }),
+            )
         });
         let found = text.rsplit_once(':').and_then(|(case, name)| {
             let mode = modes.into_iter().find(|mode| mode.to_string().eq_ignore_ascii_case(name.trim()))?;
             Some(Self { case: case.trim().into(), mode })
         });
-        found.ok_or_else(|| error!(InvalidArgument, "it must be CASE:TYPE, CASE:logsumexp or CASE:gemm"))
+        found.ok_or_else(|| {
+            error!(InvalidArgument, "it must be CASE:TYPE, CASE:logsumexp, CASE:gemm or CASE:mma")
+        })
     }
 }

@@ -171,7 +171,8 @@ impl Case {
     }
 
     pub(super) fn pose(&self, mode: RunMode) -> Result<Posed> {
-        let of_floats = RunMode { precision: mode.precision.of_rows(), softmax_as: Operation::Softmax };
+        let of_floats =
+            RunMode { precision: mode.precision.of_rows(), softmax_as: Operation::Softmax, ..mode };
         match &self.content {
             Content::Products(products) => products.pose(self.suite, mode),
             Content::Task(case) => {
@@ -205,11 +206,11 @@ impl Case {
 }
 
 impl Products {
-    fn pose(&self, suite: Suite, RunMode { precision, softmax_as }: RunMode) -> Result<Posed> {
+    fn pose(&self, suite: Suite, mode @ RunMode { precision, softmax_as, .. }: RunMode) -> Result<Posed> {
         let problem = |operation, input| Problem::new(operation, input, self.groups.iter().copied());
         let normal = Setup::new().distribution(Distribution::NORMAL);
         precision.expect_suite(suite)?;
-        let mode = RunMode { precision, softmax_as: Operation::Softmax };
+        let mode = RunMode { softmax_as: Operation::Softmax, ..mode };
         let (mode, (problem, setup)) = match suite {
             Suite::Ragged => (mode, self.pose_ragged(precision, normal)),
             Suite::Softmax => {
@@ -321,8 +322,9 @@ mod tests {
         let cases = parse(include_str!("../../../benches/workloads.json")).unwrap();
         assert_eq!(cases.len(), 148);
         for case in &cases {
-            let posed =
-                case.pose(RunMode { precision: Precision::Bf16, softmax_as: Operation::Softmax }).unwrap();
+            let posed = case
+                .pose(RunMode { precision: Precision::Bf16, softmax_as: Operation::Softmax, is_mma: false })
+                .unwrap();
             let Subject::Product(problem, _) = posed.subject else { continue };
             problem.validate().unwrap();
             let is_on_device = problem.spec.sizes != Sizes::Host;

@@ -43,7 +43,11 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "logsumexp")]
     gemm_alone: bool,
 
-    /// Run single cases once more, in another type, as logsumexp or as gemm, as in vocab-llama:logsumexp
+    /// Keep to CUDA's mma family, which is all that chips other than Hopper have
+    #[arg(long)]
+    mma: bool,
+
+    /// Run single cases once more, in another type, as logsumexp, as gemm or as mma, as in vocab-llama:logsumexp
     #[arg(long, value_name = "CASE:FORM", value_delimiter = ',')]
     also: Vec<ExtraRun>,
 
@@ -53,14 +57,16 @@ pub struct Arguments {
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
-    let Arguments { workloads, output, suites, cases, types, logsumexp, gemm_alone, also, paced } = arguments;
+    let Arguments { workloads, output, suites, cases, types, logsumexp, gemm_alone, mma, also, paced } =
+        arguments;
     let cases = Case::read(workloads, suites, cases)?;
     let softmax_as = match (logsumexp, gemm_alone) {
         (true, _) => Operation::LogSumExp,
         (_, true) => Operation::Gemm,
         _ => Operation::Softmax,
     };
-    let modes: Vec<_> = types.iter().map(|&precision| RunMode { precision, softmax_as }).collect();
+    let modes: Vec<_> =
+        types.iter().map(|&precision| RunMode { precision, softmax_as, is_mma: *mma }).collect();
     let benchmark = Benchmark {
         cases: &cases,
         modes: &modes,
