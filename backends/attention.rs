@@ -33,9 +33,6 @@ pub const ROLES: [Role; 12] = {
 /// The rows of a tile that is appended.
 pub const APPENDED_ROWS: u32 = 64;
 
-/// The fewest keys that are worth a part.
-const LEAST_PART: u32 = 256;
-
 /// The distances between an operand's matrices, its rows, and its heads or else its columns.
 pub fn strides(role: Role, operand: &Operand<'_>) -> [usize; 3] {
     let [matrix, row, column] = operand.strides;
@@ -130,18 +127,23 @@ impl Tiling {
         if self.window == 0 { self.capacity } else { self.capacity.min(self.window + self.tile_rows) }
     }
 
-    /// Into tiles of so many rows. If there is more than one part, all tiles have no more than `most_parts` in all.
-    pub fn cut(mut self, tile_rows: u32, most_parts: u32) -> Self {
+    /// Into tiles of so many rows, each in one part.
+    pub fn cut(mut self, tile_rows: u32) -> Self {
         let rows = self.tokens.saturating_mul(self.group);
-        self.tile_rows = tile_rows;
+        (self.tile_rows, self.parts) = (tile_rows, 1);
         // With ends each sequence may start a tile, and so may the rows after the last.
         self.blocks = if self.query_list == ENDS {
             rows / tile_rows + self.sequences + 1
         } else {
             rows.div_ceil(tile_rows)
         };
-        self.parts = (most_parts / self.tiles().max(1)).min(self.most_keys().div_ceil(LEAST_PART)).max(1);
         self
+    }
+
+    /// Into parts of about `least_keys` or more. If a tile has several, all tiles have no more than `most_parts`.
+    pub fn split(self, most_parts: u32, least_keys: u32) -> Self {
+        let parts = (most_parts / self.tiles().max(1)).min(self.most_keys().div_ceil(least_keys));
+        Self { parts: parts.max(1), ..self }
     }
 
     pub fn tiles(&self) -> u32 {

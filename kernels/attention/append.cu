@@ -12,7 +12,7 @@ template <bool ALIGNED> INLINE void copy_tile(const Params& params, const Tile& 
     const Seat seat = tile.seat(at / pieces);
     const Range own = tile.seen_by(seat);
     Place place;
-    if (own.length() == 0 || !tile.locate_key(own.begin, place)) continue;
+    if (own.length() == 0 || !tile.locate_key(params, own.begin, place)) continue;
     const u32 column = at % pieces * PIECE;
     const Piece key = Piece::load<ALIGNED>(type, params.keys.at(seat.place, seat.head), column, size);
     const Piece value = Piece::load<ALIGNED>(type, params.values.at(seat.place, seat.head), column, size);

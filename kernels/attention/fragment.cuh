@@ -20,6 +20,12 @@ constexpr int LANE_ROWS = 2 * BANDS;
 INLINE int row_in_warp(int row) { return row * 8 + lane_index() / 4; }
 INLINE int column_in_warp(int column) { return column / 2 * 8 + lane_index() % 4 * 2 + column % 2; }
 
+// A bit for each of the lane's columns that lies before this one of the warp's.
+INLINE u32 columns_before(int column) {
+  const u32 past_first = max(column - lane_index() % 4 * 2, 0);
+  return __funnelshift_lc(~0u, 0, past_first / 8 * 2 + min(past_first % 8, 2));
+}
+
 template <int WIDTH> struct Fragment {
   static constexpr int COLUMNS = WIDTH / 4;
   float cells[BANDS][WIDTH / 2];

@@ -1,180 +1,136 @@
-// One part of a tile, by a block whose warpgroups each have one job.
+// The Hopper mainloop: persistent blocks, in which one warpgroup loads and the others consume.
 //
-//   loader     one warpgroup   fills a ring of keys and a ring of values
-//   consumers  two warpgroups  each load 64 rows of queries, and take turns on the tensor cores
-//
-// A consumer weighs one step's keys while the values of the step before are multiplied. Steps come by TMA.
-// One that reaches past what any query sees comes by the loader's own copies, since a NaN there would survive
-// a weight of 0. At the end the consumers' parts take the place of the rings.
+// Each consumer has 64 of a tile's rows, and they take turns on the tensor cores. One weighs a step's keys
+// while the values of the step before are multiplied, even if that was the last step of another part.
 #pragma once
-#include "attention/finish.cuh"
-#include "attention/stage.cuh"
-#include "common/ptx/tma.cuh"
-#include "common/ring.cuh"
+#include "attention/hopper_loaders.cuh"
+#include "attention/merge.cuh"
+#include "common/ptx/launch.cuh"
 #include "common/turns.cuh"
 
-constexpr int STAGES = 2, CONSUMERS = THREADS / WARPGROUP;
-static_assert(CONSUMERS == 2);
-
-// The keys' come first in each pair.
-struct MappedParams {
-  Params params;
-  // The rows of a box. They divide a step, and any page.
-  u32 box_keys;
-  TensorMap maps[2];
-};
+constexpr int CONSUMERS = THREADS / WARPGROUP;
+constexpr int LOADER_REGISTERS = CONSUMERS == 2 ? 56 : 32, CONSUMER_REGISTERS = CONSUMERS == 2 ? 224 : 160;
 
 struct SharedMemory {
-  char queries[CONSUMERS][Staged<WGMMA_ROWS>::BYTES];
-  char stages[2][STAGES][Staged<STEP>::BYTES];
-  RingBarriers<STAGES> barriers[2];
-  Turns::Shared turns;
+  Rings rings;
+  Turns<CONSUMERS>::Shared turns;
 };
-static_assert(sizeof(SharedMemory) <= SHARED_BYTES &&
-              TILE_ROWS * sizeof(PartRow) <= sizeof(SharedMemory::queries) + sizeof(SharedMemory::stages));
+static_assert(sizeof(SharedMemory) <= SHARED_BYTES);
 
-// One party's place in the ring of keys or of values.
-struct Stages : Ring<STAGES> {
-  u32 first;
+class Consumer {
+  const Params& params;
+  Rings& rings;
+  const int warp;
+  Turns<CONSUMERS> turns;
+  QueryStages queries = {rings.query_barriers, rings.queries};
+  StepStages keys = {rings.stage_barriers[0], rings.stages[0]};
+  StepStages values = {rings.stage_barriers[1], rings.stages[1]};
+  // The parts whose keys and whose values are being multiplied.
+  Ring<PART_SLOTS> leading = {rings.part_barriers}, trailing = {rings.part_barriers};
 
-  INLINE Stages(SharedMemory& shared, int which)
-      : Ring{shared.barriers[which]}, first(shared_address(shared.stages[which])) {}
-
-  INLINE u32 address() const { return first + slot * Staged<STEP>::BYTES; }
-
-  INLINE void release() {
-    if (lane_index() == 0) empty().arrive();
-    advance();
-  }
-};
-
-// Each lane of a warp asks for one box.
-INLINE void request_boxes(const MappedParams& mapped, const Tile& tile, int which, u32 first,
-                          Stages& stages) {
-  const u32 row = lane_index() / PANELS * mapped.box_keys, panel = lane_index() % PANELS;
-  if (lane_index() == 0) stages.full().arrive_expecting(Staged<STEP>::BYTES);
-  __syncwarp();
-  if (row >= STEP) return;
-  Place place;
-  // A page past the last gives zeros.
-  if (!tile.locate_key(first + row, place)) place.matrix = mapped.params.tiling.pages;
-  const HeadCorner corner = {panel * PANEL_WIDTH / ELEMENT, place.row, tile.key_head, place.matrix};
-  tma_load(stages.address() + Staged<STEP>::offset(row, panel * PANEL_CHUNKS), mapped.maps + which, corner,
-           stages.full());
-}
-
-INLINE void load_step(const MappedParams& mapped, const Tile& tile, int which, u32 first, Stages& stages) {
-  const Params& params = mapped.params;
-  const Range wanted = {tile.sequence.seen_by(0, params.tiling.window).begin, tile.sequence.keys.length()};
-  const bool is_whole = first >= wanted.begin && first + STEP <= wanted.end;
-  stages.wait_until_empty();
-  if (is_whole && threadIdx.x % WARPGROUP < WARP) {
-    request_boxes(mapped, tile, which, first, stages);
-  } else {
-    if (!is_whole) {
-      stage_step(params, tile, which ? params.values : params.keys, stages.address(), first, wanted);
-      wait_for_copies<0>();
-      fence_shared_for_async_units();
-    }
-    __syncwarp();
-    if (lane_index() == 0) stages.full().arrive();
-  }
-  __syncwarp();
-  stages.advance();
-}
-
-// In the order in which the consumers need them.
-INLINE void load(const MappedParams& mapped, const Tile& tile, SharedMemory& shared, Range keys) {
-  Stages of_keys(shared, 0), of_values(shared, 1);
-  for (u32 first = keys.begin; first < keys.end + STEP; first += STEP) {
-    if (first < keys.end) load_step(mapped, tile, 0, first, of_keys);
-    if (first > keys.begin) load_step(mapped, tile, 1, first - STEP, of_values);
-  }
-}
-
-INLINE void consume(Running& running, const Params& params, const Tile& tile, SharedMemory& shared,
-                    const Sight& sight, int warp) {
-  const int consumer = warp / 4;
-  const u32 queries = shared_address(shared.queries[consumer]);
-  stage_queries<WGMMA_ROWS>(params, tile, queries, consumer * WGMMA_ROWS);
-  wait_for_copies<0>();
-  fence_shared_for_async_units();
-  sync_warpgroup(consumer);
-
-  Stages keys(shared, 0), values(shared, 1);
-  Turns turns = {shared.turns, consumer};
+  u32 steps, own_queries;
+  Sight sight;
+  Tally tally;
   Logits logits;
   Weights weights;
-  // The shuffle lets the compiler see that the loop around wgmma is uniform.
-  const u32 steps = __shfl_sync(WHOLE_WARP, divide_up(sight.keys.length(), STEP), 0);
-  auto weigh = [&](u32 step) {
+  Sums sums = {};
+
+  // Returns whether there is one.
+  INLINE bool begin_part() {
+    leading.wait_until_full();
+    const Scheduled& scheduled = rings.parts[leading.slot];
+    // The shuffles let the compiler see that wgmma's loops and operands are uniform.
+    steps = __shfl_sync(WHOLE_WARP, scheduled.steps, 0);
+    own_queries = __shfl_sync(WHOLE_WARP, queries.address() + warp / 4 * WGMMA_ROWS * PANEL_WIDTH, 0);
+    sight = scheduled.part.sight, tally = {};
+    if (steps > 0) queries.wait_until_full();
+    return steps > 0;
+  }
+
+  INLINE void weigh(u32 step) {
     pin_all(logits);
     keys.release();
+    if (step + 1 == steps) queries.release();
+    const Tile& tile = rings.parts[leading.slot].part.tile;
     make_logits(logits, params, tile, sight, warp * WARP_ROWS, sight.keys.begin + step * STEP, 0);
-    running.weigh(logits, params);
-    // Without this loop between them, ptxas would wait for the values before it weighs.
+    tally.weigh(logits, params);
     pin_all(logits);
-    if (step + 1 < steps) keys.wait_until_full();
-  };
-  auto end_values = [&] {
-    wgmma_wait<0>();
-    pin_all(running.sums), weights.pin_all();
-    values.release();
-  };
+  }
 
-  keys.wait_until_full();
-  start_multiplying_keys(logits, queries, keys.address());
-  wgmma_wait<0>();
-  weigh(0);
-  weights.round(logits);
-  for (u32 step = 1; step < steps; step++) {
-    values.wait_until_full();
+  INLINE void end_values() {
+    wgmma_wait<0>();
+    pin_all(sums), weights.pin_all();
+    values.release();
+  }
+
+  // Weighs one step, and adds the values of the one before.
+  INLINE void overlap(u32 step) {
+    keys.wait_until_full(), values.wait_until_full();
     turns.take();
-    start_multiplying_keys(logits, queries, keys.address());
-    start_adding_values(running.sums, weights, values.address());
+    start_multiplying_keys(logits, own_queries, keys.address());
+    start_adding_values(sums, weights, values.address());
     turns.pass();
     wgmma_wait<1>();
     weigh(step);
+    // This returns at once. Without its loop, ptxas would wait for the values before it weighs.
+    values.wait_until_full();
     end_values();
-    running.rescale();
-    weights.round(logits);
   }
-  values.wait_until_full();
-  start_adding_values(running.sums, weights, values.address());
-  end_values();
-}
+
+  INLINE void end_part(const Tally& whole) {
+    finish_rows(sums, whole, params, rings.parts[trailing.slot].part, warp * WARP_ROWS);
+    __syncwarp();
+    trailing.release();
+    sums = {};
+  }
+
+ public:
+  INLINE Consumer(const Params& params, SharedMemory& shared, int warp)
+      : params(params), rings(shared.rings), warp(warp), turns{shared.turns, warp / 4} {}
+
+  INLINE void run() {
+    if (!begin_part()) return;
+    keys.wait_until_full();
+    start_multiplying_keys(logits, own_queries, keys.address());
+    wgmma_wait<0>();
+    weigh(0);
+    weights.round(logits);
+    while (true) {
+      for (u32 step = 1; step < steps; step++) {
+        overlap(step);
+        tally.rescale(sums);
+        weights.round(logits);
+      }
+      const Tally whole = tally;
+      leading.advance();
+      if (!begin_part()) {
+        values.wait_until_full();
+        start_adding_values(sums, weights, values.address());
+        end_values();
+        return end_part(whole);
+      }
+      overlap(0);
+      weights.round(logits);
+      end_part(whole);
+    }
+  }
+};
 
 extern "C" __global__ void __launch_bounds__(THREADS + WARPGROUP, 1)
     attend(const __grid_constant__ MappedParams mapped) {
   extern __shared__ __align__(1024) SharedMemory memory[];
   SharedMemory& shared = memory[0];
-  const Params& params = mapped.params;
   const int warp = warp_index();
-  if (threadIdx.x == 0) {
-    for (auto& barriers : shared.barriers) barriers.init(WARPGROUP / WARP, WARPS);
-    shared.turns.init();
-  }
+  if (threadIdx.x == 0) shared.rings.init(), shared.turns.init();
   if (warp == WARPS && lane_index() < 2) prefetch_map(mapped.maps + lane_index());
   publish_barriers<1>();
   follow_earlier_kernels();
-  check_lengths(params);
-  const Tile tile(params, blockIdx.x / params.tiling.parts);
-  if (__shfl_sync(WHOLE_WARP, tile.rows, 0) == 0) return;
-  // Steps start on whole boxes.
-  const Sight sight(params, tile, STEP);
-  const bool has_keys = __shfl_sync(WHOLE_WARP, sight.keys.length(), 0) > 0;
-
+  check_lengths(mapped.params);
   if (warp >= WARPS) {
-    give_up_registers<72>();
-    if (has_keys) load(mapped, tile, shared, sight.keys);
-    return;
+    give_up_registers<LOADER_REGISTERS>();
+    produce(mapped, shared.rings, warp - WARPS);
+  } else {
+    claim_registers<CONSUMER_REGISTERS>();
+    Consumer(mapped.params, shared, warp).run();
   }
-  claim_registers<216>();
-  Running running;
-  if (has_keys) consume(running, params, tile, shared, sight, warp);
-  PartRow* of_warps = reinterpret_cast<PartRow*>(shared.queries);
-  sync_first_threads<THREADS>();
-  leave_part(running, params, of_warps + warp * WARP_ROWS);
-  sync_first_threads<THREADS>();
-  finish_block(params, tile, of_warps);
 }

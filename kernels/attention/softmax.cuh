@@ -1,28 +1,11 @@
 // From a warp's products with some keys to their weights, by a softmax that runs along each row.
 #pragma once
-#include "attention/fragment.cuh"
-#include "attention/tile.cuh"
+#include "attention/part.cuh"
 #include "common/lanes.cuh"
 #include "common/ptx/exponential.cuh"
 
 // The peak of no logits. Unlike minus infinity, it can be subtracted from itself.
 constexpr float NO_PEAK = -3.4028234e38f;
-
-// What a block sees of its tile's keys.
-struct Sight {
-  // Its own part of them, and those that every live row sees.
-  Range keys, shared_by_all;
-
-  // The parts start on a multiple of `alignment`.
-  INLINE Sight(const Params& params, const Tile& tile, u32 alignment) {
-    const Range by_first = tile.seen_by_first(), by_last = tile.seen_by_last();
-    const u32 parts = params.tiling.parts, start = by_first.begin / alignment * alignment;
-    const u32 share = divide_up(divide_up(by_last.end - start, parts), STEP) * STEP;
-    keys.begin = min(start + blockIdx.x % parts * share, by_last.end);
-    keys.end = min(keys.begin + share, by_last.end);
-    shared_by_all = {by_last.begin, by_first.end};
-  }
-};
 
 INLINE float capped(float logit, float cap) {
   const float decay = fast_exp(-2.0f * fabsf(logit / cap));
@@ -40,16 +23,20 @@ INLINE void make_logits(Logits& logits, const Params& params, const Tile& tile, 
     });
   }
   if (!HAS_MASK && first >= sight.shared_by_all.begin && first + STEP <= sight.shared_by_all.end) return;
+  static_assert(Logits::COLUMNS <= 32, "a word has a bit for each");
 #pragma unroll
   for (int row = 0; row < LANE_ROWS; row++) {
     const Seat seat = tile.seat(first_row + row_in_warp(row));
     const Range seen = tile.seen_by(seat);
+    const u32 own = first + offset;
+    auto before = [&](u32 key) { return columns_before(min(max(key, own) - own, WARP_KEYS)); };
+    const u32 columns = before(seen.end) & ~before(seen.begin);
     const char* mask = params.mask.at(seat.place, seat.head);
     logits.along(row, [&](float& logit, int column) {
-      const u32 key = first + offset + column_in_warp(column);
-      if (HAS_MASK)
-        logit += load_float_if(seen.holds(key), params.mask.type, mask, tile.sequence.keys.begin + key);
-      if (!seen.holds(key)) logit = negative_infinity();
+      const bool is_seen = columns >> column & 1;
+      const u32 key = tile.sequence.keys.begin + own + column_in_warp(column);
+      if (HAS_MASK) logit += load_float_if(is_seen, params.mask.type, mask, key);
+      if (!is_seen) logit = negative_infinity();
     });
   }
 }
@@ -57,34 +44,48 @@ INLINE void make_logits(Logits& logits, const Params& params, const Tile& tile, 
 // What the logits have yet to be multiplied by.
 INLINE float deferred_scale(const Params& params) { return DEFERS_SCALE ? params.tiling.scale : 1.0f; }
 
-// What a lane's rows have seen so far. Its totals are of its own columns' weights.
-struct Running {
-  float peaks[LANE_ROWS], totals[LANE_ROWS] = {};
-  Sums sums = {};
+// Up to this exponent, rounding a scaled peak costs far less than rounding the weights to 16 bits does.
+constexpr float MODEST_PEAK = INPUT == Type::F32 ? 0.0f : 256.0f;
 
-  INLINE Running() {
+// What a lane's rows have seen so far. Its totals are of its own columns' weights.
+struct Tally {
+  float peaks[LANE_ROWS], totals[LANE_ROWS] = {};
+
+  INLINE Tally() {
 #pragma unroll
     for (float& peak : peaks) peak = NO_PEAK;
   }
 
-  // Turns more logits into their weights. Subtracting comes first, which keeps them right however large they
-  // are.
+  // Turns more logits into their weights.
   INLINE void weigh(Logits& logits, const Params& params) {
     const float unit = deferred_scale(params) * LOG2_E;
+    float offsets[LANE_ROWS];
+    bool are_modest = true;
 #pragma unroll
     for (int row = 0; row < LANE_ROWS; row++) {
       float peak = peaks[row];
       logits.along(row, [&](float logit, int) { peak = fmaxf(peak, logit); });
       peak = maximum_across(4, peak);
       factors[row] = power_of_two((peaks[row] - peak) * unit);
-      peaks[row] = peak, totals[row] *= factors[row];
-      logits.along(row,
-                   [&](float& logit, int) { totals[row] += logit = power_of_two((logit - peak) * unit); });
+      peaks[row] = peak, totals[row] *= factors[row], offsets[row] = peak * unit;
+      are_modest &= fabsf(offsets[row]) < MODEST_PEAK;
+    }
+    // Subtracting first takes one more operation, and keeps weights right however large their logits are.
+    if (!__all_sync(WHOLE_WARP, are_modest)) {
+#pragma unroll
+      for (int row = 0; row < LANE_ROWS; row++)
+        logits.along(row, [&](float& logit, int) { logit -= peaks[row], offsets[row] = 0.0f; });
+    }
+#pragma unroll
+    for (int row = 0; row < LANE_ROWS; row++) {
+      logits.along(row, [&](float& logit, int) {
+        totals[row] += logit = power_of_two(fmaf(logit, unit, -offsets[row]));
+      });
     }
   }
 
   // Brings the sums to the peaks that `weigh` last found.
-  INLINE void rescale() {
+  INLINE void rescale(Sums& sums) const {
 #pragma unroll
     for (int row = 0; row < LANE_ROWS; row++) sums.along(row, [&](float& sum, int) { sum *= factors[row]; });
   }

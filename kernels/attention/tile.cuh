@@ -34,8 +34,17 @@ struct Tensor {
   }
 };
 
+// How blocks share out the tiles.
+struct Sharing {
+  // So many heads of keys, which the L2 cache can hold, have their tiles taken together.
+  u32 tiles, heads_together;
+  // The lanes that merge one piece, and the blocks that merge one tile.
+  u32 merging_lanes, merging_blocks;
+};
+
 struct Params {
   Tiling tiling;
+  Sharing sharing;
   Tensor queries, keys, values, output, mask, sinks, logsumexp, query_lengths, key_lengths, pages,
       cached_keys, cached_values;
   Refusal bad_length, bad_page;
@@ -54,10 +63,12 @@ struct Range {
 // Where a sequence's queries and keys lie in their matrices. One with a bad entry has no keys.
 struct Sequence {
   Range queries, keys;
-  bool is_good = true;
+  bool is_good;
+
+  Sequence() = default;
 
   // With ends, the queries after the last are a sequence too, with none that counts.
-  INLINE Sequence(const Params& params, u32 number) : queries{}, keys{} {
+  INLINE Sequence(const Params& params, u32 number) : queries{}, keys{}, is_good(true) {
     const Tiling& tiling = params.tiling;
     queries =
         tokens_of(params.query_lengths, tiling.query_list, number, tiling.tokens, number < tiling.sequences);
@@ -106,69 +117,64 @@ struct Seat {
   bool is_live;
 };
 
-class Tile {
-  // Where sequences lie end to end. It leaves each enough blocks, with no sum over those before it.
-  INLINE u32 first_block_of(u32 number) const {
-    const u32 start = min(Sequence::start_of(params.query_lengths, number), tiling.tokens);
-    return start * tiling.group / tiling.tile_rows + number;
+// Where sequences lie end to end. It leaves each enough blocks, with no sum over those before it.
+INLINE u32 first_block_of(const Params& params, u32 number) {
+  const u32 start = min(Sequence::start_of(params.query_lengths, number), params.tiling.tokens);
+  return start * params.tiling.group / params.tiling.tile_rows + number;
+}
+
+INLINE u32 owner_of(const Params& params, u32 block) {
+  u32 owner = 0;
+  for (u32 stride = 1u << (31 - __clz(params.tiling.sequences | 1)); stride > 0; stride /= 2) {
+    const u32 later = min(owner + stride, params.tiling.sequences);
+    if (first_block_of(params, later) <= block) owner = later;
   }
+  return owner;
+}
 
-  INLINE u32 owner_of(u32 block) const {
-    u32 owner = 0;
-    for (u32 stride = 1u << (31 - __clz(tiling.sequences | 1)); stride > 0; stride /= 2) {
-      const u32 later = min(owner + stride, tiling.sequences);
-      if (first_block_of(later) <= block) owner = later;
-    }
-    return owner;
-  }
-
-  INLINE bool is_packed() const { return tiling.query_list == List::Ends; }
-
-  const Params& params;
-  const Tiling& tiling;
-  const u32 block, matrix, number;
-
- public:
-  const u32 key_head;
-  const Sequence sequence;
+struct Tile {
+  u32 matrix, number, key_head, group, window;
+  Sequence sequence;
   // Of its sequence's rows for that head.
   u32 first_row, rows;
 
+  Tile() = default;
+
   // The last rows come first, since they may see the most keys.
-  INLINE Tile(const Params& params, u32 index)
-      : params(params),
-        tiling(params.tiling),
-        block(tiling.blocks - 1 - index % tiling.blocks),
-        matrix(index / tiling.blocks / tiling.key_heads),
-        number(is_packed() ? owner_of(block) : matrix),
-        key_head(index / tiling.blocks % tiling.key_heads),
-        sequence(params, number) {
-    const u32 end = is_packed() && number < tiling.sequences ? sequence.queries.end : tiling.tokens;
-    const u32 all_rows = (end - sequence.queries.begin) * tiling.group;
-    first_row = min((block - (is_packed() ? first_block_of(number) : 0)) * tiling.tile_rows, all_rows);
+  INLINE Tile(const Params& params, u32 index) : group(params.tiling.group), window(params.tiling.window) {
+    const Tiling& tiling = params.tiling;
+    const bool is_packed = tiling.query_list == List::Ends;
+    const u32 block = tiling.blocks - 1 - index % tiling.blocks, head = index / tiling.blocks;
+    matrix = head / tiling.key_heads, key_head = head % tiling.key_heads;
+    number = is_packed ? owner_of(params, block) : matrix;
+    sequence = {params, number};
+    const u32 end = is_packed && number < tiling.sequences ? sequence.queries.end : tiling.tokens;
+    const u32 all_rows = (end - sequence.queries.begin) * group;
+    first_row = min((block - (is_packed ? first_block_of(params, number) : 0)) * tiling.tile_rows, all_rows);
     rows = min(all_rows - first_row, tiling.tile_rows);
   }
 
   INLINE Seat seat(u32 row) const {
-    const u32 query = (first_row + row) / tiling.group;
-    return {key_head * tiling.group + (first_row + row) % tiling.group,
+    const u32 query = (first_row + row) / group;
+    return {key_head * group + (first_row + row) % group,
             query,
             {matrix, sequence.queries.begin + query},
             row < rows && query < sequence.queries.length()};
   }
 
   INLINE Range seen_by(const Seat& seat) const {
-    return seat.is_live ? sequence.seen_by(seat.query, tiling.window) : Range{};
+    return seat.is_live ? sequence.seen_by(seat.query, window) : Range{};
   }
 
   // What its first and its last live rows see, which bound what the others do.
   INLINE Range seen_by_first() const { return seen_by(seat(0)); }
   INLINE Range seen_by_last() const {
-    return seen_by(seat(min(rows, sequence.queries.length() * tiling.group - first_row) - 1));
+    return seen_by(seat(min(rows, sequence.queries.length() * group - first_row) - 1));
   }
 
   // Finds one of its sequence's keys, unless its page does not exist.
-  INLINE bool locate_key(u32 key, Place& place) const {
+  INLINE bool locate_key(const Params& params, u32 key, Place& place) const {
+    const Tiling& tiling = params.tiling;
     place = {tiling.key_list == List::Ends ? 0 : number, sequence.keys.begin + key};
     if (tiling.page_size == 0) return true;
     place = {params.pages.entry(number, key / tiling.page_size), key % tiling.page_size};

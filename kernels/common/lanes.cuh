@@ -17,3 +17,18 @@ template <class Value> INLINE Value maximum_across(int lanes, Value value) {
 INLINE float sum_across(int lanes, float value) {
   return across_lanes(lanes, value, [](float left, float right) { return left + right; });
 }
+
+// Of four neighbouring lanes with four words each, lane i gets each one's word i.
+INLINE void transpose_among_four(u32 (&words)[4]) {
+#pragma unroll
+  for (int distance = 1; distance < 4; distance *= 2) {
+    const bool is_later = lane_index() & distance;
+#pragma unroll
+    for (int at = 0; at < 4; at++) {
+      if (at & distance) continue;
+      u32 &early = words[at], &late = words[at + distance];
+      const u32 given = __shfl_xor_sync(WHOLE_WARP, is_later ? early : late, distance);
+      early = is_later ? given : early, late = is_later ? late : given;
+    }
+  }
+}

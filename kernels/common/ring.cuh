@@ -26,6 +26,12 @@ template <int SLOTS> struct Ring {
     if (++slot == SLOTS) slot = 0, lap ^= 1;
   }
 
+  // For a warp that has read the slot, and counts as one consumer.
+  INLINE void release() {
+    if (lane_index() == 0) empty().arrive();
+    advance();
+  }
+
   INLINE void skip(u32 slots) {
     lap ^= (slot + slots) / SLOTS % 2;
     slot = (slot + slots) % SLOTS;

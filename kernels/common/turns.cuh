@@ -1,18 +1,20 @@
-// Gives two warpgroups the tensor cores in turn, so that one's epilogue hides behind the other's product.
+// Gives warpgroups the tensor cores in turn, so that one's other work hides behind another's product.
 #pragma once
 #include "common/ptx/barrier.cuh"
 
-struct Turns {
+template <int WARPGROUPS> struct Turns {
   struct Shared {
-    Barrier given[2];
+    Barrier given[WARPGROUPS];
 
-    INLINE void init() { given[0].init(WARPGROUP / WARP), given[1].init(WARPGROUP / WARP); }
+    INLINE void init() {
+ for (Barrier& barrier : given) barrier.init(WARPGROUP / WARP);
+ }
   };
 
   Shared& shared;
   const int warpgroup;
   // The first warpgroup starts with the phase that a new barrier counts as over.
-  u32 parity = warpgroup ^ 1;
+  u32 parity = warpgroup == 0;
 
   INLINE void take() {
     shared.given[warpgroup].wait(parity);
@@ -21,6 +23,6 @@ struct Turns {
 
   INLINE void pass() {
     __syncwarp();
-    if (lane_index() == 0) shared.given[warpgroup ^ 1].arrive();
+    if (lane_index() == 0) shared.given[u32(warpgroup + 1) % WARPGROUPS].arrive();
   }
 };

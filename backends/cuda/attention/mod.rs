@@ -6,7 +6,7 @@ pub mod recipe;
 use std::sync::Arc;
 
 use self::params::Params;
-use self::recipe::Recipe;
+use self::recipe::{Kind, Recipe};
 use super::Cuda;
 use super::program::Kernels;
 use super::runtime::fault::Fault;
@@ -29,26 +29,34 @@ pub struct Attender {
 struct Variant {
     recipe: Recipe,
     most_parts: u32,
+    cache_bytes: usize,
     main: Function,
     merge: Function,
 }
 
 impl Variant {
     fn cut(&self, params: Params) -> Params {
-        let mut cut = params;
-        cut.tiling = params.tiling.cut(self.recipe.tile_rows() as u32, self.most_parts);
-        cut
+        let tiling = params
+            .tiling
+            .cut(self.recipe.tile_rows() as u32)
+            .split(self.most_parts, self.recipe.least_part());
+        params.shared_out(tiling, self.recipe, self.cache_bytes)
     }
 
     /// # Safety
     ///
     /// As for [`Function::launch`]. The `argument` must be the main kernel's, and start with the `params`.
     unsafe fn enqueue<T>(&self, queue: Queue, params: &Params, argument: &T) -> Result<()> {
-        let (tiles, parts) = (params.tiling.tiles(), params.tiling.parts);
+        let (tiles, parts) = (params.sharing.tiles, params.tiling.parts);
+        let most_blocks = if self.recipe.kind == Kind::Hopper { self.most_parts } else { u32::MAX };
         // SAFETY: the caller's promises.
         unsafe {
-            self.main.launch(queue, tiles * parts, argument)?;
-            if parts > 1 { self.merge.launch(queue, tiles, params) } else { Ok(()) }
+            self.main.launch(queue, most_blocks.min(tiles * parts), argument)?;
+            if parts > 1 {
+                self.merge.launch(queue, tiles * params.sharing.merging_blocks, params)
+            } else {
+                Ok(())
+            }
         }
     }
 }
@@ -60,6 +68,7 @@ impl Attender {
             Ok(Variant {
                 recipe,
                 most_parts: recipe.blocks_per_unit() * gpu.info.compute_units,
+                cache_bytes: gpu.info.cache_bytes,
                 main: module.function(c"attend", recipe.shared_bytes(), 1)?,
                 merge: module.function(c"merge", 0, 1)?,
             })
@@ -124,7 +133,7 @@ impl Appender {
 
 impl Kernels for Appender {
     unsafe fn enqueue(&mut self, launch: &Launch<'_>, queue: Queue) -> Result<()> {
-        let tiling = Tiling::of(&self.task, launch.given(0)).cut(APPENDED_ROWS, 1);
+        let tiling = Tiling::of(&self.task, launch.given(0)).cut(APPENDED_ROWS);
         if tiling.tiles() == 0 {
             return Ok(());
         }

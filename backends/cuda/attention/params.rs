@@ -1,6 +1,6 @@
 //! The argument of attention's kernels.
 
-use super::recipe::PANEL_BYTES;
+use super::recipe::{PANEL_BYTES, Recipe};
 use crate::backend::{Launch, Operand};
 use crate::backends::attention::{ROLES, Tiling, moves_in_pieces, strides};
 use crate::backends::cuda::runtime::memory::Memory;
@@ -12,6 +12,22 @@ use crate::spec::Role;
 
 /// With fewer rows, a step would have more boxes than a warp has lanes.
 const LEAST_BOX_KEYS: u32 = 16;
+
+/// As in `kernels/attention/merge.cuh`.
+const MERGING_THREADS: u32 = 128;
+const PIECE: u32 = 8;
+/// The parts that one lane of a merge has in flight.
+const PARTS_OF_A_LANE: u32 = 4;
+
+/// `Sharing` in `kernels/attention/tile.cuh`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Sharing {
+    pub tiles: u32,
+    heads_together: u32,
+    merging_lanes: u32,
+    pub merging_blocks: u32,
+}
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -26,6 +42,7 @@ struct Tensor {
 #[repr(C)]
 pub struct Params {
     pub tiling: Tiling,
+    pub sharing: Sharing,
     tensors: [Tensor; ROLES.len()],
     refusals: [[u64; 2]; 2],
     workspace: u64,
@@ -45,6 +62,7 @@ impl Params {
     pub fn new(launch: &Launch<'_>, tiling: Tiling, fault: u64) -> Result<Self> {
         let mut params = Self {
             tiling,
+            sharing: Sharing::default(),
             tensors: Default::default(),
             refusals: [BAD_LENGTH, BAD_PAGE].map(|cause| [fault, cause.into()]),
             workspace: launch.workspace().get::<Memory>()?.address,
@@ -65,11 +83,26 @@ impl Params {
         Ok(params)
     }
 
+    /// For a tiling that has been cut to the recipe, on a device with an L2 cache of so many bytes.
+    pub fn shared_out(self, tiling: Tiling, recipe: Recipe, cache_bytes: usize) -> Self {
+        let (tiles, head_bytes) = (tiling.tiles(), 2 * tiling.capacity as usize * recipe.row_bytes());
+        let (heads, cached_heads) = (tiles / tiling.blocks.max(1), cache_bytes / 2 / head_bytes.max(1));
+        let merging_lanes = tiling.parts.div_ceil(PARTS_OF_A_LANE).next_power_of_two().min(32);
+        let rows = tiling.tile_rows.min(tiling.tokens.saturating_mul(tiling.group));
+        let sharing = Sharing {
+            tiles,
+            heads_together: heads.div_ceil(heads.div_ceil(cached_heads.max(1) as u32).max(1)),
+            merging_lanes,
+            merging_blocks: (rows * recipe.size as u32 / PIECE * merging_lanes).div_ceil(MERGING_THREADS),
+        };
+        Self { tiling, sharing, ..self }
+    }
+
     /// With maps for steps of so many 16-bit keys, unless TMA cannot load them. The context must be current.
     pub fn mapped(self, launch: &Launch<'_>, step: u32) -> Result<Option<MappedParams>> {
         const ELEMENT: usize = size_of::<u16>();
         let Tiling { size, key_heads, page_size, .. } = self.tiling;
-        let box_keys = 1 << (step | page_size).trailing_zeros();
+        let box_keys = if page_size == 0 { step } else { 1 << (step | page_size).trailing_zeros() };
         let axes = |role: Role| {
             let Tensor { start, strides: [matrix, row, head], .. } =
                 self.tensors[ROLES.iter().position(|&own| own == role)?];

@@ -10,9 +10,10 @@ use crate::spec::task::Attend;
 const BAND: usize = 16;
 const CHUNK: usize = 16;
 pub const PANEL_BYTES: usize = 128;
-const STAGES: usize = 2;
-/// Room for Hopper's barriers.
-const BARRIER_BYTES: usize = 128;
+/// Room for Hopper's barriers and its ring of parts.
+const CONTROL_BYTES: usize = 1024;
+const HOPPER_SHARED_BYTES: usize = 227 << 10;
+const MOST_STAGES: usize = 4;
 
 /// A head's size is padded to a multiple of this, which keeps the kernels few.
 const SIZE_STEP: usize = 32;
@@ -34,7 +35,7 @@ pub enum Kind {
 pub struct Recipe {
     task: Attend,
     pub kind: Kind,
-    size: usize,
+    pub size: usize,
     warps: usize,
     bands: usize,
     key_warps: usize,
@@ -56,7 +57,7 @@ impl Recipe {
             step: if is_wide { 32 } else { 64 },
         };
         let many = Self { kind: Kind::ManyRows, key_warps: 1, ..few };
-        let hopper = Self { kind: Kind::Hopper, warps: 8, step: by_size(128, 64), ..many };
+        let hopper = Self { kind: Kind::Hopper, warps: 8, step: by_size(128, 80), ..many };
         let many = if is_wide {
             Self { step: by_size(32, 16), ..many }
         } else {
@@ -78,15 +79,31 @@ impl Recipe {
         }
     }
 
-    pub fn shared_bytes(&self) -> usize {
-        let row = self.task.data_type.bytes(self.size);
-        match self.kind {
-            Kind::Hopper => {
-                (self.tile_rows() + 2 * STAGES * self.step) * row.next_multiple_of(PANEL_BYTES)
-                    + BARRIER_BYTES
-            }
-            _ => (self.tile_rows() + 2 * self.step) * (row + CHUNK),
+    /// The fewest keys that are worth a part.
+    pub fn least_part(&self) -> u32 {
+        if self.kind == Kind::FewRows { 64 } else { 256 }
+    }
+
+    /// Of a row in shared memory.
+    pub fn row_bytes(&self) -> usize {
+        let bytes = self.task.data_type.bytes(self.size);
+        if self.kind == Kind::Hopper { bytes.next_multiple_of(PANEL_BYTES) } else { bytes + CHUNK }
+    }
+
+    /// The tiles of queries, and the steps of keys and of values, that shared memory holds.
+    fn stages(&self) -> [usize; 2] {
+        if self.kind != Kind::Hopper {
+            return [1, 1];
         }
+        let rows = (HOPPER_SHARED_BYTES - CONTROL_BYTES) / self.row_bytes();
+        let queries = (rows.saturating_sub(4 * self.step) / self.tile_rows()).min(2);
+        [queries, ((rows - queries * self.tile_rows()) / (2 * self.step)).min(MOST_STAGES)]
+    }
+
+    pub fn shared_bytes(&self) -> usize {
+        let [queries, steps] = self.stages();
+        let control = if self.kind == Kind::Hopper { CONTROL_BYTES } else { 0 };
+        (queries * self.tile_rows() + 2 * steps * self.step) * self.row_bytes() + control
     }
 
     /// Of a tile's `PartRow`s in `kernels/attention/finish.cuh`.
@@ -104,6 +121,8 @@ impl Recipe {
             ("BANDS", self.bands),
             ("KEY_WARPS", self.key_warps),
             ("STEP", self.step),
+            ("QUERY_STAGES", self.stages()[0]),
+            ("STAGES", self.stages()[1]),
             ("SHARED_BYTES", self.shared_bytes()),
         ] {
             let _ = writeln!(text, "constexpr int {name} = {value};");

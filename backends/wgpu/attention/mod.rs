@@ -31,6 +31,8 @@ const LEAST_COOPERATIVE_ROWS: u32 = 17;
 
 /// Keys are cut into parts until each unit has so many workgroups.
 const PARTS_PER_UNIT: u32 = 4;
+/// The fewest keys that are worth a part.
+const LEAST_PART: u32 = 256;
 
 /// What one unit does of the mainloop, for keeping a submission clear of the watchdog.
 const OPS_PER_NS: f64 = 100.0;
@@ -86,14 +88,15 @@ impl Attention {
         let (tiling, are_aligned) =
             (Tiling::of(&self.task, launch.given(0)), launch.given(0).iter().all(is_aligned));
         let main = if are_aligned { aligned } else { unaligned }.expect("each task has both");
-        let Task::Attend(task) = &self.task else { return Ok((tiling.cut(APPENDED_ROWS, 1), main)) };
+        let Task::Attend(task) = &self.task else { return Ok((tiling.cut(APPENDED_ROWS), main)) };
         let cooperative = Cooperative::of(task, self.bounds.abilities).zip(cooperative);
         if let Some((mainloop, pipeline)) =
             cooperative.filter(|_| are_aligned && tiling.usual_rows() >= LEAST_COOPERATIVE_ROWS)
         {
-            return Ok((tiling.cut(mainloop.tile_rows, self.most_parts()), pipeline));
+            return Ok((tiling.cut(mainloop.tile_rows).split(self.most_parts(), LEAST_PART), pipeline));
         }
-        let tiling = tiling.cut(Registers::tile_rows(task, tiling.usual_rows()), self.most_parts());
+        let tiling =
+            tiling.cut(Registers::tile_rows(task, tiling.usual_rows())).split(self.most_parts(), LEAST_PART);
         let turns = Registers::loop_turns(task, tiling.tile_rows, tiling.most_keys().div_ceil(tiling.parts));
         ensure!(
             self.bounds.abilities.loop_limit.is_none_or(|limit| turns <= limit.into()),

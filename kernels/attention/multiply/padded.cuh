@@ -7,6 +7,7 @@ constexpr int PITCH = (ROW_CHUNKS + 1) * CHUNK;
 
 template <int ROWS> struct Staged {
   static constexpr int BYTES = ROWS * PITCH;
+  static constexpr bool IS_ALWAYS_ALIGNED = false;
 
   static INLINE u32 offset(u32 row, u32 chunk) { return row * PITCH + chunk * CHUNK; }
 };

@@ -13,6 +13,7 @@ constexpr int DEPTH = WGMMA_DEPTH_BYTES / ELEMENT;
 
 template <int ROWS> struct Staged {
   static constexpr int PANEL_BYTES = ROWS * PANEL_WIDTH, BYTES = PANELS * PANEL_BYTES;
+  static constexpr bool IS_ALWAYS_ALIGNED = true;
 
   static INLINE u32 offset(u32 row, u32 chunk) {
     return chunk / PANEL_CHUNKS * PANEL_BYTES + swizzled<PANEL_WIDTH>(row, chunk % PANEL_CHUNKS);
@@ -47,11 +48,11 @@ template <int WIDTH> INLINE void pin_all(Fragment<WIDTH>& fragment) {
 }
 
 INLINE void start_multiplying_keys(Logits& logits, u32 queries, u32 keys) {
-  const u64 left = Staged<WGMMA_ROWS>::describe(queries), right = Staged<STEP>::describe(keys);
+  const u64 left = Staged<TILE_ROWS>::describe(queries), right = Staged<STEP>::describe(keys);
   wgmma_fence();
 #pragma unroll
   for (int bytes = 0; bytes < SIZE * ELEMENT; bytes += WGMMA_DEPTH_BYTES) {
-    Wgmma<STEP>::template from_shared<INPUT, INPUT>(logits.band(0), Staged<WGMMA_ROWS>::along(left, bytes),
+    Wgmma<STEP>::template from_shared<INPUT, INPUT>(logits.band(0), Staged<TILE_ROWS>::along(left, bytes),
                                                     Staged<STEP>::along(right, bytes), bytes > 0);
   }
   wgmma_commit();

@@ -32,7 +32,7 @@ struct SharedMemory {
   RingBarriers<STAGES> stage_barriers;
   RingBarriers<WORK_SLOTS> work_barriers;
   Work work[WORK_SLOTS];
-  Turns::Shared turns;
+  Turns<2>::Shared turns;
   Epilogue::Shared epilogues[TEAMS];
 };
 static_assert(sizeof(SharedMemory) <= SHARED_BYTES,
@@ -122,7 +122,7 @@ constexpr bool SKIPS_ROWS = !TRANSPOSED && !Multiplier::OVERWRITES;
 INLINE void consume(const Params& params, SharedMemory& shared, int consumer) {
   const int team = consumer / WARPS, warp = consumer % WARPS;
   Ring<STAGES> ring = {shared.stage_barriers};
-  Turns turns = {shared.turns, consumer / 4};
+  Turns<2> turns = {shared.turns, consumer / 4};
   StagedStore staged = {shared_address(shared.tiles) + STAGES * STAGE_BYTES +
                         consumer / 4 * StagedStore::BYTES};
   Epilogue epilogue;
