@@ -67,6 +67,8 @@ struct Params {
 constexpr bool GATED = GATE_RUN > 0;
 constexpr int RUN = GATED ? GATE_RUN : 1;
 
+constexpr INLINE u32 stored_columns(u32 of_b) { return GATED ? of_b / 2 : of_b; }
+
 constexpr INLINE bool is_up(u32 place) { return GATED && place / RUN % 2; }
 
 // The columns from a tile's first to the one at a place across it. The first up is the column `first_up`.
@@ -83,7 +85,7 @@ struct Work {
   INLINE u32 first_row() const { return tile.row * group.tile_rows; }
   INLINE u32 first_column() const { return tile.column * TILE_N; }
   INLINE u32 column_at(u32 place) const {
-    return first_column() / (1 + GATED) + columns_to(place, group.n / 2);
+    return stored_columns(first_column()) + columns_to(place, group.n / 2);
   }
   // These are 0 or less for a tile that only pads a cluster.
   INLINE int rows() const { return min(int(group.tile_rows), int(group.m - first_row())); }

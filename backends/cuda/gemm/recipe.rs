@@ -162,9 +162,7 @@ impl<'a> Recipe<'a> {
     /// largest stages, with block scales or wide codes, leave room for one.
     pub fn staging_buffers(self) -> u32 {
         let ([m, n, _], operation) = (self.kernel.tile, self.operation());
-        let stores_itself = operation == Operation::LogSumExp
-            || self.kernel.signature.d.is_narrow()
-            || self.kernel.needs_gate;
+        let stores_itself = operation == Operation::LogSumExp || self.kernel.signature.d.is_narrow();
         if !self.family.is_hopper() || m == DECODE_ROWS || stores_itself {
             return 0;
         }

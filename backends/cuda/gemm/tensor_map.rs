@@ -14,8 +14,9 @@ use crate::spec::{GemmSpec, Role};
 
 /// The width of a panel in `kernels/gemm/load/operand.cuh`.
 const PANEL_BYTES: u32 = 128;
-/// The height of a box in `kernels/gemm/epilogue/store_staged.cuh`.
+/// The boxes of `kernels/gemm/epilogue/store_staged.cuh`.
 const STORE_BOX_ROWS: u32 = 16;
+const GATED_BOX_COLUMNS: u32 = 32;
 
 /// What one TMA instruction moves.
 #[derive(Clone, Copy)]
@@ -63,6 +64,7 @@ fn boxes(recipe: Recipe<'_>, tile_rows: u32) -> [BoxShape; 3] {
     let Kernel { signature, tile: [tile_m, tile_n, tile_k], cluster: [cluster_m, cluster_n], .. } =
         *recipe.kernel;
     let [a_is_k_major, b_is_k_major] = signature.k_major();
+    let d_bytes = signature.d.bytes(1) as u32;
     let load = |bits: usize, k_major: bool, extent: u32, sharers: u32| {
         let (length, lines) = if k_major { (tile_k, extent) } else { (extent, tile_k) };
         let line_bytes = (length * bits as u32 / 8).min(PANEL_BYTES);
@@ -75,8 +77,8 @@ fn boxes(recipe: Recipe<'_>, tile_rows: u32) -> [BoxShape; 3] {
             ..load(recipe.staged_bits()[1], b_is_k_major, tile_n, cluster_m)
         },
         BoxShape {
-            element_bytes: signature.d.bytes(1) as u32,
-            line_bytes: PANEL_BYTES,
+            element_bytes: d_bytes,
+            line_bytes: if recipe.kernel.needs_gate { GATED_BOX_COLUMNS * d_bytes } else { PANEL_BYTES },
             lines: STORE_BOX_ROWS,
             gate_run: 0,
         },
@@ -115,7 +117,15 @@ pub fn encode_all(
     // Packed weights spread a partial chunk's codes over the whole chunk, which counts as 32 of s4.
     let b_depth = recipe.kernel.codes.map_or(k, |codes| k.div_ceil(128 / codes.line_bits() as u32) * 32);
     let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [b_batch, b_depth, n]);
-    let d = || Lines::of(d_base, signature.d, &group.d, true, [batch, m, n]);
+    let d = || {
+        Lines::of(
+            d_base,
+            signature.d,
+            &group.d,
+            true,
+            [batch, m, if recipe.kernel.needs_gate { n / 2 } else { n }],
+        )
+    };
     let nothing =
         Lines { start: params.workspace, length: MAX_ALIGNMENT as u64, count: 1, batch: 1, strides: [0; 2] };
     let [a_box, b_box, d_box] = boxes(recipe, group.tile_rows);

@@ -8,7 +8,7 @@ INLINE void describe_operand(const Params& params, const Group& group, u32 opera
   TensorMap& draft = drafts[threadIdx.x] = params.maps[operand];
   const Lines lines = operand == MAP_A   ? lines_of_a(params, group)
                       : operand == MAP_B ? lines_of_b(params, group)
-                                         : lines_of<OUTPUT>(params.d, group.d, true, group.m, group.n);
+                                         : lines_of<OUTPUT>(params.d, group.d, true, group.m, stored_columns(group.n));
   const bool counts_bytes = operand == MAP_B && B_INPUT == Type::S4;
   // A map can have no empty axis and no zero stride. The maps of an empty operand are never used.
   MapEditor map = {shared_address(&draft)};
