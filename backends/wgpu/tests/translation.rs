@@ -87,19 +87,24 @@ fn the_forms_for_apple_and_amd_translate_and_take_the_memory_that_they_declare()
             &shader::passes(kernel, &shader::samples(kernel)[0], if index % 2 == 0 { APPLE } else { AMD })[0]
                 .whole;
         translate(shader).with_context(|| kernel.to_string()).unwrap();
-        assert_eq!(Parsed::new(shader).unwrap().workgroup_bytes(), kernel.shared_memory, "{kernel}");
+        assert_eq!(workgroup_bytes(shader), kernel.shared_memory, "{kernel}");
     });
 }
 
+/// A variable of another size than whole vectors may push matrices off the alignment that their loads need.
+fn workgroup_bytes(shader: &Shader) -> usize {
+    let sizes = Vec::from_iter(Parsed::new(shader).unwrap().workgroup_sizes());
+    assert!(shader.extension < Extension::Matrices || sizes.iter().all(|size| size % 16 == 0), "{sizes:?}");
+    sizes.iter().sum()
+}
+
 #[test]
-fn cooperative_attention_declares_no_more_memory_than_it_counts() {
+fn cooperative_attention_declares_the_memory_that_it_counts() {
     for (abilities, size) in [(APPLE, 64), (AMD, 256)] {
         let task = Attend::new(DataType::F16, [1, 1], size);
         let mainloop = Cooperative::of(&task, abilities).unwrap();
-        let declared = Parsed::new(&Pass::Cooperative(mainloop).shader(&Task::Attend(task), abilities))
-            .unwrap()
-            .workgroup_bytes();
-        assert_eq!(declared.next_multiple_of(16), mainloop.workgroup_bytes());
+        let shader = Pass::Cooperative(mainloop).shader(&Task::Attend(task), abilities);
+        assert_eq!(workgroup_bytes(&shader), mainloop.workgroup_bytes());
     }
 }
 

@@ -22,8 +22,9 @@ const SLOTS = FIRST_WEIGHT + TILE_ROWS * WEIGHT_PITCH;
 
 var<workgroup> staged: array<f32, TILE_ROWS * STAGED_PITCH>;
 var<workgroup> shown: array<f32, THREADS>;
-// The end of the last step in which a logit passed the margin.
-var<workgroup> passed: atomic<u32>;
+// Its first is the end of the last step in which a logit passed the margin. NVIDIA's driver packs variables
+// closely, so the others keep the matrices on 16 bytes.
+var<workgroup> passed: array<atomic<u32>, 4>;
 
 alias Queries = array<Left, SIZE / MATRIX>;
 alias Sums = array<Total, SIZE / MATRIX>;
@@ -217,7 +218,7 @@ fn run(number: u32, thread: u32) {
         each_stash_piece(&fetched_keys, thread, 0u);
     }
     if thread == 0u {
-        atomicStore(&passed, 0u);
+        atomicStore(&passed[0], 0u);
     }
     var queries: Queries;
     each_load_queries(&queries, post);
@@ -240,11 +241,11 @@ fn run(number: u32, thread: u32) {
         each_take_logits(&held, post, first, &highest);
         let own_peak = max(max(highest.x, highest.y), max(highest.z, highest.w));
         if own_peak - MARGIN > peak {
-            atomicStore(&passed, first + STEP);
+            atomicStore(&passed[0], first + STEP);
         }
         var later_totals = totals;
         each_leave_weights(&held, post, peak, &later_totals);
-        if workgroupUniformLoad(&passed) == first + STEP {
+        if workgroupUniformLoad(&passed[0]) == first + STEP {
             let raised = across_row(post, own_peak).x;
             let factor = weights_of(vec4f(peak), vec4f(raised)).x;
             peak = raised;

@@ -38,10 +38,11 @@ impl Parsed {
         Ok(Self { info: info.map_err(|error| anyhow!(error.emit_to_string(source)))?, module })
     }
 
-    pub fn workgroup_bytes(&self) -> usize {
+    /// The bytes of each variable in workgroup memory.
+    pub fn workgroup_sizes(&self) -> impl Iterator<Item = usize> {
         let globals = self.module.global_variables.iter().map(|(_, global)| global);
         let shared = globals.filter(|global| global.space == naga::AddressSpace::WorkGroup);
-        shared.map(|global| self.module.types[global.ty].inner.size(self.module.to_ctx()) as usize).sum()
+        shared.map(|global| self.module.types[global.ty].inner.size(self.module.to_ctx()) as usize)
     }
 
     pub fn msl(&self) -> Result<String> {
