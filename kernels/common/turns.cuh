@@ -1,20 +1,18 @@
-// Gives warpgroups the tensor cores in turn, so that one's other work hides behind another's product.
+// Gives two warpgroups the tensor cores in turn, so that one's epilogue hides behind the other's product.
 #pragma once
 #include "common/ptx/barrier.cuh"
 
-template <int WARPGROUPS> struct Turns {
+struct Turns {
   struct Shared {
-    Barrier given[WARPGROUPS];
+    Barrier given[2];
 
-    INLINE void init() {
- for (Barrier& barrier : given) barrier.init(WARPGROUP / WARP);
- }
+    INLINE void init() { given[0].init(WARPGROUP / WARP), given[1].init(WARPGROUP / WARP); }
   };
 
   Shared& shared;
   const int warpgroup;
   // The first warpgroup starts with the phase that a new barrier counts as over.
-  u32 parity = warpgroup == 0;
+  u32 parity = warpgroup ^ 1;
 
   INLINE void take() {
     shared.given[warpgroup].wait(parity);
@@ -23,6 +21,6 @@ template <int WARPGROUPS> struct Turns {
 
   INLINE void pass() {
     __syncwarp();
-    if (lane_index() == 0) shared.given[u32(warpgroup + 1) % WARPGROUPS].arrive();
+    if (lane_index() == 0) shared.given[warpgroup ^ 1].arrive();
   }
 };

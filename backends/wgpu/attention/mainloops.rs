@@ -45,40 +45,45 @@ impl Registers {
     }
 }
 
-/// `shaders/attention/mainloop/cooperative.wgsl`, for many aligned rows of f16.
+/// `shaders/attention/mainloop/cooperative.wgsl`, for aligned f16.
 #[derive(Clone, Copy, Debug)]
 pub struct Cooperative {
     matrices: Matrices,
     size: u32,
     pub tile_rows: u32,
     step: u32,
+    sharers: u32,
 }
 
 impl Cooperative {
-    /// A tile's rows and a step's keys, from the most work between two barriers to the least.
-    const TILES: [[u32; 2]; 3] = [[128, 32], [128, 16], [64, 32]];
-    /// A head's size is padded to a multiple of every step.
+    /// A tile's rows, a step's keys and the subgroups that share a row, from the most work between two barriers to the least.
+    const FOR_MANY_ROWS: &[[u32; 3]] = &[[128, 32, 1], [128, 16, 1], [64, 32, 1]];
+    const FOR_FEW_ROWS: &[[u32; 3]] = &[[32, 64, 4]];
+    /// A head's size is padded to a multiple of this and of a step, which keeps the shaders few.
     const SIZE_STEP: u32 = 32;
 
-    /// The first of the tiles for which a device has the subgroups and the memory.
-    pub fn of(task: &Attend, abilities: Abilities) -> Option<Self> {
-        // A driver with a loop limit would spend it on a few steps.
-        let matrices = abilities
-            .matrices
-            .filter(|_| task.data_type == DataType::F16 && abilities.loop_limit.is_none())?;
-        let size = (task.size as u32).next_multiple_of(Self::SIZE_STEP);
-        let mut tiles =
-            Self::TILES.into_iter().map(|[tile_rows, step]| Self { matrices, size, tile_rows, step });
-        tiles.find(|it| {
-            it.tile_rows <= matrices.side * matrices.subgroups[0]
-                && it.workgroup_bytes() <= abilities.workgroup_bytes
+    /// For few rows and for many, the first of the tiles for which a device has the subgroups and the memory.
+    pub fn of(task: &Attend, abilities: Abilities) -> [Option<Self>; 2] {
+        [Self::FOR_FEW_ROWS, Self::FOR_MANY_ROWS].map(|tiles| {
+            // A driver with a loop limit would spend it on a few steps.
+            let matrices = abilities
+                .matrices
+                .filter(|_| task.data_type == DataType::F16 && abilities.loop_limit.is_none())?;
+            let mut mainloops = tiles.iter().map(|&[tile_rows, step, sharers]| {
+                let size = (task.size as u32).next_multiple_of(step.max(Self::SIZE_STEP));
+                Self { matrices, size, tile_rows, step, sharers }
+            });
+            mainloops.find(|it| {
+                it.tile_rows * it.sharers <= matrices.side * matrices.subgroups[0]
+                    && it.workgroup_bytes() <= abilities.workgroup_bytes
+            })
         })
     }
 
     pub fn workgroup_bytes(self) -> usize {
         let Self { size, tile_rows, step, .. } = self;
         let halves = 2 * step * (size + PIECE) + tile_rows * (step + PIECE);
-        (2 * halves + 4 * (tile_rows * (step + 4) + THREADS + 4)) as usize
+        (2 * halves + 4 * (tile_rows * (step + 4) + THREADS)) as usize
     }
 
     pub fn shader(self, abilities: Abilities) -> Shader {
@@ -87,11 +92,17 @@ impl Cooperative {
         const FETCHED: &str = "ptr<function, Fetched>";
         const HELD: &str = "ptr<function, Held>";
         const FOUR: &str = "ptr<function, vec4f>";
-        let Self { matrices, size, tile_rows, step } = self;
+        let Self { matrices, size, tile_rows, step, sharers } = self;
         let (held, fetched) = (tile_rows * step / PIECE / THREADS, (step * size / PIECE).div_ceil(THREADS));
         let (runs, in_step, in_size) = (size / step, step / matrices.side, size / matrices.side);
-        let constants =
-            [("SIZE", size), ("TILE_ROWS", tile_rows), ("STEP", step), ("HELD", held), ("FETCHED", fetched)];
+        let constants = [
+            ("SIZE", size),
+            ("TILE_ROWS", tile_rows),
+            ("STEP", step),
+            ("SHARERS", sharers),
+            ("HELD", held),
+            ("FETCHED", fetched),
+        ];
         constants.into_iter().map(|(name, value)| number(name, value)).sum::<Shader>()
             + matrix_types(matrices)
             + slots(abilities.open_vectors)
@@ -102,13 +113,13 @@ impl Cooperative {
             + each("fetch_piece", &[FETCHED, "Post", "Port", "vec2u"], fetched)
             + each("stash_piece", &[FETCHED, "u32", "u32"], fetched)
             + each("multiply_depth", &["ptr<function, Total>", QUERIES, "u32"], in_size)
-            + each("multiply_keys", &[QUERIES], in_step)
-            + each("add_column", &[SUMS, "Left", "u32"], in_size)
+            + each("multiply_keys", &[QUERIES], in_step / sharers)
+            + each("add_column", &[SUMS, "Left", "u32"], in_size / sharers)
             + each("add_values", &[SUMS], in_step)
             + each("take_logits", &[HELD, "Post", "u32", FOUR], 2 * held)
             + each("leave_weights", &[HELD, "Post", "f32", FOUR], held)
-            + each("stage_column", &[SUMS, "u32"], in_step)
-            + each("reload_column", &[SUMS, "u32"], in_step)
+            + each("stage_column", &[SUMS, "u32"], in_step / sharers)
+            + each("reload_column", &[SUMS, "u32"], in_step / sharers)
             + each("rescale", &[SUMS, "Post", "f32"], runs)
             + each("leave_sums", &[SUMS, "Post", "u32", "f32", "f32"], runs)
     }

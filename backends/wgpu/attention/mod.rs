@@ -26,8 +26,8 @@ use crate::base::{Result, ensure};
 use crate::spec::task::{Attend, Batching};
 use crate::spec::{Role, Task};
 
-/// With fewer rows, most of a cooperative tile would be empty.
-const LEAST_COOPERATIVE_ROWS: u32 = 17;
+/// With fewer rows, most of a cooperative tile for many would be empty.
+const LEAST_OF_MANY_ROWS: u32 = 17;
 
 /// Keys are cut into parts until each unit has so many workgroups.
 const PARTS_PER_UNIT: u32 = 4;
@@ -54,7 +54,7 @@ pub struct Attention {
     fault: Arc<Fault>,
     table: Buffer,
     /// For each of [`Pass::all_of`].
-    pipelines: [Option<Arc<Pipeline>>; 5],
+    pipelines: [Option<Arc<Pipeline>>; 6],
 }
 
 /// What a pass is run with.
@@ -67,7 +67,7 @@ struct Setting<'a> {
 
 impl Attention {
     pub fn new(runtime: &Runtime, task: &Task) -> Result<Self> {
-        let (passes, mut pipelines) = (Pass::all_of(task, runtime.bounds.abilities), <[_; 5]>::default());
+        let (passes, mut pipelines) = (Pass::all_of(task, runtime.bounds.abilities), <[_; 6]>::default());
         for (pipeline, pass) in pipelines.iter_mut().zip(passes) {
             let compiled = pass.map(|pass| runtime.pipeline(&pass.shader(task, runtime.bounds.abilities)));
             *pipeline = compiled.transpose().map_err(|error| error.within(task.described().name()))?;
@@ -84,15 +84,15 @@ impl Attention {
 
     /// The tiles, and the pass that takes them.
     fn tiling(&self, launch: &Launch<'_>) -> Result<(Tiling, &Pipeline)> {
-        let [_, aligned, unaligned, cooperative, _] = self.pipelines.each_ref().map(Option::as_deref);
+        let [_, aligned, unaligned, few, many, _] = self.pipelines.each_ref().map(Option::as_deref);
         let (tiling, are_aligned) =
             (Tiling::of(&self.task, launch.given(0)), launch.given(0).iter().all(is_aligned));
         let main = if are_aligned { aligned } else { unaligned }.expect("each task has both");
         let Task::Attend(task) = &self.task else { return Ok((tiling.cut(APPENDED_ROWS), main)) };
-        let cooperative = Cooperative::of(task, self.bounds.abilities).zip(cooperative);
-        if let Some((mainloop, pipeline)) =
-            cooperative.filter(|_| are_aligned && tiling.usual_rows() >= LEAST_COOPERATIVE_ROWS)
-        {
+        let ([for_few, for_many], rows) = (Cooperative::of(task, self.bounds.abilities), tiling.usual_rows());
+        let for_few = for_few.filter(|mainloop| rows <= mainloop.tile_rows).zip(few);
+        let for_many = for_many.filter(|_| rows >= LEAST_OF_MANY_ROWS).zip(many);
+        if let Some((mainloop, pipeline)) = for_few.or(for_many).filter(|_| are_aligned) {
             return Ok((tiling.cut(mainloop.tile_rows).split(self.most_parts(), LEAST_PART), pipeline));
         }
         let tiling =
@@ -212,8 +212,12 @@ impl Director for Attention {
 
     fn workspace_bytes(&self) -> usize {
         let Task::Attend(task) = &self.task else { return 0 };
-        let cooperative =
-            Cooperative::of(task, self.bounds.abilities).map_or(0, |mainloop| mainloop.tile_rows);
+        let cooperative = Cooperative::of(task, self.bounds.abilities)
+            .iter()
+            .flatten()
+            .map(|mainloop| mainloop.tile_rows)
+            .max()
+            .unwrap_or(0);
         let rows = self.most_parts() * Registers::tile_rows(task, u32::MAX).max(cooperative);
         rows as usize * (task.size * size_of::<f32>() + VECTOR_BYTES as usize)
     }

@@ -27,15 +27,16 @@ pub enum Pass {
 
 impl Pass {
     /// Those that a run of the task may take.
-    pub fn all_of(task: &Task, abilities: Abilities) -> [Option<Self>; 5] {
+    pub fn all_of(task: &Task, abilities: Abilities) -> [Option<Self>; 6] {
         let (has_table, attend) = match task {
             Task::Attend(task) => (task.batching.has_lists() || task.sinks.is_some(), Some(task)),
             Task::Append(task) => (task.batching.has_lists(), None),
-            _ => return [None; 5],
+            _ => return [None; 6],
         };
         let [aligned, unaligned] = [Access::Aligned, Access::Unaligned].map(Self::Main).map(Some);
-        let cooperative = attend.and_then(|task| Cooperative::of(task, abilities)).map(Self::Cooperative);
-        [has_table.then_some(Self::Tabulate), aligned, unaligned, cooperative, attend.map(|_| Self::Merge)]
+        let cooperative = attend.map_or([None; 2], |task| Cooperative::of(task, abilities));
+        let [few, many] = cooperative.map(|mainloop| mainloop.map(Self::Cooperative));
+        [has_table.then_some(Self::Tabulate), aligned, unaligned, few, many, attend.map(|_| Self::Merge)]
     }
 
     fn access(self) -> Access {

@@ -103,7 +103,7 @@ fn cooperative_attention_is_right_in_a_tile_for_few_subgroups() {
     let mut opened = pollster::block_on(adapter::open(Tier::Cooperative, None)).unwrap();
     let matrices = opened.abilities.matrices.as_mut().unwrap();
     matrices.subgroups[0] = 64 / matrices.side;
-    let mainloop = Cooperative::of(&Attend::new(DataType::F16, [1, 1], 32), opened.abilities).unwrap();
+    let mainloop = Cooperative::of(&Attend::new(DataType::F16, [1, 1], 32), opened.abilities)[1].unwrap();
     assert_eq!(mainloop.tile_rows, 64);
 
     let (device, mut random) =

@@ -102,9 +102,11 @@ fn workgroup_bytes(shader: &Shader) -> usize {
 fn cooperative_attention_declares_the_memory_that_it_counts() {
     for (abilities, size) in [(APPLE, 64), (AMD, 256)] {
         let task = Attend::new(DataType::F16, [1, 1], size);
-        let mainloop = Cooperative::of(&task, abilities).unwrap();
-        let shader = Pass::Cooperative(mainloop).shader(&Task::Attend(task), abilities);
-        assert_eq!(workgroup_bytes(&shader), mainloop.workgroup_bytes());
+        let [few, many] = Cooperative::of(&task, abilities);
+        for mainloop in few.into_iter().chain([many.unwrap()]) {
+            let shader = Pass::Cooperative(mainloop).shader(&Task::Attend(task), abilities);
+            assert_eq!(workgroup_bytes(&shader), mainloop.workgroup_bytes());
+        }
     }
 }
 

@@ -1,12 +1,14 @@
 // One part of a tile of f16, with cooperative matrices whose side is MATRIX.
 //
-// Each subgroup of a crew has MATRIX rows, whose queries and sums stay in its registers. A step's keys, values and
-// weights lie in `panels`. Matrices reach the threads through `staged`, STEP columns at a time, and each thread has
-// HELD pieces of one row there.
+// Each subgroup of a crew has MATRIX rows, whose queries and sums stay in its registers. SHARERS subgroups have the same
+// rows, and deal out the columns. A step's keys, values and weights lie in `panels`. Matrices reach the threads through
+// `staged`, STEP columns at a time, and each thread has HELD pieces of one row there.
 //
 // Scaling a row of sums takes that way too. So a row's peak stays as it is until a logit passes it by MARGIN.
 
-const CREW = TILE_ROWS / MATRIX;
+const CREW = TILE_ROWS / MATRIX * SHARERS;
+// The matrices that a subgroup has of STEP columns.
+const OWN_COLUMNS = STEP / MATRIX / SHARERS;
 const ROW_THREADS = THREADS / TILE_ROWS;
 // Weights then stay below 256.
 const MARGIN = 5.5;
@@ -20,14 +22,14 @@ const FIRST_VALUE = STEP * KEY_PITCH;
 const FIRST_WEIGHT = 2u * FIRST_VALUE;
 const SLOTS = FIRST_WEIGHT + TILE_ROWS * WEIGHT_PITCH;
 
-var<workgroup> staged: array<f32, TILE_ROWS * STAGED_PITCH>;
+var<workgroup> staged: array<f32, (TILE_ROWS - 1u) * STAGED_PITCH + STEP>;
 var<workgroup> shown: array<f32, THREADS>;
 // Its first is the end of the last step in which a logit passed the margin. NVIDIA's driver packs variables
 // closely, so the others keep the matrices on 16 bytes.
 var<workgroup> passed: array<atomic<u32>, 4>;
 
 alias Queries = array<Left, SIZE / MATRIX>;
-alias Sums = array<Total, SIZE / MATRIX>;
+alias Sums = array<Total, SIZE / MATRIX / SHARERS>;
 alias Fetched = array<vec4u, FETCHED>;
 
 // What a thread knows of its row.
@@ -60,13 +62,18 @@ fn read_staged(post: Post, four: u32) -> vec4f {
     return vec4f(staged[at], staged[at + 1u], staged[at + 2u], staged[at + 3u]);
 }
 
+// Where the subgroup's matrix of that number starts along a row.
+fn start_of_own(column: u32) -> u32 {
+    return (column * SHARERS + own_subgroup % SHARERS) * MATRIX;
+}
+
 fn staged_matrix(column: u32) -> u32 {
-    return (own_subgroup * STAGED_PITCH + column) * MATRIX;
+    return own_subgroup / SHARERS * MATRIX * STAGED_PITCH + start_of_own(column);
 }
 
 // The forms with a T are row-major.
 fn load_weights(column: u32) -> Left {
-    let slot = FIRST_WEIGHT + own_subgroup * MATRIX * WEIGHT_PITCH + column * MATRIX / PIECE;
+    let slot = FIRST_WEIGHT + own_subgroup / SHARERS * MATRIX * WEIGHT_PITCH + column * MATRIX / PIECE;
     return coopLoadT<Left>(&panels[slot * SLOT_ENTRIES], WEIGHT_PITCH * SLOT_ENTRIES);
 }
 
@@ -113,7 +120,7 @@ fn stash_piece(fetched: ptr<function, Fetched>, thread: u32, first_slot: u32, in
 }
 
 fn multiply_depth(products: ptr<function, Total>, queries: ptr<function, Queries>, column: u32, depth: u32) {
-    let slot = column * MATRIX * KEY_PITCH + depth * MATRIX / PIECE;
+    let slot = start_of_own(column) * KEY_PITCH + depth * MATRIX / PIECE;
     *products = coopMultiplyAdd((*queries)[depth], coopLoad<Right>(&panels[slot * SLOT_ENTRIES], KEY_PITCH * SLOT_ENTRIES), *products);
 }
 
@@ -124,7 +131,7 @@ fn multiply_keys(queries: ptr<function, Queries>, column: u32) {
 }
 
 fn add_column(sums: ptr<function, Sums>, weights: Left, depth: u32, column: u32) {
-    let slot = FIRST_VALUE + depth * MATRIX * KEY_PITCH + column * MATRIX / PIECE;
+    let slot = FIRST_VALUE + depth * MATRIX * KEY_PITCH + start_of_own(column) / PIECE;
     (*sums)[column] = coopMultiplyAdd(weights, coopLoadT<Right>(&panels[slot * SLOT_ENTRIES], KEY_PITCH * SLOT_ENTRIES), (*sums)[column]);
 }
 
@@ -156,7 +163,7 @@ fn leave_weights(held: ptr<function, Held>, post: Post, peak: f32, totals: ptr<f
 }
 
 fn stage_column(sums: ptr<function, Sums>, stretch: u32, column: u32) {
-    coopStoreT((*sums)[stretch * STEP / MATRIX + column], &staged[staged_matrix(column)], STAGED_PITCH);
+    coopStoreT((*sums)[stretch * OWN_COLUMNS + column], &staged[staged_matrix(column)], STAGED_PITCH);
 }
 
 // Every thread of the workgroup must call it.
@@ -169,7 +176,7 @@ fn stage_sums(sums: ptr<function, Sums>, stretch: u32) {
 }
 
 fn reload_column(sums: ptr<function, Sums>, stretch: u32, column: u32) {
-    (*sums)[stretch * STEP / MATRIX + column] = coopLoadT<Total>(&staged[staged_matrix(column)], STAGED_PITCH);
+    (*sums)[stretch * OWN_COLUMNS + column] = coopLoadT<Total>(&staged[staged_matrix(column)], STAGED_PITCH);
 }
 
 fn rescale(sums: ptr<function, Sums>, post: Post, factor: f32, stretch: u32) {
