@@ -1,7 +1,7 @@
 //! How a GPU cuts attention into tiles. `shaders/attention/tile.wgsl` and `kernels/attention/tile.cuh` follow it.
 //!
 //! A tile belongs to one sequence and one head of keys. Its rows are the heads of queries that share that head, for one
-//! query after another. With few tiles, each one's keys are cut into parts, which a second pass merges in order.
+//! query after another. With few tiles, each one's keys are cut into parts, which are merged in a fixed order.
 //! Appending has the same tiles, as if each new token were a query that sees only its own key.
 
 use bytemuck::{Pod, Zeroable};

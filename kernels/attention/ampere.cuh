@@ -1,8 +1,8 @@
 // One part of a tile, by a block of four warps that all load and all multiply.
 //
 // Shared memory holds the tile's queries, then a step of keys, then a step of values. The values load while
-// the keys are multiplied, and the next keys while the values are. If the warps share out the keys, each loads
-// its own, and at the end their parts take the place of all three.
+// the keys are multiplied, and the next keys while the values are. If the warps share out the keys, each
+// loads its own, and at the end their parts take the place of all three.
 #pragma once
 #include "attention/merge.cuh"
 #include "attention/stage.cuh"
@@ -28,9 +28,8 @@ template <class Refill> INLINE void swap_stages(Refill refill) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) attend(const __grid_constant__ Params params) {
   extern __shared__ uint4 shared_memory[];
+  const Part part(params, blockIdx.x, 1, [&] { follow_and_check_lengths(params); });
   follow_earlier_kernels();
-  check_lengths(params);
-  const Part part(params, blockIdx.x, 1);
   const Tile& tile = part.tile;
   if (tile.rows == 0) return;
   const Range keys = part.sight.keys;
@@ -63,6 +62,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) attend(const __grid_consta
   PartRow* of_warps = reinterpret_cast<PartRow*>(shared_memory);
   __syncthreads();
   leave_part(sums, tally, params, of_warps + run * TILE_ROWS);
-  __syncthreads();
   merge_warps(params, part, of_warps);
 }

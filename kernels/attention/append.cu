@@ -22,8 +22,7 @@ template <bool ALIGNED> INLINE void copy_tile(const Params& params, const Tile& 
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) append(const __grid_constant__ Params params) {
+  const Tile tile(params, blockIdx.x, [&] { follow_and_check_lengths(params); });
   follow_earlier_kernels();
-  check_lengths(params);
-  const Tile tile(params, blockIdx.x);
   params.is_aligned ? copy_tile<true>(params, tile) : copy_tile<false>(params, tile);
 }

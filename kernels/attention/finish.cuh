@@ -28,19 +28,21 @@ class Ending {
   bool is_empty;
 
  public:
+  Ending() = default;
+
   INLINE Ending(const Params& params, const Seat& seat, float own_peak, float own_total) {
     const Tensor& sinks = params.sinks;
-    const float sink = sinks.start ? load_float(sinks.type, sinks.start, seat.head) : negative_infinity();
+    const float given = load_float_if(sinks.start, sinks.type, sinks.start, seat.head);
+    const float sink = sinks.start ? given : negative_infinity();
     peak = fmaxf(fmaxf(own_peak, sink), NO_PEAK);
     const float weight = fast_exp(own_peak - peak);
     total = fmaf(weight, own_total, fast_exp(sink - peak));
-    factor = weight / total, is_empty = !seat.is_live || total == 0.0f;
+    factor = __fdividef(weight, total), is_empty = !seat.is_live || total == 0.0f;
   }
 
   INLINE float mean(float sum) const { return is_empty ? 0.0f : sum * factor; }
 
   INLINE void store_logsumexp(const Params& params, const Seat& seat) const {
-    if (!params.logsumexp.start) return;
     *reinterpret_cast<float*>(params.logsumexp.at({seat.place.matrix, seat.head}, seat.place.row)) =
         is_empty ? negative_infinity() : peak + logf(total);
   }
@@ -72,23 +74,35 @@ INLINE void finish_rows(Sums& sums, const Tally& tally, const Params& params, co
                         u32 first_row) {
   if (params.tiling.parts > 1)
     return leave_part(sums, tally, params, part_in_workspace(params, part.number) + first_row);
+  // Each pass takes all rows, so that their latencies overlap.
+  Seat seats[LANE_ROWS];
+  Ending endings[LANE_ROWS];
+  u32 sizes[LANE_ROWS];
 #pragma unroll
   for (int row = 0; row < LANE_ROWS; row++) {
-    const Seat seat = part.tile.seat(first_row + row_in_warp(row));
-    const Ending ending(params, seat, tally.peaks[row] * deferred_scale(params),
-                        sum_across(4, tally.totals[row]));
-    const u32 size = first_row + row_in_warp(row) < part.tile.rows ? params.tiling.size : 0;
-    if (size > 0 && lane_index() % 4 == 0) ending.store_logsumexp(params, seat);
-    sums.along(row, [&](float& sum, int) { sum = ending.mean(sum); });
-    char* target = params.output.at(seat.place, seat.head);
-    const Type type = params.output.type;
-    if (bits(INPUT) == 16 && type == INPUT && params.is_aligned)
-      store_chunks(sums, row, target, size);
-    else if (type == Type::F32)
-      store_elements<Type::F32>(sums, row, target, size);
-    else if (type == Type::F16)
-      store_elements<Type::F16>(sums, row, target, size);
-    else
-      store_elements<Type::BF16>(sums, row, target, size);
+    seats[row] = part.tile.seat(first_row + row_in_warp(row));
+    sizes[row] = first_row + row_in_warp(row) < part.tile.rows ? params.tiling.size : 0;
+    endings[row] = {params, seats[row], tally.peaks[row] * deferred_scale(params),
+                    sum_across(4, tally.totals[row])};
+    sums.along(row, [&](float& sum, int) { sum = endings[row].mean(sum); });
+  }
+  auto store_each = [&](auto store) {
+#pragma unroll
+    for (int row = 0; row < LANE_ROWS; row++)
+      store(sums, row, params.output.at(seats[row].place, seats[row].head), sizes[row]);
+  };
+  const Type type = params.output.type;
+  if (bits(INPUT) == 16 && type == INPUT && params.is_aligned)
+    store_each(store_chunks);
+  else if (type == Type::F32)
+    store_each(store_elements<Type::F32>);
+  else if (type == Type::F16)
+    store_each(store_elements<Type::F16>);
+  else
+    store_each(store_elements<Type::BF16>);
+  if (!params.logsumexp.start || lane_index() % 4 > 0) return;
+#pragma unroll
+  for (int row = 0; row < LANE_ROWS; row++) {
+    if (sizes[row] > 0) endings[row].store_logsumexp(params, seats[row]);
   }
 }

@@ -1,27 +1,20 @@
 // The Hopper mainloop: persistent blocks, in which one warpgroup loads and the others consume.
 //
-// Each consumer has 64 of a tile's rows, and they take turns on the tensor cores. One weighs a step's keys
-// while the values of the step before are multiplied, even if that was the last step of another part.
+// Each consumer has 64 of a tile's rows. It weighs a step's keys while the values of the step before are
+// multiplied, even if that was the last step of another part. The other consumers fill its gaps.
 #pragma once
 #include "attention/hopper_loaders.cuh"
 #include "attention/merge.cuh"
 #include "common/ptx/launch.cuh"
-#include "common/turns.cuh"
 
 constexpr int CONSUMERS = THREADS / WARPGROUP;
-constexpr int LOADER_REGISTERS = CONSUMERS == 2 ? 56 : 32, CONSUMER_REGISTERS = CONSUMERS == 2 ? 224 : 160;
-
-struct SharedMemory {
-  Rings rings;
-  Turns<CONSUMERS>::Shared turns;
-};
-static_assert(sizeof(SharedMemory) <= SHARED_BYTES);
+constexpr int LOADER_REGISTERS = CONSUMERS == 2 ? 56 : 32, CONSUMER_REGISTERS = CONSUMERS == 2 ? 224 : 112;
+static_assert((CONSUMERS == 2 || CONSUMERS == 4) && sizeof(Rings) <= SHARED_BYTES);
 
 class Consumer {
   const Params& params;
   Rings& rings;
   const int warp;
-  Turns<CONSUMERS> turns;
   QueryStages queries = {rings.query_barriers, rings.queries};
   StepStages keys = {rings.stage_barriers[0], rings.stages[0]};
   StepStages values = {rings.stage_barriers[1], rings.stages[1]};
@@ -66,10 +59,8 @@ class Consumer {
   // Weighs one step, and adds the values of the one before.
   INLINE void overlap(u32 step) {
     keys.wait_until_full(), values.wait_until_full();
-    turns.take();
     start_multiplying_keys(logits, own_queries, keys.address());
     start_adding_values(sums, weights, values.address());
-    turns.pass();
     wgmma_wait<1>();
     weigh(step);
     // This returns at once. Without its loop, ptxas would wait for the values before it weighs.
@@ -85,8 +76,7 @@ class Consumer {
   }
 
  public:
-  INLINE Consumer(const Params& params, SharedMemory& shared, int warp)
-      : params(params), rings(shared.rings), warp(warp), turns{shared.turns, warp / 4} {}
+  INLINE Consumer(const Params& params, Rings& rings, int warp) : params(params), rings(rings), warp(warp) {}
 
   INLINE void run() {
     if (!begin_part()) return;
@@ -118,19 +108,19 @@ class Consumer {
 
 extern "C" __global__ void __launch_bounds__(THREADS + WARPGROUP, 1)
     attend(const __grid_constant__ MappedParams mapped) {
-  extern __shared__ __align__(1024) SharedMemory memory[];
-  SharedMemory& shared = memory[0];
+  extern __shared__ __align__(1024) Rings memory[];
+  Rings& rings = memory[0];
   const int warp = warp_index();
-  if (threadIdx.x == 0) shared.rings.init(), shared.turns.init();
-  if (warp == WARPS && lane_index() < 2) prefetch_map(mapped.maps + lane_index());
+  if (threadIdx.x == 0) rings.init();
+  if (warp == WARPS && lane_index() < 2 + mapped.maps_queries) prefetch_map(mapped.maps + lane_index());
   publish_barriers<1>();
-  follow_earlier_kernels();
-  check_lengths(mapped.params);
+  follow_and_check_lengths(mapped.params);
   if (warp >= WARPS) {
     give_up_registers<LOADER_REGISTERS>();
-    produce(mapped, shared.rings, warp - WARPS);
+    produce(mapped, rings, warp - WARPS);
   } else {
     claim_registers<CONSUMER_REGISTERS>();
-    Consumer(mapped.params, shared, warp).run();
+    follow_earlier_kernels();
+    Consumer(mapped.params, rings, warp).run();
   }
 }

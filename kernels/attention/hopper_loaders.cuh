@@ -1,12 +1,12 @@
 // The four warps that feed the Hopper mainloop. Each fills one ring, and runs as far ahead as that lets it.
 //
 //   scheduler  finds the block's next parts
-//   queries    copies each part's rows
+//   queries    asks TMA for each part's rows, or copies them if a tile cuts through groups of heads
 //   keys       asks TMA for each step
 //   values     likewise
 //
-// A step that reaches past what any query sees comes by the warp's own copies instead, since a NaN there would
-// survive a weight of 0.
+// A step that reaches past what any query sees comes by the warp's own copies instead, since a NaN there
+// would survive a weight of 0.
 #pragma once
 #include "attention/stage.cuh"
 #include "common/ptx/tma.cuh"
@@ -14,12 +14,13 @@
 
 constexpr int PART_SLOTS = 4, LOADING_WARPS = 3;
 
-// The keys' come first in each pair.
 struct MappedParams {
   Params params;
   // The rows of a box. They divide a step, and any page.
   u32 box_keys;
-  TensorMap maps[2];
+  u32 maps_queries;
+  // Of the keys, the values and, if they have one, the queries.
+  TensorMap maps[3];
 };
 
 // Every part takes at least one step, so 0 says that the block has no more.
@@ -28,6 +29,7 @@ struct Scheduled {
   u32 steps;
 };
 
+// The keys' come first in each pair.
 struct Rings {
   char queries[QUERY_STAGES][Staged<TILE_ROWS>::BYTES];
   char stages[2][STAGES][Staged<STEP>::BYTES];
@@ -51,6 +53,17 @@ template <int SLOTS, int ROWS> struct Stages : Ring<SLOTS> {
       : Ring<SLOTS>{barriers}, first(shared_address(rows)) {}
 
   INLINE u32 address() const { return first + this->slot * Staged<ROWS>::BYTES; }
+
+  // Each lane that `asks` gets the box of its panel from a `row` on.
+  INLINE void request(const TensorMap* map, bool asks, u32 row, HeadCorner corner) {
+    const u32 panel = lane_index() % PANELS;
+    corner.along = panel * PANEL_WIDTH / ELEMENT;
+    if (lane_index() == 0) this->full().arrive_expecting(Staged<ROWS>::BYTES);
+    __syncwarp();
+    if (asks)
+      tma_load(address() + Staged<ROWS>::offset(row, panel * PANEL_CHUNKS), map, corner, this->full());
+    __syncwarp();
+  }
 
   // Hands over what the warp has copied itself.
   INLINE void publish_copies() {
@@ -79,7 +92,7 @@ INLINE void schedule(const Params& params, Rings& rings) {
     const u32 index = wave * gridDim.x + (wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     if (index >= count) return publish({});
     // Steps start on whole boxes.
-    const Part part(params, index, STEP);
+    const Part part(params, index, STEP, [] {});
     if (part.tile.rows > 0) publish({part, max(divide_up(part.sight.keys.length(), STEP), 1)});
   }
 }
@@ -94,12 +107,20 @@ template <class Load> INLINE void for_each_part(Rings& rings, Load load) {
   }
 }
 
-INLINE void load_queries(const Params& params, Rings& rings) {
+INLINE void load_queries(const MappedParams& mapped, Rings& rings) {
   QueryStages stages(rings.query_barriers, rings.queries);
   for_each_part(rings, [&](const Part& part, u32) {
     stages.wait_until_empty();
-    stage_queries<1>(params, part.tile, stages.address(), 0);
-    stages.publish_copies();
+    const Tile& tile = part.tile;
+    if (mapped.maps_queries) {
+      const Seat first = tile.seat(0);
+      // This map has the heads before the rows.
+      stages.request(mapped.maps + 2, lane_index() < PANELS, 0,
+                     {0, first.head, first.place.row, tile.matrix});
+    } else {
+      stage_queries<1>(mapped.params, tile, stages.address(), 0);
+      stages.publish_copies();
+    }
     stages.advance();
   });
 }
@@ -107,18 +128,13 @@ INLINE void load_queries(const Params& params, Rings& rings) {
 // Each lane asks for one box.
 INLINE void request_boxes(const MappedParams& mapped, const Tile& tile, int which, u32 first,
                           StepStages& stages) {
-  const u32 row = lane_index() / PANELS * mapped.box_keys, panel = lane_index() % PANELS;
+  const u32 row = lane_index() / PANELS * mapped.box_keys;
   Place place;
   // A page past the last gives zeros.
   if (row < STEP && !tile.locate_key(mapped.params, first + row, place))
     place.matrix = mapped.params.tiling.pages;
-  const HeadCorner corner = {panel * PANEL_WIDTH / ELEMENT, place.row, tile.key_head, place.matrix};
   stages.wait_until_empty();
-  if (lane_index() == 0) stages.full().arrive_expecting(Staged<STEP>::BYTES);
-  __syncwarp();
-  const u32 target = stages.address() + Staged<STEP>::offset(row, panel * PANEL_CHUNKS);
-  if (row < STEP) tma_load(target, mapped.maps + which, corner, stages.full());
-  __syncwarp();
+  stages.request(mapped.maps + which, row < STEP, row, {0, place.row, tile.key_head, place.matrix});
 }
 
 INLINE void load_steps(const MappedParams& mapped, Rings& rings, int which) {
@@ -144,10 +160,7 @@ INLINE void load_steps(const MappedParams& mapped, Rings& rings, int which) {
 }
 
 INLINE void produce(const MappedParams& mapped, Rings& rings, int warp) {
-  if (warp < 2)
-    load_steps(mapped, rings, warp);
-  else if (warp == 2)
-    load_queries(mapped.params, rings);
-  else
-    schedule(mapped.params, rings);
+  if (warp == LOADING_WARPS) return schedule(mapped.params, rings);
+  wait_for_earlier_kernels();
+  warp < 2 ? load_steps(mapped, rings, warp) : load_queries(mapped, rings);
 }

@@ -19,13 +19,14 @@ struct Part {
 
   // Among the heads that are taken together, the longest parts come first. Shares of keys start on a
   // multiple of `alignment`.
-  INLINE Part(const Params& params, u32 index, u32 alignment) {
-    const u32 parts = params.tiling.parts, blocks = params.tiling.blocks, most = params.sharing.heads_together;
+  template <class Before> INLINE Part(const Params& params, u32 index, u32 alignment, Before before_lists) {
+    const u32 parts = params.tiling.parts, blocks = params.tiling.blocks,
+              most = params.sharing.heads_together;
     const u32 first_head = index / (parts * blocks * most) * most;
     const u32 heads = min(most, params.sharing.tiles / blocks - first_head);
     const u32 among_them = index / parts - first_head * blocks;
     const u32 tile_number = (first_head + among_them % heads) * blocks + among_them / heads;
-    tile = {params, tile_number}, number = tile_number * parts + index % parts;
+    tile = {params, tile_number, before_lists}, number = tile_number * parts + index % parts;
 
     const Range by_first = tile.seen_by_first(), by_last = tile.seen_by_last();
     const u32 start = by_first.begin / alignment * alignment;

@@ -70,11 +70,16 @@ struct Tally {
       peaks[row] = peak, totals[row] *= factors[row], offsets[row] = peak * unit;
       are_modest &= fabsf(offsets[row]) < MODEST_PEAK;
     }
-    // Subtracting first takes one more operation, and keeps weights right however large their logits are.
+    // Subtracting first takes one more operation, and keeps weights right however large their logits are. A
+    // row's bits must not depend on its neighbours', which may be padding.
     if (!__all_sync(WHOLE_WARP, are_modest)) {
 #pragma unroll
-      for (int row = 0; row < LANE_ROWS; row++)
-        logits.along(row, [&](float& logit, int) { logit -= peaks[row], offsets[row] = 0.0f; });
+      for (int row = 0; row < LANE_ROWS; row++) {
+        const bool is_modest = fabsf(offsets[row]) < MODEST_PEAK;
+        const float subtracted = is_modest ? 0.0f : peaks[row];
+        offsets[row] = is_modest ? offsets[row] : 0.0f;
+        logits.along(row, [&](float& logit, int) { logit -= subtracted; });
+      }
     }
 #pragma unroll
     for (int row = 0; row < LANE_ROWS; row++) {

@@ -1,6 +1,7 @@
 // A run's operands, and finding a tile, its rows and its keys. `backends/attention.rs` says what they are.
 #pragma once
 #include "common/element.cuh"
+#include "common/ptx/launch.cuh"
 #include "common/refusal.cuh"
 
 enum class List : u32 { None, Lengths, Ends };
@@ -100,9 +101,11 @@ struct Sequence {
   }
 };
 
-// Bad ends may hide a sequence from every tile, so each is checked by a thread of its own.
-INLINE void check_lengths(const Params& params) {
+// Without lists this does nothing, and tiles can be found while the earlier kernels end. Bad ends may hide a
+// sequence from every tile, so each is checked by a thread of its own.
+INLINE void follow_and_check_lengths(const Params& params) {
   if (params.tiling.query_list == List::None && params.tiling.key_list == List::None) return;
+  follow_earlier_kernels();
   const u64 threads = u64(gridDim.x) * blockDim.x;
   for (u64 number = u64(blockIdx.x) * blockDim.x + threadIdx.x; number < params.tiling.sequences;
        number += threads) {
@@ -137,26 +140,34 @@ struct Tile {
   Sequence sequence;
   // Of its sequence's rows for that head.
   u32 first_row, rows;
+  // The first row's query and its place in the group, and 2^31 over the group, which spares each row a
+  // division.
+  u32 first_query, first_member, inverse_group;
 
   Tile() = default;
 
-  // The last rows come first, since they may see the most keys.
-  INLINE Tile(const Params& params, u32 index) : group(params.tiling.group), window(params.tiling.window) {
+  // The last rows come first, since they may see the most keys. It calls `before_lists()` as late as it can.
+  template <class Before>
+  INLINE Tile(const Params& params, u32 index, Before before_lists)
+      : group(params.tiling.group), window(params.tiling.window) {
     const Tiling& tiling = params.tiling;
     const bool is_packed = tiling.query_list == List::Ends;
     const u32 block = tiling.blocks - 1 - index % tiling.blocks, head = index / tiling.blocks;
     matrix = head / tiling.key_heads, key_head = head % tiling.key_heads;
+    inverse_group = divide_up(1u << 31, group);
+    before_lists();
     number = is_packed ? owner_of(params, block) : matrix;
     sequence = {params, number};
     const u32 end = is_packed && number < tiling.sequences ? sequence.queries.end : tiling.tokens;
     const u32 all_rows = (end - sequence.queries.begin) * group;
     first_row = min((block - (is_packed ? first_block_of(params, number) : 0)) * tiling.tile_rows, all_rows);
     rows = min(all_rows - first_row, tiling.tile_rows);
+    first_query = first_row / group, first_member = first_row % group;
   }
 
   INLINE Seat seat(u32 row) const {
-    const u32 query = (first_row + row) / group;
-    return {key_head * group + (first_row + row) % group,
+    const u32 later = __umulhi(2 * (first_member + row), inverse_group), query = first_query + later;
+    return {(key_head - later) * group + first_member + row,
             query,
             {matrix, sequence.queries.begin + query},
             row < rows && query < sequence.queries.length()};

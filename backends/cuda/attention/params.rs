@@ -49,12 +49,13 @@ pub struct Params {
     is_aligned: u32,
 }
 
-/// `MappedParams` in `kernels/attention/hopper.cuh`.
+/// `MappedParams` in `kernels/attention/hopper_loaders.cuh`.
 #[repr(C)]
 pub struct MappedParams {
     params: Params,
     box_keys: u32,
-    maps: [TensorMap; 2],
+    maps_queries: u32,
+    maps: [TensorMap; 3],
 }
 
 impl Params {
@@ -83,11 +84,11 @@ impl Params {
         Ok(params)
     }
 
-    /// For a tiling that has been cut to the recipe, on a device with an L2 cache of so many bytes.
-    pub fn shared_out(self, tiling: Tiling, recipe: Recipe, cache_bytes: usize) -> Self {
+    /// For a tiling that has been cut to the recipe, whose rows merge so many `parts`, beside an L2 cache of so many bytes.
+    pub fn shared_out(self, tiling: Tiling, recipe: Recipe, parts: u32, cache_bytes: usize) -> Self {
         let (tiles, head_bytes) = (tiling.tiles(), 2 * tiling.capacity as usize * recipe.row_bytes());
         let (heads, cached_heads) = (tiles / tiling.blocks.max(1), cache_bytes / 2 / head_bytes.max(1));
-        let merging_lanes = tiling.parts.div_ceil(PARTS_OF_A_LANE).next_power_of_two().min(32);
+        let merging_lanes = parts.div_ceil(PARTS_OF_A_LANE).next_power_of_two().min(32);
         let rows = tiling.tile_rows.min(tiling.tokens.saturating_mul(tiling.group));
         let sharing = Sharing {
             tiles,
@@ -100,29 +101,54 @@ impl Params {
 
     /// With maps for steps of so many 16-bit keys, unless TMA cannot load them. The context must be current.
     pub fn mapped(self, launch: &Launch<'_>, step: u32) -> Result<Option<MappedParams>> {
-        const ELEMENT: usize = size_of::<u16>();
-        let Tiling { size, key_heads, page_size, .. } = self.tiling;
+        let Tiling { key_heads, page_size, group, tile_rows, .. } = self.tiling;
         let box_keys = if page_size == 0 { step } else { 1 << (step | page_size).trailing_zeros() };
-        let axes = |role: Role| {
-            let Tensor { start, strides: [matrix, row, head], .. } =
-                self.tensors[ROLES.iter().position(|&own| own == role)?];
-            let shape = launch.given(0).get(role).filter(|operand| !operand.shape.is_empty())?.shape;
-            let mut axes = Axes::default();
-            axes.push(size.into(), ELEMENT as u64, (PANEL_BYTES / ELEMENT) as u32);
-            for (extent, stride, in_box) in
-                [(shape.rows, row, box_keys), (key_heads as usize, head, 1), (shape.batch, matrix, 1)]
-            {
-                // A map cannot repeat along an axis.
-                (extent == 1 || stride > 0)
-                    .then(|| axes.push(extent as u64, stride.max(MAX_ALIGNMENT as u64), in_box))?;
-            }
-            Some((start, axes))
-        };
-        let both = axes(Role::Keys).zip(axes(Role::Values));
-        let Some(both) = both.filter(|_| self.is_aligned == 1 && box_keys >= LEAST_BOX_KEYS) else {
+        if self.is_aligned == 0 || box_keys < LEAST_BOX_KEYS {
+            return Ok(None);
+        }
+        let of_keys = |role| self.map(launch, role, key_heads, [box_keys, 1]);
+        let (Some(keys), Some(values)) = (of_keys(Role::Keys)?, of_keys(Role::Values)?) else {
             return Ok(None);
         };
-        let [keys, values] = <[_; 2]>::from(both).map(|(start, axes)| axes.encode(start, MapFetch::Bytes256));
-        Ok(Some(MappedParams { params: self, box_keys, maps: [keys?, values?] }))
+        let queries = match tile_rows.is_multiple_of(group) {
+            true => self.map(launch, Role::Queries, key_heads * group, [tile_rows / group, group])?,
+            false => None,
+        };
+        let (maps_queries, maps) = (queries.is_some().into(), [keys, values, queries.unwrap_or(keys)]);
+        Ok(Some(MappedParams { params: self, box_keys, maps_queries, maps }))
+    }
+
+    /// For boxes of so many rows and heads, unless the operand is empty or repeats along an axis.
+    fn map(
+        &self,
+        launch: &Launch<'_>,
+        role: Role,
+        heads: u32,
+        in_box: [u32; 2],
+    ) -> Result<Option<TensorMap>> {
+        const ELEMENT: usize = size_of::<u16>();
+        let Some(operand) = launch.given(0).get(role).filter(|operand| !operand.shape.is_empty()) else {
+            return Ok(None);
+        };
+        let place = ROLES.iter().position(|&own| own == role).expect("it is one of attention's");
+        let Tensor { start, strides: [matrix, row, head], .. } = self.tensors[place];
+        let mut outer = [
+            (operand.shape.rows, row, in_box[0]),
+            (heads as usize, head, in_box[1]),
+            (operand.shape.batch, matrix, 1),
+        ];
+        if outer.iter().any(|&(extent, stride, _)| extent > 1 && stride == 0) {
+            return Ok(None);
+        }
+        // A tile has all the heads of one query before the next.
+        if role == Role::Queries {
+            outer.swap(0, 1);
+        }
+        let mut axes = Axes::default();
+        axes.push(self.tiling.size.into(), ELEMENT as u64, (PANEL_BYTES / ELEMENT) as u32);
+        for (extent, stride, in_box) in outer {
+            axes.push(extent as u64, stride.max(MAX_ALIGNMENT as u64), in_box);
+        }
+        axes.encode(start, MapFetch::Bytes256).map(Some)
     }
 }

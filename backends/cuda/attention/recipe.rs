@@ -17,6 +17,8 @@ const MOST_STAGES: usize = 4;
 
 /// A head's size is padded to a multiple of this, which keeps the kernels few.
 const SIZE_STEP: usize = 32;
+/// Up to this size, a thread's sums leave room for twice the threads.
+const SHORT: usize = 64;
 /// Beyond this size, a thread's sums leave it fewer registers, and the stages less shared memory.
 const LONG: usize = 128;
 
@@ -38,12 +40,12 @@ pub struct Recipe {
     pub size: usize,
     warps: usize,
     bands: usize,
-    key_warps: usize,
+    pub key_warps: usize,
     pub step: usize,
 }
 
 impl Recipe {
-    /// Those that a chip runs, in the order of [`Kind`].
+    /// Those that a chip runs, in the order of [`Kind`] and then of their rows.
     pub fn all(task: Attend, architecture: u32) -> impl Iterator<Item = Self> {
         let (size, is_wide) = (task.size.next_multiple_of(SIZE_STEP), task.data_type == DataType::F32);
         let by_size = |short, long| if size > LONG { long } else { short };
@@ -63,7 +65,11 @@ impl Recipe {
         } else {
             Self { bands: by_size(2, 1), ..many }
         };
-        [few, many].into_iter().chain((architecture == 90 && !is_wide).then_some(hopper))
+        // With short heads a consumer mostly weighs, so it takes four to keep the tensor cores busy.
+        let tall = (size <= SHORT).then_some(Self { warps: 16, step: 64, ..hopper });
+        [few, many]
+            .into_iter()
+            .chain([hopper].into_iter().chain(tall).filter(move |_| architecture == 90 && !is_wide))
     }
 
     pub fn tile_rows(&self) -> usize {
@@ -73,8 +79,7 @@ impl Recipe {
     /// Keys are cut into parts until each SM has so many blocks.
     pub fn blocks_per_unit(&self) -> u32 {
         match self.kind {
-            Kind::FewRows => 4,
-            Kind::ManyRows => 2,
+            Kind::FewRows | Kind::ManyRows => 2,
             Kind::Hopper => 1,
         }
     }

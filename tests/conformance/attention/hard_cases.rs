@@ -1,6 +1,7 @@
 //! Inputs that have broken attention elsewhere. Every [`Case`] also has NaN in all that must not be read.
 
 use anyhow::{Result, ensure};
+use fastrand::Rng;
 use warpweft::DataType::{BF16, F16, F32};
 use warpweft::ErrorKind::{InvalidArgument, OutOfMemory, Unsupported};
 use warpweft::{Attention, Lengths, Matrix, Step, bf16};
@@ -13,6 +14,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         rows_that_see_nothing_get_zeros,
         parts_that_see_nothing,
+        padding_changes_no_bit,
         odd_groups_and_sizes,
         a_bad_page_is_an_error_only_where_it_is_needed,
         bad_lengths_are_errors,
@@ -46,6 +48,25 @@ fn parts_that_see_nothing(device: &Target) -> Result<()> {
     Case { forms, ..Case::new([2, 1], 64, &[[1, 4000], [1, 3], [1, 0]]) }.check(device)?;
     // The window of the last query starts in a later part than that of the first.
     Case { forms, window: Some(600), ..Case::new([1, 1], 64, &[[60, 610]]) }.check(device)
+}
+
+fn padding_changes_no_bit(device: &Target) -> Result<()> {
+    let (mut random, [rows, live, size]) = (Rng::with_seed(0), [128, 70, 64]);
+    let values = Vec::from_iter((0..2 * rows * size).map(|_| 4.0 * random.f32() - 2.0));
+    let (keys, lengths) =
+        (floats(device, BF16, &values, [2 * rows, size])?, device.upload(&[live as i32], [1, 1])?);
+    let bits_beside = |padding: f32| -> Result<_> {
+        let queries = [&values[..live * size], &vec![padding; (rows - live) * size]].concat();
+        let (queries, mut y) =
+            (floats(device, BF16, &queries, [rows, size])?, poisoned(device, F32, [rows, size])?);
+        device.run_step(
+            Attention::new(&queries, &keys, &keys, &mut y).lengths(Lengths::new().queries(&lengths)),
+        )?;
+        Ok(y.read_bytes()?)
+    };
+    let plain = bits_beside(0.0)?;
+    ensure!(bits_beside(1e6)? == plain && bits_beside(f32::NAN)? == plain, "the padding shows");
+    Ok(())
 }
 
 fn odd_groups_and_sizes(device: &Target) -> Result<()> {
