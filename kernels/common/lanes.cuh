@@ -32,3 +32,22 @@ INLINE void transpose_among_four(u32 (&words)[4]) {
     }
   }
 }
+
+// The sum of a value over this lane and those before it.
+INLINE u32 sum_up_to_lane(u32 value) {
+#pragma unroll
+  for (int distance = 1; distance < WARP; distance *= 2) {
+    const u32 earlier = __shfl_up_sync(WHOLE_WARP, value, distance);
+    if (lane_index() >= distance) value += earlier;
+  }
+  return value;
+}
+
+// All of a block must call this, once.
+INLINE u32 sum_of_earlier_threads(u32 value) {
+  __shared__ u32 of_warps[WARP];
+  const u32 running = sum_up_to_lane(value), warp = threadIdx.x / WARP;
+  if (lane_index() == WARP - 1) of_warps[warp] = running;
+  __syncthreads();
+  return __reduce_add_sync(WHOLE_WARP, lane_index() < warp ? of_warps[lane_index()] : 0) + running - value;
+}

@@ -51,11 +51,15 @@ struct Params {
   // What epilogue/steps.cuh or epilogue/gate.cuh is to do.
   u32 steps[4];
   Picks picks;
+  // Whether the launch before this one writes no input but A and its scales.
+  u32 follows_a;
 
   INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }
   // Whether a group only zeroes the rows after the last ragged end.
   INLINE bool is_tail(u32 group) const { return sizes && group == lone_group.batch; }
   INLINE bool has_picks() const { return TAKES_PICKS && picks.top > 0; }
+  // The maps are then of the whole capacity.
+  INLINE bool walks_ends() const { return WALKS_ENDS && sizes && !table; }
   INLINE const Group* groups() const { return table ? table : &lone_group; }
   INLINE const TensorMap* maps_of(u32 group) const {
     return table ? group_maps + group * MAPS_PER_GROUP : maps;
@@ -101,6 +105,19 @@ INLINE Order constant_order(const Params& params) {
 
 INLINE Tile locate_tile(const Params& params, u32 index) {
   return locate_tile(constant_order(params), params.groups(), index);
+}
+
+INLINE bool derive_group(Group& group, const Params& params, Sizes form, u32 index) {
+  Derivation derivation = params.derivation;
+  derivation.form = form, derivation.tile_m = TILE_M, derivation.tile_n = TILE_N;
+  if (WALKS_ENDS) derivation.row_step = TILE_M;
+  return derive_group(group, params.lone_group, derivation, constant_order(params), params.sizes, index);
+}
+
+constexpr u32 NO_GROUP = ~0u;
+
+INLINE void refuse_sizes(const Params& params, u32 group) {
+  *params.fault = u64(params.derivation.form) << 32 | group;
 }
 
 // The matrices of A and B that a tile multiplies. With picks its batch is a slot, and the ids lie in C's

@@ -1,4 +1,5 @@
-// Copies the rows that a list names. A thread takes PIECES pieces of a span, which it never widens.
+// Copies the rows that a list names. A thread takes PIECES pieces' worth of a span, which it never widens.
+#include "common/chunk.cuh"
 #include "common/piece.cuh"
 #include "rows/spans.cuh"
 
@@ -11,20 +12,43 @@ struct Gather {
   int height;
 };
 
+// Without a source, these write zeros.
+template <int PIECES> INLINE void copy_chunks(char* target, const char* source, u32 bytes) {
+  for (u32 first = threadIdx.x; first < bytes / CHUNK; first += PIECES * team_size()) {
+    uint4 chunks[PIECES];
+#pragma unroll
+    for (int at = 0; at < PIECES; at++) {
+      const u32 chunk = first + at * team_size();
+      chunks[at] = source && chunk < bytes / CHUNK ? reinterpret_cast<const uint4*>(source)[chunk] : uint4{};
+    }
+#pragma unroll
+    for (int at = 0; at < PIECES; at++) {
+      const u32 chunk = first + at * team_size();
+      if (chunk < bytes / CHUNK) reinterpret_cast<uint4*>(target)[chunk] = chunks[at];
+    }
+  }
+}
+
+template <int PIECES> INLINE void copy_elements(Type type, char* target, const char* source, u32 length) {
+  Piece pieces[PIECES];
+#pragma unroll
+  for (int at = 0; at < PIECES; at++)
+    pieces[at] = Piece::load<false>(type, source, column_of(at), source ? length : 0);
+#pragma unroll
+  for (int at = 0; at < PIECES; at++) pieces[at].template store<false>(type, target, column_of(at), length);
+}
+
 template <bool ALIGNED, int PIECES> INLINE void gather(const Gather& task) {
   for_each_span(task.spans, [&](const Span& span) {
     const int named = span.is_live ? *task.rows.integers(span.row) : -1;
     if (named >= task.height && threadIdx.x == 0) task.refusal.report(span.row);
-    Span source = span;
-    source.row = named;
-    const u32 readable = u32(named) < u32(task.height) ? span.length : 0;
-    Piece pieces[PIECES];
-#pragma unroll
-    for (int at = 0; at < PIECES; at++)
-      pieces[at] = Piece::load<ALIGNED>(task.input.type, task.input.at(source), column_of(at), readable);
-#pragma unroll
-    for (int at = 0; at < PIECES; at++)
-      pieces[at].template store<ALIGNED>(task.input.type, task.output.at(span), column_of(at), span.length);
+    Span of_source = span;
+    of_source.row = named;
+    const char* source = u32(named) < u32(task.height) ? task.input.at(of_source) : nullptr;
+    if (ALIGNED)
+      copy_chunks<PIECES>(task.output.at(span), source, span.length * (task.input.type == Type::F32 ? 4 : 2));
+    else
+      copy_elements<PIECES>(task.input.type, task.output.at(span), source, span.length);
   });
 }
 

@@ -1,72 +1,96 @@
-// Sorts slots by their experts. Each local expert is a span with a block of its own, and one more takes
-// all other slots. No block needs anything of another.
+// Sorts slots by their experts. Each local expert has a bucket, and one more takes all other slots.
 //
-// Each warp takes a run of slots. It counts those that are the expert's or come before them, adds up the
-// other warps' counts, and so knows where its own go.
+// Each block has a share of the slots. It counts every slot, and so knows where each
+// bucket starts and how much of it earlier shares fill. Its warps then take turns to place its own slots.
 #include "rows/spans.cuh"
 
-constexpr int WARPS = LARGEST_TEAM / WARP;
-// The loads that a thread has in flight.
-constexpr int LOADS = 8;
+constexpr u32 MOST_EXPERTS = 2048;
+// The loads that a thread has in flight, and the buckets whose starts it finds.
+constexpr int LOADS = 8, OWN_BUCKETS = divide_up(MOST_EXPERTS + 1, LARGEST_TEAM);
 
 struct Sort {
   Spans spans;
   Rows ids, places, rows, ends;
   Radix top;
   u32 slots, first_expert, local_experts;
+
+  INLINE int& entry(const Rows& matrix, u32 slot) const {
+    u64 token = slot;
+    const u32 column = top.take(token);
+    return matrix.integers(token)[column];
+  }
+
+  INLINE u32 bucket_of(u32 id) const { return min(id - first_expert, local_experts); }
 };
 
-// Calls `visit(bucket, token, column)` on this warp's slots in order, with all its lanes at once. A lane
-// past the last slot gets a bucket that no block has.
-template <class Visit> INLINE void for_each_slot(const Sort& task, Visit visit) {
-  const u32 share = divide_up(task.slots, LARGEST_TEAM) * WARP;
-  const u32 begin = min(threadIdx.x / WARP * share, task.slots), end = min(begin + share, task.slots);
-  for (u32 first = begin; first < end; first += LOADS * WARP) {
-    u32 ids[LOADS], tokens[LOADS], columns[LOADS];
+// A bucket's slots in the earlier shares, and in the others.
+struct Counts {
+  u32 earlier[OWN_BUCKETS * LARGEST_TEAM], later[OWN_BUCKETS * LARGEST_TEAM];
+};
+
+template <class IdOf> INLINE void count_slots(Counts& counts, const Sort& task, u32 begin, IdOf id_of) {
+  for (u32 first = threadIdx.x; first < task.slots; first += LOADS * LARGEST_TEAM) {
+    u32 ids[LOADS];
+#pragma unroll
+    for (int at = 0; at < LOADS; at++) ids[at] = id_of(min(first + at * LARGEST_TEAM, task.slots - 1));
 #pragma unroll
     for (int at = 0; at < LOADS; at++) {
-      u64 rest = min(first + at * WARP + lane_index(), end - 1);
-      columns[at] = task.top.take(rest), tokens[at] = rest;
-      ids[at] = task.ids.integers(tokens[at])[columns[at]];
-    }
-#pragma unroll
-    for (int at = 0; at < LOADS; at++) {
-      const bool is_slot = first + at * WARP + lane_index() < end;
-      visit(is_slot ? min(ids[at] - task.first_expert, task.local_experts) : ~0u, tokens[at], columns[at]);
+      const u32 slot = first + at * LARGEST_TEAM;
+      if (slot < task.slots)
+        atomicAdd((slot < begin ? counts.earlier : counts.later) + task.bucket_of(ids[at]), 1);
     }
   }
 }
 
-// The first row of this warp's slots of a bucket.
-INLINE u32 first_row(const Sort& task, u32 bucket) {
-  __shared__ u32 earlier_counts[WARPS], own_counts[WARPS];
-  const u32 warp = threadIdx.x / WARP, lane = lane_index();
-  u32 earlier = 0, own = 0;
-  for_each_slot(task, [&](u32 found, u32, u32) { earlier += found < bucket, own += found == bucket; });
-  earlier = __reduce_add_sync(WHOLE_WARP, earlier), own = __reduce_add_sync(WHOLE_WARP, own);
-  if (lane == 0) earlier_counts[warp] = earlier, own_counts[warp] = own;
-  __syncthreads();
-  const u32 before = earlier_counts[lane] + (lane < warp ? own_counts[lane] : 0);
-  __syncthreads();
-  return __reduce_add_sync(WHOLE_WARP, before);
+// Turns each count of earlier slots into the row that follows those.
+INLINE void find_rows(Counts& counts, const Sort& task) {
+  const u32 first = threadIdx.x * OWN_BUCKETS;
+  u32 row = 0;
+  for (u32 bucket = first; bucket < first + OWN_BUCKETS; bucket++)
+    row += counts.earlier[bucket] + counts.later[bucket];
+  row = sum_of_earlier_threads(row);
+  for (u32 bucket = first; bucket < first + OWN_BUCKETS; bucket++) {
+    row = counts.later[bucket] + (counts.earlier[bucket] += row);
+    if (blockIdx.x == 0 && bucket < task.local_experts) task.ends.integers(0)[bucket] = row;
+  }
 }
 
-INLINE void place_slots(const Sort& task) {
-  for_each_span(task.spans, [&](const Span& span) {
-    const u32 bucket = span.row;
-    const bool is_local = bucket < task.local_experts;
-    u32 next_row = first_row(task, bucket);
-    for_each_slot(task, [&](u32 found, u32 token, u32 column) {
-      const u32 lanes = __ballot_sync(WHOLE_WARP, found == bucket);
-      if (found == bucket) {
-        const u32 row = next_row + __popc(lanes & ((1u << lane_index()) - 1));
-        task.places.integers(token)[column] = is_local ? int(row) : -1;
-        *task.rows.integers(row) = is_local ? int(token) : -1;
-      }
-      next_row += __popc(lanes);
-    });
-    if (is_local && threadIdx.x == LARGEST_TEAM - 1) task.ends.integers(0)[bucket] = next_row;
-  });
+INLINE void place_slots(u32* next_rows, const Sort& task, u32 begin, u32 end) {
+  for (u32 first = begin; first < end; first += LARGEST_TEAM) {
+    const u32 slot = first + threadIdx.x;
+    const u32 bucket = slot < end ? task.bucket_of(task.entry(task.ids, slot)) : ~0u;
+    const u32 alike = __match_any_sync(WHOLE_WARP, bucket);
+    u32 row = __popc(alike & ((1u << lane_index()) - 1));
+    for (u32 turn = 0; turn < min(end - first, LARGEST_TEAM); turn += WARP) {
+      const bool has_turn = threadIdx.x - turn < WARP && slot < end;
+      if (has_turn) row += next_rows[bucket];
+      __syncwarp();
+      if (has_turn && alike >> lane_index() == 1) next_rows[bucket] = row + 1;
+      __syncthreads();
+    }
+    if (slot >= end) return;
+    u64 token = slot;
+    task.top.take(token);
+    task.entry(task.places, slot) = bucket < task.local_experts ? int(row) : -1;
+    *task.rows.integers(row) = bucket < task.local_experts ? int(token) : -1;
+  }
 }
 
-ENTRY_POINT(sort, LARGEST_TEAM, Sort, place_slots)
+extern "C" __global__ void __launch_bounds__(LARGEST_TEAM) sort(const __grid_constant__ Sort task) {
+  __shared__ Counts counts;
+  for (u32 bucket = threadIdx.x; bucket < OWN_BUCKETS * LARGEST_TEAM; bucket += LARGEST_TEAM)
+    counts.earlier[bucket] = counts.later[bucket] = 0;
+  const u32 share = divide_up(task.slots, gridDim.x * WARP) * WARP,
+            begin = min(blockIdx.x * share, task.slots);
+  __syncthreads();
+  follow_earlier_kernels();
+  // Ids usually lie end to end, which saves dividing.
+  if (task.ids.row_stride == task.top.count * sizeof(int))
+    count_slots(counts, task, begin, [&](u32 slot) { return task.ids.integers(0)[slot]; });
+  else
+    count_slots(counts, task, begin, [&](u32 slot) { return task.entry(task.ids, slot); });
+  __syncthreads();
+  find_rows(counts, task);
+  __syncthreads();
+  place_slots(counts.earlier, task, begin, min(begin + share, task.slots));
+}

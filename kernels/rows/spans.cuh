@@ -53,9 +53,8 @@ struct Rows {
 
 INLINE u32 team_size() { return blockDim.x; }
 
-// Calls `process(span)`, equally often in all threads of a block.
-template <class Process> INLINE void for_each_span(const Spans& spans, Process process) {
-  follow_earlier_kernels();
+// Calls `process(span)`, equally often in all threads of a block. That must follow the earlier kernels.
+template <class Process> INLINE void for_each_span_at_once(const Spans& spans, Process process) {
   for (u64 first = blockIdx.x * blockDim.y; first < spans.count; first += gridDim.x * blockDim.y) {
     u64 rest = first + threadIdx.y;
     const bool is_live = rest < spans.count;
@@ -64,6 +63,11 @@ template <class Process> INLINE void for_each_span(const Spans& spans, Process p
     process(
         Span{spans.batch_first ? inner : outer, spans.batch_first ? outer : inner, in_row, length, is_live});
   }
+}
+
+template <class Process> INLINE void for_each_span(const Spans& spans, Process process) {
+  follow_earlier_kernels();
+  for_each_span_at_once(spans, process);
 }
 
 // Combines a value of each of a team's threads, in a fixed order. `combine` must make nothing of a 0.

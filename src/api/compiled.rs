@@ -44,6 +44,17 @@ pub(super) fn launch(program: &mut dyn Program, launches: &[Launch<'_>]) -> Resu
     launches.iter().try_for_each(|launch| unsafe { program.launch(launch) })
 }
 
+/// `start` for a step whose A has just been made. See [`Launch::follows_a`].
+pub(super) fn following_a<'s>(
+    start: &'s mut Start<'_>,
+) -> impl FnMut(&mut dyn Program, &[Launch<'_>]) -> Result<()> + Send + 's {
+    |program, launches| {
+        let mut numbered = launches.iter().enumerate();
+        numbered
+            .try_for_each(|(number, &launch)| start(program, &[Launch { follows_a: number == 0, ..launch }]))
+    }
+}
+
 pub(super) struct Compiled {
     work: Work,
     /// For a product.
@@ -121,6 +132,7 @@ impl Compiled {
                     gate: problem.spec.epilogue.gate,
                     picks: problem.spec.picks,
                     overlap: selection.overlap,
+                    follows_a: false,
                     kernel_pattern: None,
                     workspace,
                     groups,

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::compiled::{Compiled, Work, check_groups};
+use super::compiled::{Compiled, Work, check_groups, following_a};
 use super::{Device, Gemm, Matrix, Step, StepRef, ViewMut};
 use crate::backend::{Buffer, Selection, Start, Timing};
 use crate::base::{DataType, ErrorKind, Geometry, Region, Result, Shape, error};
@@ -133,8 +133,10 @@ impl Planned {
         copies: &[StepRef<'_, '_>],
         start: &mut Start<'_>,
     ) -> Result<()> {
-        self.each_kernel(device, room, copies, &mut |part, copies| {
-            part.run(device, &room.workspace, copies, start)
+        let gathers = self.gather.as_ref().is_some_and(|gather| gather.between.shape.columns > 0);
+        self.each_kernel(device, room, copies, &mut |part, copies| match gathers {
+            true => part.run(device, &room.workspace, copies, &mut following_a(start)),
+            false => part.run(device, &room.workspace, copies, start),
         })
     }
 

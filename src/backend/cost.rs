@@ -9,10 +9,14 @@ pub(crate) struct Cost {
     pub ops_per_ns: f64,
     /// Bytes of A and B per nanosecond that the loader can bring from the cache.
     pub bytes_per_ns: f64,
+    /// What each further row of tiles pays to read B again, as a share of reading it from memory.
+    pub share_read_again: f64,
     /// Nanoseconds of each step along K in which a tile only waits.
     pub step_ns: f64,
     /// Nanoseconds per tile before and after the mainloop, whatever the tile's size.
     pub tile_ns: f64,
+    /// Nanoseconds per tile in which its loads stand still, which memory cannot make up for.
+    pub stall_ns: f64,
     /// Bytes of D per nanosecond that the epilogue stores.
     pub store_bytes_per_ns: f64,
     /// Elements of a packed B that it unpacks per nanosecond.
@@ -23,6 +27,8 @@ pub(crate) struct Cost {
     pub launch_ns: f64,
     /// The gap before each light pass, and its least duration.
     pub pass_ns: f64,
+    /// Whether it finds [ragged rows](crate::Sizes::RaggedRows) with no pass before it.
+    pub walks_ends: bool,
     /// The tiles that a unit holds at once. One's waits and epilogue hide behind another's mainloop.
     pub tiles_at_once: u32,
     /// The fraction of the units that it can occupy.
@@ -38,13 +44,16 @@ impl Default for Cost {
         Self {
             ops_per_ns: 100.0,
             bytes_per_ns: 30.0,
+            share_read_again: 0.0,
             step_ns: 0.0,
             tile_ns: 500.0,
+            stall_ns: 0.0,
             store_bytes_per_ns: 30.0,
             unpacks_per_ns: f64::INFINITY,
             exponentials_per_ns: f64::INFINITY,
             launch_ns: 0.0,
             pass_ns: 2500.0,
+            walks_ends: false,
             tiles_at_once: 1,
             share_of_units: 1.0,
             loaded_a_size: None,

@@ -29,6 +29,10 @@ pub struct Launch<'a> {
     /// See [`Options::overlap`](crate::Options::overlap).
     #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA overlaps kernels"))]
     pub(crate) overlap: bool,
+    /// Whether the launch just before is another program's, which writes none of a product's inputs but A and its
+    /// scales. The others may then be read while that launch ends.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA overlaps kernels"))]
+    pub(crate) follows_a: bool,
     /// See [`Options::kernels_matching`](crate::Options::kernels_matching). A product's planner has applied it already.
     #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA has two families for a task"))]
     pub(crate) kernel_pattern: Option<&'a str>,
@@ -51,6 +55,7 @@ impl<'a> Launch<'a> {
             gate: None,
             picks: None,
             overlap,
+            follows_a: false,
             kernel_pattern: None,
             workspace,
             groups: std::slice::from_ref(operands),

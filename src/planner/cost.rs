@@ -2,7 +2,7 @@
 
 use crate::backend::{DeviceInfo, Kernel, Strategy};
 use crate::base::MAX_ALIGNMENT;
-use crate::spec::{Extents, Operation};
+use crate::spec::{Extents, Operation, Sizes};
 
 /// Handing a partial tile to another block costs a fence, an atomic and a wait for memory.
 const SPLIT_LATENCY_NS: f64 = 1500.0;
@@ -86,21 +86,30 @@ fn compute_time(kernel: &Kernel, groups: &[Extents], splits: f64, stores: bool, 
 }
 
 /// The estimated time in nanoseconds, with each tile's K cut into `splits` parts.
-pub(super) fn estimate(kernel: &Kernel, groups: &[Extents], splits: u32, device: &DeviceInfo) -> f64 {
+pub(super) fn estimate(
+    kernel: &Kernel,
+    groups: &[Extents],
+    sizes: Sizes,
+    splits: u32,
+    device: &DeviceInfo,
+) -> f64 {
     let (cost, operation) = (kernel.cost, kernel.signature.operation);
     let [a_size, b_size, d_size] = element_sizes(kernel);
     let (mut input_bytes, mut output_bytes, mut rows_are_whole_vectors) = (0.0, 0.0, true);
     for &extents in groups.iter().filter(|extents| extents.m > 0 && extents.n > 0) {
         let [batch, m, n, k] = [extents.batch, extents.m, extents.n, extents.k].map(|extent| extent as f64);
         let row_bytes = operation.output_columns(extents) as f64 * d_size;
-        input_bytes += batch * (m * a_size + n * b_size) * k;
+        let reads_of_b = 1.0 + cost.share_read_again * f64::from(kernel.cover(extents).1[0] - 1);
+        input_bytes += batch * (m * a_size + n * b_size * reads_of_b) * k;
         output_bytes += batch * m * row_bytes;
         rows_are_whole_vectors &= row_bytes % MAX_ALIGNMENT as f64 == 0.0;
     }
+    let stalls =
+        cost.stall_ns * tile_count(kernel, groups) * f64::from(splits) / f64::from(device.compute_units);
     let product = |stores: bool| {
         let bytes = input_bytes + if stores { output_bytes } else { 0.0 };
         let compute = compute_time(kernel, groups, splits.into(), stores, device.compute_units);
-        overlapped(compute, bytes / device.memory_bytes_per_ns)
+        overlapped(compute, bytes / device.memory_bytes_per_ns + stalls)
     };
     let other_passes = match kernel.strategy {
         Some(Strategy::Recompute) => 2.0 * cost.pass_ns + product(false),
@@ -111,6 +120,10 @@ pub(super) fn estimate(kernel: &Kernel, groups: &[Extents], splits: u32, device:
         }
         _ => 0.0,
     };
-    let descriptors = if kernel.descriptor_bytes > 0 && groups.len() > 1 { cost.pass_ns / 2.0 } else { 0.0 };
-    cost.launch_ns + descriptors + product(operation != Operation::LogSumExp) + other_passes
+    let prepares = match sizes {
+        Sizes::Host => kernel.descriptor_bytes > 0 && groups.len() > 1,
+        sizes => sizes != Sizes::RaggedRows || !cost.walks_ends,
+    };
+    let preparing = if prepares { cost.pass_ns / 2.0 } else { 0.0 };
+    cost.launch_ns + preparing + product(operation != Operation::LogSumExp) + other_passes
 }

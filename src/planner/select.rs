@@ -163,7 +163,9 @@ fn cheapest(
     let groups = &*problem.typical_groups();
     let candidates = kernels.into_iter().flat_map(|kernel| {
         let choices = split_choices(options, kernel, groups, device.compute_units);
-        choices.map(move |splits| (cost::estimate(kernel, groups, splits, device), kernel, splits))
+        choices.map(move |splits| {
+            (cost::estimate(kernel, groups, problem.spec.sizes, splits, device), kernel, splits)
+        })
     });
     let (_, kernel, splits) = candidates
         .min_by(|left, right| left.0.total_cmp(&right.0))

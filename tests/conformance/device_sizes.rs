@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
         no_groups,
         empty_k,
         many_groups,
+        hundreds_of_groups_of_few_rows,
         masked_rows_stay,
         corners_outside_the_shapes_stay,
         bias_for_each_group,
@@ -89,6 +90,21 @@ fn many_groups(device: &Target) -> Result<()> {
         expect(&d, &expected)?;
     }
     Ok(())
+}
+
+/// As when a mixture of experts generates. A run of groups is empty, one is long, and the last end may be bad.
+fn hundreds_of_groups_of_few_rows(target: &Target) -> Result<()> {
+    let (device, groups) = (&target.alone()?, 300);
+    let rows =
+        |group: i32| if (40..120).contains(&group) { 0 } else { group % 4 + 50 * i32::from(group == 200) };
+    let mut ends = Vec::from_iter((0..groups).map(|group| (0..=group).map(rows).sum::<i32>()));
+    let problem = layer(Sizes::RaggedRows, [groups as usize, 400, 136, 200]);
+    verify(device, &problem, &Setup::new().sizes(ends.clone()))?;
+    *ends.last_mut().unwrap() = 401;
+    let mut trial = Trial::new(device, &problem, &Setup::new().sizes(ends))?;
+    let outcome = device.run(trial.groups()).and_then(|()| device.synchronize());
+    expect_error(outcome, ErrorKind::InvalidArgument, "group 299 of a run")?;
+    expect_correct(&trial)
 }
 
 fn masked_rows_stay(device: &Target) -> Result<()> {

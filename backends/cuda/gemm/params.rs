@@ -39,6 +39,7 @@ pub struct Params {
     pub is_last_pass: u32,
     pub steps: [u32; 4],
     pub picks: [u32; 4],
+    pub follows_a: u32,
 }
 
 impl Params {
@@ -63,6 +64,7 @@ impl Params {
             }),
             steps: epilogue::step_settings(&spec.epilogue),
             picks: spec.picks.map(Picks::words).unwrap_or_default(),
+            follows_a: launch.follows_a.into(),
             ..Self::zeroed()
         };
         if let Some((derivation, sizes)) = launch.schedule.derivation.zip(launch.given(0).get(Role::Sizes)) {

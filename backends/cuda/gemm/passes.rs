@@ -1,6 +1,7 @@
 //! The kernel launches that make up one run.
 
 use std::ffi::CStr;
+use std::ops::RangeInclusive;
 
 use super::epilogue::{self, PRODUCT};
 use super::recipe::Recipe;
@@ -9,6 +10,10 @@ use crate::backend::{Launch, Selection};
 use crate::backends::cuda::gpu::Gpu;
 use crate::backends::cuda::runtime::module::Function;
 use crate::base::{Result, ensure};
+use crate::spec::Sizes;
+
+/// With the rows after the last end, which are a group too. Every block reads all their ends.
+const WALKED_GROUPS: RangeInclusive<u32> = 2..=1025;
 
 pub struct Pass {
     pub function: Function,
@@ -33,12 +38,23 @@ fn entry_points(recipe: Recipe<'_>) -> Vec<&'static CStr> {
         .concat()
 }
 
+/// Whether a run has a table of groups on the device. A lone group travels in the arguments instead.
+pub fn has_table(recipe: Recipe<'_>, selection: &Selection) -> bool {
+    let groups = selection.schedule.order.group_count;
+    match selection.spec.sizes {
+        Sizes::Host => groups > 1,
+        Sizes::RaggedRows => !(recipe.walks_ends() && WALKED_GROUPS.contains(&groups)),
+        _ => true,
+    }
+}
+
 pub fn compile(gpu: &Gpu, selection: &Selection) -> Result<Vec<Pass>> {
     let (kernel, order) = (&selection.kernel, selection.schedule.order);
     let recipe = Recipe::of(kernel)?;
     let module = gpu.module(&source::stub(kernel)?)?;
     let mut passes = Vec::new();
-    if recipe.family.is_hopper() && order.group_count > 1 || selection.schedule.derivation.is_some() {
+    if has_table(recipe, selection) && (recipe.family.is_hopper() || selection.schedule.derivation.is_some())
+    {
         let function = module.function(c"prepare", 0, 1)?;
         // One block counts tiles, and the others have a warp's thread for each group's A, B and D.
         let operands = u64::from(order.group_count) * 3;

@@ -25,7 +25,6 @@ pub struct ProductKernels {
     spec: GemmSpec,
     passes: Vec<Pass>,
     uses_tensor_maps: bool,
-    /// A lone group needs none, since it travels in the arguments.
     table: Option<Table>,
     /// Where a run that derives its table reports bad sizes.
     fault: Option<Arc<Fault>>,
@@ -55,7 +54,7 @@ impl ProductKernels {
             spec: selection.spec,
             passes: passes::compile(gpu, selection)?,
             uses_tensor_maps: recipe.family.is_hopper(),
-            table: (groups > 1 || derives).then(table).transpose()?,
+            table: passes::has_table(recipe, selection).then(table).transpose()?,
             fault: derives.then(|| gpu.fault()).transpose()?,
             rows: Vec::with_capacity(groups),
             arrivals: (order.splits > 1).then(arrivals).transpose()?,

@@ -108,6 +108,11 @@ impl<'a> Recipe<'a> {
         self.kernel.tile[0] * self.kernel.tile[1] / (self.warp_count() * 32)
     }
 
+    /// Whether it can find ragged rows with no table. Its boxes of A have one height, and it stores D without TMA.
+    pub fn walks_ends(self) -> bool {
+        self.family.is_hopper() && self.kernel.tile[0] == DECODE_ROWS && !self.copies_a()
+    }
+
     /// Whether a pass copies A to the workspace, where the mainloop reads it.
     pub fn copies_a(self) -> bool {
         matches!(self.kernel.scratch, Scratch::AlongK { .. })

@@ -82,6 +82,7 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
         ("DECODES", recipe.decodes_narrow()),
         ("TAKES_ZEROS", codes.takes_zeros()),
         ("TAKES_PICKS", kernel.takes_picks),
+        ("WALKS_ENDS", recipe.walks_ends()),
         ("SPLITS_K", kernel.splits_k()),
         ("NATIVE_S4", family == Family::MmaS4),
         ("LOGARITHM", signature.operation == Operation::LogSoftmax),

@@ -14,6 +14,9 @@ use crate::spec::{Gate, Role, Routing, Task};
 pub const PIECE: usize = 8;
 /// The heads that `kernels/rows/rope.cu` turns together.
 const HEADS: usize = 2;
+/// The slots that are worth a block of `kernels/rows/sort.cu`, and the most blocks, each of which counts every slot.
+const LEAST_SHARE: usize = 32;
+const MOST_SHARES: usize = 128;
 /// Enough for any task's operands and settings.
 const ROOM: usize = 320;
 
@@ -78,7 +81,9 @@ impl Arguments {
         let is_shared = |&role: &Role| operand(role).strides[0] == 0;
         let pairs_heads = matches!(task, Task::Rope(_)) && recipe.operands[1..].iter().all(is_shared);
         let (batch, rows) = match task {
-            Task::Sort(sort) => (1, sort.experts.count + 1),
+            Task::Sort(_) => {
+                (1, operand(Role::OutputRows).shape.rows.div_ceil(LEAST_SHARE).clamp(1, MOST_SHARES))
+            }
             _ if pairs_heads => (shape.batch.div_ceil(HEADS), shape.rows),
             _ => (shape.batch, shape.rows),
         };
@@ -173,7 +178,7 @@ pub fn checked_source(task: &Task) -> Option<String> {
             format!("MOST_EXPERTS == {} && EPSILON == {:e}f", crate::spec::task::MOST_EXPERTS, Route::EPSILON)
         }
         Task::Gating(_) => format!("Gate::CLAMPED_SLOPE == {}f", Gate::CLAMPED_SLOPE),
-        Task::Sort(_) => "WARPS == WARP".into(),
+        Task::Sort(_) => format!("MOST_EXPERTS == {}", crate::spec::task::MOST_EXPERTS),
         _ => format!("PIECE == {PIECE}"),
     };
     let claims = sizes.map(|(name, size)| format!("sizeof({name}) == {size}")).into_iter().chain([constants]);

@@ -45,6 +45,17 @@ struct Barrier {
         : "memory");
   }
 
+  INLINE bool is_over(u32 parity) {
+    u32 over;
+    asm volatile(
+        "{ .reg .pred over;\n"
+        "mbarrier.test_wait.parity.shared::cta.b64 over, [%1], %2;\nselp.b32 %0, 1, 0, over; }"
+        : "=r"(over)
+        : "r"(shared_address(this)), "r"(parity)
+        : "memory");
+    return over;
+  }
+
   // Waits until the phase of this parity is over.
   INLINE void wait(u32 parity) {
     asm volatile(
@@ -59,11 +70,6 @@ struct Barrier {
 // Barrier 0 belongs to __syncthreads.
 INLINE void sync_warpgroup(int warpgroup) {
   asm volatile("bar.sync %0, %1;" ::"r"(warpgroup + 1), "n"(WARPGROUP) : "memory");
-}
-
-// The block's first so many, at the last barrier.
-template <int COUNT> INLINE void sync_first_threads() {
-  asm volatile("bar.sync 15, %0;" ::"n"(COUNT) : "memory");
 }
 
 // Makes freshly initialised barriers usable by every thread of the cluster, and by TMA.

@@ -1,10 +1,10 @@
 // Stores a warpgroup's fragments through shared memory and TMA, which drains them while the next
 // tile is multiplied and clips them at D's edges.
 //
-// A box is 16 rows of D by 128 bytes or, with a gate, by 32 columns. Each round fills four boxes, one for each
-// warp to send, and rounds take turns in STAGING_BUFFERS buffers. Where TMA cannot address D's rows, the warp
-// sends its box itself, still a whole row at a time. Here x and y count only what is stored, which leaves out
-// the ups.
+// A box is 16 rows of D by 128 bytes or, with a gate, by 32 columns. Each round fills four boxes, one for
+// each warp to send, and rounds take turns in STAGING_BUFFERS buffers. Where TMA cannot address D's rows, the
+// warp sends its box itself, still a whole row at a time. Here x and y count only what is stored, which
+// leaves out the ups.
 #pragma once
 #include "common/ptx/tma.cuh"
 #include "gemm/epilogue/store.cuh"
@@ -96,8 +96,8 @@ struct StagedStore {
       Element elements[BOX_ROWS];
 #pragma unroll
       for (int row = 0; row < BOX_ROWS; row++) {
-        elements[row] =
-            *reinterpret_cast<const Element*>(source + swizzled<LINE_BYTES>(row, byte / CHUNK) + byte % CHUNK);
+        elements[row] = *reinterpret_cast<const Element*>(source + swizzled<LINE_BYTES>(row, byte / CHUNK) +
+                                                          byte % CHUNK);
       }
 #pragma unroll
       for (int row = 0; row < BOX_ROWS; row++) {
@@ -108,7 +108,8 @@ struct StagedStore {
 
   INLINE void store(Values& values, const Params& params, const Work& work, int warp, int ys) {
     const TensorMap* map = params.maps_of(work.tile.group) + MAP_D;
-    const u32 first_row = work.first_row(), first_column = stored_columns(work.first_column()), batch = work.tile.batch;
+    const u32 first_row = work.first_row(), first_column = stored_columns(work.first_column()),
+              batch = work.tile.batch;
     const int rows = work.rows(), box = warp % 4;
     const bool by_tma = suits_tma(params, work);
 #pragma unroll

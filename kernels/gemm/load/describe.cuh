@@ -1,14 +1,16 @@
 // Builds a group's tensor map on the device, by editing the host's pattern for that operand.
 #pragma once
+#include "common/ptx/launch.cuh"
 #include "common/ptx/tma.cuh"
 #include "gemm/load/operand.cuh"
 
 INLINE void describe_operand(const Params& params, const Group& group, u32 operand, TensorMap* target) {
   __shared__ __align__(128) TensorMap drafts[WARP];
   TensorMap& draft = drafts[threadIdx.x] = params.maps[operand];
-  const Lines lines = operand == MAP_A   ? lines_of_a(params, group)
-                      : operand == MAP_B ? lines_of_b(params, group)
-                                         : lines_of<OUTPUT>(params.d, group.d, true, group.m, stored_columns(group.n));
+  const Lines lines = operand == MAP_A ? lines_of_a(params, group)
+                      : operand == MAP_B
+                          ? lines_of_b(params, group)
+                          : lines_of<OUTPUT>(params.d, group.d, true, group.m, stored_columns(group.n));
   const bool counts_bytes = operand == MAP_B && B_INPUT == Type::S4;
   // A map can have no empty axis and no zero stride. The maps of an empty operand are never used.
   MapEditor map = {shared_address(&draft)};
@@ -28,6 +30,8 @@ INLINE void describe_operand(const Params& params, const Group& group, u32 opera
     map.set_extent<2>(matrices), map.set_stride<2>(batch_stride);
   }
   if (operand == MAP_A && A_IS_K_MAJOR) map.set_box<1>(group.tile_rows / CLUSTER_N);
+  // The launch before may be using the workspace.
+  follow_earlier_kernels();
   *target = draft;
   release_maps();
 }

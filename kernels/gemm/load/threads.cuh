@@ -8,7 +8,8 @@
 constexpr int LOADER_WARPS = 8;
 
 template <class Producer>
-INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring, int warp) {
+INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring, Barrier&,
+                      int warp) {
   constexpr int TEAM = LOADER_WARPS * WARP;
   wait_for_earlier_kernels();
   Cursors<TEAM> from(params, work, warp * WARP + lane_index());

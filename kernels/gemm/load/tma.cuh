@@ -11,9 +11,10 @@
 
 // Two more carry block scales.
 constexpr int LOADER_WARPS = BLOCK_SCALED ? 3 : 1;
-// No kernel writes packed weights, and int4 follows our own copy of A. So the kernel before this
-// one leaves B alone, and the first stages of B can load while it ends.
-constexpr u32 EARLY_STAGES = B_INPUT == Type::S4 ? STAGES : 0;
+
+// If the kernel before this one leaves B alone, the first stages of B can load while it ends. No kernel
+// writes packed weights, and int4 follows our own copy of A.
+INLINE u32 early_stages(const Params& params) { return B_INPUT == Type::S4 || params.follows_a ? STAGES : 0; }
 
 // `SHARERS` blocks, `RANK_STEP` ranks apart, use the same tile. A gated B comes `IN_RUNS` of gates and ups.
 template <class Staged, int SHARERS, int RANK_STEP, bool IN_RUNS = false> struct TmaSource {
@@ -76,7 +77,8 @@ INLINE void load_block_scales(const Params& params, const Work& work, u32 stages
 }
 
 template <class Producer>
-INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring, int warp) {
+INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring, Barrier& followed,
+                      int warp) {
   if (BLOCK_SCALED && warp > 0)
     return load_block_scales(params, work, stages, ring, (warp - 1) * WARP + lane_index());
   const Group& group = work.group;
@@ -85,9 +87,13 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
   // An operand that the batch shares has a map of one matrix.
   const Matrices own(params, work);
   const u32 a_batch = !lines_of_a(params, group).batch_stride ? 0 : COPIES_A ? tile.batch : own.a;
-  const u32 b_batch = group.b.batch_stride ? own.b : 0;
+  u32 first_row = work.first_row(), b_batch = group.b.batch_stride ? own.b : 0;
+  if (params.walks_ends() && tile.group > 0) {
+    first_row += params.sizes[params.derivation.sizes.index(0, tile.group - 1, 0)];
+    b_batch = params.lone_group.b.batch_stride ? tile.group : 0;
+  }
   const bool b_is_read_once = group.clusters_m == 1 && (group.batch == 1 || group.b.batch_stride);
-  const TmaSource<TileA, CLUSTER_N, CLUSTER_M> a = {maps + MAP_A, work.first_row(), a_batch,
+  const TmaSource<TileA, CLUSTER_N, CLUSTER_M> a = {maps + MAP_A, first_row, a_batch,
                                                     lines_in_tile_of_a(group), false};
   const TmaSource<TileB, CLUSTER_M, 1, GATED> b = {maps + MAP_B, work.first_column(), b_batch, TileB::LINES,
                                                    b_is_read_once};
@@ -106,9 +112,11 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
 
   u32 step = tile.k_begin;
   if (work.index == blockIdx.x) {
-    const u32 early = min(tile.k_end - step, EARLY_STAGES);
-    for (u32 slot = 0; slot < early; slot++) {
-      if (elect_one()) load_b(step + slot, slot);
+    // Once A can load too, it should not queue behind more of B.
+    const u32 most = min(tile.k_end - step, early_stages(params));
+    u32 early = 0;
+    for (; early < most && !__any_sync(WHOLE_WARP, followed.is_over(0)); early++) {
+      if (elect_one()) load_b(step + early, early);
     }
     wait_for_earlier_kernels();
     for (u32 slot = 0; slot < early; slot++, step++, ring.advance()) {

@@ -15,6 +15,7 @@
 #include "gemm/epilogue/store_staged.cuh"
 #include "gemm/load/describe.cuh"
 #include "gemm/mainloop/accumulate.cuh"
+#include "gemm/mainloop/scheduler.cuh"
 
 // A whole warpgroup of loaders has its first warp schedule too.
 constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS < 4;
@@ -22,9 +23,6 @@ constexpr int CONSUMER_WARPS = TEAMS * WARPS;
 // Three warpgroups start with 168 registers each, and two consumers need the producers' share.
 constexpr bool MOVES_REGISTERS = SCHEDULER_HAS_A_WARP && CONSUMER_WARPS == 8 && BLOCKS_PER_UNIT == 1;
 constexpr int THREADS = WARP * (CONSUMER_WARPS + (MOVES_REGISTERS ? 4 : LOADER_WARPS + SCHEDULER_HAS_A_WARP));
-// With a short K, the loader is as many tiles ahead as there are stages.
-constexpr int WORK_SLOTS = 8;
-constexpr u32 NO_MORE_WORK = ~0u;
 
 struct SharedMemory {
   // The stages, then each warpgroup's staging.
@@ -32,48 +30,13 @@ struct SharedMemory {
   RingBarriers<STAGES> stage_barriers;
   RingBarriers<WORK_SLOTS> work_barriers;
   Work work[WORK_SLOTS];
-  Turns<2>::Shared turns;
+  // Its one phase ends when the earlier kernels have.
+  Barrier followed;
+  Turns::Shared turns;
   Epilogue::Shared epilogues[TEAMS];
 };
 static_assert(sizeof(SharedMemory) <= SHARED_BYTES,
               "the manifest must size shared memory as the kernel does");
-
-struct Scheduler {
-  Ring<WORK_SLOTS> ring;
-  u32 tile_count;
-  u32 index = blockIdx.x;
-  u32 described_group = ~0u;
-
-  // Returns whether there was a tile to publish.
-  INLINE bool publish(const Params& params, SharedMemory& shared) {
-    const bool more = index < tile_count;
-    ring.wait_until_empty();
-    Work& work = shared.work[ring.slot];
-    if (more) {
-      const Tile tile = locate_tile(params, index);
-      const int lane = lane_index();
-      static_assert(sizeof(Group) <= 32 * sizeof(u64), "a warp copies the group in one round");
-      if (lane < sizeof(Group) / sizeof(u64)) {
-        reinterpret_cast<u64*>(&work.group)[lane] =
-            reinterpret_cast<const u64*>(params.groups() + tile.group)[lane];
-      }
-      if (lane == 0) work.tile = tile;
-      if (params.table && tile.group != described_group && lane < MAPS_PER_GROUP) {
-        acquire_map(params.maps_of(tile.group) + lane);
-      }
-      described_group = tile.group;
-    }
-    __syncwarp();
-    if (lane_index() == 0) {
-      work.index = more ? index : NO_MORE_WORK;
-      if (more && params.has_picks()) follow_picks(params, work);
-      ring.full().arrive();
-    }
-    ring.advance();
-    index += gridDim.x;
-    return more;
-  }
-};
 
 // Calls `process` on each of the block's tiles, and `before` ahead of each wait for one.
 template <class Before, class Process>
@@ -90,19 +53,22 @@ INLINE void for_each_work(SharedMemory& shared, Before before, Process process) 
 }
 
 INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
-  // An earlier pass writes the table, and an earlier kernel may write the ids.
-  if (params.table || params.has_picks()) wait_for_earlier_kernels();
-  Scheduler scheduler = {{shared.work_barriers}, params.tile_count()};
   if (SCHEDULER_HAS_A_WARP && warp == LOADER_WARPS) {
-    while (scheduler.publish(params, shared)) {}
+    for (Scheduler scheduler(params, shared.work_barriers, shared.work); scheduler.publish();) {}
   } else if (warp < LOADER_WARPS) {
     Ring<STAGES> ring = {shared.stage_barriers};
-    auto schedule = [&] {
-      if (!SCHEDULER_HAS_A_WARP && warp == 0) scheduler.publish(params, shared);
+    auto load = [&](const Work& work) {
+      load_tile(params, work, shared_address(shared.tiles), ring, shared.followed, warp);
     };
-    for_each_work(shared, schedule, [&](const Work& work) {
-      load_tile(params, work, shared_address(shared.tiles), ring, warp);
-    });
+    if constexpr (SCHEDULER_HAS_A_WARP) {
+      for_each_work(shared, [] {}, load);
+    } else {
+      Scheduler scheduler(params, shared.work_barriers, shared.work);
+      auto schedule = [&] {
+        if (warp == 0) scheduler.publish();
+      };
+      for_each_work(shared, schedule, load);
+    }
     // The block must outlive the other blocks' last arrivals at its barriers.
     if constexpr (CLUSTER_SIZE > 1) {
       for (int stage = 0; stage < STAGES; stage++, ring.advance()) ring.wait_until_empty();
@@ -122,7 +88,7 @@ constexpr bool SKIPS_ROWS = !TRANSPOSED && !Multiplier::OVERWRITES;
 INLINE void consume(const Params& params, SharedMemory& shared, int consumer) {
   const int team = consumer / WARPS, warp = consumer % WARPS;
   Ring<STAGES> ring = {shared.stage_barriers};
-  Turns<2> turns = {shared.turns, consumer / 4};
+  Turns turns = {shared.turns, consumer / 4};
   StagedStore staged = {shared_address(shared.tiles) + STAGES * STAGE_BYTES +
                         consumer / 4 * StagedStore::BYTES};
   Epilogue epilogue;
@@ -175,7 +141,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
   if (threadIdx.x == 0) {
     shared.stage_barriers.init(LOADER_WARPS, WARPS * CLUSTER_SIZE);
     shared.work_barriers.init(1, LOADER_WARPS + CONSUMER_WARPS);
-    shared.turns.init();
+    shared.followed.init(1), shared.turns.init();
     for (Epilogue::Shared& epilogue : shared.epilogues) epilogue.init();
   }
   if (warp == 1 && lane_index() < MAPS_PER_GROUP && !params.table) prefetch_map(params.maps + lane_index());
@@ -187,6 +153,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
   } else {
     if constexpr (MOVES_REGISTERS) claim_registers<224>();
     follow_earlier_kernels();
+    if (threadIdx.x == 0) shared.followed.arrive();
     consume(params, shared, warp);
   }
 }

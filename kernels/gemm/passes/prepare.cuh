@@ -4,32 +4,11 @@
 // the sizes lie on the device, and builds the operand's tensor map if the kernel uses them. More
 // warps would only queue for the same banks of shared memory. Block 0 counts a derived table's tiles.
 #pragma once
+#include "common/lanes.cuh"
 #include "common/ptx/launch.cuh"
 #include "gemm/params.cuh"
 
 constexpr int PREPARE_THREADS = 256;
-constexpr u32 NO_GROUP = ~0u;
-
-INLINE bool derive_group(Group& group, const Params& params, u32 index) {
-  Derivation derivation = params.derivation;
-  derivation.tile_m = TILE_M, derivation.tile_n = TILE_N;
-  return derive_group(group, params.lone_group, derivation, constant_order(params), params.sizes, index);
-}
-
-// The sum of `value` over the block's earlier threads.
-INLINE u32 sum_before(u32 value) {
-  __shared__ u32 warp_totals[PREPARE_THREADS / WARP];
-  u32 running = value;
-#pragma unroll
-  for (int distance = 1; distance < WARP; distance *= 2) {
-    const u32 earlier = __shfl_up_sync(WHOLE_WARP, running, distance);
-    if (lane_index() >= distance) running += earlier;
-  }
-  if (lane_index() == WARP - 1) warp_totals[threadIdx.x / WARP] = running;
-  __syncthreads();
-  for (u32 warp = 0; warp < threadIdx.x / WARP; warp++) running += warp_totals[warp];
-  return running - value;
-}
 
 // Fills in each `first_tile`, and the total in a row after the last. Bad sizes make the total 0.
 INLINE void count_tiles(const Params& params) {
@@ -41,18 +20,18 @@ INLINE void count_tiles(const Params& params) {
   u32 tiles = 0, bad = NO_GROUP;
   auto add_tiles = [&](u32 index) {
     Group group;
-    if (!derive_group(group, params, index)) bad = min(bad, index);
+    if (!derive_group(group, params, params.derivation.form, index)) bad = min(bad, index);
     tiles += tiles_of(group, params.order);
   };
 #pragma unroll 4
   for (u32 index = begin; index < end; index++) add_tiles(index);
   if (bad != NO_GROUP) atomicMin(&first_bad, bad);
-  tiles = sum_before(tiles);
+  tiles = sum_of_earlier_threads(tiles);
 #pragma unroll 4
   for (u32 index = begin; index < end; index++) params.table[index].first_tile = tiles, add_tiles(index);
   if (threadIdx.x == PREPARE_THREADS - 1) {
     params.table[groups].first_tile = first_bad == NO_GROUP ? tiles : 0;
-    if (first_bad != NO_GROUP) *params.fault = u64(params.derivation.form) << 32 | first_bad;
+    if (first_bad != NO_GROUP) refuse_sizes(params, first_bad);
   }
 }
 
@@ -66,17 +45,18 @@ INLINE void store_all_but_first_tile(Group& row, const Group& group) {
 }
 
 extern "C" __global__ void __launch_bounds__(PREPARE_THREADS) prepare(const __grid_constant__ Params params) {
-  follow_earlier_kernels();
+  // A launch that makes A writes neither the sizes nor the table, so those need not wait for it.
+  if (!params.follows_a || !params.sizes) follow_earlier_kernels();
   if (blockIdx.x == 0) {
     if (params.sizes) count_tiles(params);
-    return;
+    return follow_earlier_kernels();
   }
   const u64 thread = u64(blockIdx.x - 1) * WARP + threadIdx.x;
   const u32 index = thread / MAPS_PER_GROUP, operand = thread % MAPS_PER_GROUP;
   if (threadIdx.x >= WARP || index >= params.order.group_count) return;
   Group group;
   if (params.sizes) {
-    if (!derive_group(group, params, index)) return;
+    if (!derive_group(group, params, params.derivation.form, index)) return;
     if (operand == 0) store_all_but_first_tile(params.table[index], group);
   } else {
     group = params.table[index];

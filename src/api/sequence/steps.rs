@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::pool::Pool;
-use crate::api::compiled::Work;
+use crate::api::compiled::{Work, following_a};
 use crate::api::planned::{Planned, Room};
 use crate::api::{Device, Matrix, Step, StepRef};
 use crate::backend::{Buffer, Start};
@@ -126,12 +126,22 @@ impl Steps<'_> {
 
     /// [`Self::push`] for a step that errors know by this name.
     pub(crate) fn push_as<'a>(&mut self, name: impl fmt::Display, step: impl Into<Step<'a>>) -> Result<()> {
-        self.plan_or_run(step.into().borrowed()).map_err(|error| error.within(name))?;
+        self.push_following(name, step, false)
+    }
+
+    /// [`Self::push_as`] for a product that may [follow its A](crate::backend::Launch::follows_a).
+    pub(crate) fn push_following<'a>(
+        &mut self,
+        name: impl fmt::Display,
+        step: impl Into<Step<'a>>,
+        follows_a: bool,
+    ) -> Result<()> {
+        self.plan_or_run(step.into().borrowed(), follows_a).map_err(|error| error.within(name))?;
         self.steps += 1;
         Ok(())
     }
 
-    fn plan_or_run(&mut self, step: StepRef<'_, '_>) -> Result<()> {
+    fn plan_or_run(&mut self, step: StepRef<'_, '_>, follows_a: bool) -> Result<()> {
         let Self { device, script, pool, start, .. } = self;
         if !script.is_planned {
             script.steps.resize_with(self.steps + 1, Vec::new);
@@ -145,7 +155,12 @@ impl Steps<'_> {
         // If no other serves, the largest says why it does not.
         let largest = ways.len() - 1;
         let chosen = ways[..largest].iter().position(|way| way.planned.expect(step).is_ok());
-        ways[chosen.unwrap_or(largest)].run(device, pool, step, start)
+        let way = &mut ways[chosen.unwrap_or(largest)];
+        if follows_a {
+            way.run(device, pool, step, &mut following_a(start))
+        } else {
+            way.run(device, pool, step, start)
+        }
     }
 
     /// Whether a task that other steps can stand in for compiles. A run gets the answer that planning got.

@@ -130,7 +130,9 @@ impl Slots<'_> {
                 gemm.picked(ids, Picks { top, sharers: if inputs.are_tokens { top } else { 1 }, experts })
             }
         };
-        steps.push_as(name, finish(projection.bias().into_iter().fold(gemm, Gemm::bias)))
+        // Rows of the layer's own come from the step just before, if there is anything to them.
+        let follows_a = !matches!(inputs.rows, Rows::Lent(_)) && rows.shape().columns > 0;
+        steps.push_following(name, finish(projection.bias().into_iter().fold(gemm, Gemm::bias)), follows_a)
     }
 
     /// Unsorted, each row is a product of its own.

@@ -88,14 +88,20 @@ fn an_expert_that_is_named_twice_counts_twice(device: &Target) -> Result<()> {
 
 fn extreme_choices(device: &Target) -> Result<()> {
     let mut maker = Maker::new(device, BF16);
-    let spread = Vec::from_iter((0..9000).map(|slot| slot * 37 % 1024));
+    let spread = |slots, experts| Vec::from_iter((0..slots).map(|slot| slot * 37 % experts));
     for (name, experts, top, ids) in [
         ("every token to one expert", 4, 2, vec![3; 600]),
         ("no tokens", 4, 2, vec![]),
         ("every expert", 4, 4, [3, 1, 0, 2].repeat(40)),
         ("one expert", 1, 1, vec![0; 70]),
         ("1,024 experts for one token", 1024, 2, vec![1023, 0]),
-        ("1,024 experts", 1024, 2, spread),
+        ("1,024 experts", 1024, 2, spread(9000, 1024)),
+        (
+            "the most experts, and many slots",
+            2048,
+            4,
+            spread(if device.info().is_gpu { 140_000 } else { 400 }, 2048),
+        ),
     ] {
         let layer = maker.layer([experts, 16, 8], [Plain; 2])?;
         maker.tokens_choosing(&ids, 16, top)?.run_checked(device, layer.experts()).context(name)?;

@@ -83,6 +83,8 @@ pub fn planned(Signature { operation, a, .. }: Signature) -> Vec<Choice> {
                 tall,
                 transposed([128, 128]),
                 transposed([64, 64]),
+                transposed([DECODE_ROWS, 128]).depth(64),
+                transposed([DECODE_ROWS, 64]).depth(128),
                 wide.cluster([2, 1]),
                 square.unaligned(),
             ];

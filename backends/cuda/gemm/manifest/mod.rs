@@ -84,7 +84,7 @@ fn quantizer(signature: Signature) -> Kernel {
 }
 
 /// Whether the family has a multiplier and an epilogue for the signature, at this height of tile.
-fn serves(Signature { operation, a, b, d }: Signature, choice: &Choice) -> bool {
+fn serves(signature @ Signature { operation, a, b, d }: Signature, choice: &Choice) -> bool {
     let are_bytes = [a, b].iter().all(|format| format.data_type.bits() == 8);
     let has_multiplier = match choice.family {
         Family::Mma if operation == Operation::Narrow => {
@@ -103,8 +103,12 @@ fn serves(Signature { operation, a, b, d }: Signature, choice: &Choice) -> bool 
         Family::MmaS4 => a.data_type == DataType::S4,
     };
     let decodes = operation == Operation::W4A16 || operation == Operation::Int4 && choice.family.is_hopper();
-    // Only the 4-bit kernels have so little in a step that a deeper one pays.
-    let suits_tile = decodes || choice.tile[0] > DECODE_ROWS && choice.depth.is_none();
+    let streams = operation == Operation::Gemm
+        && choice.family == Family::WgmmaTransposed
+        && choice.aligned
+        && signature.k_major() == [true; 2];
+    // Only 4-bit weights or few rows leave so little in a step that a deeper one pays.
+    let suits_tile = decodes || if choice.tile[0] == DECODE_ROWS { streams } else { choice.depth.is_none() };
     // Wide clusters are for whole rows, and each block loads at least eight lines of A.
     let suits_cluster = choice.cluster[1] <= 2
         || choice.strategy == Strategy::OnePass && choice.tile[0] >= 8 * choice.cluster[1];

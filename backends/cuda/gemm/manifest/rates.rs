@@ -15,7 +15,7 @@ const WEIGHTS_PER_SCALE: f64 = 8.0;
 pub fn cost(recipe: Recipe<'_>) -> Cost {
     let kernel = recipe.kernel;
     let mut cost = if recipe.family.is_hopper() { hopper(recipe) } else { ampere(recipe) };
-    cost.pass_ns = 6000.0;
+    (cost.pass_ns, cost.walks_ends) = (6000.0, recipe.walks_ends());
     cost.loaded_a_size = recipe.widens_a().then_some(1.0);
     cost.launch_ns += if recipe.copies_a() { 4700.0 } else { 3300.0 };
     if recipe.operation() == Operation::W4A16 {
@@ -34,11 +34,11 @@ fn hopper(recipe: Recipe<'_>) -> Cost {
         // Smaller tiles move more bytes for each product, which a card at its power limit pays for.
         Operation::Int4 if kernel.tile[1] < 256 => (13_600.0, 250.0, 0.0),
         Operation::Int4 => (14_000.0, 250.0, 0.0),
-        Operation::W4A16 if kernel.tile[0] == DECODE_ROWS => (7100.0, 185.0, 200.0),
+        Operation::W4A16 if kernel.tile[0] == DECODE_ROWS => (7100.0, 115.0, 200.0),
         Operation::Narrow if recipe.is_transposed() => (7000.0, f64::INFINITY, 0.0),
         Operation::Narrow if kernel.tile[1] > 192 => (9300.0, f64::INFINITY, 0.0),
         Operation::Narrow => (9800.0, f64::INFINITY, 0.0),
-        Operation::W4A16 => (9200.0, 95.0, 0.0),
+        Operation::W4A16 => (11_000.0, 58.0, 0.0),
         _ if recipe.teams() > 1 => (5400.0, f64::INFINITY, 0.0),
         _ => (6000.0, f64::INFINITY, 0.0),
     };
@@ -52,13 +52,23 @@ fn hopper(recipe: Recipe<'_>) -> Cost {
     };
     // The short lines of B in int4's widest tile cost time for as long as they come from memory.
     let starts_slowly = recipe.operation() == Operation::Int4 && kernel.tile[1] == 256;
+    let (is_plain, is_low) = (recipe.operation() == Operation::Gemm, kernel.tile[0] == DECODE_ROWS);
+    // Tall tiles of weights leave no room for a block to start beside the launch before.
+    let starts_late = recipe.operation() == Operation::W4A16 && !is_low;
+    let elements = f64::from(kernel.tile[0] * kernel.tile[1]);
     let warpgroups = f64::from(recipe.warp_count() / 4);
     Cost {
         ops_per_ns,
         unpacks_per_ns,
         step_ns,
         bytes_per_ns: if recipe.loads_aligned() { 86.0 } else { 30.0 },
-        tile_ns: 370.0 + f64::from(kernel.tile[0] * kernel.tile[1]) / 186.0 + coupling_ns,
+        share_read_again: if is_plain && is_low { 0.35 } else { 0.0 },
+        tile_ns: 370.0 + elements / 186.0 + coupling_ns,
+        stall_ns: if is_plain && !is_low {
+            elements / 60.0 + if blocks > 1 { 300.0 } else { 0.0 }
+        } else {
+            0.0
+        },
         store_bytes_per_ns: 89.0 * warpgroups,
         exponentials_per_ns: 8.25 * warpgroups,
         tiles_at_once: recipe.teams() * recipe.blocks_per_unit(),
@@ -68,7 +78,10 @@ fn hopper(recipe: Recipe<'_>) -> Cost {
             3..=8 => 0.91,
             _ => 0.85,
         },
-        launch_ns: if blocks > 1 { 500.0 } else { 0.0 } + if starts_slowly { 3500.0 } else { 0.0 },
+        launch_ns: [(blocks > 1, 500.0), (starts_slowly, 3500.0), (starts_late, 1500.0)]
+            .into_iter()
+            .filter_map(|(applies, ns)| applies.then_some(ns))
+            .sum(),
         ..Cost::default()
     }
 }

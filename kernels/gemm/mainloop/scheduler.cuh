@@ -1,0 +1,105 @@
+// The warp of a Hopper block that finds its tiles, and hands them to the others through a ring.
+#pragma once
+#include "common/lanes.cuh"
+#include "common/ptx/launch.cuh"
+#include "common/ptx/tma.cuh"
+#include "common/ring.cuh"
+#include "gemm/params.cuh"
+
+// With a short K, the loader is as many tiles ahead as there are stages.
+constexpr int WORK_SLOTS = 8;
+constexpr u32 NO_MORE_WORK = ~0u;
+
+// Finds the tiles of ragged rows from their ends alone, which saves a launch. The lanes hold 32 groups at a
+// time, and only move on.
+class EndsWalk {
+  static constexpr int AT_ONCE = 5;
+  // Of this lane: its group, and the end of that group's tiles.
+  u32 group = lane_index() - WARP, end = 0;
+
+  // Groups past the last have none. A bad one is noted.
+  static INLINE u32 tiles_in(const Params& params, u32 index, u32& first_bad) {
+    const u32 last = params.order.group_count - 1;
+    Group derived;
+    if (!derive_group(derived, params, Sizes::RaggedRows, min(index, last)))
+      first_bad = min(first_bad, min(index, last));
+    return index <= last ? tiles_of(derived, constant_order(params)) : 0;
+  }
+
+ public:
+  // Bad sizes make it 0.
+  static INLINE u32 count_tiles(const Params& params) {
+    u32 tiles = 0, first_bad = NO_GROUP;
+    for (u32 first = 0; first < params.order.group_count; first += AT_ONCE * WARP) {
+#pragma unroll
+      for (int at = 0; at < AT_ONCE; at++)
+        tiles += tiles_in(params, first + at * WARP + lane_index(), first_bad);
+    }
+    first_bad = __reduce_min_sync(WHOLE_WARP, first_bad);
+    if (first_bad != NO_GROUP) refuse_sizes(params, first_bad);
+    return first_bad == NO_GROUP ? __reduce_add_sync(WHOLE_WARP, tiles) : 0;
+  }
+
+  INLINE void locate(Work& work, const Params& params, u32 index) {
+    for (u32 passed, ignored = 0; (passed = __shfl_sync(WHOLE_WARP, end, WARP - 1)) <= index;) {
+      group += WARP;
+      end = passed + sum_up_to_lane(tiles_in(params, group, ignored));
+    }
+    if (lane_index() != __popc(__ballot_sync(WHOLE_WARP, end <= index))) return;
+    Order order = constant_order(params);
+    order.group_count = 1;
+    Group own;
+    derive_group(own, params, Sizes::RaggedRows, group);
+    own.first_tile = end - tiles_of(own, order);
+    work.group = own, work.tile = locate_tile(order, &own, index), work.tile.group = group;
+  }
+};
+
+class Scheduler {
+  const Params& params;
+  Ring<WORK_SLOTS> ring;
+  Work* slots;
+  u32 tile_count, index = blockIdx.x, described_group = NO_GROUP;
+  EndsWalk walk;
+
+  INLINE void look_up(Work& work) {
+    const Tile tile = locate_tile(params, index);
+    const int lane = lane_index();
+    static_assert(sizeof(Group) <= 32 * sizeof(u64), "a warp copies the group in one round");
+    if (lane < sizeof(Group) / sizeof(u64)) {
+      reinterpret_cast<u64*>(&work.group)[lane] =
+          reinterpret_cast<const u64*>(params.groups() + tile.group)[lane];
+    }
+    if (lane == 0) work.tile = tile;
+    if (params.table && tile.group != described_group && lane < MAPS_PER_GROUP) {
+      acquire_map(params.maps_of(tile.group) + lane);
+    }
+    described_group = tile.group;
+  }
+
+ public:
+  INLINE Scheduler(const Params& params, RingBarriers<WORK_SLOTS>& barriers, Work* slots)
+      : params(params), ring{barriers}, slots(slots) {
+    // An earlier pass writes the table, and an earlier kernel may write the ends.
+    if (params.table || params.walks_ends() && !params.follows_a) wait_for_earlier_kernels();
+    tile_count = params.walks_ends() ? EndsWalk::count_tiles(params) : params.tile_count();
+  }
+
+  // Returns whether there was a tile to publish.
+  INLINE bool publish() {
+    const bool more = index < tile_count;
+    ring.wait_until_empty();
+    Work& work = slots[ring.slot];
+    if (more) params.walks_ends() ? walk.locate(work, params, index) : look_up(work);
+    __syncwarp();
+    if (params.has_picks() && !params.follows_a) wait_for_earlier_kernels();
+    if (lane_index() == 0) {
+      work.index = more ? index : NO_MORE_WORK;
+      if (more && params.has_picks()) follow_picks(params, work);
+      ring.full().arrive();
+    }
+    ring.advance();
+    index += gridDim.x;
+    return more;
+  }
+};
