@@ -62,5 +62,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) attend(const __grid_consta
   PartRow* of_warps = reinterpret_cast<PartRow*>(shared_memory);
   __syncthreads();
   leave_part(sums, tally, params, of_warps + run * TILE_ROWS);
+  __syncthreads();
   merge_warps(params, part, of_warps);
 }

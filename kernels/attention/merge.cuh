@@ -1,8 +1,6 @@
-// Merging the parts of a row in a fixed order: those of a block's or a cluster's warps, or those in the
-// workspace.
+// Merging the parts of a row in a fixed order: those of a block's warps, or those in the workspace.
 #pragma once
 #include "attention/finish.cuh"
-#include "common/ptx/cluster.cuh"
 #include "common/ptx/launch.cuh"
 
 constexpr int PIECES = SIZE / PIECE, MERGING_THREADS = 128;
@@ -23,12 +21,12 @@ struct Weighted {
 
   // Of a row in each of `count` parts, which so many neighbouring `lanes` share out. With more than one, all
   // of a warp must call this, and the first of them has the result.
-  template <class RowOf> INLINE Weighted(RowOf row_of, u32 count, u32 column, u32 lanes) {
+  INLINE Weighted(const PartRow* of_first, u32 count, u32 column, u32 lanes) {
     for (u32 first = lane_index() & (lanes - 1); first < count; first += AT_ONCE * lanes) {
       Weighted parts[AT_ONCE];
 #pragma unroll
       for (int at = 0; at < AT_ONCE; at++) {
-        if (first + at * lanes < count) parts[at] = {row_of(first + at * lanes), column};
+        if (first + at * lanes < count) parts[at] = {of_first[(first + at * lanes) * TILE_ROWS], column};
       }
 #pragma unroll
       for (const Weighted& part : parts) add(part);
@@ -76,37 +74,17 @@ struct Weighted {
   }
 };
 
-// The piece that one of a tile's merging threads works on.
-struct Share {
-  u32 row, column;
-  bool exists, leads;
-
-  INLINE Share(const Params& params, const Tile& tile, u32 thread, u32 lanes) {
-    const u32 piece = thread >> (__ffs(lanes) - 1);
-    row = piece / PIECES, column = piece % PIECES * PIECE;
-    exists = row < tile.rows && column < params.tiling.size, leads = exists && (thread & (lanes - 1)) == 0;
-  }
-};
-
-// For blocks whose warps have each left a part of all their rows. A cluster has all the parts of its tile.
+// For a block whose warps have each left a part of all its rows.
 INLINE void merge_warps(const Params& params, const Part& part, const PartRow* of_warps) {
-  const u32 blocks = cluster_size(), lanes = blocks > 1 ? params.sharing.merging_lanes : 1;
-  sync_cluster();
-  for (u32 first = blockIdx.x % blocks * THREADS; first < part.tile.rows * PIECES * lanes;
-       first += blocks * THREADS) {
-    const Share share(params, part.tile, first + threadIdx.x, lanes);
-    auto row_of = [&](u32 warp) -> const PartRow& {
-      return *in_block(warp / KEY_WARPS, of_warps + warp % KEY_WARPS * TILE_ROWS + share.row);
-    };
-    const Weighted merged(row_of, share.exists ? blocks * KEY_WARPS : 0, share.column, lanes);
-    if (!share.leads) continue;
-    if (params.tiling.parts > blocks)
-      merged.leave(part_in_workspace(params, part.number)[share.row], share.column);
+  for (u32 piece = threadIdx.x; piece < part.tile.rows * PIECES; piece += THREADS) {
+    const u32 row = piece / PIECES, column = piece % PIECES * PIECE;
+    if (column >= params.tiling.size) continue;
+    const Weighted merged(of_warps + row, KEY_WARPS, column, 1);
+    if (params.tiling.parts > 1)
+      merged.leave(part_in_workspace(params, part.number)[row], column);
     else
-      merged.finish(params, part.tile.seat(share.row), share.column);
+      merged.finish(params, part.tile.seat(row), column);
   }
-  // A block's shared memory must outlive the others' reads.
-  wait_for_cluster();
 }
 
 // Asked for no more than one block an SM, ptxas spends the registers that keep the loads in flight.
@@ -116,12 +94,11 @@ extern "C" __global__ void __launch_bounds__(MERGING_THREADS, 1)
   const u32 number = blockIdx.x / blocks, parts = params.tiling.parts;
   // Only the kernel just before may still be running, and it writes no lengths.
   const Tile tile(params, number, [] {});
-  const Share share(params, tile, blockIdx.x % blocks * MERGING_THREADS + threadIdx.x, lanes);
-  const Seat seat = tile.seat(share.row);
+  const u32 thread = blockIdx.x % blocks * MERGING_THREADS + threadIdx.x;
+  const u32 row = thread / lanes / PIECES, column = thread / lanes % PIECES * PIECE;
+  const bool exists = row < tile.rows && column < params.tiling.size;
+  const Seat seat = tile.seat(row);
   follow_earlier_kernels();
-  auto row_of = [&](u32 part) -> const PartRow& {
-    return part_in_workspace(params, number * parts + part)[share.row];
-  };
-  const Weighted merged(row_of, share.exists ? parts : 0, share.column, lanes);
-  if (share.leads) merged.finish(params, seat, share.column);
+  const Weighted merged(part_in_workspace(params, number * parts) + row, exists ? parts : 0, column, lanes);
+  if (exists && thread % lanes == 0) merged.finish(params, seat, column);
 }

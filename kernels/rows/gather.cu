@@ -4,6 +4,8 @@
 #include "rows/spans.cuh"
 
 constexpr int THREADS = 128;
+// A larger copy would not stay in the L2 cache, and should leave it to the rows that are read again.
+constexpr u64 CACHED_BYTES = 48 << 20;
 
 struct Gather {
   Spans spans;
@@ -13,7 +15,7 @@ struct Gather {
 };
 
 // Without a source, these write zeros.
-template <int PIECES> INLINE void copy_chunks(char* target, const char* source, u32 bytes) {
+template <int PIECES> INLINE void copy_chunks(char* target, const char* source, u32 bytes, bool streams) {
   for (u32 first = threadIdx.x; first < bytes / CHUNK; first += PIECES * team_size()) {
     uint4 chunks[PIECES];
 #pragma unroll
@@ -24,7 +26,9 @@ template <int PIECES> INLINE void copy_chunks(char* target, const char* source, 
 #pragma unroll
     for (int at = 0; at < PIECES; at++) {
       const u32 chunk = first + at * team_size();
-      if (chunk < bytes / CHUNK) reinterpret_cast<uint4*>(target)[chunk] = chunks[at];
+      uint4* place = reinterpret_cast<uint4*>(target) + chunk;
+      if (chunk < bytes / CHUNK && streams) __stcs(place, chunks[at]);
+      if (chunk < bytes / CHUNK && !streams) *place = chunks[at];
     }
   }
 }
@@ -39,6 +43,8 @@ template <int PIECES> INLINE void copy_elements(Type type, char* target, const c
 }
 
 template <bool ALIGNED, int PIECES> INLINE void gather(const Gather& task) {
+  const u32 element = task.input.type == Type::F32 ? 4 : 2;
+  const bool streams = task.spans.count * task.spans.length * element > CACHED_BYTES;
   for_each_span(task.spans, [&](const Span& span) {
     const int named = span.is_live ? *task.rows.integers(span.row) : -1;
     if (named >= task.height && threadIdx.x == 0) task.refusal.report(span.row);
@@ -46,7 +52,7 @@ template <bool ALIGNED, int PIECES> INLINE void gather(const Gather& task) {
     of_source.row = named;
     const char* source = u32(named) < u32(task.height) ? task.input.at(of_source) : nullptr;
     if (ALIGNED)
-      copy_chunks<PIECES>(task.output.at(span), source, span.length * (task.input.type == Type::F32 ? 4 : 2));
+      copy_chunks<PIECES>(task.output.at(span), source, span.length * element, streams);
     else
       copy_elements<PIECES>(task.input.type, task.output.at(span), source, span.length);
   });

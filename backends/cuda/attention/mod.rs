@@ -10,7 +10,7 @@ use self::recipe::{Kind, Recipe};
 use super::Cuda;
 use super::program::Kernels;
 use super::runtime::fault::Fault;
-use super::runtime::module::{Function, PORTABLE_CLUSTER, Queue};
+use super::runtime::module::{Function, Queue};
 use super::runtime::sources;
 use crate::backend::Launch;
 use crate::backend::kernel::name_matches;
@@ -18,9 +18,6 @@ use crate::backends::attention::{APPENDED_ROWS, Tiling};
 use crate::base::Result;
 use crate::spec::Task;
 use crate::spec::task::Attend;
-
-/// Cutting a part of so many keys again saves less than a launch costs.
-const SHORT_PART: u32 = 256;
 
 pub struct Attender {
     task: Task,
@@ -32,8 +29,6 @@ pub struct Attender {
 struct Variant {
     recipe: Recipe,
     most_parts: u32,
-    /// The blocks of a cluster merge their parts themselves, which saves a launch.
-    most_in_cluster: u32,
     cache_bytes: usize,
     main: Function,
     merge: Function,
@@ -41,17 +36,9 @@ struct Variant {
 
 impl Variant {
     fn cut(&self, params: Params) -> Params {
-        let Self { recipe, most_parts, most_in_cluster, .. } = *self;
-        let mut tiling = params.tiling.cut(recipe.tile_rows() as u32).split(most_parts, recipe.least_part());
-        if tiling.most_keys() <= most_in_cluster * SHORT_PART {
-            tiling.parts = tiling.parts.min(most_in_cluster);
-        }
-        let merged = tiling.parts * if self.is_clustered(tiling) { recipe.key_warps as u32 } else { 1 };
-        params.shared_out(tiling, recipe, merged, self.cache_bytes)
-    }
-
-    fn is_clustered(&self, tiling: Tiling) -> bool {
-        tiling.parts <= self.most_in_cluster
+        let Self { recipe, most_parts, cache_bytes, .. } = *self;
+        let tiling = params.tiling.cut(recipe.tile_rows() as u32).split(most_parts, recipe.least_part());
+        params.shared_out(tiling, recipe, cache_bytes)
     }
 
     /// # Safety
@@ -60,14 +47,14 @@ impl Variant {
     unsafe fn enqueue<T>(&self, queue: Queue, params: &Params, argument: &T) -> Result<()> {
         let (tiles, parts) = (params.sharing.tiles, params.tiling.parts);
         let most_blocks = if self.recipe.kind == Kind::Hopper { self.most_parts } else { u32::MAX };
-        let blocks = most_blocks.min(tiles * parts);
         // SAFETY: the caller's promises.
         unsafe {
-            if self.is_clustered(params.tiling) {
-                return self.main.in_clusters(parts).launch(queue, blocks, argument);
+            self.main.launch(queue, most_blocks.min(tiles * parts), argument)?;
+            if parts > 1 {
+                self.merge.launch(queue, tiles * params.sharing.merging_blocks, params)
+            } else {
+                Ok(())
             }
-            self.main.launch(queue, blocks, argument)?;
-            self.merge.launch(queue, tiles * params.sharing.merging_blocks, params)
         }
     }
 }
@@ -79,11 +66,6 @@ impl Attender {
             Ok(Variant {
                 recipe,
                 most_parts: recipe.blocks_per_unit() * gpu.info.compute_units,
-                most_in_cluster: if recipe.kind == Kind::FewRows && gpu.architecture == 90 {
-                    PORTABLE_CLUSTER
-                } else {
-                    1
-                },
                 cache_bytes: gpu.info.cache_bytes,
                 main: module.function(c"attend", recipe.shared_bytes(), 1)?,
                 merge: module.function(c"merge", 0, 1)?,

@@ -84,11 +84,11 @@ impl Params {
         Ok(params)
     }
 
-    /// For a tiling that has been cut to the recipe, whose rows merge so many `parts`, beside an L2 cache of so many bytes.
-    pub fn shared_out(self, tiling: Tiling, recipe: Recipe, parts: u32, cache_bytes: usize) -> Self {
+    /// For a tiling that has been cut to the recipe, beside an L2 cache of so many bytes.
+    pub fn shared_out(self, tiling: Tiling, recipe: Recipe, cache_bytes: usize) -> Self {
         let (tiles, head_bytes) = (tiling.tiles(), 2 * tiling.capacity as usize * recipe.row_bytes());
         let (heads, cached_heads) = (tiles / tiling.blocks.max(1), cache_bytes / 2 / head_bytes.max(1));
-        let merging_lanes = parts.div_ceil(PARTS_OF_A_LANE).next_power_of_two().min(32);
+        let merging_lanes = tiling.parts.div_ceil(PARTS_OF_A_LANE).next_power_of_two().min(32);
         let rows = tiling.tile_rows.min(tiling.tokens.saturating_mul(tiling.group));
         let sharing = Sharing {
             tiles,

@@ -40,7 +40,7 @@ pub struct Recipe {
     pub size: usize,
     warps: usize,
     bands: usize,
-    pub key_warps: usize,
+    key_warps: usize,
     pub step: usize,
 }
 

@@ -9,7 +9,7 @@ use super::sys::{self, FunctionAttribute, LaunchAttribute, LaunchAttributeId};
 use crate::base::Result;
 
 /// Larger clusters must be asked for, and may not fit.
-pub const PORTABLE_CLUSTER: u32 = 8;
+const PORTABLE_CLUSTER: u32 = 8;
 
 /// A cubin in a context.
 pub struct Module {
@@ -91,11 +91,6 @@ impl Drop for Module {
 }
 
 impl Function {
-    /// The same in clusters of up to [`PORTABLE_CLUSTER`] blocks.
-    pub fn in_clusters(&self, cluster: u32) -> Self {
-        Self { cluster, ..self.clone() }
-    }
-
     /// How many blocks a device of `units` multiprocessors holds at once.
     pub fn resident_blocks(&self, units: u32) -> Result<u32> {
         const DOING: &str = "to compute a kernel's occupancy";

@@ -140,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
   const int warp = warp_index();
   if (threadIdx.x == 0) {
     shared.stage_barriers.init(LOADER_WARPS, WARPS * CLUSTER_SIZE);
-    shared.work_barriers.init(1, LOADER_WARPS + CONSUMER_WARPS);
+    shared.work_barriers.init(WARP, LOADER_WARPS + CONSUMER_WARPS);
     shared.followed.init(1), shared.turns.init();
     for (Epilogue::Shared& epilogue : shared.epilogues) epilogue.init();
   }

@@ -96,8 +96,8 @@ class Scheduler {
     if (lane_index() == 0) {
       work.index = more ? index : NO_MORE_WORK;
       if (more && params.has_picks()) follow_picks(params, work);
-      ring.full().arrive();
     }
+    ring.full().arrive();
     ring.advance();
     index += gridDim.x;
     return more;
