@@ -110,6 +110,7 @@ fn a_sample_of_the_other_kernels_compiles() {
 fn a_gated_kernel_of_each_multiplier_compiles() {
     let patterns = [
         "wgmmat_gemm_gated_bf16*_64x64x",
+        "wgmmat_gemm_gathering_f16*_256x128x",
         "wgmma_gemm_gated_f16*_2x1_",
         "w4a16_span128_gated_bf16*_16x128x",
         "wgmmat_narrow_span128_gated_e4m3*_64x64x",
@@ -155,7 +156,7 @@ fn rust_and_cuda_lay_out_the_arguments_alike() {
     for (name, size) in sizes {
         text += &format!("static_assert(sizeof({name}) == {size});\n");
     }
-    let offsets = [("order", offset_of!(Params, order)), ("picks", offset_of!(Params, picks))];
+    let offsets = [("order", offset_of!(Params, order)), ("row_list", offset_of!(Params, row_list))];
     for (name, offset) in offsets {
         text += &format!("static_assert(__INTADDR__(&((Params*)0)->{name}) == {offset});\n");
     }

@@ -1,5 +1,6 @@
 // The one argument that every pass of a launch takes. `backends/cuda/gemm/params.rs` fills it.
 #pragma once
+#include "common/refusal.cuh"
 #include "common/tensor_map.cuh"
 #include "gemm/derive.cuh"
 
@@ -21,6 +22,15 @@ struct Scaling {
 // The twin of `src/spec/product/picks.rs`. A launch without them has a `top` of 0.
 struct Picks {
   u32 top, sharers, first, count;
+};
+
+// The rows of A that a kernel gathers, of which A has `height`.
+struct RowList {
+  const u32* entries;
+  u32 stride, height;
+  Refusal bad_row;
+
+  INLINE u32 at(u32 entry) const { return entries[u64(entry) * stride]; }
 };
 
 struct Params {
@@ -53,6 +63,7 @@ struct Params {
   Picks picks;
   // Whether the launch before this one writes no input but A and its scales.
   u32 follows_a;
+  RowList row_list;
 
   INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }
   // Whether a group only zeroes the rows after the last ragged end.
@@ -60,6 +71,12 @@ struct Params {
   INLINE bool has_picks() const { return TAKES_PICKS && picks.top > 0; }
   // The maps are then of the whole capacity.
   INLINE bool walks_ends() const { return WALKS_ENDS && sizes && !table; }
+  // Where a group starts among ragged rows. Any other starts at 0.
+  INLINE u32 first_row_of(u32 group) const {
+    return sizes && derivation.form == Sizes::RaggedRows && group > 0
+               ? sizes[derivation.sizes.index(0, group - 1, 0)]
+               : 0;
+  }
   INLINE const Group* groups() const { return table ? table : &lone_group; }
   INLINE const TensorMap* maps_of(u32 group) const {
     return table ? group_maps + group * MAPS_PER_GROUP : maps;

@@ -152,7 +152,7 @@ impl Device {
     /// A plan differs from this only if the kernel then [fails to compile](Selection::passed_over), or cannot
     /// launch and [falls back](Options::fallback_cluster).
     pub fn select(&self, problem: &Problem) -> Result<Selection> {
-        planned::for_kernel(problem, |problem| self.choose(problem, |_| Ok(())))
+        planned::for_kernel(self, problem, |problem| self.choose(problem, |_| Ok(())))
             .map(|(selection, ())| selection)
     }
 

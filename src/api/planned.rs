@@ -1,6 +1,6 @@
 //! A step as the kernels that run it. It holds no device, so that a device can keep some.
 //!
-//! A task gathers a product's rows before it, and another applies its gate if no kernel does.
+//! Unless a product's kernel does so itself, a task gathers its rows before it, and another applies its gate.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::compiled::{Compiled, Work, check_groups, following_a};
 use super::{Device, Gemm, Matrix, Step, StepRef, ViewMut};
 use crate::backend::{Buffer, Selection, Start, Timing};
-use crate::base::{DataType, ErrorKind, Geometry, Region, Result, Shape, error};
+use crate::base::{DataType, Error, ErrorKind, Geometry, Region, Result, Shape, error};
 use crate::spec::task::{Gather, Gating};
-use crate::spec::{Gate, Problem, Role, Task};
+use crate::spec::{Extents, Gate, Problem, Role, Task};
 
 pub(super) struct Planned {
     work: Work,
@@ -32,19 +32,43 @@ pub(super) struct Room {
     pub temporaries: Vec<Arc<Buffer>>,
 }
 
-/// Gives `plan` the problem that a kernel is to solve: with its gate if it takes that, and else without.
-pub(super) fn for_kernel<T>(problem: &Problem, plan: impl Fn(&Problem) -> Result<T>) -> Result<T> {
+/// What a light task adds to a run, beside moving its bytes.
+const TASK_NS: f64 = 1500.0;
+
+/// Whether a kernel that gathers its own rows is likely to beat a task and the best of the others.
+fn gathers_in_kernel(device: &Device, problem: &Problem) -> bool {
+    let estimate = |spec| {
+        let chosen = device.choose(&Problem { spec, ..problem.clone() }, |_| Ok(()));
+        chosen.map_or(f64::INFINITY, |(selection, ())| selection.estimated_ns)
+    };
+    let Extents { m, k, .. } = problem.groups[0];
+    let bytes = m as f64 * problem.spec.a.format.data_type.bytes(k) as f64;
+    let gathering_ns = TASK_NS + bytes / device.info().memory_bytes_per_ns;
+    estimate(problem.spec) < gathering_ns + estimate(problem.spec.between_tasks(false))
+}
+
+/// Gives `plan` the problem that a kernel is to solve: with its gathered rows and its gate, as far as it takes those.
+pub(super) fn for_kernel<T>(
+    device: &Device,
+    problem: &Problem,
+    plan: impl Fn(&Problem) -> Result<T>,
+) -> Result<T> {
     if !problem.spec.gathers && problem.spec.epilogue.gate.is_none() {
         return plan(problem);
     }
     problem.validate()?;
     let attempt =
         |leaves_gate| plan(&Problem { spec: problem.spec.between_tasks(leaves_gate), ..problem.clone() });
-    let may_leave_gate = |kind| {
-        problem.spec.epilogue.gate.is_some() && matches!(kind, ErrorKind::Unsupported | ErrorKind::Compile)
-    };
+    let has_no_kernel =
+        |refusal: &Error| matches!(refusal.kind(), ErrorKind::Unsupported | ErrorKind::Compile);
+    if problem.spec.gathers && gathers_in_kernel(device, problem) {
+        match plan(problem) {
+            Err(refusal) if has_no_kernel(&refusal) => {}
+            outcome => return outcome,
+        }
+    }
     match attempt(false) {
-        Err(refusal) if may_leave_gate(refusal.kind()) => attempt(true),
+        Err(refusal) if problem.spec.epilogue.gate.is_some() && has_no_kernel(&refusal) => attempt(true),
         outcome => outcome,
     }
 }
@@ -59,7 +83,8 @@ impl Planned {
                 work,
             });
         };
-        let kernel = for_kernel(problem, |problem| Compiled::new(device, Work::Product(problem.clone())))?;
+        let kernel =
+            for_kernel(device, problem, |problem| Compiled::new(device, Work::Product(problem.clone())))?;
         let (spec, shapes) = (problem.spec, || problem.spec.sizes.shapes(problem.groups[0]));
         let beside = |task, data_type, shape| -> Result<_> {
             Ok(Beside {
@@ -67,12 +92,12 @@ impl Planned {
                 between: Region::aligned(data_type, shape)?,
             })
         };
-        let gather = spec.gathers.then(|| {
+        let in_kernel = kernel.selection().map_or(spec, |selection| selection.spec);
+        let gather = (spec.gathers && !in_kernel.gathers).then(|| {
             let ([a, ..], data_type) = (shapes(), spec.a.format.data_type);
             beside(Task::Gather(Gather { columns: a.columns, data_type }), data_type, a)
         });
-        let is_fused = kernel.selection().is_some_and(|selection| selection.spec.epilogue.gate.is_some());
-        let gating = spec.epilogue.gate.filter(|_| !is_fused).map(|gate| {
+        let gating = spec.epilogue.gate.filter(|_| in_kernel.epilogue.gate.is_none()).map(|gate| {
             let ([.., product], input, output) = (shapes(), DataType::F32, spec.epilogue.output);
             beside(Task::Gating(Gating { columns: product.columns / 2, input, output, gate }), input, product)
         });

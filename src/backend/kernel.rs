@@ -110,6 +110,8 @@ pub struct Kernel {
     pub(crate) gate_multiple: u32,
     /// Whether it serves gated products alone. A device does not [list](crate::Device::kernels) such a kernel.
     pub(crate) needs_gate: bool,
+    /// Whether it serves products of [gathered rows](crate::Gemm::gathered_rows) alone, and gathers them itself.
+    pub(crate) gathers_rows: bool,
     /// Whether it follows [`Picks`](crate::spec::Picks).
     pub(crate) takes_picks: bool,
     /// What sets its name apart from that of the kernel that it is a variant of, if it is one.
@@ -149,6 +151,7 @@ impl Kernel {
             capabilities: Vec::new(),
             gate_multiple: 1,
             needs_gate: false,
+            gathers_rows: false,
             takes_picks: false,
             variant: None,
             scratch: Scratch::None,

@@ -18,6 +18,8 @@ pub struct Selection {
     /// the cause. Each failure is also a warning to the [`log`] crate.
     pub passed_over: Vec<(String, String)>,
     pub(crate) spec: GemmSpec,
+    /// What the cost model expects a run to take.
+    pub(crate) estimated_ns: f64,
     /// The tiles and their order.
     pub(crate) schedule: Schedule,
     /// Where the descriptors start in the workspace, after the groups' scratch.

@@ -91,7 +91,10 @@ fn cheapest(
     let longest_k = problem.groups.iter().map(|extents| extents.k).max().unwrap_or(0);
     let described = backend.kernels_for(signature);
     let gate = problem.spec.epilogue.gate;
-    let mut kernels = Vec::from_iter(described.iter().filter(|kernel| gate.is_some() || !kernel.needs_gate));
+    let is_for_it = |kernel: &&Kernel| {
+        (gate.is_some() || !kernel.needs_gate) && kernel.gathers_rows == problem.spec.gathers
+    };
+    let mut kernels = Vec::from_iter(described.iter().filter(is_for_it));
     let mut wanted = format!("{signature}");
     let mut narrow = |keep: &dyn Fn(&Kernel) -> bool, need: String| {
         let before = kernels.len();
@@ -167,7 +170,7 @@ fn cheapest(
             (cost::estimate(kernel, groups, problem.spec.sizes, splits, device), kernel, splits)
         })
     });
-    let (_, kernel, splits) = candidates
+    let (estimated_ns, kernel, splits) = candidates
         .min_by(|left, right| left.0.total_cmp(&right.0))
         .ok_or_else(|| error!(Unsupported, "no kernel serves {signature}"))?;
 
@@ -183,6 +186,7 @@ fn cheapest(
     Ok(Selection {
         kernel: kernel.clone(),
         spec: problem.spec,
+        estimated_ns,
         schedule,
         workspace_bytes: partials_offset.saturating_add(partials),
         passed_over: failed.into_iter().map(|(name, cause)| (name, cause.to_string())).collect(),

@@ -4,13 +4,19 @@ use anyhow::Result;
 use warpweft::DataType::{BF16, E4M3, F16, F32, I32};
 use warpweft::ErrorKind::{InvalidArgument, Shape, Type, Unsupported};
 use warpweft::verify::Setup;
-use warpweft::{Gemm, Operation, Problem, Sizes, Step};
+use warpweft::{Gate, Gemm, Operation, Options, Problem, Sizes, Step};
 
 use crate::embedded::{Embedded, check, each_layout};
 use crate::support::*;
 
 pub fn tests() -> Vec<Test> {
-    tests![random_rows, a_row_past_the_input_is_an_error, products_of_known_rows, random_products]
+    tests![
+        random_rows,
+        a_row_past_the_input_is_an_error,
+        products_of_known_rows,
+        random_products,
+        kernels_that_gather
+    ]
 }
 
 pub fn host_tests() -> Vec<Test> {
@@ -58,6 +64,32 @@ fn random_products(device: &Target) -> Result<()> {
         (Problem::new(Operation::Gemm, BF16, [[0, 8, 8]]), Setup::new()),
     ] {
         verify(device, &problem.gathered_rows(), &setup)?;
+    }
+    Ok(())
+}
+
+/// Each tile, on whole and cut steps of K, and then on tokens that are unaligned, missing or past the end.
+fn kernels_that_gather(target: &Target) -> Result<()> {
+    let gated = |group| Problem::new(Operation::Gemm, BF16, [group]).gated(Gate::SWIGLU).gathered_rows();
+    for tile in ["64x64x", "128x128x", "256x128x"] {
+        let pattern = target.narrowed(&format!("_gathering_*_{tile}"));
+        let device = &target.alone()?.with_options(Options::new().kernels_matching(pattern));
+        if device.select(&gated([1, 8, 16, 8])).is_err() {
+            return Err(Skipped("its kernels leave gathering to a task".into()).into());
+        }
+        verify(device, &gated([1, 300, 144, 64]), &Setup::new())?;
+        verify(device, &gated([5, 9000, 272, 840]).sizes(Sizes::RaggedRows), &Setup::new())?;
+
+        let tokens = floats(device, BF16, &runs([(0.125, 73), (f32::NAN, 73), (0.25, 73)]), [3, 73])?;
+        let (weights, mut y) = (filled(device, BF16, 4.0, [16, 72])?, poisoned(device, BF16, [4, 8])?);
+        let rows = device.upload(&[2, -1, 0, 3], [1, 4])?;
+        let gemm = Gemm::new(tokens.view().columns(1..)?, weights.t(), &mut y).gathered_rows(&rows);
+        expect_error(
+            device.run(gemm.gated(Gate::SWIGLU)).and(device.synchronize()),
+            InvalidArgument,
+            "entry 3",
+        )?;
+        expect(&y, &runs([(5184.0, 8), (0.0, 8), (1296.0, 8), (0.0, 8)]))?;
     }
     Ok(())
 }

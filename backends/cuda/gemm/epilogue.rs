@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::recipe::Recipe;
+use super::recipe::{Family, Recipe};
 use crate::backend::{Kernel, Level, Strategy, WeightLayout};
 use crate::base::DataType;
 use crate::spec::{Activation, Capability, Epilogue, Gate, Operation};
@@ -11,6 +11,8 @@ use crate::spec::{Activation, Capability, Epilogue, Gate, Operation};
 const STEPS: &str = "steps";
 /// The variant that applies a gate.
 const GATED: &str = "gated";
+/// The same, on rows that it gathers.
+const GATHERING: &str = "gathering";
 
 /// The setting of a step that is left out.
 const ABSENT: u32 = u32::MAX;
@@ -30,7 +32,7 @@ pub const PRODUCT: &CStr = c"gemm";
 pub fn parts(kernel: &Kernel) -> [&'static str; 2] {
     let steps = match kernel.variant {
         Some(STEPS) => "epilogue/steps",
-        Some(GATED) => "epilogue/gate",
+        Some(GATED | GATHERING) => "epilogue/gate",
         _ => "epilogue/identity",
     };
     [steps, plain_part(kernel)]
@@ -60,7 +62,7 @@ pub fn later_passes(kernel: &Kernel) -> &'static [&'static CStr] {
     }
 }
 
-/// A planned kernel's twins that take the steps and a gate. Their level keeps them for the products that need them.
+/// A planned kernel's twins that take the steps, a gate, and gathered rows. Their level keeps them for the products that need them.
 pub fn twins(recipe: Recipe<'_>) -> impl Iterator<Item = Kernel> {
     let (kernel, is_int4) = (recipe.kernel, recipe.operation() == Operation::Int4);
     let maps_values =
@@ -85,5 +87,16 @@ pub fn twins(recipe: Recipe<'_>) -> impl Iterator<Item = Kernel> {
         let run = Recipe { kernel: &twin, ..recipe }.gate_run();
         Kernel { gate_multiple: if twin.codes.is_some() { WeightLayout::BAND as u32 } else { run }, ..twin }
     });
-    twin(STEPS, Capability::Activation).into_iter().chain(gated)
+    // Copies of threads cannot be multicast, and low tiles gain more from walking the ends.
+    let can_gather = recipe.family == Family::WgmmaTransposed
+        && recipe.operation() == Operation::Gemm
+        && kernel.cluster == [1, 1]
+        && !recipe.walks_ends();
+    let gathering = gated.clone().filter(|_| can_gather).map(|twin| Kernel {
+        variant: Some(GATHERING),
+        gathers_rows: true,
+        takes_picks: false,
+        ..twin
+    });
+    twin(STEPS, Capability::Activation).into_iter().chain(gated).chain(gathering)
 }

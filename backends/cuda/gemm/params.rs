@@ -7,6 +7,7 @@ use crate::backend::Launch;
 use crate::backend::schedule::{Derivation, Group, Order};
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::cuda::runtime::tensor_map::TensorMap;
+use crate::backends::refusals::BAD_ROW;
 use crate::base::{DataType, MAX_ALIGNMENT, Result, Scaling};
 use crate::spec::{GemmSpec, Picks, Place, Role};
 
@@ -40,16 +41,29 @@ pub struct Params {
     pub steps: [u32; 4],
     pub picks: [u32; 4],
     pub follows_a: u32,
+    pub row_list: RowList,
+}
+
+/// The rows of A that a kernel gathers.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct RowList {
+    entries: u64,
+    stride: u32,
+    height: u32,
+    bad_row: [u64; 2],
 }
 
 impl Params {
     /// All that follows from a launch alone. It fills `rows` with the launch's table, as the device needs it.
-    pub fn new(spec: &GemmSpec, launch: &Launch<'_>, rows: &mut Vec<Group>) -> Result<Self> {
+    /// `fault` is where bad sizes and rows are reported.
+    pub fn new(spec: &GemmSpec, launch: &Launch<'_>, fault: u64, rows: &mut Vec<Group>) -> Result<Self> {
         let bases = place_rows(launch, rows)?;
         let layout = |row| StoreLayout::of(row, bases[Place::D as usize], spec.epilogue.output);
         let mut params = Self {
             lone_group: rows[0],
             order: launch.schedule.order,
+            fault,
             bases,
             workspace: launch.workspace.get::<Memory>()?.address,
             c_type: launch.c_type as u32,
@@ -71,6 +85,14 @@ impl Params {
             params.derivation = derivation;
             // A wrapped list of no sizes may be at address 0, which kernels take for sizes on the host.
             params.sizes = sizes.buffer.get::<Memory>()?.address.max(MAX_ALIGNMENT as u64);
+        }
+        if let Some((list, a)) = launch.given(0).get(Role::Rows).zip(launch.given(0).get(Role::A)) {
+            params.row_list = RowList {
+                entries: list.buffer.get::<Memory>()?.address + list.data_type.bytes(list.offset) as u64,
+                stride: list.strides[1] as u32,
+                height: a.shape.rows as u32,
+                bad_row: [fault, BAD_ROW.into()],
+            };
         }
         Ok(params)
     }

@@ -26,7 +26,7 @@ pub struct ProductKernels {
     passes: Vec<Pass>,
     uses_tensor_maps: bool,
     table: Option<Table>,
-    /// Where a run that derives its table reports bad sizes.
+    /// Where a run reports bad sizes or rows, if it has any on the device.
     fault: Option<Arc<Fault>>,
     /// This run's rows, with offsets counted from the first group's buffers.
     rows: Vec<Group>,
@@ -55,7 +55,7 @@ impl ProductKernels {
             passes: passes::compile(gpu, selection)?,
             uses_tensor_maps: recipe.family.is_hopper(),
             table: passes::has_table(recipe, selection).then(table).transpose()?,
-            fault: derives.then(|| gpu.fault()).transpose()?,
+            fault: (derives || kernel.gathers_rows).then(|| gpu.fault()).transpose()?,
             rows: Vec::with_capacity(groups),
             arrivals: (order.splits > 1).then(arrivals).transpose()?,
             descriptors_offset: selection.descriptors_offset as u64,
@@ -66,15 +66,14 @@ impl ProductKernels {
 
 impl Kernels for ProductKernels {
     unsafe fn enqueue(&mut self, launch: &Launch<'_>, queue: Queue) -> Result<()> {
-        let mut params = Params::new(&self.spec, launch, &mut self.rows)?;
+        let fault = self.fault.as_ref().map_or(0, |fault| fault.address);
+        let mut params = Params::new(&self.spec, launch, fault, &mut self.rows)?;
         let workspace = params.workspace;
         params.group_maps = workspace + self.descriptors_offset;
         params.partials = workspace + self.partials_offset;
         params.arrivals = self.arrivals.as_ref().map_or(0, |memory| memory.address);
         params.table = self.table.as_ref().map_or(0, Table::address);
-        if let Some(fault) = &self.fault {
-            params.fault = fault.address;
-        } else if let Some(table) = &mut self.table {
+        if let Some(table) = self.table.as_mut().filter(|_| launch.schedule.derivation.is_none()) {
             // Timing captures on a stream of its own, and looks after the table itself.
             let is_captured = queue.stream == self.stream.handle() && self.stream.is_capturing()?;
             // SAFETY: the context is current, and a plan's number of groups never changes.

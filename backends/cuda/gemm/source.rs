@@ -78,6 +78,7 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
         ("B_IS_K_MAJOR", b_is_k_major),
         ("ALIGNED", recipe.loads_aligned()),
         ("COPIES_A", recipe.copies_a()),
+        ("GATHERS", kernel.gathers_rows),
         ("BLOCK_SCALED", signature.operation == Operation::Narrow),
         ("DECODES", recipe.decodes_narrow()),
         ("TAKES_ZEROS", codes.takes_zeros()),

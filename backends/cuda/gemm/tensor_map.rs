@@ -138,7 +138,7 @@ pub fn encode_all(
     });
     let fetch = if wide { MapFetch::Bytes256 } else { MapFetch::Bytes128 };
     Ok([
-        encode(if loads { a() } else { nothing }, a_box, fetch)?,
+        encode(if loads && !recipe.kernel.gathers_rows { a() } else { nothing }, a_box, fetch)?,
         encode(if loads { b() } else { nothing }, b_box, fetch)?,
         encode(if stores { d() } else { nothing }, d_box, fetch)?,
     ])

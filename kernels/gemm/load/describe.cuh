@@ -5,6 +5,7 @@
 #include "gemm/load/operand.cuh"
 
 INLINE void describe_operand(const Params& params, const Group& group, u32 operand, TensorMap* target) {
+  if (GATHERS && operand == MAP_A) return;
   __shared__ __align__(128) TensorMap drafts[WARP];
   TensorMap& draft = drafts[threadIdx.x] = params.maps[operand];
   const Lines lines = operand == MAP_A ? lines_of_a(params, group)

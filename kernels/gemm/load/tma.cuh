@@ -7,10 +7,11 @@
 #include "common/ptx/tma.cuh"
 #include "common/ring.cuh"
 #include "gemm/load/block_scales.cuh"
+#include "gemm/load/gathered_rows.cuh"
 #include "gemm/load/weight_scales.cuh"
 
-// Two more carry block scales.
-constexpr int LOADER_WARPS = BLOCK_SCALED ? 3 : 1;
+// Two more carry block scales, or gathered rows.
+constexpr int LOADER_WARPS = BLOCK_SCALED || GATHERS ? 3 : 1;
 
 // If the kernel before this one leaves B alone, the first stages of B can load while it ends. No kernel
 // writes packed weights, and int4 follows our own copy of A.
@@ -81,6 +82,10 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
                       int warp) {
   if (BLOCK_SCALED && warp > 0)
     return load_block_scales(params, work, stages, ring, (warp - 1) * WARP + lane_index());
+  if constexpr (GATHERS) {
+    if (warp > 0)
+      return load_gathered_rows<TileA>(params, work, stages, ring, (warp - 1) * WARP + lane_index());
+  }
   const Group& group = work.group;
   const Tile tile = work.tile;
   const TensorMap* maps = params.maps_of(tile.group);
@@ -88,8 +93,8 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
   const Matrices own(params, work);
   const u32 a_batch = !lines_of_a(params, group).batch_stride ? 0 : COPIES_A ? tile.batch : own.a;
   u32 first_row = work.first_row(), b_batch = group.b.batch_stride ? own.b : 0;
-  if (params.walks_ends() && tile.group > 0) {
-    first_row += params.sizes[params.derivation.sizes.index(0, tile.group - 1, 0)];
+  if (params.walks_ends()) {
+    first_row += params.first_row_of(tile.group);
     b_batch = params.lone_group.b.batch_stride ? tile.group : 0;
   }
   const bool b_is_read_once = group.clusters_m == 1 && (group.batch == 1 || group.b.batch_stride);
@@ -101,13 +106,13 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
   auto load_b = [&](u32 step, u32 slot) {
     const u32 stage = stages + slot * STAGE_BYTES;
     Barrier& full = ring.barriers.full[slot];
-    full.arrive_expecting(a.stage_bytes() + b.stage_bytes() + scales.stage_bytes());
+    full.arrive_expecting((GATHERS ? 0 : a.stage_bytes()) + b.stage_bytes() + scales.stage_bytes());
     b.load(stage + TileA::BYTES, step, full);
     scales.load(stage, step,
                 [&](u32 target, const char* source, u32 bytes) { bulk_load(target, source, bytes, full); });
   };
   auto load_a = [&](u32 step, u32 slot) {
-    a.load(stages + slot * STAGE_BYTES, step, ring.barriers.full[slot]);
+    if (!GATHERS) a.load(stages + slot * STAGE_BYTES, step, ring.barriers.full[slot]);
   };
 
   u32 step = tile.k_begin;
