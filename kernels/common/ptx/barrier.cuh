@@ -16,6 +16,12 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
+  // Arrives once this thread's asynchronous copies have landed, without waiting for them.
+  INLINE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
+  }
+
   // Arrives at this barrier's twin in another block of the cluster.
   INLINE void arrive_in_block(u32 rank) {
     asm volatile(

@@ -5,7 +5,7 @@
 #include "common/ring.cuh"
 #include "gemm/load/cursor.cuh"
 
-constexpr int LOADER_WARPS = 8;
+constexpr int LOADER_WARPS = 8, STAGE_ARRIVALS = LOADER_WARPS;
 
 template <class Producer>
 INLINE void load_tile(const Params& params, const Work& work, u32 stages, Producer& ring, Barrier&,

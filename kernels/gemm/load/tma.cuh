@@ -12,6 +12,7 @@
 
 // Two more carry block scales, or gathered rows.
 constexpr int LOADER_WARPS = BLOCK_SCALED || GATHERS ? 3 : 1;
+constexpr int STAGE_ARRIVALS = GATHERS ? 1 + GATHERING_THREADS : LOADER_WARPS;
 
 // If the kernel before this one leaves B alone, the first stages of B can load while it ends. No kernel
 // writes packed weights, and int4 follows our own copy of A.

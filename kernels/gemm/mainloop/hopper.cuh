@@ -22,6 +22,8 @@ constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS < 4;
 constexpr int CONSUMER_WARPS = TEAMS * WARPS;
 // Three warpgroups start with 168 registers each, and two consumers need the producers' share.
 constexpr bool MOVES_REGISTERS = SCHEDULER_HAS_A_WARP && CONSUMER_WARPS == 8 && BLOCKS_PER_UNIT == 1;
+// Gathering holds an address for each row.
+constexpr int PRODUCER_REGISTERS = GATHERS ? 104 : 56;
 constexpr int THREADS = WARP * (CONSUMER_WARPS + (MOVES_REGISTERS ? 4 : LOADER_WARPS + SCHEDULER_HAS_A_WARP));
 
 struct SharedMemory {
@@ -69,6 +71,8 @@ INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
       };
       for_each_work(shared, schedule, load);
     }
+    // A thread must outlive its copies.
+    if constexpr (GATHERS) commit_copies(), wait_for_copies<0>();
     // The block must outlive the other blocks' last arrivals at its barriers.
     if constexpr (CLUSTER_SIZE > 1) {
       for (int stage = 0; stage < STAGES; stage++, ring.advance()) ring.wait_until_empty();
@@ -139,7 +143,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
   SharedMemory& shared = memory[0];
   const int warp = warp_index();
   if (threadIdx.x == 0) {
-    shared.stage_barriers.init(LOADER_WARPS, WARPS * CLUSTER_SIZE);
+    shared.stage_barriers.init(STAGE_ARRIVALS, WARPS * CLUSTER_SIZE);
     shared.work_barriers.init(WARP, LOADER_WARPS + CONSUMER_WARPS);
     shared.followed.init(1), shared.turns.init();
     for (Epilogue::Shared& epilogue : shared.epilogues) epilogue.init();
@@ -148,10 +152,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
   publish_barriers<CLUSTER_SIZE>();
 
   if (warp >= CONSUMER_WARPS) {
-    if constexpr (MOVES_REGISTERS) give_up_registers<56>();
+    if constexpr (MOVES_REGISTERS) give_up_registers<PRODUCER_REGISTERS>();
     produce(params, shared, warp - CONSUMER_WARPS);
   } else {
-    if constexpr (MOVES_REGISTERS) claim_registers<224>();
+    if constexpr (MOVES_REGISTERS) claim_registers<(3 * 168 - PRODUCER_REGISTERS) / 2>();
     follow_earlier_kernels();
     if (threadIdx.x == 0) shared.followed.arrive();
     consume(params, shared, warp);
