@@ -84,7 +84,7 @@ FLASH = "FlashAttention-2", ("flash-attention-2",)
 FORMATS = "q4_k", "q6_k", "q8_0", "w8a16", "nvfp4"
 
 CONTESTS = [
-    Contest("Mixture of experts", "ragged", *CUTLASS, is_mixture, target=(1.10, 0.95)),
+    Contest("Products of experts", "ragged", *CUTLASS, is_mixture, target=(1.10, 0.95)),
     Contest("Dense", "ragged", "cuBLAS", ("cublas-loop-bf16",), is_dense, target=(0.95, 0.90)),
     Contest("Groups of any shape", "grouped", *CUBLAS_GROUPS, target=(1.7, 0.95)),
     Contest("f16, ragged", "ragged", "our bf16", (), charted=False, forms=("f16",)),
