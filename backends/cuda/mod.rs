@@ -32,6 +32,9 @@ use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Launch, Operands, Pend
 use crate::base::{Error, ErrorKind, Result, ensure};
 use crate::spec::{Signature, Task};
 
+/// The most that one block may take.
+const HOPPER_SHARED_BYTES: usize = 227 << 10;
+
 /// `cp.async` and bf16 begin with Ampere.
 const OLDEST_ARCHITECTURE: u32 = 80;
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::backends::cuda::HOPPER_SHARED_BYTES;
 use crate::backends::cuda::runtime::sources::type_name;
 use crate::base::DataType;
 use crate::spec::task::Attend;
@@ -12,7 +13,6 @@ const CHUNK: usize = 16;
 pub const PANEL_BYTES: usize = 128;
 /// Room for Hopper's barriers and its ring of parts.
 const CONTROL_BYTES: usize = 1024;
-const HOPPER_SHARED_BYTES: usize = 227 << 10;
 const MOST_STAGES: usize = 4;
 
 /// A head's size is padded to a multiple of this, which keeps the kernels few.

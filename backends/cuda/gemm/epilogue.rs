@@ -62,7 +62,8 @@ pub fn later_passes(kernel: &Kernel) -> &'static [&'static CStr] {
     }
 }
 
-/// A planned kernel's twins that take the steps, a gate, and gathered rows. Their level keeps them for the products that need them.
+/// A planned kernel's twins that take the steps, a gate, and gathered rows. Their level keeps them for the products
+/// that need them.
 pub fn twins(recipe: Recipe<'_>) -> impl Iterator<Item = Kernel> {
     let (kernel, is_int4) = (recipe.kernel, recipe.operation() == Operation::Int4);
     let maps_values =

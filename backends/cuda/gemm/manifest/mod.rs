@@ -9,11 +9,11 @@ use self::choices::Choice;
 use super::epilogue;
 use super::recipe::{DECODE_ROWS, Family, HALF_UNIT_BYTES, Recipe};
 use crate::backend::{Kernel, Level, Scratch, Strategy};
+use crate::backends::cuda::HOPPER_SHARED_BYTES;
 use crate::base::{DataType, MAX_ALIGNMENT};
 use crate::spec::{Capability, Codes, Operation, Signature};
 
 const HOPPER: u32 = 90;
-const HOPPER_SHARED_BYTES: usize = 227 << 10;
 /// The barriers and the ring of tiles in `kernels/gemm/mainloop/hopper.cuh`.
 const HOPPER_CONTROL_BYTES: usize = 2560;
 /// A consumer warp's box in `kernels/gemm/epilogue/store_staged.cuh`.
