@@ -5,7 +5,6 @@
 #include "rows/spans.cuh"
 
 constexpr int THREADS = 128;
-constexpr u32 MOST_EXPERTS = 2048;
 constexpr float EPSILON = 1e-20f;
 
 // Both lie above every slot, and below the key of minus infinity.

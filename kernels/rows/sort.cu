@@ -4,7 +4,6 @@
 // bucket starts and how much of it earlier shares fill. Its warps then take turns to place its own slots.
 #include "rows/spans.cuh"
 
-constexpr u32 MOST_EXPERTS = 2048;
 // The loads that a thread has in flight, and the buckets whose starts it finds.
 constexpr int LOADS = 8, OWN_BUCKETS = divide_up(MOST_EXPERTS + 1, LARGEST_TEAM);
 

@@ -8,6 +8,7 @@
 #include "common/refusal.cuh"
 
 constexpr int LARGEST_TEAM = 1024;
+constexpr u32 MOST_EXPERTS = 2048;
 
 // A number under 2^31 with the floor of (2^64 - 1) over it, since dividing would take dozens of instructions.
 struct Radix {

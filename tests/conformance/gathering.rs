@@ -78,7 +78,9 @@ fn kernels_that_gather(target: &Target) -> Result<()> {
             return Err(Skipped("its kernels leave gathering to a task".into()).into());
         }
         verify(device, &gated([1, 300, 144, 64]), &Setup::new())?;
-        verify(device, &gated([5, 9000, 272, 840]).sizes(Sizes::RaggedRows), &Setup::new())?;
+        // Its many groups give a block a second tile, in few enough steps for a sanitizer.
+        verify(device, &gated([90, 1200, 272, 200]).sizes(Sizes::RaggedRows), &Setup::new())?;
+        verify(device, &gated([2, 300, 16, 840]).sizes(Sizes::RaggedRows), &Setup::new())?;
 
         let tokens = floats(device, BF16, &runs([(0.125, 73), (f32::NAN, 73), (0.25, 73)]), [3, 73])?;
         let (weights, mut y) = (filled(device, BF16, 4.0, [16, 72])?, poisoned(device, BF16, [4, 8])?);

@@ -12,7 +12,7 @@
 
 // Two more carry block scales, or gathered rows.
 constexpr int LOADER_WARPS = BLOCK_SCALED || GATHERS ? 3 : 1;
-constexpr int STAGE_ARRIVALS = GATHERS ? 1 + GATHERING_THREADS : LOADER_WARPS;
+constexpr int STAGE_ARRIVALS = 1 + (LOADER_WARPS - 1) * WARP;
 
 // If the kernel before this one leaves B alone, the first stages of B can load while it ends. No kernel
 // writes packed weights, and int4 follows our own copy of A.
@@ -72,8 +72,7 @@ INLINE void load_block_scales(const Params& params, const Work& work, u32 stages
     for (int at = 0; at < SPANS_AT_ONCE && step < end; at++, step++, ring.advance()) {
       ring.wait_until_empty();
       scales.deposit(stages + ring.slot * STAGE_BYTES + ScaleTile::OFFSET, at);
-      __syncwarp();
-      if (lane_index() == 0) ring.full().arrive();
+      ring.full().arrive();
     }
   }
 }

@@ -43,14 +43,13 @@ static_assert(sizeof(SharedMemory) <= SHARED_BYTES,
 // Calls `process` on each of the block's tiles, and `before` ahead of each wait for one.
 template <class Before, class Process>
 INLINE void for_each_work(SharedMemory& shared, Before before, Process process) {
-  for (Ring<WORK_SLOTS> ring = {shared.work_barriers};; ring.advance()) {
+  for (Ring<WORK_SLOTS> ring = {shared.work_barriers};; ring.release()) {
     before();
     ring.wait_until_full();
     const Work& work = shared.work[ring.slot];
     if (work.index == NO_MORE_WORK) return;
     process(work);
     __syncwarp();
-    if (lane_index() == 0) ring.empty().arrive();
   }
 }
 
