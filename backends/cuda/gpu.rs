@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::gemm::catalogue::Catalogue;
+use super::occupancy::SharedMemory;
 use super::runtime::cubins::Cubins;
 use super::runtime::driver::Context;
 use super::runtime::fault::Fault;
@@ -23,6 +24,7 @@ pub struct Gpu {
     pub context: Arc<Context>,
     pub cubins: Cubins,
     pub architecture: u32,
+    pub shared_memory: SharedMemory,
     pub info: DeviceInfo,
     pub catalogue: Catalogue,
     /// By source text.
@@ -59,6 +61,7 @@ impl Gpu {
             context,
             cubins,
             architecture,
+            shared_memory: SharedMemory(shared_memory),
             info,
             catalogue: Catalogue::new(architecture, shared_memory),
             modules: Mutex::default(),

@@ -5,6 +5,7 @@ mod attention;
 mod emit;
 mod gemm;
 mod gpu;
+mod occupancy;
 mod program;
 pub(crate) mod runtime;
 mod tasks;
@@ -31,9 +32,6 @@ use self::tasks::TaskKernels;
 use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Launch, Operands, Pending, Program, Selection};
 use crate::base::{Error, ErrorKind, Result, ensure};
 use crate::spec::{Signature, Task};
-
-/// The most that one block may take.
-const HOPPER_SHARED_BYTES: usize = 227 << 10;
 
 /// `cp.async` and bf16 begin with Ampere.
 const OLDEST_ARCHITECTURE: u32 = 80;

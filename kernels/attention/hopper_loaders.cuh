@@ -12,7 +12,7 @@
 #include "common/ptx/tma.cuh"
 #include "common/ring.cuh"
 
-constexpr int PART_SLOTS = 4, LOADING_WARPS = 3;
+constexpr int PART_SLOTS = 8, LOADING_WARPS = 3;
 
 struct MappedParams {
   Params params;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use self::params::Params;
 use self::recipe::{Kind, Recipe};
 use super::Cuda;
+use super::occupancy::SharedMemory;
 use super::program::Kernels;
 use super::runtime::fault::Fault;
 use super::runtime::module::{Function, Queue};
@@ -28,17 +29,31 @@ pub struct Attender {
 
 struct Variant {
     recipe: Recipe,
-    most_parts: u32,
+    units: u32,
+    shared_memory: SharedMemory,
     cache_bytes: usize,
     main: Function,
     merge: Function,
 }
 
 impl Variant {
+    fn most_parts(&self) -> u32 {
+        self.recipe.blocks_per_unit() * self.units
+    }
+
     fn cut(&self, params: Params) -> Params {
-        let Self { recipe, most_parts, cache_bytes, .. } = *self;
-        let tiling = params.tiling.cut(recipe.tile_rows() as u32).split(most_parts, recipe.least_part());
+        let Self { recipe, cache_bytes, .. } = *self;
+        let tiling =
+            params.tiling.cut(recipe.tile_rows() as u32).split(self.most_parts(), recipe.least_part());
         params.shared_out(tiling, recipe, cache_bytes)
+    }
+
+    /// Blocks that start beside the launch before go wherever there is room, which can leave one multiprocessor
+    /// twice the keys of another. So where there are many, each takes an even share of the shared memory.
+    fn shared_bytes(&self, blocks: u32) -> usize {
+        let (needed, of_a_unit) = (self.recipe.shared_bytes(), blocks.div_ceil(self.units));
+        let is_crowded = self.recipe.kind == Kind::FewRows && blocks > self.most_parts();
+        if is_crowded { needed.max(self.shared_memory.share(of_a_unit)) } else { needed }
     }
 
     /// # Safety
@@ -46,10 +61,11 @@ impl Variant {
     /// As for [`Function::launch`]. The `argument` must be the main kernel's, and start with the `params`.
     unsafe fn enqueue<T>(&self, queue: Queue, params: &Params, argument: &T) -> Result<()> {
         let (tiles, parts) = (params.sharing.tiles, params.tiling.parts);
-        let most_blocks = if self.recipe.kind == Kind::Hopper { self.most_parts } else { u32::MAX };
+        let most_blocks = if self.recipe.kind == Kind::Hopper { self.most_parts() } else { u32::MAX };
+        let blocks = most_blocks.min(tiles * parts);
         // SAFETY: the caller's promises.
         unsafe {
-            self.main.launch(queue, most_blocks.min(tiles * parts), argument)?;
+            self.main.taking(self.shared_bytes(blocks)).launch(queue, blocks, argument)?;
             if parts > 1 {
                 self.merge.launch(queue, tiles * params.sharing.merging_blocks, params)
             } else {
@@ -65,9 +81,10 @@ impl Attender {
             let module = gpu.module(&recipe.stub())?;
             Ok(Variant {
                 recipe,
-                most_parts: recipe.blocks_per_unit() * gpu.info.compute_units,
+                units: gpu.info.compute_units,
+                shared_memory: gpu.shared_memory,
                 cache_bytes: gpu.info.cache_bytes,
-                main: module.function(c"attend", recipe.shared_bytes(), 1)?,
+                main: module.function(c"attend", gpu.shared_memory.0, 1)?,
                 merge: module.function(c"merge", 0, 1)?,
             })
         };
@@ -88,7 +105,7 @@ impl Kernels for Attender {
     fn workspace_bytes(&self) -> usize {
         self.variants
             .iter()
-            .map(|variant| variant.most_parts as usize * variant.recipe.part_bytes())
+            .map(|variant| variant.most_parts() as usize * variant.recipe.part_bytes())
             .max()
             .unwrap_or(0)
     }

@@ -6,6 +6,7 @@ use crate::backends::attention::{ROLES, Tiling, moves_in_pieces, strides};
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::cuda::runtime::sys::MapFetch;
 use crate::backends::cuda::runtime::tensor_map::{Axes, TensorMap};
+use crate::backends::cuda::tasks::arguments::PIECE;
 use crate::backends::refusals::{BAD_LENGTH, BAD_PAGE};
 use crate::base::{MAX_ALIGNMENT, Result};
 use crate::spec::Role;
@@ -15,7 +16,6 @@ const LEAST_BOX_KEYS: u32 = 16;
 
 /// As in `kernels/attention/merge.cuh`.
 const MERGING_THREADS: u32 = 128;
-const PIECE: u32 = 8;
 /// The parts that one lane of a merge has in flight.
 const PARTS_OF_A_LANE: u32 = 4;
 
@@ -94,7 +94,7 @@ impl Params {
             tiles,
             heads_together: heads.div_ceil(heads.div_ceil(cached_heads.max(1) as u32).max(1)),
             merging_lanes,
-            merging_blocks: (rows * recipe.size as u32 / PIECE * merging_lanes).div_ceil(MERGING_THREADS),
+            merging_blocks: (rows * (recipe.size / PIECE) as u32 * merging_lanes).div_ceil(MERGING_THREADS),
         };
         Self { tiling, sharing, ..self }
     }

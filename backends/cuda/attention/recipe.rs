@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::backends::cuda::HOPPER_SHARED_BYTES;
+use crate::backends::cuda::occupancy::SharedMemory;
 use crate::backends::cuda::runtime::sources::type_name;
 use crate::base::DataType;
 use crate::spec::task::Attend;
@@ -12,7 +12,7 @@ const BAND: usize = 16;
 const CHUNK: usize = 16;
 pub const PANEL_BYTES: usize = 128;
 /// Room for Hopper's barriers and its ring of parts.
-const CONTROL_BYTES: usize = 1024;
+const CONTROL_BYTES: usize = 2048;
 const MOST_STAGES: usize = 4;
 
 /// A head's size is padded to a multiple of this, which keeps the kernels few.
@@ -100,8 +100,10 @@ impl Recipe {
         if self.kind != Kind::Hopper {
             return [1, 1];
         }
-        let rows = (HOPPER_SHARED_BYTES - CONTROL_BYTES) / self.row_bytes();
-        let queries = (rows.saturating_sub(4 * self.step) / self.tile_rows()).min(2);
+        let rows = (SharedMemory::HOPPER.0 - CONTROL_BYTES) / self.row_bytes();
+        // Short prompts take a step or two each, so their queries must load as far ahead as their keys.
+        let most_queries = if self.size <= SHORT { MOST_STAGES } else { 2 };
+        let queries = (rows.saturating_sub(4 * self.step) / self.tile_rows()).min(most_queries);
         [queries, ((rows - queries * self.tile_rows()) / (2 * self.step)).min(MOST_STAGES)]
     }
 

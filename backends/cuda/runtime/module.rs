@@ -110,6 +110,11 @@ impl Function {
         })
     }
 
+    /// The same entry point, launched with less shared memory than it was found for.
+    pub fn taking(&self, shared_bytes: usize) -> Self {
+        Self { shared_bytes: shared_bytes as u32, ..self.clone() }
+    }
+
     /// Queues `blocks` blocks.
     ///
     /// # Safety

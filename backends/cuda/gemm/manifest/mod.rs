@@ -9,7 +9,7 @@ use self::choices::Choice;
 use super::epilogue;
 use super::recipe::{DECODE_ROWS, Family, HALF_UNIT_BYTES, Recipe};
 use crate::backend::{Kernel, Level, Scratch, Strategy};
-use crate::backends::cuda::HOPPER_SHARED_BYTES;
+use crate::backends::cuda::occupancy::SharedMemory;
 use crate::base::{DataType, MAX_ALIGNMENT};
 use crate::spec::{Capability, Codes, Operation, Signature};
 
@@ -181,7 +181,7 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     let fixed_bytes =
         usize::from(family.is_hopper()) * HOPPER_CONTROL_BYTES + recipe.teams() as usize * team_bytes;
     // Decoding waits on latencies, which a second block hides.
-    let room = if m == DECODE_ROWS { HALF_UNIT_BYTES } else { HOPPER_SHARED_BYTES };
+    let room = if m == DECODE_ROWS { HALF_UNIT_BYTES } else { SharedMemory::HOPPER.0 };
     let stages = choice.stages.unwrap_or(((room - fixed_bytes) / stage_bytes).min(MAX_STAGES) as u32);
     let flexes = family == Family::WgmmaTransposed && recipe.loads_aligned() && signature.k_major()[0];
     // Adding up the parts takes as many registers again as the sums do.
@@ -202,5 +202,5 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         ..kernel.clone()
     };
     let kernel = Kernel { cost: rates::cost(Recipe { kernel: &kernel, family }), ..kernel };
-    (stages >= 2 && kernel.shared_memory <= HOPPER_SHARED_BYTES).then_some(kernel)
+    (stages >= 2 && kernel.shared_memory <= SharedMemory::HOPPER.0).then_some(kernel)
 }
