@@ -24,10 +24,12 @@ INLINE void leave_part(Sums& sums, const Tally& tally, const Params& params, Par
 
 // Turns the sums of a whole row into its output. A sink is one more logit, which has no value.
 class Ending {
-  float peak, total, factor;
-  bool is_empty;
+  float peak, total;
 
  public:
+  float factor;
+  bool is_empty;
+
   Ending() = default;
 
   INLINE Ending(const Params& params, const Seat& seat, float own_peak, float own_total) {
@@ -78,13 +80,20 @@ INLINE void finish_rows(Sums& sums, const Tally& tally, const Params& params, co
   Seat seats[LANE_ROWS];
   Ending endings[LANE_ROWS];
   u32 sizes[LANE_ROWS];
+  bool stores_empty = false;
 #pragma unroll
   for (int row = 0; row < LANE_ROWS; row++) {
     seats[row] = part.tile.seat(first_row + row_in_warp(row));
     sizes[row] = first_row + row_in_warp(row) < part.tile.rows ? params.tiling.size : 0;
     endings[row] = {params, seats[row], tally.peaks[row] * deferred_scale(params),
                     sum_across(4, tally.totals[row])};
-    sums.along(row, [&](float& sum, int) { sum = endings[row].mean(sum); });
+    sums.along(row, [&](float& sum, int) { sum *= endings[row].factor; });
+    stores_empty |= endings[row].is_empty && sizes[row] > 0;
+  }
+  if (__any_sync(WHOLE_WARP, stores_empty)) {
+#pragma unroll
+    for (int row = 0; row < LANE_ROWS; row++)
+      sums.along(row, [&](float& mean, int) { mean = endings[row].is_empty ? 0.0f : mean; });
   }
   auto store_each = [&](auto store) {
 #pragma unroll

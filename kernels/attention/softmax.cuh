@@ -26,12 +26,17 @@ INLINE void make_logits(Logits& logits, const Params& params, const Tile& tile, 
   static_assert(Logits::COLUMNS <= 32, "a word has a bit for each");
 #pragma unroll
   for (int row = 0; row < LANE_ROWS; row++) {
-    const Seat seat = tile.seat(first_row + row_in_warp(row));
-    const Range seen = tile.seen_by(seat);
+    // Unless the task is causal, all rows see the same keys. What a row that is not live sees is never
+    // stored.
+    Range seen = sight.shared_by_all;
+    const char* mask = nullptr;
+    if (HAS_MASK || params.tiling.window > 0) {
+      const Seat seat = tile.seat(first_row + row_in_warp(row));
+      seen = tile.seen_by(seat), mask = params.mask.at(seat.place, seat.head);
+    }
     const u32 own = first + offset;
     auto before = [&](u32 key) { return columns_before(min(max(key, own) - own, WARP_KEYS)); };
     const u32 columns = before(seen.end) & ~before(seen.begin);
-    const char* mask = params.mask.at(seat.place, seat.head);
     logits.along(row, [&](float& logit, int column) {
       const bool is_seen = columns >> column & 1;
       const u32 key = tile.sequence.keys.begin + own + column_in_warp(column);
