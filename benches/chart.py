@@ -3,10 +3,11 @@
 import math
 from xml.sax.saxutils import escape
 
-from ratios import Standing
+from ratios import Case, Standing
 
 WIDTH, LEFT, RIGHT, TOP, ROW = 720, 210, 640, 58, 42
 TEXT, BAR, DOT = "#768390", "#3b82f6", "#e8890c"
+RATIO_TICKS = 0.1, 0.25, 0.5, 0.7, 0.8, 0.9, 1, 1.1, 1.25, 1.5, 2, 3, 4
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -53,7 +54,49 @@ def draw(standings: list[Standing], gpu: str) -> str:
             ),
         ]
     parts.append(f'<path d="M{x(1):.0f} {TOP}V{bottom}" stroke="{TEXT}"/>')
-    size = f'width="{WIDTH}" height="{bottom + 26}" viewBox="0 0 {WIDTH} {bottom + 26}"'
+    return document(parts, bottom + 26)
+
+
+def draw_by_rows(standing: Standing, cases: list[Case], gpu: str) -> str:
+    """A dot for each case's ratio against its M. Both axes are logarithmic, and losses have their own colour."""
+    left, right, bottom = 56, WIDTH - 24, 340
+    points = [(case["m"], standing.ratios[case["name"]]) for case in cases if case["name"] in standing.ratios]
+    widest = max(math.ceil(math.log2(m)) for m, _ in [*points, (2, 1)])
+    ratios = [0.8, 1.25, *(ratio for _, ratio in points)]
+    low, high = min(ratios) / 1.03, max(ratios) * 1.03
+
+    def x(m: float) -> float:
+        return left + (right - left) * math.log2(m) / widest
+
+    def y(ratio: float) -> float:
+        return bottom - (bottom - TOP) * math.log(ratio / low) / math.log(high / low)
+
+    losses = sum(ratio < 1 for _, ratio in points)
+    title = f"warpweft's speed over {standing.contest.against} on {gpu}, by the rows of A"
+    parts = [
+        text(8, 20, title, 'font-size="15" font-weight="600"'),
+        text(
+            8,
+            39,
+            f"Each dot is one shape. warpweft is slower on the {losses} of {len(points)} below the line.",
+        ),
+    ]
+    for ratio in (tick for tick in RATIO_TICKS if low <= tick <= high):
+        opacity = 1 if ratio == 1 else 0.25
+        parts.append(f'<path d="M{left} {y(ratio):.0f}H{right}" stroke="{TEXT}" opacity="{opacity}"/>')
+        parts.append(text(left - 8, y(ratio) + 4, f"{ratio:g}×", 'text-anchor="end"'))
+    parts += [
+        text(x(2**power), bottom + 16, f"{2**power:,}", 'text-anchor="middle"') for power in range(widest + 1)
+    ]
+    parts += [
+        f'<circle cx="{x(m):.1f}" cy="{y(ratio):.1f}" r="3" fill="{DOT if ratio < 1 else BAR}" opacity=".8"/>'
+        for m, ratio in points
+    ]
+    return document(parts, bottom + 26)
+
+
+def document(parts: list[str], height: int) -> str:
+    size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
     font = f'font-family="Helvetica, Arial, sans-serif" font-size="12" fill="{TEXT}"'
     return "\n".join(
         [f'<svg xmlns="http://www.w3.org/2000/svg" role="img" {size} {font}>', *parts, "</svg>\n"]

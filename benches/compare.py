@@ -14,7 +14,7 @@ import chart
 import paced
 import race_builds
 import race_peers
-from ratios import SUITES, Workloads, needed_forms, standings, summary
+from ratios import SUITES, Standing, Workloads, needed_forms, standings, summary
 from table import Table, read_rows
 
 HERE = Path(__file__).resolve().parent
@@ -43,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--workloads", metavar="FILE", type=Path, default=HERE / "workloads.json")
     add("--output", metavar="FILE.csv", type=Path, default=Path("comparison.csv"))
     add("--chart", metavar="FILE.svg", type=Path, help="where the chart goes (default: beside the CSV)")
+    add("--by-rows", action="store_true", help="chart the linear suite's ratios against M instead")
     add("--redraw", metavar="FILE.csv", type=Path, help="time nothing; print and draw this earlier table")
     add("--peer-module", metavar="NAME", default="peers", help="the Python module that times the peers")
     arguments = parser.parse_args()
@@ -114,6 +115,15 @@ def against_build(arguments: argparse.Namespace, cases: Workloads, table: Table)
     return status
 
 
+def drawing(by_rows: bool, found: list[Standing], workloads: Workloads, gpu: str) -> str:
+    if not by_rows:
+        return chart.draw(found, gpu)
+    for standing in found:
+        if standing.contest.suite == "linear":
+            return chart.draw_by_rows(standing, workloads["linear"], gpu)
+    raise ValueError("--by-rows needs times of the linear suite")
+
+
 def main() -> int:
     arguments = parse_arguments()
     workloads = json.loads(arguments.workloads.read_bytes())
@@ -126,7 +136,7 @@ def main() -> int:
     if found := standings(rows, workloads):
         path = arguments.chart or (arguments.redraw or arguments.output).with_suffix(".svg")
         print(f"\n{summary(found)}\n\nA ratio is our speed over the peer's. The chart is {path}.")
-        path.write_text(chart.draw(found, rows[0]["gpu"]), encoding="utf-8")
+        path.write_text(drawing(arguments.by_rows, found, workloads, rows[0]["gpu"]), encoding="utf-8")
     elif status == 0 and arguments.peers != "none":
         print("No case has both our time and that of the peer it is held against.", file=sys.stderr)
         return 1

@@ -277,7 +277,7 @@ def w4a4(case: Case) -> Iterator[Entry]:
     for algorithm in int8.algorithms():
         yield "cublaslt-int8", bind(int8.make_call, algorithm), ops, m * k + n * k + 4 * m * n
     yield "cublaslt-fp8", fp8, ops, m * k + n * k + 4 * m * n
-    yield "cublas-bf16", lambda: bind(torch.mm, randn(m, k), randn(n, k).T), ops, 2 * (m * k + n * k + m * n)
+    yield from linear(case)
 
 
 def w4a16(case: Case) -> Iterator[Entry]:
@@ -292,12 +292,13 @@ def w4a16(case: Case) -> Iterator[Entry]:
 
     activations = 2 * (m * k + m * n)
     yield "torch-int4pack", tinygemm, 2 * m * n * k, activations + n * k // 2 + 4 * n * k // group
-    yield (
-        "cublas-bf16",
-        lambda: bind(torch.mm, randn(m, k), randn(n, k).T),
-        2 * m * n * k,
-        activations + 2 * n * k,
-    )
+    yield from linear(case)
+
+
+def linear(case: Case) -> Iterator[Entry]:
+    m, n, k = case["m"], case["n"], case["k"]
+    size = 2 * (m * k + n * k + m * n)
+    yield "cublas-bf16", lambda: bind(torch.mm, randn(m, k), randn(n, k).T), 2 * m * n * k, size
 
 
 def rows(case: Case) -> Iterator[Entry]:
@@ -364,7 +365,9 @@ def attention(case: Case) -> Iterator[Entry]:
     yield "flash-attention-2", bind(using, SDPBackend.FLASH_ATTENTION), ops, size
 
 
-SUITES = {suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16, rows, moe, attention)}
+SUITES = {
+    suite.__name__: suite for suite in (ragged, grouped, softmax, w4a4, w4a16, rows, moe, attention, linear)
+}
 
 
 # The peers of the latest case, by its suite, its name and, for a task, its type.

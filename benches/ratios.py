@@ -13,7 +13,7 @@ Workloads = dict[str, list[Case]]
 
 OURS = "warpweft-"
 OTHER_BUILD = "other-build"
-SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16", "rows", "moe", "attention"
+SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16", "rows", "moe", "attention", "linear"
 # A mixture of experts is decoding when its experts have at most this many rows on average.
 DECODE_ROWS = 16
 
@@ -51,8 +51,21 @@ def is_decode(case: Case) -> bool:
     return is_mixture(case) and statistics.mean(case["rows"]) <= DECODE_ROWS
 
 
+def is_named(start: str) -> Callable[[Case], bool]:
+    return lambda case: case["name"].startswith(start)
+
+
 def m_within(least: int, most: float = math.inf) -> Callable[[Case], bool]:
-    return lambda case: least <= case["m"] <= most
+    return lambda case: least <= case["m"] <= most and not is_named("layer-")(case)
+
+
+def is_no_router(case: Case) -> bool:
+    """The sweep over the number of experts is a contest of its own."""
+    return not is_named("experts-")(case)
+
+
+def is_cube(case: Case) -> bool:
+    return case["m"] == case["n"] == case["k"]
 
 
 def tokens_within(least: int, most: float = math.inf) -> Callable[[Case], bool]:
@@ -78,6 +91,7 @@ PYTORCH = "PyTorch, eager or compiled", ("torch-eager", "torch-compile")
 GEMM_ALONE = "cuBLAS's GEMM alone", ("cublas-gemm-alone",)
 INT8 = "cuBLASLt int8", ("cublaslt-int8",)
 BF16 = "cuBLAS bf16", ("cublas-bf16",)
+INT4_OR_BF16 = "cuBLAS bf16 or PyTorch's int4", ("cublas-bf16", "torch-int4pack")
 COPY = "a device copy's rate", ("torch-copy",)
 CUDNN = "cuDNN", ("cudnn",)
 FLASH = "FlashAttention-2", ("flash-attention-2",)
@@ -89,8 +103,9 @@ CONTESTS = [
     Contest("Groups of any shape", "grouped", *CUBLAS_GROUPS, target=(1.7, 0.95)),
     Contest("f16, ragged", "ragged", "our bf16", (), charted=False, forms=("f16",)),
     Contest("f16, grouped", "grouped", "our bf16", (), charted=False, forms=("f16",)),
-    Contest("GEMM + softmax", "softmax", *PYTORCH, target=(1.5, 0.95)),
-    Contest("GEMM + softmax", "softmax", *GEMM_ALONE, charted=False),
+    Contest("GEMM + softmax", "softmax", *PYTORCH, is_no_router, target=(1.5, 0.95)),
+    Contest("Routers of 32 to 512 experts", "softmax", *PYTORCH, is_named("experts-"), target=(1.10, 0.95)),
+    Contest("GEMM + softmax", "softmax", *GEMM_ALONE, is_no_router, charted=False),
     Contest(
         "logsumexp",
         "softmax",
@@ -105,6 +120,7 @@ CONTESTS = [
     Contest("W4A16, M up to 16", "w4a16", *BF16, m_within(1, 16), target=(2.8, 2.0)),
     Contest("W4A16, M = 17 to 255", "w4a16", *BF16, m_within(17, 255), target=(2.0, 1.3)),
     Contest("W4A16, M from 256", "w4a16", *BF16, m_within(256), target=(0.9, 0.75)),
+    Contest("W4A16, small layers", "w4a16", *INT4_OR_BF16, is_named("layer-"), target=(1.25, 0.92)),
     Contest(
         "Other weights, M = 2048",
         "w4a16",
@@ -143,9 +159,20 @@ CONTESTS = [
     ),
     Contest("Attention, generating", "attention", *CUDNN, is_generating(False), target=(1.0, 0.90)),
     Contest("Attention, from pages", "attention", *CUDNN, is_generating(True), target=(0.92, 0.80)),
+    Contest("Linear layers", "linear", *BF16, lambda case: not is_cube(case), target=(1.03, 0.90)),
+    Contest(
+        "Linear layers, mma family",
+        "linear",
+        *BF16,
+        lambda case: not is_cube(case),
+        charted=False,
+        target=(0.72, 0.52),
+        forms=("mma", "f16-mma"),
+    ),
+    Contest("MXFP4 by MXFP4", "linear", *BF16, is_cube, charted=False, target=(0.7, 0.7), forms=("mx",)),
 ]
 
-TYPES = "bf16", "f16", "f32", "fp8", "w4a16", "mxfp4", *FORMATS
+TYPES = "bf16", "f16", "f32", "fp8", "mx", "w4a16", "mxfp4", *FORMATS
 BUILD_CONTESTS = [Contest(suite, suite, "the other build", (OTHER_BUILD,), forms=TYPES) for suite in SUITES]
 
 

@@ -10,7 +10,7 @@ mod program;
 pub(crate) mod runtime;
 mod tasks;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::borrow::Cow;
 use std::path::Path;

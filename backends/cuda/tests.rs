@@ -18,7 +18,7 @@ use rayon::prelude::*;
 use super::Cuda;
 use super::gemm::params::Params;
 use super::gemm::{manifest, source};
-use crate::backend::schedule::{Group, Order, Tile, traces};
+use crate::backend::schedule::{Group, Order, Streams, Tile, Turn, traces};
 use crate::backend::{Kernel, Level};
 use crate::backends::cuda::runtime::compiler::Compiler;
 use crate::backends::cuda::runtime::memory::Memory;
@@ -37,6 +37,16 @@ fn compiler() -> Compiler {
 
 fn kernels_for(architecture: u32, shared_memory: usize) -> Vec<Kernel> {
     manifest::on_device(manifest::manifest(), architecture, shared_memory)
+}
+
+/// As much of an H100 as choosing a kernel takes.
+#[cfg(feature = "cli")]
+pub(crate) fn listed_h100() -> crate::Device {
+    let mut info = crate::DeviceInfo::new("cuda", "H100");
+    (info.compute_units, info.memory_bytes_per_ns, info.cache_bytes) = (132, 3017.0, 50 << 20);
+    let mut kernels = kernels_for(90, 227 << 10);
+    kernels.retain(|kernel| kernel.level <= Level::Planned);
+    crate::Device::from_backend(listing::Listing(info, kernels))
 }
 
 fn warnings(kernel: &Kernel, architecture: u32, option: Option<&str>) -> Vec<String> {
@@ -68,6 +78,8 @@ fn the_largest_tiles_neither_spill_nor_serialise() {
         "wgmma_softmax_onepass_bf16*_1x8",
         "wgmmapp_softmax_recompute_bf16",
         "wgmma_narrow*_128x192x128_1x2",
+        "wgmmat_gemm_bf16*_192x192x64",
+        "_mma_gemm_bf16*_128x256x64",
     ];
     let kernels = manifest::manifest();
     let faults = patterns.par_iter().flat_map_iter(|pattern| {
@@ -107,8 +119,11 @@ fn a_sample_of_the_other_kernels_compiles() {
 
 #[test]
 #[cfg_attr(target_vendor = "apple", ignore = "there is no NVRTC for this platform")]
-fn a_gated_kernel_of_each_multiplier_compiles() {
+fn the_rarer_multipliers_and_passes_compile() {
     let patterns = [
+        "_mma_w4a16_span32_steps_bf16*_8x32x",
+        "_mma_w4a16_int8_span16_f16*_8x16x",
+        "wgmma_narrow_span16_e3m2_e2m1_e4m3_",
         "wgmmat_gemm_gated_bf16*_64x64x",
         "wgmmat_gemm_gathering_f16*_256x128x",
         "wgmma_gemm_gated_f16*_2x1_",
@@ -183,6 +198,35 @@ fn a_signature_has_the_same_kernels_alone_as_in_the_whole_manifest() {
 }
 
 #[test]
+fn every_rate_is_of_a_kernel_that_the_planner_picks_from() {
+    let file: serde_json::Value = serde_json::from_str(include_str!("gemm/manifest/sm_90.json")).unwrap();
+    let planned = manifest::manifest().into_iter().filter(|kernel| kernel.level <= Level::Planned);
+    let names = HashSet::<_>::from_iter(planned.map(|kernel| kernel.to_string()));
+    for table in file["rates"].as_object().unwrap().values() {
+        assert_eq!(table.as_object().unwrap().keys().find(|name| !names.contains(*name)), None);
+    }
+}
+
+#[test]
+fn the_blocks_on_a_multiprocessor_follow_the_chips_shared_memory() {
+    let blocks = ARCHITECTURES.map(|(architecture, shared_memory)| {
+        let kernels = kernels_for(architecture, shared_memory);
+        ["_mma_gemm_bf16*_128x128x64_1x1_3_", "_mma_gemm_bf16*_128x128x32_1x1_3_"].map(|pattern| {
+            kernels.iter().find(|kernel| kernel.matches(pattern)).unwrap().cost.blocks_per_unit
+        })
+    });
+    assert_eq!(blocks, [[1, 2], [1, 2], [2, 2], [1, 2]]);
+}
+
+#[test]
+fn eight_bit_floats_are_native_from_ada_on() {
+    let are_native = ARCHITECTURES.map(|(architecture, shared_memory)| {
+        kernels_for(architecture, shared_memory).iter().any(|kernel| kernel.matches("_mma_narrow_span128_"))
+    });
+    assert_eq!(are_native, [false, true, true, true]);
+}
+
+#[test]
 fn names_are_unique() {
     let kernels = manifest::manifest();
     assert_eq!(kernels.iter().map(Kernel::to_string).collect::<HashSet<_>>().len(), kernels.len());
@@ -208,5 +252,28 @@ fn cuda_visits_the_same_tiles_as_rust() {
         let mut found = bytemuck::zeroed_vec::<Tile>(expected.len());
         tiles.read(0, bytemuck::cast_slice_mut(&mut found)).unwrap();
         assert_eq!(found, expected, "{:?}", schedule.order);
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU; scripts/test runs it when there is one"]
+fn cuda_takes_the_same_turns_as_rust() {
+    let cuda = Cuda::open(0).unwrap();
+    let (stream, module) = (&cuda.stream, cuda.gpu.module(include_str!("tests/trace.cu")).unwrap());
+    let trace = module.function(c"trace_turns", 0, 1).unwrap();
+    for (streams, sizes @ [tile_count, cluster_size, blocks]) in traces::streams() {
+        let positions = tile_count + 3 * blocks;
+        let expected =
+            Vec::from_iter((0..positions).map(|at| streams.turn(tile_count, cluster_size, blocks, at)));
+        let turns = Memory::zeroed(stream, size_of_val(&*expected)).unwrap();
+        #[repr(C)]
+        struct Trace(Streams, [u32; 3], u64);
+        let (argument, queue) =
+            (Trace(streams, sizes, turns.address), Queue { stream: stream.handle(), overlap: false });
+        // SAFETY: `Trace` is the kernel's parameter, and there is a turn for each block.
+        stream.context.with(|| unsafe { trace.launch(queue, positions, &argument) }).unwrap();
+        let mut found = vec![Turn::default(); expected.len()];
+        turns.read(0, bytemuck::cast_slice_mut(&mut found)).unwrap();
+        assert_eq!(found, expected, "{streams:?} {sizes:?}");
     }
 }

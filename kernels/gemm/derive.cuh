@@ -8,7 +8,7 @@ struct Derivation {
   Placement sizes;
   Sizes form;
   u32 tile_m, tile_n, row_step;
-  u64 scratch_per_row;
+  u64 scratch_per_row, scratch_per_group;
 };
 
 // Cuts group `index` out of the capacity, all but its `first_tile`. Returns whether its sizes are
@@ -43,6 +43,7 @@ INLINE bool derive_group(Group& group, const Group& capacity, const Derivation& 
   move(group.extras[WITH_A], first_row, 0), move(group.extras[WITH_B], 0, 0),
       move(group.extras[WITH_D], first_row, 0);
   group.scratch += (form == Sizes::RaggedRows ? begin : u64(index) * capacity.m) * derivation.scratch_per_row;
+  group.scratch += matrix * derivation.scratch_per_group;
 
   group.clusters_m = divide_up(group.m, derivation.tile_m * order.cluster_m);
   group.clusters_n = divide_up(group.n, derivation.tile_n * order.cluster_n);

@@ -1,12 +1,15 @@
 // The one argument that every pass of a launch takes. `backends/cuda/gemm/params.rs` fills it.
 #pragma once
+#include "common/ptx/launch.cuh"
 #include "common/refusal.cuh"
 #include "common/tensor_map.cuh"
 #include "gemm/derive.cuh"
+#include "gemm/turn.cuh"
 
 constexpr int CLUSTER_SIZE = CLUSTER_M * CLUSTER_N;
 
-enum MapIndex { MAP_A, MAP_B, MAP_D, MAPS_PER_GROUP };
+// An edge's map has a box of just the lines that the operand's whole boxes leave over.
+enum MapIndex { MAP_A, MAP_B, MAP_D, MAP_EDGE_OF_A, MAP_EDGE_OF_B, MAPS_PER_GROUP };
 
 // The best that every D of a launch has: any strides, contiguous rows, or those on 16 bytes.
 enum class StoreLayout : u32 { Strided, Rows, AlignedRows };
@@ -28,7 +31,8 @@ struct Picks {
 struct RowList {
   const u32* entries;
   u32 stride, height;
-  Refusal bad_row;
+  // What it calls a row past those.
+  u32 cause;
 
   INLINE u32 at(u32 entry) const { return entries[u64(entry) * stride]; }
 };
@@ -64,6 +68,7 @@ struct Params {
   // Whether the launch before this one writes no input but A and its scales.
   u32 follows_a;
   RowList row_list;
+  Streams streams;
 
   INLINE u32 tile_count() const { return sizes ? table[order.group_count].first_tile : order.tile_count; }
   // Whether a group only zeroes the rows after the last ragged end.
@@ -101,7 +106,9 @@ constexpr INLINE u32 columns_to(u32 place, u32 first_up) {
 struct Work {
   Group group;
   Tile tile;
-  u32 index;
+  Parts parts;
+  // As `take_turn` counts it, or NO_TILE after the block's last.
+  u32 position;
 
   INLINE u32 first_row() const { return tile.row * group.tile_rows; }
   INLINE u32 first_column() const { return tile.column * TILE_N; }
@@ -167,9 +174,19 @@ INLINE void follow_picks(const Params& params, Work& work) {
   move(group.extras[WITH_B], picked.b), move(group.extras[WITH_D], picked.b);
 }
 
-INLINE Work locate_work(const Params& params, u32 index) {
-  const Tile tile = locate_tile(params, index);
-  Work work = {params.groups()[tile.group], tile, index};
+// Comes before finding tiles. An earlier pass writes the table, and an earlier kernel may write the ids.
+INLINE void wait_for_sizes(const Params& params) {
+  if (params.table || params.has_picks() && !params.follows_a) wait_for_earlier_kernels();
+}
+
+INLINE Turn take_turn(const Params& params, u32 tile_count, u32 position) {
+  return take_turn(SPLITS_K ? params.streams : Streams{}, tile_count, CLUSTER_SIZE, gridDim.x, position);
+}
+
+INLINE Work locate_work(const Params& params, const Turn& turn) {
+  const Tile tile = locate_tile(params, turn.index);
+  Work work = {params.groups()[tile.group], tile};
+  work.parts = cut_to(turn, constant_order(params), work.tile);
   if (params.has_picks()) follow_picks(params, work);
   return work;
 }

@@ -11,6 +11,7 @@ struct Derivation {
     tile_n: u32,
     row_step: u32,
     scratch_per_row: vec2u,
+    scratch_per_group: vec2u,
 }
 
 const RAGGED_ROWS = 1u;
@@ -66,6 +67,7 @@ fn derive_group(group: ptr<function, Group>, index: u32) -> bool {
     let first_row = select(begin, 0u, cuts_k);
     let first_k = select(0u, begin, cuts_k);
     let rows_before = select(index * capacity.m, begin, form == RAGGED_ROWS);
+    let scratch_before = rows_before * derivation.scratch_per_row.x + matrix * derivation.scratch_per_group.x;
     *group = Group(
         m, n, k, 1u, 0u,
         divide_up(even_share, derivation.row_step) * derivation.row_step,
@@ -73,7 +75,7 @@ fn derive_group(group: ptr<function, Group>, index: u32) -> bool {
         divide_up(n, derivation.tile_n * planned.cluster_n),
         select(capacity.alpha, 1.0, is_tail),
         select(capacity.beta, 0.0, is_tail),
-        vec2u(capacity.scratch.x + rows_before * derivation.scratch_per_row.x, begin),
+        vec2u(capacity.scratch.x + scratch_before, begin),
         moved(capacity.a, matrix, first_row, first_k),
         moved(capacity.b, matrix, first_k, 0u),
         moved(capacity.c, matrix, first_row, 0u),

@@ -17,8 +17,8 @@ use crate::spec::Problem;
 
 /// [`Device::run`] keeps this many plans, enough for the distinct shapes of a model's layer.
 const CACHED_PLANS: usize = 16;
-/// A plan with a larger workspace is not kept, since nobody asked to hold that memory.
-const CACHED_WORKSPACE_BYTES: usize = 32 << 20;
+/// A plan with a larger workspace is not kept, since nobody asked to hold that memory. Stream-K fits.
+const CACHED_WORKSPACE_BYTES: usize = 40 << 20;
 
 /// A backend's device. Clones are cheap and share it, also between threads.
 ///
@@ -101,7 +101,7 @@ impl Device {
         Self { backend: Arc::new(backend), ..self.with_options(self.planner.options.clone()) }
     }
 
-    pub(super) fn options(&self) -> &Options {
+    pub(crate) fn options(&self) -> &Options {
         &self.planner.options
     }
 

@@ -9,6 +9,7 @@ use super::compiled::{Compiled, Work, check_groups, following_a};
 use super::{Device, Gemm, Matrix, Step, StepRef, ViewMut};
 use crate::backend::{Buffer, Selection, Start, Timing};
 use crate::base::{DataType, Error, ErrorKind, Geometry, Region, Result, Shape, error};
+use crate::planner::task_ns;
 use crate::spec::task::{Gather, Gating};
 use crate::spec::{Extents, Gate, Problem, Role, Task};
 
@@ -32,9 +33,6 @@ pub(super) struct Room {
     pub temporaries: Vec<Arc<Buffer>>,
 }
 
-/// What a light task adds to a run, beside moving its bytes.
-const TASK_NS: f64 = 1500.0;
-
 /// Whether a kernel that gathers its own rows is likely to beat a task and the best of the others.
 fn gathers_in_kernel(device: &Device, problem: &Problem) -> bool {
     let estimate = |spec| {
@@ -43,8 +41,9 @@ fn gathers_in_kernel(device: &Device, problem: &Problem) -> bool {
     };
     let Extents { m, k, .. } = problem.groups[0];
     let bytes = m as f64 * problem.spec.a.format.data_type.bytes(k) as f64;
-    let gathering_ns = TASK_NS + bytes / device.info().memory_bytes_per_ns;
-    estimate(problem.spec) < gathering_ns + estimate(problem.spec.between_tasks(false))
+    let in_kernel = estimate(problem.spec);
+    in_kernel.is_finite()
+        && in_kernel < task_ns(bytes, device.info()) + estimate(problem.spec.between_tasks(false))
 }
 
 /// Gives `plan` the problem that a kernel is to solve: with its gathered rows and its gate, as far as it takes those.

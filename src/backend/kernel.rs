@@ -19,6 +19,9 @@ pub enum Scratch {
     /// So many `bytes` for each `span` of K, such as a copy of A in another form.
     #[allow(missing_docs, reason = "the variant's says it")]
     AlongK { span: u32, bytes: u32 },
+    /// The same for each column of B too, which come first.
+    #[allow(missing_docs, reason = "the variant's says it")]
+    BothAlongK { span: u32, bytes: u32 },
 }
 
 impl Scratch {
@@ -27,9 +30,28 @@ impl Scratch {
         match self {
             Self::None => 0,
             Self::AlongN { span, bytes } => spans(n, span) * u64::from(bytes),
-            Self::AlongK { span, bytes } => spans(k, span) * u64::from(bytes),
+            Self::AlongK { span, bytes } | Self::BothAlongK { span, bytes } => {
+                spans(k, span) * u64::from(bytes)
+            }
         }
     }
+
+    /// What one matrix of D takes, whatever its rows.
+    pub(crate) fn matrix_bytes(self, extents: Extents) -> u64 {
+        match self {
+            Self::BothAlongK { .. } => self.row_bytes(extents).saturating_mul(extents.n as u64),
+            _ => 0,
+        }
+    }
+}
+
+/// The block scales that a kernel takes for A and B.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA's kernels are particular"))]
+pub(crate) enum ScaleTypes {
+    Any,
+    F32,
+    Bytes,
 }
 
 /// How a softmax kernel gets each row's maximum and sum to the elements that need them.
@@ -102,8 +124,7 @@ pub struct Kernel {
     pub(crate) scale_span: u32,
     /// The kind of code in its name, if it is compiled for one.
     pub(crate) codes: Option<Codes>,
-    /// Whether the block scales of A and B, if there are any, must be f32.
-    pub(crate) f32_scales_only: bool,
+    pub(crate) scale_types: ScaleTypes,
     /// What it can do beyond its signature.
     pub capabilities: Vec<Capability>,
     /// With [`Capability::Gate`], D's width must be a multiple of this.
@@ -127,6 +148,9 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// Of those that take element-wise steps, that apply a gate, and that also gather their rows.
+    pub(crate) const VARIANTS: [&str; 3] = ["steps", "gated", "gathering"];
+
     /// A kernel with no cluster, for any size and alignment. Set the fields that differ.
     ///
     /// It has no [capabilities](Self::capabilities), so it is given no option of a later release.
@@ -147,7 +171,7 @@ impl Kernel {
                 .then_some(Strategy::Finalize),
             scale_span: 16,
             codes: None,
-            f32_scales_only: false,
+            scale_types: ScaleTypes::Any,
             capabilities: Vec::new(),
             gate_multiple: 1,
             needs_gate: false,
@@ -169,7 +193,8 @@ impl Kernel {
 
     /// Whether it takes block scales of this type for A and B.
     pub fn takes_scales(&self, data_type: DataType) -> bool {
-        data_type == DataType::F32 || !self.f32_scales_only
+        self.scale_types == ScaleTypes::Any
+            || (data_type == DataType::F32) == (self.scale_types == ScaleTypes::F32)
     }
 
     /// Whether it decodes weights with these codes, if it decodes any.
@@ -183,6 +208,11 @@ impl Kernel {
         self.can(Capability::SplitK)
     }
 
+    /// Whether it can [stream K](crate::Options::stream_k).
+    pub fn streams_k(&self) -> bool {
+        self.splits_k() && self.cost.is_persistent
+    }
+
     pub(crate) fn can(&self, capability: Capability) -> bool {
         self.capabilities.contains(&capability)
     }
@@ -190,19 +220,16 @@ impl Kernel {
     /// Tells the planner its speed on one compute unit, in each nanosecond: the multiplications and
     /// additions, the bytes of A and B that it loads, and those of D that it stores. Rough figures serve.
     #[must_use]
-    pub fn with_rates(self, operations: f64, loaded_bytes: f64, stored_bytes: f64) -> Self {
-        let cost = Cost {
-            ops_per_ns: operations,
-            bytes_per_ns: loaded_bytes,
-            store_bytes_per_ns: stored_bytes,
-            ..self.cost
-        };
-        Self { cost, ..self }
+    pub fn with_rates(mut self, operations: f64, loaded_bytes: f64, stored_bytes: f64) -> Self {
+        let rates = &mut self.cost.rates;
+        (rates.ops_per_ns, rates.bytes_per_ns, rates.store_bytes_per_ns) =
+            (operations, loaded_bytes, stored_bytes);
+        self
     }
 
-    /// The tile height for a group, and the clusters down and across one of its matrices.
-    pub(crate) fn cover(&self, extents: Extents) -> (u32, [u32; 2]) {
-        cover([extents.m as u32, extents.n as u32], [self.tile[0], self.tile[1]], self.cluster, self.row_step)
+    /// The height of a group's tiles, which is at most `height`, and the clusters down and across one of its matrices.
+    pub(crate) fn cover(&self, extents: Extents, height: u32) -> (u32, [u32; 2]) {
+        cover([extents.m as u32, extents.n as u32], [height, self.tile[1]], self.cluster, self.row_step)
     }
 
     /// The longest N it computes correctly.

@@ -15,6 +15,7 @@ mod info;
 pub(crate) mod kernel;
 mod launch;
 mod operand;
+mod rate_table;
 pub(crate) mod schedule;
 pub(crate) mod selection;
 pub(crate) mod timing;
@@ -25,13 +26,16 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-pub(crate) use self::cost::Cost;
+pub(crate) use self::cost::{Cost, Rates};
 pub use self::info::DeviceInfo;
+#[cfg(feature = "cuda")]
+pub(crate) use self::kernel::ScaleTypes;
 pub use self::kernel::Scratch;
 pub(crate) use self::kernel::{Kernel, Level, Strategy, cover};
 pub use self::launch::{Launch, Product, Tile};
 pub use self::operand::Operand;
 pub(crate) use self::operand::Operands;
+pub(crate) use self::rate_table::RateTable;
 pub(crate) use self::schedule::Raster;
 pub(crate) use self::selection::Selection;
 pub(crate) use self::timing::Timing;

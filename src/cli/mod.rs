@@ -2,6 +2,7 @@
 
 mod atomic_file;
 pub mod bench;
+mod calibrate;
 mod command;
 mod comparison;
 mod emit;
@@ -20,6 +21,7 @@ mod spreadsheet;
 mod tensors;
 mod text;
 mod timer;
+mod tuning_file;
 mod work;
 
 pub use atomic_file::AtomicFile;

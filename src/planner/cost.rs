@@ -1,129 +1,238 @@
 //! The cost model: how long a kernel would take on a problem.
 
-use crate::backend::{DeviceInfo, Kernel, Strategy};
+use crate::backend::schedule::{Cut, Streams};
+use crate::backend::{DeviceInfo, Kernel, Rates, Scratch, Strategy};
 use crate::base::MAX_ALIGNMENT;
 use crate::spec::{Extents, Operation, Sizes};
 
-/// Handing a partial tile to another block costs a fence, an atomic and a wait for memory.
-const SPLIT_LATENCY_NS: f64 = 1500.0;
-
-/// The parts are stored and read back more slowly than operands stream in.
-const SPLIT_SLOWDOWN: f64 = 1.7;
-
-/// Lines that start anywhere in a cache line cost this much more to move.
-const STRADDLING_SLOWDOWN: f64 = 1.5;
 const CACHE_LINE_BYTES: f64 = 128.0;
 
 /// How much faster than memory a pass runs on data that is still in the cache.
 const CACHE_SPEEDUP: f64 = 2.0;
 
-/// The number of tiles, before any split of K.
-pub(super) fn tile_count(kernel: &Kernel, groups: &[Extents]) -> f64 {
-    groups.iter().map(|&extents| tiles_of(kernel, extents).1).sum()
+/// What a light task adds to a run, beside moving its bytes.
+const TASK_NS: f64 = 1500.0;
+
+/// The time of a task that moves so many bytes.
+pub(crate) fn task_ns(bytes: f64, device: &DeviceInfo) -> f64 {
+    TASK_NS + bytes / device.memory_bytes_per_ns
 }
 
-/// The height and the number of a group's tiles.
-fn tiles_of(kernel: &Kernel, extents: Extents) -> (f64, f64) {
-    let (rows, [clusters_m, clusters_n]) = kernel.cover(extents);
+/// One way to run a problem.
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a> {
+    pub device: &'a DeviceInfo,
+    /// See [`Problem::typical_groups`](crate::Problem::typical_groups).
+    pub groups: &'a [Extents],
+    pub sizes: Sizes,
+    pub kernel: &'a Kernel,
+    pub rates: &'a Rates,
+    pub cut: Cut,
+}
+
+/// The height and the number of a group's tiles, before any split of K.
+pub(super) fn tiles_of(kernel: &Kernel, extents: Extents, height: u32) -> (f64, f64) {
+    let (rows, [clusters_m, clusters_n]) = kernel.cover(extents, height);
     let factors = [extents.batch as u32, clusters_m, clusters_n, kernel.cluster[0], kernel.cluster[1]];
     (rows.into(), factors.map(f64::from).iter().product())
 }
 
-/// The bytes of an element of A, B and D.
-fn element_sizes(kernel: &Kernel) -> [f64; 3] {
-    let signature = kernel.signature;
-    let types = [signature.a.data_type, signature.b.data_type, signature.d];
-    let [a, b, d] = types.map(|data_type| data_type.bits() as f64 / 8.0);
-    [a, kernel.cost.b_size.unwrap_or(b), d]
+/// The units that a kernel's clusters can occupy.
+pub(super) fn usable_units(kernel: &Kernel, device: &DeviceInfo) -> f64 {
+    (f64::from(device.compute_units) * kernel.cost.share_of_units).round().max(1.0)
 }
 
-/// Two activities that overlap, but not perfectly, which also breaks ties in favour of the lighter.
-fn overlapped(first: f64, second: f64) -> f64 {
-    first.max(second) + 0.1 * first.min(second)
+/// The time for which a tile keeps its unit busy, and the rest of the time that it lasts.
+#[derive(Clone, Copy, Default)]
+struct TileTime {
+    busy: f64,
+    waiting: f64,
+    /// What it would take to write or read its sums once.
+    passing: f64,
 }
 
-/// The time for which one part of one tile keeps its unit busy, and the time for which it lasts.
-fn tile_time(kernel: &Kernel, rows: f64, k: usize, splits: f64, stores: bool) -> (f64, f64) {
-    let cost = kernel.cost;
-    let [_, columns, depth] = kernel.tile.map(f64::from);
-    let [cluster_m, cluster_n] = kernel.cluster.map(f64::from);
-    let [a_size, b_size, d_size] = element_sizes(kernel);
-    let slowdown = if k as f64 * a_size % CACHE_LINE_BYTES == 0.0 { 1.0 } else { STRADDLING_SLOWDOWN };
-    let a_size = cost.loaded_a_size.unwrap_or(a_size);
-    let multiply = 2.0 * rows * columns / cost.ops_per_ns + columns / cost.unpacks_per_ns;
-    let load = slowdown * (rows * a_size / cluster_n + columns * b_size / cluster_m) / cost.bytes_per_ns;
-    let steps = ((k as f64 / depth).ceil() / splits).ceil();
-    let busy = steps * depth * overlapped(multiply, load);
+/// What the units make of all the tiles, if memory keeps up.
+#[derive(Default)]
+struct Computing {
+    ns: f64,
+    /// Of a usual tile.
+    waiting: f64,
+    /// The share of the units' time that an uneven last wave wastes.
+    idle: f64,
+}
 
-    let elements = rows * columns;
-    let mut rest = steps * cost.step_ns + cost.tile_ns + elements / cost.exponentials_per_ns;
-    if splits > 1.0 {
-        rest += SPLIT_LATENCY_NS + SPLIT_SLOWDOWN * (splits + 1.0) * elements * 4.0 / cost.bytes_per_ns;
+impl Run<'_> {
+    /// In nanoseconds.
+    pub fn estimate(&self) -> f64 {
+        let (rates, cost, operation) = (self.rates, self.kernel.cost, self.kernel.signature.operation);
+        let (memory, traffic) = (self.device.memory_bytes_per_ns, self.traffic());
+        let stalls = rates.stall_ns * traffic.tiles * f64::from(self.cut.splits)
+            / f64::from(self.device.compute_units);
+        let product = |stores: bool| {
+            let bytes = traffic.read + if stores { traffic.written } else { 0.0 };
+            let Computing { ns, waiting, idle } = self.computing(stores);
+            let moving =
+                (bytes / (memory * rates.memory_share) + stalls) * (1.0 + rates.share_left_idle * idle);
+            let exposed = rates.share_exposed.min(1.0) * waiting;
+            exposed + self.overlapped(ns - exposed, moving)
+        };
+        let pass = |bytes: f64| rates.pass_ns + bytes / (memory * rates.pass_share);
+        let other_passes = match self.kernel.strategy {
+            Some(Strategy::Recompute) => 2.0 * rates.pass_ns + product(false),
+            Some(Strategy::Finalize) => {
+                let is_cached = traffic.written < self.device.cache_bytes as f64 / 2.0;
+                let speedup = if is_cached { CACHE_SPEEDUP } else { 1.0 };
+                let slowdown = if traffic.has_odd_rows { rates.straddling_slowdown } else { 1.0 };
+                2.0 * pass(slowdown * traffic.written / speedup)
+            }
+            _ if traffic.copied > 0.0 => pass(traffic.copied),
+            _ => 0.0,
+        };
+        let prepares = match self.sizes {
+            Sizes::Host => self.kernel.descriptor_bytes > 0 && self.groups.len() > 1,
+            sizes => sizes != Sizes::RaggedRows || !cost.walks_ends,
+        };
+        let preparing = if prepares { rates.prepare_ns } else { 0.0 };
+        cost.penalty_ns
+            + rates.launch_ns
+            + preparing
+            + product(operation != Operation::LogSumExp)
+            + other_passes
     }
-    if stores {
-        rest += elements * d_size / cost.store_bytes_per_ns;
-    }
-    (busy, busy + rest)
-}
 
-/// The time that the units take over every tile, if memory keeps up.
-fn compute_time(kernel: &Kernel, groups: &[Extents], splits: f64, stores: bool, units: u32) -> f64 {
-    let (mut tiles, mut all_busy, mut all_lasting, mut longest) = (0.0, 0.0, 0.0, 0.0f64);
-    for &extents in groups {
-        let (rows, count) = tiles_of(kernel, extents);
-        if count > 0.0 {
-            let (busy, lasting) = tile_time(kernel, rows, extents.k, splits, stores);
-            tiles += count * splits;
-            all_busy += count * splits * busy;
-            all_lasting += count * splits * lasting;
-            longest = longest.max(lasting);
+    /// Two activities that overlap, but not perfectly, which also breaks ties in favour of the lighter.
+    fn overlapped(&self, first: f64, second: f64) -> f64 {
+        let (longer, shorter) = (first.max(second), first.min(second));
+        let Rates { share_unhidden, share_contended, .. } = self.rates;
+        longer + shorter * (share_unhidden + share_contended * (shorter / longer.max(1e-9)).powi(2))
+    }
+
+    /// The bytes of an element of A, B and D.
+    fn given_sizes(&self) -> [f64; 3] {
+        let signature = self.kernel.signature;
+        let types = [signature.a.data_type, signature.b.data_type, signature.d];
+        let [a, b, d] = types.map(|data_type| data_type.bits() as f64 / 8.0);
+        [a, self.kernel.cost.b_size.unwrap_or(b), d]
+    }
+
+    /// Those of its copies of A and B, or 0.
+    fn copy_sizes(&self) -> [f64; 2] {
+        match self.kernel.scratch {
+            Scratch::AlongK { .. } => [self.kernel.cost.copy_size, 0.0],
+            Scratch::BothAlongK { .. } => [self.kernel.cost.copy_size; 2],
+            _ => [0.0; 2],
         }
     }
-    let (busy, lasting) = (all_busy / tiles.max(1.0), all_lasting / tiles.max(1.0));
-    let waves = (tiles / (f64::from(units) * kernel.cost.share_of_units).round()).ceil();
-    let in_turn = (waves / f64::from(kernel.cost.tiles_at_once)).ceil() * lasting;
-    longest.max((waves - 1.0) * busy + lasting).max(in_turn)
+
+    /// As the mainloop meets them. No copy is narrower than its operand.
+    fn element_sizes(&self) -> [f64; 3] {
+        let ([a, b, d], [a_copy, b_copy]) = (self.given_sizes(), self.copy_sizes());
+        [a.max(a_copy), b.max(b_copy), d]
+    }
+
+    fn traffic(&self) -> Traffic {
+        let ([a_size, b_size, d_size], mut traffic) = (self.element_sizes(), Traffic::default());
+        let [a_copy, b_copy] = self.copy_sizes();
+        for &extents in self.groups.iter().filter(|extents| extents.m > 0 && extents.n > 0) {
+            let [batch, m, n, k] =
+                [extents.batch, extents.m, extents.n, extents.k].map(|extent| extent as f64);
+            let row_bytes = self.kernel.signature.operation.output_columns(extents) as f64 * d_size;
+            let [down, across] = self.kernel.cover(extents, self.cut.height).1.map(f64::from);
+            let reads_of_a = 1.0 + self.rates.share_of_a_again * (across - 1.0);
+            let reads_of_b = 1.0 + self.rates.share_of_b_again * (down - 1.0);
+            traffic.tiles +=
+                batch * down * across * f64::from(self.kernel.cluster[0] * self.kernel.cluster[1]);
+            traffic.read += batch * (m * a_size * reads_of_a + n * b_size * reads_of_b) * k;
+            traffic.copied += batch * (m * a_copy + n * b_copy) * k;
+            traffic.written += batch * m * row_bytes;
+            traffic.has_odd_rows |= row_bytes % MAX_ALIGNMENT as f64 != 0.0;
+        }
+        traffic
+    }
+
+    /// Of one part of one tile.
+    fn tile_time(&self, rows: f64, Extents { m, n, k, .. }: Extents, stores: bool) -> TileTime {
+        let (kernel, rates, splits) = (self.kernel, self.rates, f64::from(self.cut.splits));
+        let [_, width, depth] = kernel.tile.map(f64::from);
+        let [cluster_m, cluster_n] = kernel.cluster.map(f64::from);
+        let columns =
+            kernel.cost.column_step.map_or(width, |step| width.min(n.next_multiple_of(step as usize) as f64));
+        let lines =
+            |all: f64, live: usize| all + (rates.share_past_edge - 1.0) * (all - live as f64).max(0.0);
+        let [a_size, b_size, d_size] = self.element_sizes();
+        let straddles = k as f64 * self.given_sizes()[0] % CACHE_LINE_BYTES != 0.0;
+        let slowdown = if straddles { rates.straddling_slowdown } else { 1.0 };
+        let multiply = 2.0 * rows * columns / rates.ops_per_ns + columns / rates.unpacks_per_ns;
+        let load = slowdown * (lines(rows, m) * a_size / cluster_n + lines(width, n) * b_size / cluster_m)
+            / rates.bytes_per_ns;
+        let steps = ((k as f64 / depth).ceil() / splits).ceil();
+
+        let elements = rows * columns;
+        let passing = elements * size_of::<f32>() as f64 / rates.part_bytes_per_ns;
+        let mut waiting = steps * rates.step_ns + rates.tile_ns;
+        if splits > 1.0 {
+            waiting += rates.split_ns + splits * passing;
+        }
+        if stores {
+            waiting += elements * d_size / rates.store_bytes_per_ns;
+        }
+        TileTime { busy: steps * depth * self.overlapped(multiply, load), waiting, passing }
+    }
+
+    fn computing(&self, stores: bool) -> Computing {
+        let (mut tiles, mut sum, mut longest) = (0.0, TileTime::default(), TileTime::default());
+        for &extents in self.groups {
+            let (rows, count) = tiles_of(self.kernel, extents, self.cut.height);
+            if count > 0.0 {
+                let (time, count) =
+                    (self.tile_time(rows, extents, stores), count * f64::from(self.cut.splits));
+                tiles += count;
+                sum.busy += count * time.busy;
+                sum.waiting += count * time.waiting;
+                if time.busy + time.waiting > longest.busy + longest.waiting {
+                    longest = time;
+                }
+            }
+        }
+        if tiles == 0.0 {
+            return Computing::default();
+        }
+        let (cost, rates, units) = (self.kernel.cost, self.rates, usable_units(self.kernel, self.device));
+        let at_once = f64::from(cost.blocks_per_unit * cost.teams);
+        let (busy, waiting) = (sum.busy / tiles, sum.waiting / tiles);
+        if self.cut.streams > 0 {
+            let (turns, parts) = self.stream(tiles);
+            let (waves, busy) = (turns * f64::from(cost.blocks_per_unit), busy * rates.stream_slowdown);
+            let handing_on = rates.stream_ns + parts * longest.passing;
+            let ns = (waves * busy + waiting).max(waves / at_once * (busy + waiting)) + handing_on;
+            return Computing { ns, waiting, idle: 0.0 };
+        }
+        let waves = (tiles / units).ceil();
+        let idle = 1.0 - tiles / units / waves;
+        let eased = 1.0 - rates.share_made_up.min(1.0) * idle;
+        let in_turn = (waves / at_once).ceil() * (busy * eased + waiting);
+        let ns = (longest.busy * eased + longest.waiting).max(waves * busy * eased + waiting).max(in_turn);
+        Computing { ns, waiting, idle: if waves > 1.0 { idle } else { 0.0 } }
+    }
+
+    /// How many tiles' worth of steps a block has, and the usual parts of a streamed tile.
+    fn stream(&self, tiles: f64) -> (f64, f64) {
+        let longest_k = self.groups.iter().map(|extents| extents.k as u32).max().unwrap_or(0);
+        let steps = longest_k.div_ceil(self.kernel.tile[2]).max(1);
+        let clusters = tiles as u32 / (self.kernel.cluster[0] * self.kernel.cluster[1]);
+        let (whole, share) = Streams::over(steps).share_out(clusters, self.cut.streams);
+        let streamed = f64::from(share) / f64::from(steps);
+        (f64::from(whole / self.cut.streams) + streamed, 1.0 + streamed.recip().ceil())
+    }
 }
 
-/// The estimated time in nanoseconds, with each tile's K cut into `splits` parts.
-pub(super) fn estimate(
-    kernel: &Kernel,
-    groups: &[Extents],
-    sizes: Sizes,
-    splits: u32,
-    device: &DeviceInfo,
-) -> f64 {
-    let (cost, operation) = (kernel.cost, kernel.signature.operation);
-    let [a_size, b_size, d_size] = element_sizes(kernel);
-    let (mut input_bytes, mut output_bytes, mut rows_are_whole_vectors) = (0.0, 0.0, true);
-    for &extents in groups.iter().filter(|extents| extents.m > 0 && extents.n > 0) {
-        let [batch, m, n, k] = [extents.batch, extents.m, extents.n, extents.k].map(|extent| extent as f64);
-        let row_bytes = operation.output_columns(extents) as f64 * d_size;
-        let reads_of_b = 1.0 + cost.share_read_again * f64::from(kernel.cover(extents).1[0] - 1);
-        input_bytes += batch * (m * a_size + n * b_size * reads_of_b) * k;
-        output_bytes += batch * m * row_bytes;
-        rows_are_whole_vectors &= row_bytes % MAX_ALIGNMENT as f64 == 0.0;
-    }
-    let stalls =
-        cost.stall_ns * tile_count(kernel, groups) * f64::from(splits) / f64::from(device.compute_units);
-    let product = |stores: bool| {
-        let bytes = input_bytes + if stores { output_bytes } else { 0.0 };
-        let compute = compute_time(kernel, groups, splits.into(), stores, device.compute_units);
-        overlapped(compute, bytes / device.memory_bytes_per_ns + stalls)
-    };
-    let other_passes = match kernel.strategy {
-        Some(Strategy::Recompute) => 2.0 * cost.pass_ns + product(false),
-        Some(Strategy::Finalize) => {
-            let speedup = if output_bytes < device.cache_bytes as f64 / 2.0 { CACHE_SPEEDUP } else { 1.0 };
-            let slowdown = if rows_are_whole_vectors { 1.0 } else { STRADDLING_SLOWDOWN };
-            2.0 * (cost.pass_ns + slowdown * output_bytes / device.memory_bytes_per_ns / speedup)
-        }
-        _ => 0.0,
-    };
-    let prepares = match sizes {
-        Sizes::Host => kernel.descriptor_bytes > 0 && groups.len() > 1,
-        sizes => sizes != Sizes::RaggedRows || !cost.walks_ends,
-    };
-    let preparing = if prepares { cost.pass_ns / 2.0 } else { 0.0 };
-    cost.launch_ns + preparing + product(operation != Operation::LogSumExp) + other_passes
+/// What a run moves, in bytes.
+#[derive(Default)]
+struct Traffic {
+    tiles: f64,
+    read: f64,
+    copied: f64,
+    written: f64,
+    /// Whether a row of D ends within a vector.
+    has_odd_rows: bool,
 }

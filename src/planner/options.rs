@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::tuning::{Tuning, Winner};
 use crate::backend::Raster;
+use crate::backend::schedule::Cut;
 use crate::base::{Result, ensure};
 
 /// Past this, adding up the parts of K costs more than the idle units are worth.
@@ -20,6 +21,9 @@ pub struct Options {
     pub(super) raster: Option<Raster>,
     pub(super) swizzle: Option<u32>,
     pub(super) splits: Option<u32>,
+    pub(super) stream_k: Option<bool>,
+    /// Settles the two before, and the tiles' height.
+    pub(crate) cut: Option<Cut>,
     pub(super) overlap: Option<bool>,
     pub(crate) tuning: Option<Tuning>,
 }
@@ -85,6 +89,13 @@ impl Options {
         Self { splits: Some(parts), ..self }
     }
 
+    /// Says whether blocks share out the K of the last tiles evenly, so that none is idle in the last wave.
+    ///
+    /// The parts are added in a fixed order. Left open, the planner streams where that is faster, unless [`Self::splits`] is set.
+    pub fn stream_k(self, streams: bool) -> Self {
+        Self { stream_k: Some(streams), ..self }
+    }
+
     /// Says whether a kernel may start while the one before it ends, as it does by default.
     ///
     /// This is CUDA's programmatic dependent launch, from sm_90 on. Other devices ignore it.
@@ -115,6 +126,11 @@ impl Options {
             InvalidArgument,
             "K can be cut into 1 to {most} parts, not {splits}"
         );
+        ensure!(
+            splits == 1 || self.stream_k != Some(true),
+            InvalidArgument,
+            "K cannot be both streamed and cut into {splits} parts"
+        );
         Ok(())
     }
 
@@ -124,7 +140,8 @@ impl Options {
         is_allowed.then(|| Self {
             raster: self.raster.or(Some(winner.raster)),
             swizzle: self.swizzle.or(Some(winner.swizzle)),
-            splits: self.splits.or(Some(winner.splits)),
+            splits: self.splits.or((self.stream_k != Some(true)).then_some(winner.splits)),
+            stream_k: self.stream_k.or(self.splits.is_none().then_some(winner.stream_k)),
             ..self.clone().kernel(&winner.kernel)
         })
     }

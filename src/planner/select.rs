@@ -1,17 +1,20 @@
 //! Choosing a kernel and its schedule for a problem.
 
 use std::ops::ControlFlow::{Break, Continue};
-use std::ops::RangeInclusive;
 
-use super::options::SPLITS;
-use super::{Failures, Options, cost};
-use crate::backend::schedule::Schedule;
+use super::cost::Run;
+use super::cuts::cuts;
+use super::{Failures, Options, Tuning};
+use crate::backend::schedule::{Cut, Schedule};
 use crate::backend::{Backend, Kernel, Level, Raster, Selection};
 use crate::base::{Error, ErrorKind, Result, ensure, error};
 use crate::spec::{Extents, Problem};
 
 /// Bands of eight keep a wave of tiles near a square, whose operands fit the L2 cache.
 const BAND_WIDTH: u32 = 8;
+
+/// A kernel that would copy more of B to the workspace is taken only for want of another.
+const MOST_COPIED_BYTES: f64 = (1 << 30) as f64;
 
 /// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
 ///
@@ -57,24 +60,12 @@ pub(crate) fn select<T>(
     }
 }
 
-/// The numbers of parts that K may be cut into for a kernel.
-fn split_choices(options: &Options, kernel: &Kernel, groups: &[Extents], units: u32) -> RangeInclusive<u32> {
-    match options.splits {
-        Some(forced) => forced..=forced,
-        None if !kernel.splits_k() => 1..=1,
-        None => {
-            // Two waves of parts at most, which bounds the workspace by the number of units.
-            let room = 2.0 * f64::from(units) / cost::tile_count(kernel, groups);
-            1..=(room as u32).clamp(1, *SPLITS.end())
-        }
-    }
-}
-
 /// Where the raster's own axis is no longer than a band is wide, a wave is square anyway, and narrow
 /// bands bring the tiles that share an operand closer in time.
-fn default_swizzle(kernel: &Kernel, groups: &[Extents], raster: Raster) -> u32 {
-    let is_short =
-        |&extents: &Extents| kernel.cover(extents).1.iter().any(|&clusters| clusters <= BAND_WIDTH);
+fn default_swizzle(kernel: &Kernel, groups: &[Extents], cut: Cut, raster: Raster) -> u32 {
+    let is_short = |&extents: &Extents| {
+        kernel.cover(extents, cut.height).1.iter().any(|&clusters| clusters <= BAND_WIDTH)
+    };
     if raster == Raster::Heuristic && groups.iter().all(is_short) { 2 } else { BAND_WIDTH }
 }
 
@@ -154,35 +145,42 @@ fn cheapest(
     }
     narrow(&|kernel| kernel.takes_picks || problem.spec.picks.is_none(), ", for unsorted tokens".into())?;
     narrow(&|kernel| kernel.splits_k() || splits == 1, format!(", with K cut into {splits} parts"))?;
+    narrow(&|kernel| kernel.streams_k() || options.stream_k != Some(true), ", with stream-K".into())?;
+    let copies_much = |kernel: &Kernel| {
+        let copy_of_b =
+            |&extents: &Extents| kernel.scratch.matrix_bytes(extents) as f64 * extents.batch as f64;
+        problem.groups.iter().map(copy_of_b).sum::<f64>() > MOST_COPIED_BYTES
+    };
 
     if kernels.iter().any(|kernel| kernel.level <= Level::Planned) {
         kernels.retain(|kernel| kernel.level <= Level::Planned);
+    }
+    if !kernels.iter().all(|kernel| copies_much(kernel)) {
+        kernels.retain(|kernel| !copies_much(kernel));
     }
     let failed = failures.remove_from(&mut kernels);
     if let ([], [(_, cause), ..]) = (&kernels[..], &failed[..]) {
         return Err(cause.clone().within(format_args!("no kernel for {wanted} compiles")));
     }
 
-    let groups = &*problem.typical_groups();
+    let (groups, sizes) = (&*problem.typical_groups(), problem.spec.sizes);
     let candidates = kernels.into_iter().flat_map(|kernel| {
-        let choices = split_choices(options, kernel, groups, device.compute_units);
-        choices.map(move |splits| {
-            (cost::estimate(kernel, groups, problem.spec.sizes, splits, device), kernel, splits)
-        })
+        let rates = Tuning::rates_of(options.tuning.as_ref(), device, kernel);
+        let priced = move |cut| (Run { device, groups, sizes, kernel, rates, cut }.estimate(), kernel, cut);
+        cuts(kernel, groups, sizes, options, device).into_iter().map(priced)
     });
-    let (estimated_ns, kernel, splits) = candidates
+    let (estimated_ns, kernel, cut) = candidates
         .min_by(|left, right| left.0.total_cmp(&right.0))
         .ok_or_else(|| error!(Unsupported, "no kernel serves {signature}"))?;
 
     let raster = options.raster.unwrap_or_default();
-    let swizzle = options.swizzle.unwrap_or_else(|| default_swizzle(kernel, groups, raster));
-    let schedule = Schedule::of(&problem.spec, &problem.groups, kernel, raster, swizzle, splits)?;
+    let swizzle = options.swizzle.unwrap_or_else(|| default_swizzle(kernel, groups, cut, raster));
+    let schedule = Schedule::of(&problem.spec, &problem.groups, kernel, raster, swizzle, cut)?;
     let descriptors_offset = schedule.scratch_bytes;
     let descriptors = (kernel.descriptor_bytes * schedule.order.group_count as usize)
         .next_multiple_of(Schedule::SCRATCH_ALIGNMENT);
     let partials_offset = descriptors_offset + descriptors;
-    let partial_tiles = if splits > 1 { schedule.order.tile_count as usize } else { 0 };
-    let partials = partial_tiles.saturating_mul((kernel.tile[0] * kernel.tile[1] * 4) as usize);
+    let partials = schedule.partial_tiles().saturating_mul((kernel.tile[0] * kernel.tile[1] * 4) as usize);
     Ok(Selection {
         kernel: kernel.clone(),
         spec: problem.spec,

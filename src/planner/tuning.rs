@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{DeviceInfo, Raster, Selection};
+use crate::backend::{DeviceInfo, Kernel, Raster, RateTable, Rates, Selection};
 use crate::base::{Result, ensure, error, text};
 use crate::planner::Options;
 use crate::spec::{Extents, GemmSpec, Problem, Signature, Sizes};
@@ -19,7 +19,7 @@ const FILE_VARIABLE: &str = "WARPWEFT_TUNING_FILE";
 ///
 /// [`Options::tuning`] makes plans use it, as does naming its file in the environment variable
 /// `WARPWEFT_TUNING_FILE`. Where it has no entry, or the entry's kernel is gone or cannot serve,
-/// the cost model chooses. Clones are cheap.
+/// the cost model chooses, with any rates that `warpweft calibrate` has put in the file. Clones are cheap.
 ///
 /// ```no_run
 /// # use warpweft::{Device, Options, Tuning};
@@ -29,6 +29,8 @@ const FILE_VARIABLE: &str = "WARPWEFT_TUNING_FILE";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tuning {
     winners: Arc<BTreeMap<Class, Winner>>,
+    /// By the name of the device.
+    pub(crate) rates: Arc<BTreeMap<String, RateTable>>,
 }
 
 /// Problems that are alike enough to share a winner. Sizes are rounded up to powers of two.
@@ -102,6 +104,8 @@ pub(crate) struct Winner {
     pub raster: Raster,
     pub swizzle: u32,
     pub splits: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stream_k: bool,
 }
 
 /// Keeps serde out of [`Raster`]'s public traits.
@@ -122,6 +126,8 @@ struct Header {
 struct Content {
     version: u64,
     entries: Vec<Entry>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    rates: BTreeMap<String, RateTable>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,20 +161,25 @@ impl Tuning {
             InvalidArgument,
             "it has format version {version}, but this warpweft reads version {FORMAT_VERSION}; upgrade, or tune again"
         );
-        let Content { entries, .. } = serde_json::from_str(text).map_err(damaged)?;
+        let Content { entries, rates, .. } = serde_json::from_str(text).map_err(damaged)?;
         for Entry { winner, .. } in &entries {
-            let checked = Options::new().swizzle(winner.swizzle).splits(winner.splits).validate();
+            let checked = Options::new()
+                .swizzle(winner.swizzle)
+                .splits(winner.splits)
+                .stream_k(winner.stream_k)
+                .validate();
             checked.map_err(|error| error.within(format_args!("it is damaged at {}", winner.kernel)))?;
         }
         let winners = entries.into_iter().map(|Entry { class, winner }| (class, winner));
-        Ok(Self { winners: Arc::new(winners.collect()) })
+        Ok(Self { winners: Arc::new(winners.collect()), rates: Arc::new(rates) })
     }
 
     /// The text of a tuning file.
     pub fn to_json(&self) -> Result<String> {
         let entries = (*self.winners).clone().into_iter().map(|(class, winner)| Entry { class, winner });
-        let text =
-            serde_json::to_string_pretty(&Content { version: FORMAT_VERSION, entries: entries.collect() });
+        let content =
+            Content { version: FORMAT_VERSION, entries: entries.collect(), rates: (*self.rates).clone() };
+        let text = serde_json::to_string_pretty(&content);
         Ok(text.map_err(|cause| error!(Io, "cannot encode the tuning: {cause}"))? + "\n")
     }
 
@@ -180,6 +191,7 @@ impl Tuning {
             raster: order.raster(),
             swizzle: order.swizzle,
             splits: order.splits,
+            stream_k: selection.schedule.cut.streams > 0,
         };
         Arc::make_mut(&mut self.winners).insert(Class::of(device, problem, problem.validate()?), winner);
         Ok(())
@@ -193,6 +205,15 @@ impl Tuning {
     pub(crate) fn from_environment() -> Result<Option<Self>> {
         let path = env::var_os(FILE_VARIABLE).filter(|path| !path.is_empty());
         path.map(Self::load_argument).transpose().map_err(|error| error.within(FILE_VARIABLE))
+    }
+
+    /// Those that were calibrated on a device of this name, or else the kernel's own.
+    pub(crate) fn rates_of<'a>(
+        tuning: Option<&'a Self>,
+        device: &DeviceInfo,
+        kernel: &'a Kernel,
+    ) -> &'a Rates {
+        tuning.and_then(|tuning| tuning.rates.get(&device.name)?.of(kernel)).unwrap_or(&kernel.cost.rates)
     }
 
     pub(crate) fn winner(&self, device: &DeviceInfo, problem: &Problem, alignment: usize) -> Option<&Winner> {

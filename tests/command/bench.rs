@@ -51,7 +51,7 @@ fn suites_cases_and_types_take_lists() {
     let printed = expect_status(&mut bench(&folder, "--case=mixed --type=mxfp4"), 1);
     assert_mentions(
         &printed.stderr,
-        &["skipped: quantised weights are for the ragged", "every case was skipped"],
+        &["skipped: quantised weights are for the linear", "every case was skipped"],
     );
 }
 

@@ -213,3 +213,14 @@ fn no_row_is_dropped_or_misread_in_silence() {
         assert_mentions(&redraw(&format!("{TABLE}{row}"), status).stderr, &[cause]);
     }
 }
+
+#[test]
+fn random_shapes_are_charted_by_their_rows() {
+    let script = format!("{ROOT}/benches/random_shapes.py");
+    let shapes = expect_status(Command::new("python3").args(["-B", &script, "--count=3"]), 0).stdout;
+    let folder = folder_with(&shapes);
+    compare(&folder, "--warpweft=./slow --against=./us --by-rows", 0);
+    assert_mentions(&read(&folder, "out.svg"), &["slower on the 3 of 3", "by the rows of A"]);
+    let refused = compare(&folder_with(TWO_CASES), "--warpweft=./us --by-rows", 2);
+    assert_mentions(&refused.stderr, &["linear suite"]);
+}

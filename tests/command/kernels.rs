@@ -90,7 +90,9 @@ fn architectures_drop_what_cannot_run_or_fit() {
     let [ampere, ada, hopper] = ["80", "sm_89", "90a"].map(on);
     assert!(ampere.iter().all(|name| name.starts_with("cuda_mma")));
     assert!(hopper.iter().any(|name| name.starts_with("cuda_wgmma")));
-    assert!(ada.is_subset(&ampere) && ada.len() < ampere.len());
+    // Ada has less shared memory, but multiplies 8-bit floats.
+    assert!(ampere.difference(&ada).count() > 0 && ada.difference(&ampere).count() > 0);
+    assert!(ada.difference(&ampere).all(|name| name.contains("_narrow_span128_")));
     assert_eq!(["89;90a", "89,90a"].map(on), [&ada | &hopper, &ada | &hopper]);
 }
 

@@ -4,6 +4,7 @@ mod attention;
 mod backends;
 mod bad_input;
 mod bench;
+mod calibrate;
 mod compare;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cuda;

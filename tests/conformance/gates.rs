@@ -100,9 +100,8 @@ fn every_tile_finds_its_ups(target: &Target) -> Result<()> {
     for (kind, width) in kinds.into_iter().zip([168, 192, 160]) {
         let (signature, mut tiles) = (kind([1; 4]).signature(), BTreeSet::new());
         let planned = target.kernels().iter().filter(|kernel| kernel.level <= Level::Planned);
-        for kernel in
-            planned.filter(|kernel| kernel.signature == signature && kernel.matches(&target.narrowed("")))
-        {
+        let serving = planned.filter(|kernel| kernel.signature == signature && kernel.takes_scales(F32));
+        for kernel in serving.filter(|kernel| kernel.matches(&target.narrowed(""))) {
             let ([m, n, _], [down, across]) = (kernel.tile, kernel.cluster);
             let pattern = format!("_{}_*_{m}x{n}x*_{down}x{across}_", kernel.family);
             if tiles.insert(pattern.clone()) {

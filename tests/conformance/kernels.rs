@@ -8,7 +8,7 @@ use warpweft::backend::Capability;
 use warpweft::manifest::{Kernel, Level, Strategy};
 use warpweft::quant::{Codes, Zeros};
 use warpweft::verify::{Distribution, Setup};
-use warpweft::{DataType, Device, Layout, Operation, Scaling};
+use warpweft::{DataType, Device, Layout, Operation, Problem, Scaling};
 
 use crate::formats::nearest_format;
 use crate::properties::problem_of;
@@ -28,16 +28,24 @@ pub fn tests(device: &Device) -> Vec<Test> {
         let scale_span = if has_scales { kernel.scale_span() } else { 0 };
         // Softmax and its logarithm share their configurations, and take turns like the types.
         let kind = kernel.strategy.map_or(signature.operation.to_string(), |strategy| strategy.to_string());
-        // The depth of a step, the stages and the size of an aligned load all follow from the types.
+        // The size of an aligned load follows from the types. So do the depth of a step and the stages, but for a 16-bit GEMM.
         let is_aligned = alignment > signature.a.data_type.bits().div_ceil(8);
         // A tile that is deeper than it is high has the more lines when they run across K.
-        let is_deep = signature.operation == Operation::Gemm && tile[2] > tile[0];
+        let is_gemm = signature.operation == Operation::Gemm;
+        let is_deep = is_gemm && tile[2] > tile[0];
         let across_k = is_deep && signature.a.layout == Layout::ColumnMajor;
         let key = (
             (kind, across_k),
             family,
             [tile[0], tile[1]],
-            cluster,
+            (
+                cluster,
+                if is_gemm && signature.a.data_type != DataType::F32 {
+                    [tile[2], kernel.stages]
+                } else {
+                    [0; 2]
+                },
+            ),
             is_aligned,
             scale_span,
             codes_of(kernel).next().map(|codes| (codes as u8, signature.a.data_type == DataType::F32)),
@@ -97,7 +105,25 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
             round(k, true),
         ]
     });
-    let (plain, problem) = (Setup::new().offset(unit), problem_of(signature, groups));
+    let splits = if kernel.splits_k() { 3 } else { 1 };
+    let [(first, plain), (second, elaborate)] = cases(kernel, problem_of(signature, groups));
+    let mut runs = vec![(first, plain, 1, false), (second, elaborate, splits, false)];
+    if kernel.streams_k() {
+        // A lone group, which travels without a table.
+        let [(lone, setup), _] = cases(kernel, problem_of(signature, [groups[0]]));
+        runs.push((lone, setup, 1, true));
+    }
+    for (problem, setup, splits, streams) in runs {
+        let device = target.with(|options| options.kernel(&name).splits(splits).stream_k(streams));
+        assert_eq!(verify(&device, &problem, &setup)?, name);
+    }
+    Ok(())
+}
+
+/// A plain form of a problem and an elaborate one, with whatever the kernel's operation takes.
+fn cases(kernel: &Kernel, problem: Problem) -> [(Problem, Setup); 2] {
+    let (signature, unit) = (kernel.signature, aligned_elements(kernel.signature, kernel.alignment));
+    let plain = Setup::new().offset(unit);
     let exact =
         plain.clone().distribution(Distribution::SmallIntegers).d_layout(Layout::ColumnMajor).padding(unit);
     let exact = if signature.d.is_wide_float() { exact.alpha(0.25).beta(2.0) } else { exact };
@@ -117,9 +143,11 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
         Operation::Int4 => (problem.clone(), problem, exact.int4_scales([signature.d.is_wide_float(); 2])),
         Operation::Narrow => {
             let span = kernel.scale_span();
-            let other = if kernel.takes_scales(DataType::UE8M0) { DataType::UE8M0 } else { DataType::F32 };
-            let blockwise =
-                problem.clone().a_scales(Scaling::blocks(1, span)).b_scales(Scaling::blocks(128, span));
+            let taken = |types: [DataType; 2]| types[usize::from(!kernel.takes_scales(types[0]))];
+            let [usual, other] =
+                [[DataType::F32, DataType::E4M3], [DataType::UE8M0, DataType::F32]].map(taken);
+            let [of_a, of_b] = [1, 128].map(|lines| Scaling::blocks(lines, span).stored_as(usual));
+            let blockwise = problem.clone().a_scales(of_a).b_scales(of_b);
             let fine = problem.b_scales(Scaling::blocks(1, span).stored_as(other));
             match signature.d.is_narrow() {
                 true => (
@@ -134,11 +162,5 @@ fn force(target: &Target, kernel: &Kernel) -> Result<()> {
         Operation::LogSumExp => (problem.clone(), problem.causal(), exact.picking()),
         _ => (problem.clone(), problem, exact),
     };
-    for (problem, setup, splits) in
-        [(first, plain, 1), (second, elaborate, if kernel.splits_k() { 3 } else { 1 })]
-    {
-        let device = target.with(|options| options.kernel(&name).splits(splits));
-        assert_eq!(verify(&device, &problem, &setup)?, name);
-    }
-    Ok(())
+    [(first, plain), (second, elaborate)]
 }

@@ -38,6 +38,7 @@ mod properties;
 mod routing;
 mod sequences;
 mod softmax;
+mod streams;
 #[cfg(all(unix, feature = "cuda"))]
 mod suite;
 mod support;
@@ -107,6 +108,7 @@ fn suite() -> impl Iterator<Item = Test> {
         tasks::tests,
         routing::tests,
         gathering::tests,
+        streams::tests,
         gates::tests,
         sequences::tests,
         moe::tests,

@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         queued_runs_keep_their_own_operands,
         same_bits_every_time,
         same_bits_every_time_from_a_split_k,
+        same_bits_every_time_from_stream_k,
         same_bits_every_time_from_softmax,
         selection_matches_the_plan,
         selection_says_why_not,
@@ -90,6 +91,14 @@ fn same_bits_every_time(device: &Target) -> Result<()> {
 fn same_bits_every_time_from_a_split_k(device: &Target) -> Result<()> {
     ensure!(device.can_split_k(), Skipped("its kernels do not split K".into()));
     repeats_its_bits(&device.with(|options| options.splits(4)), false, 100)
+}
+
+fn same_bits_every_time_from_stream_k(device: &Target) -> Result<()> {
+    ensure!(
+        device.kernels().iter().any(|kernel| kernel.streams_k()),
+        Skipped("its kernels do not stream K".into())
+    );
+    repeats_its_bits(&device.with(|options| options.stream_k(true)), false, 100)
 }
 
 fn same_bits_every_time_from_softmax(device: &Target) -> Result<()> {

@@ -59,6 +59,8 @@ impl Recipe {
             step: if is_wide { 32 } else { 64 },
         };
         let many = Self { kind: Kind::ManyRows, key_warps: 1, ..few };
+        // Short heads need longer steps to keep as many bytes in flight.
+        let few = if size <= SHORT { Self { step: 2 * few.step, ..few } } else { few };
         let hopper = Self { kind: Kind::Hopper, warps: 8, step: by_size(128, 80), ..many };
         let many = if is_wide {
             Self { step: by_size(32, 16), ..many }
@@ -86,7 +88,7 @@ impl Recipe {
 
     /// The fewest keys that are worth a part.
     pub fn least_part(&self) -> u32 {
-        if self.kind == Kind::FewRows { 64 } else { 256 }
+        if self.kind == Kind::FewRows { self.step.max(64) as u32 } else { 256 }
     }
 
     /// Of a row in shared memory.

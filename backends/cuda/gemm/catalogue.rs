@@ -44,7 +44,7 @@ impl Catalogue {
             if bundle.has(&kernel.to_string(), self.architecture, || source::stub(kernel)) {
                 kernel.level = kernel.level.min(Level::Planned);
             } else {
-                kernel.cost.launch_ns += ABSENCE_NS;
+                kernel.cost.penalty_ns = ABSENCE_NS;
             }
         }
         kernels

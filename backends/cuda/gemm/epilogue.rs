@@ -8,11 +8,11 @@ use crate::base::DataType;
 use crate::spec::{Activation, Capability, Epilogue, Gate, Operation};
 
 /// The variant that takes the element-wise steps. They have kernels of their own, so the others lose no speed.
-const STEPS: &str = "steps";
+const STEPS: &str = Kernel::VARIANTS[0];
 /// The variant that applies a gate.
-const GATED: &str = "gated";
+const GATED: &str = Kernel::VARIANTS[1];
 /// The same, on rows that it gathers.
-const GATHERING: &str = "gathering";
+const GATHERING: &str = Kernel::VARIANTS[2];
 
 /// The setting of a step that is left out.
 const ABSENT: u32 = u32::MAX;
@@ -73,7 +73,7 @@ pub fn twins(recipe: Recipe<'_>) -> impl Iterator<Item = Kernel> {
             variant: Some(variant),
             capabilities: [&kernel.capabilities[..], &[Capability::Bias], &Activation::ALL.map(with)]
                 .concat(),
-            takes_picks: !is_int4,
+            takes_picks: !is_int4 && !recipe.expands(),
             level: Level::Max,
             ..kernel.clone()
         })
@@ -82,16 +82,23 @@ pub fn twins(recipe: Recipe<'_>) -> impl Iterator<Item = Kernel> {
     let can_pair = recipe.family.is_hopper()
         && recipe.loads_aligned()
         && kernel.signature.k_major() == [true; 2]
-        && !is_int4;
+        && !is_int4
+        && !recipe.expands()
+        && (kernel.codes.is_none() || kernel.tile[1] as usize == 2 * WeightLayout::BAND);
     let gated = twin(GATED, Capability::Gate).filter(|_| can_pair).map(|twin| {
         let twin = Kernel { needs_gate: true, ..twin };
         let run = Recipe { kernel: &twin, ..recipe }.gate_run();
         Kernel { gate_multiple: if twin.codes.is_some() { WeightLayout::BAND as u32 } else { run }, ..twin }
     });
-    // Copies of threads cannot be multicast, and low tiles gain more from walking the ends.
+    // Each block of a cluster loads whole runs of gates with their ups.
+    let share_of_b = kernel.tile[1] / kernel.cluster[0];
+    let gated =
+        gated.filter(|twin| share_of_b.is_multiple_of(2 * Recipe { kernel: twin, ..recipe }.gate_run()));
+    // Copies of threads cannot be multicast, they fill one panel, and low tiles gain more from walking the ends.
     let can_gather = recipe.family == Family::WgmmaTransposed
         && recipe.operation() == Operation::Gemm
         && kernel.cluster == [1, 1]
+        && kernel.tile[2] == 64
         && !recipe.walks_ends();
     let gathering = gated.clone().filter(|_| can_gather).map(|twin| Kernel {
         variant: Some(GATHERING),

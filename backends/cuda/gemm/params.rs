@@ -4,12 +4,15 @@ use bytemuck::Zeroable;
 
 use super::epilogue;
 use crate::backend::Launch;
-use crate::backend::schedule::{Derivation, Group, Order};
+use crate::backend::schedule::{Derivation, Group, Order, Streams};
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::cuda::runtime::tensor_map::TensorMap;
 use crate::backends::refusals::BAD_ROW;
 use crate::base::{DataType, MAX_ALIGNMENT, Result, Scaling};
 use crate::spec::{GemmSpec, Picks, Place, Role};
+
+/// Of A, B and D, and then of the edges of A and B.
+pub const MAPS_PER_GROUP: usize = 5;
 
 /// For each [`Place`], the first group's buffer, which every offset in the table counts from.
 type Bases = [u64; Place::ALL.len()];
@@ -17,7 +20,7 @@ type Bases = [u64; Place::ALL.len()];
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub struct Params {
-    pub maps: [TensorMap; 3],
+    pub maps: [TensorMap; MAPS_PER_GROUP],
     pub lone_group: Group,
     pub order: Order,
     pub derivation: Derivation,
@@ -42,6 +45,7 @@ pub struct Params {
     pub picks: [u32; 4],
     pub follows_a: u32,
     pub row_list: RowList,
+    pub streams: Streams,
 }
 
 /// The rows of A that a kernel gathers.
@@ -51,7 +55,7 @@ pub struct RowList {
     entries: u64,
     stride: u32,
     height: u32,
-    bad_row: [u64; 2],
+    cause: u32,
 }
 
 impl Params {
@@ -79,6 +83,7 @@ impl Params {
             steps: epilogue::step_settings(&spec.epilogue),
             picks: spec.picks.map(Picks::words).unwrap_or_default(),
             follows_a: launch.follows_a.into(),
+            streams: launch.schedule.streams(),
             ..Self::zeroed()
         };
         if let Some((derivation, sizes)) = launch.schedule.derivation.zip(launch.given(0).get(Role::Sizes)) {
@@ -91,7 +96,7 @@ impl Params {
                 entries: list.buffer.get::<Memory>()?.address + list.data_type.bytes(list.offset) as u64,
                 stride: list.strides[1] as u32,
                 height: a.shape.rows as u32,
-                bad_row: [fault, BAD_ROW.into()],
+                cause: BAD_ROW,
             };
         }
         Ok(params)

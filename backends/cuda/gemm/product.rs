@@ -30,7 +30,7 @@ pub struct ProductKernels {
     fault: Option<Arc<Fault>>,
     /// This run's rows, with offsets counted from the first group's buffers.
     rows: Vec<Group>,
-    /// For a split K, a count per tile and warp, which is 0 between runs.
+    /// For a cut K, a count per tile and warp, which is 0 between runs.
     arrivals: Option<Memory>,
     descriptors_offset: u64,
     partials_offset: u64,
@@ -46,8 +46,8 @@ impl ProductKernels {
         // A derived table has one more row, for its total.
         let write_table = || gpu.module(sources::helper("write_table"))?.function(c"write_table", 0, 1);
         let table = || Table::new(stream, write_table()?, groups + 1);
-        let arrivals =
-            || Memory::zeroed(stream, (order.tile_count as usize).max(1) * warps * size_of::<u32>());
+        let partial_tiles = selection.schedule.partial_tiles();
+        let arrivals = || Memory::zeroed(stream, partial_tiles * warps * size_of::<u32>());
         Ok(Self {
             stream: stream.clone(),
             kernel: kernel.clone(),
@@ -57,7 +57,7 @@ impl ProductKernels {
             table: passes::has_table(recipe, selection).then(table).transpose()?,
             fault: (derives || kernel.gathers_rows).then(|| gpu.fault()).transpose()?,
             rows: Vec::with_capacity(groups),
-            arrivals: (order.splits > 1).then(arrivals).transpose()?,
+            arrivals: (partial_tiles > 0).then(arrivals).transpose()?,
             descriptors_offset: selection.descriptors_offset as u64,
             partials_offset: selection.partials_offset as u64,
         })

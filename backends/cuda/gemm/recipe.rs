@@ -1,6 +1,7 @@
 //! What follows from a kernel's description for the code that builds and launches it.
 
 use crate::backend::{Kernel, Scratch, Strategy};
+use crate::backends::cuda::occupancy::SharedMemory;
 use crate::base::{DataType, MAX_ALIGNMENT, Result, error};
 use crate::spec::{Codes, Operation};
 
@@ -41,8 +42,8 @@ impl Family {
 /// The tallest tile that counts as decoding: one `mma.sync` block.
 pub const DECODE_ROWS: u32 = 16;
 
-/// The shared memory at which two blocks still fit a Hopper multiprocessor.
-pub const HALF_UNIT_BYTES: usize = 113 << 10;
+/// The widest tile whose warps share out K, in `kernels/gemm/mainloop/direct.cuh`.
+pub const DIRECT_COLUMNS: u32 = 32;
 
 /// A kernel with its family.
 #[derive(Clone, Copy)]
@@ -69,9 +70,36 @@ impl<'a> Recipe<'a> {
         self.kernel.codes.unwrap_or_default()
     }
 
+    /// Whether its operands go straight to registers.
+    pub fn is_direct(self) -> bool {
+        !self.family.is_hopper() && self.kernel.tile[1] <= DIRECT_COLUMNS
+    }
+
+    /// The warps of such a kernel, each of which takes four chunks of B's lines in a step.
+    pub fn warps_along_k(self) -> u32 {
+        self.kernel.tile[2] * self.staged_bits()[1] as u32 / (4 * 8 * MAX_ALIGNMENT as u32)
+    }
+
     /// Whether B lies on the x axis of `kernels/gemm/fragment.cuh`.
     pub fn is_transposed(self) -> bool {
-        self.family == Family::WgmmaTransposed || self.operation() == Operation::W4A16
+        self.family == Family::WgmmaTransposed || self.operation() == Operation::W4A16 || self.is_direct()
+    }
+
+    /// Whether packed weights are decoded for `mma.sync`, which Hopper prefers for few rows.
+    pub fn decodes_with_mma(self) -> bool {
+        self.operation() == Operation::W4A16
+            && (!self.family.is_hopper() || self.kernel.tile[0] == DECODE_ROWS)
+    }
+
+    /// A tile that is cut short multiplies a multiple of this along y.
+    pub fn y_step(self) -> u32 {
+        let holds_rows = self.kernel.strategy == Some(Strategy::OnePass) && !self.exchanges();
+        match self.is_transposed() {
+            true if self.decodes_with_mma() => 8,
+            true => self.kernel.row_step,
+            false if holds_rows && self.family.is_hopper() => 32,
+            false => self.kernel.tile[1],
+        }
     }
 
     /// The warps that multiply a tile, along x and y.
@@ -79,11 +107,15 @@ impl<'a> Recipe<'a> {
         let [m, n, _] = self.kernel.tile;
         let x = if self.is_transposed() { n } else { m };
         match self.family {
-            Family::Wgmma | Family::WgmmaTransposed => [x.min(128) / 16, 1],
+            // Two warpgroups take two blocks each of the longest x.
+            Family::Wgmma | Family::WgmmaTransposed => [if x == 256 { 8 } else { x / 16 }, 1],
             Family::WgmmaPingPong => [4, 1],
+            _ if self.is_direct() => [1, 1],
             // A row of logits stays in one warp, and a weight is decoded by one.
             _ if self.operation().is_softmax() || self.is_transposed() => [4, 1],
-            _ => [2, (n / 64).max(2)],
+            // The products take registers beside the sums.
+            _ if self.scales_blocks() => [m / 32, (n / 64).max(2)],
+            _ => [(m / 64).max(2), (n / 64).max(2)],
         }
     }
 
@@ -96,12 +128,24 @@ impl<'a> Recipe<'a> {
         if self.family == Family::WgmmaPingPong { 2 } else { 1 }
     }
 
-    /// The blocks that share a multiprocessor: two, if each needs under half of it.
+    /// The blocks for which a multiprocessor is to have the registers.
     pub fn blocks_per_unit(self) -> u32 {
-        let sums = self.teams() * self.kernel.tile[0] * self.kernel.tile[1];
-        let has_few_registers = !self.family.is_hopper()
-            || sums <= 64 * 128 && !self.has_loader_team() && self.operation() != Operation::Narrow;
-        if self.kernel.shared_memory <= HALF_UNIT_BYTES && has_few_registers { 2 } else { 1 }
+        let [m, n, _] = self.kernel.tile;
+        if self.is_direct() {
+            return (16 / self.warps_along_k()).max(1);
+        }
+        if !self.family.is_hopper() {
+            let is_light =
+                self.operation() == Operation::Gemm && self.loads_aligned() && self.sums_per_thread() <= 32;
+            return if is_light { 4 } else { (8 / self.warp_count()).max(1) };
+        }
+        let has_few_registers =
+            self.teams() * m * n <= 64 * 128 && !self.has_loader_team() && !self.scales_blocks();
+        if has_few_registers {
+            SharedMemory::HOPPER.blocks_of(self.kernel.shared_memory).clamp(1, 2)
+        } else {
+            1
+        }
     }
 
     pub fn sums_per_thread(self) -> u32 {
@@ -115,7 +159,17 @@ impl<'a> Recipe<'a> {
 
     /// Whether a pass copies A to the workspace, where the mainloop reads it.
     pub fn copies_a(self) -> bool {
-        matches!(self.kernel.scratch, Scratch::AlongK { .. })
+        matches!(self.kernel.scratch, Scratch::AlongK { .. }) || self.expands()
+    }
+
+    /// Whether that pass turns a narrow A and B, with their scales, into bf16.
+    pub fn expands(self) -> bool {
+        matches!(self.kernel.scratch, Scratch::BothAlongK { .. })
+    }
+
+    /// Whether the mainloop applies block scales.
+    pub fn scales_blocks(self) -> bool {
+        self.operation() == Operation::Narrow && !self.expands()
     }
 
     /// Whether that copy has a byte for each s4.
@@ -125,14 +179,14 @@ impl<'a> Recipe<'a> {
 
     /// Whether its loader turns narrow floats into 16-bit ones.
     pub fn decodes_narrow(self) -> bool {
-        self.operation() == Operation::Narrow && !self.family.is_hopper()
+        self.scales_blocks() && !self.loads_aligned()
     }
 
     /// The bits of an element of A and of B as the multiplier reads them.
     pub fn staged_bits(self) -> [usize; 2] {
         let [a, b] = [self.kernel.signature.a, self.kernel.signature.b].map(|format| format.data_type);
         match a {
-            _ if self.decodes_narrow() => [16, 16],
+            _ if self.decodes_narrow() || self.expands() => [16, 16],
             DataType::S4 if self.copies_a() => [8, b.bits()],
             _ => [a.bits(), self.kernel.codes.map_or(b.bits(), Codes::line_bits)],
         }
@@ -140,7 +194,7 @@ impl<'a> Recipe<'a> {
 
     /// Whether the mainloop's operands lie on 16 bytes. Packed weights and copies always do.
     pub fn loads_aligned(self) -> bool {
-        self.kernel.alignment == MAX_ALIGNMENT || self.operation() == Operation::W4A16
+        self.kernel.alignment == MAX_ALIGNMENT || self.operation() == Operation::W4A16 || self.expands()
     }
 
     /// Whether the blocks of a cluster pass each other their rows' maxima and sums.
@@ -168,10 +222,11 @@ impl<'a> Recipe<'a> {
     pub fn staging_buffers(self) -> u32 {
         let ([m, n, _], operation) = (self.kernel.tile, self.operation());
         let stores_itself = operation == Operation::LogSumExp || self.kernel.signature.d.is_narrow();
-        if !self.family.is_hopper() || m == DECODE_ROWS || stores_itself {
+        // A box that is wider than what is left of a tile would overwrite the next.
+        if !self.family.is_hopper() || m == DECODE_ROWS || stores_itself || n % 64 != 0 {
             return 0;
         }
-        let has_wide_stages = operation == Operation::Narrow || self.codes().bits() > 5;
-        if has_wide_stages && m + n >= 384 { 1 } else { 2 }
+        let has_wide_stages = self.scales_blocks() || self.codes().bits() > 5;
+        if has_wide_stages && m + n >= 384 || self.warp_count() > 8 { 1 } else { 2 }
     }
 }

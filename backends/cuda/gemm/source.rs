@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use super::epilogue;
-use super::recipe::{DECODE_ROWS, Family, Recipe};
+use super::recipe::{Family, Recipe};
 use crate::backend::Kernel;
 use crate::backends::cuda::runtime::sources::{self, type_name};
 use crate::base::{DataType, Result};
@@ -36,11 +36,6 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
     let Kernel { signature, tile: [m, n, k], cluster: [cluster_m, cluster_n], .. } = *kernel;
     let [warps_x, warps_y] = recipe.warps();
     let [a_is_k_major, b_is_k_major] = signature.k_major();
-    let y_step = match recipe.is_transposed() {
-        true if decodes_with_mma(recipe) => 8,
-        true => kernel.row_step,
-        false => n,
-    };
     let codes = recipe.codes();
     let (code_type, [low_levels, high_levels]) = match codes.meaning() {
         Meaning::Integer => (DataType::S4, [0u64; 2]),
@@ -65,7 +60,7 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
         ("STAGING_BUFFERS", recipe.staging_buffers()),
         ("TEAMS", recipe.teams()),
         ("BLOCKS_PER_UNIT", recipe.blocks_per_unit()),
-        ("Y_STEP", y_step),
+        ("Y_STEP", recipe.y_step()),
         ("GATE_RUN", recipe.gate_run()),
         ("SCALE_SPAN", kernel.scale_span),
         ("LINE_BITS", codes.line_bits() as u32),
@@ -79,7 +74,8 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
         ("ALIGNED", recipe.loads_aligned()),
         ("COPIES_A", recipe.copies_a()),
         ("GATHERS", kernel.gathers_rows),
-        ("BLOCK_SCALED", signature.operation == Operation::Narrow),
+        ("EXPANDS", recipe.expands()),
+        ("BLOCK_SCALED", recipe.scales_blocks()),
         ("DECODES", recipe.decodes_narrow()),
         ("TAKES_ZEROS", codes.takes_zeros()),
         ("TAKES_PICKS", kernel.takes_picks),
@@ -96,19 +92,15 @@ fn constants(recipe: Recipe<'_>) -> Vec<(&'static str, &'static str, String)> {
     [&types[..], &numbers, &switches, &levels].concat()
 }
 
-fn decodes_with_mma(recipe: Recipe<'_>) -> bool {
-    recipe.operation() == Operation::W4A16
-        && (!recipe.family.is_hopper() || recipe.kernel.tile[0] == DECODE_ROWS)
-}
-
 fn parts(recipe: Recipe<'_>) -> Vec<&'static str> {
     let (signature, is_hopper) = (recipe.kernel.signature, recipe.family.is_hopper());
     let multiplier = match (is_hopper, signature.a.data_type) {
+        _ if recipe.is_direct() => "multiply/mma_direct",
         (_, DataType::F32) if signature.operation == Operation::W4A16 => "multiply/fma_weights",
-        _ if decodes_with_mma(recipe) => "multiply/mma_weights",
+        _ if recipe.decodes_with_mma() => "multiply/mma_weights",
         _ if signature.operation == Operation::W4A16 => "multiply/wgmma_weights",
-        _ if recipe.decodes_narrow() => "multiply/mma_scaled",
-        _ if signature.operation == Operation::Narrow => "multiply/wgmma_scaled",
+        (true, _) if recipe.scales_blocks() => "multiply/wgmma_scaled",
+        (false, _) if recipe.scales_blocks() => "multiply/mma_scaled",
         (true, DataType::S4) => "multiply/wgmma_s4",
         (true, _) => "multiply/wgmma_shared",
         (false, DataType::F32) => "multiply/fma",
@@ -117,9 +109,14 @@ fn parts(recipe: Recipe<'_>) -> Vec<&'static str> {
     let pipeline: &[_] = match (is_hopper, recipe.has_loader_team()) {
         (true, false) => &["load/tma", "mainloop/hopper"],
         (true, true) => &["load/threads", "mainloop/hopper"],
+        (false, _) if recipe.is_direct() => &["mainloop/direct"],
         (false, _) => &["mainloop/ampere"],
     };
-    let copy = if signature.operation == Operation::Int4 { "passes/widen" } else { "passes/reorder" };
+    let copy = match signature.operation {
+        Operation::Int4 => "passes/widen",
+        Operation::Narrow => "passes/expand",
+        _ => "passes/reorder",
+    };
     [
         &[multiplier][..],
         &epilogue::parts(recipe.kernel),

@@ -3,7 +3,7 @@
 //! The host describes a lone group. For several it gives patterns, with the right types, boxes and
 //! swizzles but no operand, which `kernels/gemm/load/describe.cuh` completes for each group.
 
-use super::params::{Params, StoreLayout};
+use super::params::{MAPS_PER_GROUP, Params, StoreLayout};
 use super::recipe::Recipe;
 use crate::backend::Kernel;
 use crate::backend::schedule::{Group, Placement};
@@ -91,7 +91,7 @@ pub fn encode_all(
     spec: &GemmSpec,
     params: &Params,
     rows: &[Group],
-) -> Result<[TensorMap; 3]> {
+) -> Result<[TensorMap; MAPS_PER_GROUP]> {
     let (group, signature) = (&params.lone_group, recipe.kernel.signature);
     let [a_base, b_base, _, d_base, ..] = params.bases;
     let [a_is_k_major, b_is_k_major] = signature.k_major();
@@ -100,23 +100,23 @@ pub fn encode_all(
     let lone = params.table == 0;
     let stores = lone && recipe.staging_buffers() > 0 && params.d_layout == StoreLayout::AlignedRows as u32;
     let loads = lone && recipe.loads_aligned() && k > 0;
+    // As `copied_lines` in `kernels/gemm/load/operand.cuh`.
+    let copy = |lines_before: u32, count: u32| {
+        let length =
+            u64::from(k.next_multiple_of(recipe.kernel.tile[2])) * recipe.staged_bits()[0] as u64 / 8;
+        let start = params.workspace + u64::from(batch) * u64::from(lines_before) * length;
+        Lines { start, length, count, batch, strides: [length, length * u64::from(count)] }
+    };
     let a = || match recipe.copies_a() {
-        true => {
-            let length =
-                u64::from(k.next_multiple_of(recipe.kernel.tile[2])) * recipe.staged_bits()[0] as u64 / 8;
-            Lines {
-                start: params.workspace,
-                length,
-                count: m,
-                batch,
-                strides: [length, length * u64::from(m)],
-            }
-        }
+        true => copy(if recipe.expands() { n } else { 0 }, m),
         false => Lines::of(a_base, signature.a.data_type, &group.a, a_is_k_major, [a_batch, m, k]),
     };
     // Packed weights spread a partial chunk's codes over the whole chunk, which counts as 32 of s4.
     let b_depth = recipe.kernel.codes.map_or(k, |codes| k.div_ceil(128 / codes.line_bits() as u32) * 32);
-    let b = || Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [b_batch, b_depth, n]);
+    let b = || match recipe.expands() {
+        true => copy(0, n),
+        false => Lines::of(b_base, signature.b.data_type, &group.b, !b_is_k_major, [b_batch, b_depth, n]),
+    };
     let d = || {
         Lines::of(
             d_base,
@@ -137,11 +137,18 @@ pub fn encode_all(
         lines_are_wide(&row.a, signature.a.data_type) && lines_are_wide(&row.b, signature.b.data_type)
     });
     let fetch = if wide { MapFetch::Bytes256 } else { MapFetch::Bytes128 };
-    Ok([
-        encode(if loads && !recipe.kernel.gathers_rows { a() } else { nothing }, a_box, fetch)?,
-        encode(if loads { b() } else { nothing }, b_box, fetch)?,
-        encode(if stores { d() } else { nothing }, d_box, fetch)?,
-    ])
+    let with_edge = |lines: Option<Lines>, shape: BoxShape, has_edge: bool| -> Result<_> {
+        let whole = encode(lines.unwrap_or(nothing), shape, fetch)?;
+        match lines.filter(|lines| has_edge && !lines.count.is_multiple_of(shape.lines)) {
+            Some(lines) => {
+                Ok([whole, encode(lines, BoxShape { lines: lines.count % shape.lines, ..shape }, fetch)?])
+            }
+            None => Ok([whole; 2]),
+        }
+    };
+    let [of_a, edge_of_a] = with_edge((loads && !recipe.kernel.gathers_rows).then(a), a_box, a_is_k_major)?;
+    let [of_b, edge_of_b] = with_edge(loads.then(b), b_box, b_is_k_major && b_box.gate_run == 0)?;
+    Ok([of_a, of_b, encode(if stores { d() } else { nothing }, d_box, fetch)?, edge_of_a, edge_of_b])
 }
 
 /// As `BoxCorner` or, with a gate, `RunsCorner` in `kernels/common/ptx/tma.cuh` counts them.
@@ -172,6 +179,29 @@ mod tests {
 
     const LINES: Lines = Lines { start: 0, length: 512, count: 96, batch: 7, strides: [1024, 98304] };
     const BOX: BoxShape = BoxShape { element_bytes: 2, line_bytes: 128, lines: 32, gate_run: 0 };
+
+    /// A stage that gets fewer bytes than it expects would be waited for forever.
+    #[test]
+    fn the_boxes_of_a_cluster_fill_every_kernels_tiles() {
+        for kernel in super::super::manifest::manifest() {
+            let (recipe, [m, n, k]) = (Recipe::of(&kernel).unwrap(), kernel.tile);
+            if !recipe.family.is_hopper() || !recipe.loads_aligned() {
+                continue;
+            }
+            for rows in (kernel.row_step..=m).step_by(kernel.row_step as usize) {
+                let ([a, b, _], k_major) = (boxes(recipe, rows), kernel.signature.k_major());
+                for (side, shape, lines) in [(0, a, rows), (1, b, n)] {
+                    let axes = axes_of(LINES, shape);
+                    let loaded: u32 = axes.in_box[1..axes.count as usize].iter().product();
+                    assert_eq!(
+                        loaded * kernel.cluster[1 - side],
+                        if k_major[side] { lines } else { k },
+                        "{kernel}"
+                    );
+                }
+            }
+        }
+    }
 
     #[test]
     fn a_plain_map_has_elements_lines_and_matrices() {

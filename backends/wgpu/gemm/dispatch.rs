@@ -170,5 +170,5 @@ fn wave_ns(Cutter { launch, kernel, .. }: &Cutter<'_, '_>, section: &Section<'_>
     let longest = groups.map(|group| group.k / share(group)).max().unwrap_or(0);
     let depth = longest.min(section.parts[0].starts.end[DEPTH]);
     let operations = 2.0 * f64::from(kernel.tile[0] * kernel.tile[1]) * f64::from(depth);
-    kernel.cost.tile_ns + operations / kernel.cost.ops_per_ns
+    kernel.cost.rates.tile_ns + operations / kernel.cost.rates.ops_per_ns
 }

@@ -31,7 +31,8 @@ pub fn halves(
     second.scratch = first.scratch
         + u64::from(first.batch) * u64::from(first.m) * cutter.kernel.scratch.row_bytes(first.extents());
     Some([first, second].map(|half| {
-        let (tile_rows, [clusters_m, clusters_n]) = cutter.kernel.cover(half.extents());
+        let (tile_rows, [clusters_m, clusters_n]) =
+            cutter.kernel.cover(half.extents(), cutter.kernel.tile[0]);
         Group { first_tile: 0, tile_rows, clusters_m, clusters_n, ..half }
     }))
 }

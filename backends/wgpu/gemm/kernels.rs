@@ -1,12 +1,14 @@
 //! The backend's part of the manifest.
 
 use super::{carry, epilogue, weights};
-use crate::backend::{Cost, Kernel, Scratch, Strategy};
+use crate::backend::{Kernel, Rates, Scratch, Strategy};
 use crate::backends::wgpu::NAME;
 use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::abilities::Abilities;
 use crate::base::{DataType, MAX_EXTENT};
 use crate::spec::{Capability, Codes, Operation, Signature};
+
+const EXPONENTIALS_PER_NS: f64 = 7.0;
 
 /// Register tiles, in WGSL that every device accepts.
 const TILED: &str = "tiled";
@@ -65,7 +67,8 @@ pub fn manifest() -> Vec<Kernel> {
 /// What all kernels share. Costs are estimates for one multiprocessor of a discrete GPU.
 fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
     let mut kernel = Kernel::new(NAME, family, signature, tile);
-    kernel.cost = Cost { tile_ns: 1000.0, store_bytes_per_ns: 15.0, launch_ns: 5000.0, ..Cost::default() };
+    kernel.cost.rates =
+        Rates { tile_ns: 1000.0, store_bytes_per_ns: 15.0, launch_ns: 5000.0, ..Rates::default() };
     kernel.capabilities = vec![Capability::FewerRows];
     if family != ROWS {
         (kernel.stages, kernel.shared_memory) = (2, WORKGROUP_BYTES);
@@ -103,7 +106,7 @@ fn tiled_kernels(signature: Signature) -> Vec<Kernel> {
         for (side, speed) in TILES {
             let tile_k = PANEL_CELLS / side * cell_elements(signature.a.data_type);
             let mut kernel = base(family, signature, [side, side, tile_k]);
-            kernel.cost.ops_per_ns = ops_per_ns * speed;
+            kernel.cost.rates.ops_per_ns = ops_per_ns * speed;
             kernels.extend(variants(&kernel));
         }
     }
@@ -130,9 +133,9 @@ fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
         let lines = if a_is_k_major { rows } else { depth } + if b_is_k_major { columns } else { depth };
         let bytes = (rows + columns) * 2 * depth + lines * 16 + sheet_rows * (4 * sheet_columns + 16);
         kernel.shared_memory = bytes as usize;
-        kernel.cost.ops_per_ns = 2000.0 * speed;
+        kernel.cost.rates.ops_per_ns = 2000.0 * speed;
         // The sums' way through workgroup memory, with no second workgroup to hide it.
-        kernel.cost.tile_ns += f64::from(rows * columns) / 8.0;
+        kernel.cost.rates.tile_ns += f64::from(rows * columns) / 8.0;
         kernel
     };
     let serves_strips = signature.k_major() == [true, true];
@@ -153,11 +156,11 @@ fn variants(plain: &Kernel) -> Vec<Kernel> {
     for (alignment, loader_speed) in [(CHUNK_BYTES, 1.0), (a.data_type.bytes(1), 0.7)] {
         for &strategy in strategies {
             let mut kernel = Kernel { alignment, strategy, ..plain.clone() };
-            kernel.cost.ops_per_ns *= loader_speed;
-            kernel.cost.bytes_per_ns *= loader_speed;
+            kernel.cost.rates.ops_per_ns *= loader_speed;
+            kernel.cost.rates.bytes_per_ns *= loader_speed;
             if operation.is_softmax() {
                 // About twenty instructions for a logit, since special values are told by their bits.
-                kernel.cost.exponentials_per_ns = 7.0;
+                kernel.cost.rates.tile_ns += f64::from(plain.tile[0] * plain.tile[1]) / EXPONENTIALS_PER_NS;
                 if strategy != Some(Strategy::OnePass) {
                     kernel.scratch = Scratch::AlongN { span: plain.tile[1], bytes: 8 };
                 }
@@ -199,9 +202,9 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
                 |able| !matches!(able, Capability::Weights(codes) if weights::piece(*codes) != piece),
             );
             // Each element of A is widened for only four columns, where a square tile shares that work.
-            kernel.cost.ops_per_ns = 80.0 * tile_speed * loader_speed;
+            kernel.cost.rates.ops_per_ns = 80.0 * tile_speed * loader_speed;
             if signature.operation == Operation::W4A16 {
-                kernel.cost.unpacks_per_ns = 50.0;
+                kernel.cost.rates.unpacks_per_ns = 50.0;
             }
             kernels.push(kernel);
         }

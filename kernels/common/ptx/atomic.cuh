@@ -12,3 +12,10 @@ INLINE u32 count_in(u32* count, u32 last) {
                : "memory");
   return before;
 }
+
+// Reads such a count, and sees what those in it stored.
+INLINE u32 read_count(const u32* count) {
+  u32 value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(count) : "memory");
+  return value;
+}

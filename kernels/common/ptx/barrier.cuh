@@ -78,6 +78,18 @@ INLINE void sync_warpgroup(int warpgroup) {
   asm volatile("bar.sync %0, %1;" ::"r"(warpgroup + 1), "n"(WARPGROUP) : "memory");
 }
 
+// The same, and whether any of its threads `says` so.
+INLINE bool any_in_warpgroup(int warpgroup, bool says) {
+  u32 any;
+  asm volatile(
+      "{ .reg .pred says, any;\nsetp.ne.b32 says, %3, 0;\n"
+      "bar.red.or.pred any, %1, %2, says;\nselp.b32 %0, 1, 0, any; }"
+      : "=r"(any)
+      : "r"(warpgroup + 1), "n"(WARPGROUP), "r"(int(says))
+      : "memory");
+  return any;
+}
+
 // Makes freshly initialised barriers usable by every thread of the cluster, and by TMA.
 template <int BLOCKS> INLINE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

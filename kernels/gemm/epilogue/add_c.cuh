@@ -6,7 +6,8 @@ INLINE void add_matrix(Values& values, const Patch& patch, float factor, Type ty
                        const Placement& placement) {
   const PatchIndex index(patch, placement);
   // Without a branch around each run, the compiler starts every load at once and runs out of registers.
-  constexpr int LOADS = Values::YS < 16 ? Values::YS : 16;
+  constexpr int LOADS = Values::YS < 16 ? Values::YS : Values::YS % 16 == 0 ? 16 : 8;
+  static_assert(Values::YS % LOADS == 0);
 #pragma unroll
   for (int first = 0; first < Values::XS * Values::YS; first += LOADS) {
     const int i = first / Values::YS, x = Values::x_offset(i);

@@ -7,6 +7,9 @@
 #include "gemm/fragment.cuh"
 
 struct PlainEpilogue {
+  // The blocks of a cluster that must finish their tiles together.
+  static constexpr int ROW_SHARERS = 1;
+
   // What it keeps in shared memory.
   struct Shared {
     INLINE void init() {}
@@ -16,4 +19,7 @@ struct PlainEpilogue {
 
   // Starts the loads that `apply` will need, if it can before the mainloop.
   INLINE void prefetch(const Params&, const Work&, int) {}
+
+  // Whether this warp of any of those blocks `says` so.
+  INLINE bool any_in_row(bool says, int) { return says; }
 };

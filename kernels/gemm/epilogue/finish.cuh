@@ -6,7 +6,10 @@ template <class Store>
 INLINE void finish_tile(Fragment& sums, Epilogue& epilogue, const Params& params, const Work& work, int warp,
                         Store store) {
   const Patch patch(work, warp);
-  if (is_split(params) && !add_up_splits(sums, params, work, patch)) return;
+  // Votes and shuffles let the compiler see that these branches, and so the mainloop, are uniform.
+  if (SPLITS_K && __any_sync(WHOLE_WARP, work.parts.count > 1) &&
+      !add_up_parts(sums, epilogue, params, work, patch))
+    return;
   const Value alpha = work.group.alpha;
   Values values;
 #pragma unroll

@@ -13,7 +13,7 @@ struct Epilogue : PlainEpilogue {
       const int x = Patch::first_x(warp) + lane_index() / 4 + Values::x_offset(i);
       // The rows after the last ragged end have no K, and no weights.
       const bool exists = work.group.k > 0 && x < work.columns();
-      factors[i] = exists ? load_float(Type::F32, band_of(params, work, x), place_in_bands(x) % BAND) : 1.0f;
+      factors[i] = exists ? load_float(Type::F32, band_of(params, work, x), work.column_at(x) % BAND) : 1.0f;
     }
   }
 

@@ -10,10 +10,9 @@
 
 INLINE u32 scale_offset(u32 line) { return sizeof(float) * ((line & ~14) + (line & 6) * 2 + (line & 8) / 4); }
 
-constexpr int SPANS_AT_ONCE = 4;
-
-// One operand's scales for a tile of `EXTENT` lines, as one of `TEAM` threads carries them.
-template <int EXTENT, int TEAM> struct OperandScales {
+// One operand's scales for a tile of `EXTENT` lines, as one of `TEAM` threads carries them, so many spans at
+// once.
+template <int EXTENT, int TEAM, int SPANS_AT_ONCE> struct OperandScales {
   static constexpr int TURNS = divide_up(EXTENT, TEAM);
 
   const Scaling& scaling;
@@ -35,20 +34,24 @@ template <int EXTENT, int TEAM> struct OperandScales {
     return scaling.type == Type::UE8M0 ? decode_ue8m0(code) : Narrow<Type::E4M3>::decode(code);
   }
 
+  // Returns whether each line's scales are adjacent and aligned.
+  INLINE bool fetch_vectors(u32 first_span, u32 last_k) {
+    const float* floats = reinterpret_cast<const float*>(base) + first + first_span;
+    const bool are_vectors = base && k_stride == 1 && scaling.length == SCALE_SPAN && line_stride % 4 == 0 &&
+                             u64(floats) % sizeof(float4) == 0 && (first_span + 3) * SCALE_SPAN <= last_k;
+    if (!are_vectors) return false;
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) {
+      const float4 four = *reinterpret_cast<const float4*>(floats + u64(blocks[turn]) * line_stride);
+      scales[0][turn] = four.x, scales[1][turn] = four.y, scales[2][turn] = four.z, scales[3][turn] = four.w;
+    }
+    return true;
+  }
+
   // Spans past the end of K take the last one's scales.
   INLINE void fetch(u32 first_span, u32 last_k) {
-    const float* floats = reinterpret_cast<const float*>(base) + first + first_span;
-    const bool are_vectors = !DECODES && base && k_stride == 1 && scaling.length == SCALE_SPAN &&
-                             line_stride % 4 == 0 && u64(floats) % sizeof(float4) == 0 &&
-                             (first_span + 3) * SCALE_SPAN <= last_k;
-    if (are_vectors) {
-#pragma unroll
-      for (int turn = 0; turn < TURNS; turn++) {
-        const float4 four = *reinterpret_cast<const float4*>(floats + u64(blocks[turn]) * line_stride);
-        scales[0][turn] = four.x, scales[1][turn] = four.y, scales[2][turn] = four.z,
-        scales[3][turn] = four.w;
-      }
-      return;
+    if constexpr (SPANS_AT_ONCE == 4 && !DECODES) {
+      if (fetch_vectors(first_span, last_k)) return;
     }
 #pragma unroll
     for (int span = 0; span < SPANS_AT_ONCE; span++) {
@@ -77,9 +80,9 @@ INLINE bool has_wide_blocks(const Params& params) {
   return !(GATED && TRANSPOSED) && params.b_scaling.lines % WIDE_BLOCK == 0;
 }
 
-template <int TEAM> struct BlockScales {
-  OperandScales<TILE_M, TEAM> a;
-  OperandScales<TILE_N, TEAM> b;
+template <int TEAM, int SPANS_AT_ONCE> struct BlockScales {
+  OperandScales<TILE_M, TEAM, SPANS_AT_ONCE> a;
+  OperandScales<TILE_N, TEAM, SPANS_AT_ONCE> b;
   const u32 last_k;
   const bool folds;
 

@@ -1,6 +1,6 @@
 // Walks an operand along K for a team of threads that copy it themselves, one piece at a time.
 // A piece is a chunk, or 16 narrow floats that decode to two. A thread keeps to one column of them.
-// Whatever lies outside the operand arrives as zeros.
+// What lies past the end of K arrives as zeros.
 #pragma once
 #include "common/narrow.cuh"
 #include "common/ptx/shared.cuh"
@@ -88,12 +88,16 @@ template <class Staged, int TEAM> struct Cursor {
 
   // For lines on 16 bytes.
   INLINE void copy_asynchronously(u32 tile) const {
-    // Copies that fill with zeros take several instructions each, so only the edges use them.
-    if (elements_left >= PIECE_ELEMENTS && lines_left > (TURNS - 1) * LINES_PER_TURN) {
+    // Lines along K that lie past the last only meet sums that are never stored.
+    if (elements_left >= PIECE_ELEMENTS && (Staged::K_MAJOR || lines_left > (TURNS - 1) * LINES_PER_TURN)) {
 #pragma unroll
-      for (int turn = 0; turn < TURNS; turn++) copy_async(tile + target_of(turn), source_of(turn));
+      for (int turn = 0; turn < TURNS; turn++) {
+        if (!Staged::K_MAJOR || turn * LINES_PER_TURN < lines_left)
+          copy_async(tile + target_of(turn), source_of(turn));
+      }
     } else if (bits_in_chunk<Staged::TYPE>(elements_left) % 8 == 0) {
-#pragma unroll
+      // Copies that fill with zeros take several instructions each. Unrolled, every step would issue them.
+#pragma unroll 1
       for (int turn = 0; turn < TURNS; turn++)
         copy_async(tile + target_of(turn), source_of(turn), bits_of(turn) / 8);
     } else {

@@ -4,8 +4,13 @@
 #include "common/ptx/tma.cuh"
 #include "gemm/load/operand.cuh"
 
-INLINE void describe_operand(const Params& params, const Group& group, u32 operand, TensorMap* target) {
-  if (GATHERS && operand == MAP_A) return;
+INLINE void describe_operand(const Params& params, const Group& group, u32 index, TensorMap* target) {
+  const bool is_edge = index >= MAP_EDGE_OF_A;
+  const u32 operand = is_edge ? index - MAP_EDGE_OF_A : index;
+  const bool has_edge = operand == MAP_A ? A_IS_K_MAJOR : B_IS_K_MAJOR && !GATED;
+  const u32 whole_box = operand == MAP_A ? group.tile_rows / CLUSTER_N : TILE_N / CLUSTER_M;
+  const u32 box = is_edge ? (operand == MAP_A ? group.m : group.n) % whole_box : whole_box;
+  if (GATHERS && operand == MAP_A || is_edge && (!has_edge || box == 0)) return;
   __shared__ __align__(128) TensorMap drafts[WARP];
   TensorMap& draft = drafts[threadIdx.x] = params.maps[operand];
   const Lines lines = operand == MAP_A ? lines_of_a(params, group)
@@ -30,7 +35,7 @@ INLINE void describe_operand(const Params& params, const Group& group, u32 opera
     map.set_extent<1>(max(lines.count, 1));
     map.set_extent<2>(matrices), map.set_stride<2>(batch_stride);
   }
-  if (operand == MAP_A && A_IS_K_MAJOR) map.set_box<1>(group.tile_rows / CLUSTER_N);
+  if (is_edge || operand == MAP_A && A_IS_K_MAJOR) map.set_box<1>(box);
   // The launch before may be using the workspace.
   follow_earlier_kernels();
   *target = draft;

@@ -33,7 +33,7 @@ template <class Staged> class GatheredRows {
 #pragma unroll 1
     for (int turn = 0; turn * LINES_PER_TURN < rows; turn++) {
       const u32 row = list.at(entry_of(turn));
-      if (int(row) >= int(list.height)) list.bad_row.report(entry_of(turn));
+      if (int(row) >= int(list.height)) Refusal{params.fault, list.cause}.report(entry_of(turn));
       const int wanted_bits = row < list.height ? bits_in_chunk<Staged::TYPE>(k - column) : 0;
       store_shared(Staged::past(target, turn * LINES_PER_TURN, 0),
                    LooseChunk::fetch(source_of(row), wanted_bits).realigned());

@@ -7,7 +7,7 @@
 #include "common/chunk.cuh"
 #include "gemm/params.cuh"
 
-// The type to which a loader that DECODES turns narrow floats.
+// The type to which a kernel that DECODES or EXPANDS turns narrow floats.
 constexpr Type DECODED = INPUT == Type::F16 ? Type::F16 : Type::BF16;
 
 // One step of K for `EXTENT_` rows of A or columns of B, which are `GIVEN_` in global memory.
@@ -36,10 +36,14 @@ template <Type GIVEN_, int EXTENT_, bool K_MAJOR_, int DEPTH_ = TILE_K> struct S
   }
 };
 
-using TileA = StagedTile<COPIES_A && INPUT == Type::S4 ? Type::S8 : INPUT, TILE_M, A_IS_K_MAJOR>;
+using TileA = StagedTile<EXPANDS                         ? DECODED
+                         : COPIES_A && INPUT == Type::S4 ? Type::S8
+                                                         : INPUT,
+                         TILE_M, A_IS_K_MAJOR>;
 // Packed weights count as s4, whatever their width.
 constexpr bool HAS_WEIGHTS = B_INPUT == Type::S4 && INPUT != Type::S4;
-using TileB = StagedTile<B_INPUT, TILE_N, B_IS_K_MAJOR, HAS_WEIGHTS ? TILE_K * LINE_BITS / 4 : TILE_K>;
+using TileB = StagedTile<EXPANDS ? DECODED : B_INPUT, TILE_N, B_IS_K_MAJOR,
+                         HAS_WEIGHTS ? TILE_K * LINE_BITS / 4 : TILE_K>;
 
 // Two rows for each span of K within which no scale changes: the f32 block scales of A and those of B.
 struct ScaleTile {
@@ -85,16 +89,26 @@ INLINE Lines given_lines_of_a(const Params& params, const Group& group) {
   return lines_of<INPUT>(params.a, group.a, A_IS_K_MAJOR, group.m, group.k);
 }
 
-// The A that the mainloop reads: the given one, or its copy in the workspace.
-INLINE Lines lines_of_a(const Params& params, const Group& group) {
-  if constexpr (!COPIES_A) return given_lines_of_a(params, group);
-  const u32 padded_k = divide_up(group.k, TILE_K) * TILE_K;
-  const i64 row_bytes = i64(padded_k) * bits(TileA::TYPE) / 8;
-  return {params.workspace + group.scratch, padded_k, group.m, row_bytes, group.m * row_bytes};
-}
-
-INLINE Lines lines_of_b(const Params& params, const Group& group) {
+INLINE Lines given_lines_of_b(const Params& params, const Group& group) {
   // Packed weights spread a partial chunk's codes over the whole chunk.
   const u32 k = HAS_WEIGHTS ? divide_up(group.k, 8 * CHUNK / LINE_BITS) * 2 * CHUNK : group.k;
   return lines_of<B_INPUT>(params.b, group.b, !B_IS_K_MAJOR, k, group.n);
+}
+
+// A copy in the group's scratch, after so many lines of each matrix.
+INLINE Lines copied_lines(const Params& params, const Group& group, u32 lines_before, u32 count) {
+  const u32 padded_k = divide_up(group.k, TILE_K) * TILE_K;
+  const i64 line_bytes = i64(padded_k) * bits(TileA::TYPE) / 8;
+  const char* start = params.workspace + group.scratch + u64(group.batch) * lines_before * line_bytes;
+  return {start, padded_k, count, line_bytes, count * line_bytes};
+}
+
+// The operands that the mainloop reads: the given ones, or their copies.
+INLINE Lines lines_of_a(const Params& params, const Group& group) {
+  return COPIES_A ? copied_lines(params, group, EXPANDS ? group.n : 0, group.m)
+                  : given_lines_of_a(params, group);
+}
+
+INLINE Lines lines_of_b(const Params& params, const Group& group) {
+  return EXPANDS ? copied_lines(params, group, 0, group.n) : given_lines_of_b(params, group);
 }

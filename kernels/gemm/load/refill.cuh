@@ -32,24 +32,34 @@ template <int THREADS> struct CopyingRefill {
 };
 
 template <int THREADS> struct DecodingRefill {
-  static_assert(ScaleTile::SPANS == SPANS_AT_ONCE || !DECODES);
-
   Cursors<THREADS> from;
-  BlockScales<THREADS> scales;
   LooseChunk a[decltype(from.a)::TURNS], b[decltype(from.b)::TURNS];
 
-  INLINE DecodingRefill(const Params& params, const Work& work)
-      : from(params, work, threadIdx.x), scales(params, work, threadIdx.x) {}
+  INLINE DecodingRefill(const Params& params, const Work& work) : from(params, work, threadIdx.x) {}
 
-  INLINE void begin(u32, u32 step) {
-    from.a.fetch(a), from.b.fetch(b), scales.fetch(step * SPANS_AT_ONCE);
-    from.advance();
+  INLINE void begin(u32, u32) { from.a.fetch(a), from.b.fetch(b), from.advance(); }
+  INLINE void end(u32 stage) { from.a.deposit(stage, a), from.b.deposit(stage + TileA::BYTES, b); }
+};
+
+// Brings a step's block scales along.
+template <int THREADS, class Operands> struct ScaledRefill : Operands {
+  BlockScales<THREADS, ScaleTile::SPANS> block_scales;
+
+  INLINE ScaledRefill(const Params& params, const Work& work)
+      : Operands(params, work), block_scales(params, work, threadIdx.x) {}
+
+  INLINE void begin(u32 stage, u32 step) {
+    Operands::begin(stage, step), block_scales.fetch(step * ScaleTile::SPANS);
   }
 
   INLINE void end(u32 stage) {
-    from.a.deposit(stage, a), from.b.deposit(stage + TileA::BYTES, b);
+    Operands::end(stage);
 #pragma unroll
-    for (int span = 0; span < SPANS_AT_ONCE; span++)
-      scales.deposit(stage + ScaleTile::OFFSET + span * ScaleTile::SPAN_BYTES, span);
+    for (int span = 0; span < ScaleTile::SPANS; span++)
+      block_scales.deposit(stage + ScaleTile::OFFSET + span * ScaleTile::SPAN_BYTES, span);
   }
 };
+
+template <int THREADS> using OperandRefill = Choose<DECODES, DecodingRefill<THREADS>, CopyingRefill<THREADS>>;
+template <int THREADS>
+using Refill = Choose<BLOCK_SCALED, ScaledRefill<THREADS, OperandRefill<THREADS>>, OperandRefill<THREADS>>;

@@ -1,7 +1,9 @@
 // The Hopper loader for lines on 16 bytes: one warp asks TMA for each stage.
 //
 // Blocks of a cluster that need the same tile each fetch an equal share of its lines and multicast
-// it to the others. TMA fills whatever lies outside the operand with zeros.
+// it to the others. TMA fills whatever lies outside the operand with zeros, but several times more slowly
+// than it loads. So lines along K that lie past the last are left out: they only meet sums that are never
+// stored.
 #pragma once
 #include "common/ptx/launch.cuh"
 #include "common/ptx/tma.cuh"
@@ -16,15 +18,18 @@ constexpr int STAGE_ARRIVALS = 1 + (LOADER_WARPS - 1) * WARP;
 
 // If the kernel before this one leaves B alone, the first stages of B can load while it ends. No kernel
 // writes packed weights, and int4 follows our own copy of A.
-INLINE u32 early_stages(const Params& params) { return B_INPUT == Type::S4 || params.follows_a ? STAGES : 0; }
+INLINE u32 early_stages(const Params& params) {
+  return B_INPUT == Type::S4 || params.follows_a && !EXPANDS ? STAGES : 0;
+}
 
 // `SHARERS` blocks, `RANK_STEP` ranks apart, use the same tile. A gated B comes `IN_RUNS` of gates and ups.
 template <class Staged, int SHARERS, int RANK_STEP, bool IN_RUNS = false> struct TmaSource {
   const TensorMap* map;
-  u32 first, batch, lines;
+  // A tile has room for `lines`, of which it loads the first `live`.
+  u32 first, batch, lines, live;
   bool is_read_once;
 
-  INLINE u32 stage_bytes() const { return lines * Staged::LINE_BYTES; }
+  INLINE u32 stage_bytes() const { return live * Staged::LINE_BYTES; }
 
   INLINE void load(u32 tile, u32 step, Barrier& full) const {
     // Maps of 4-bit operands count bytes.
@@ -33,6 +38,8 @@ template <class Staged, int SHARERS, int RANK_STEP, bool IN_RUNS = false> struct
     const u32 rank = blockIdx.x % CLUSTER_SIZE;
     const u32 share = rank / RANK_STEP % SHARERS;
     const u32 own_line = share * (lines / SHARERS);
+    if (own_line >= live) return;
+    const TensorMap* own_map = live - own_line < lines / SHARERS ? map + MAP_EDGE_OF_A : map;
     const u32 first_element = Staged::K_MAJOR ? step * Staged::DEPTH : first;
     const u32 first_line = Staged::K_MAJOR ? first : step * Staged::DEPTH;
     u32 blocks = 0;
@@ -45,9 +52,9 @@ template <class Staged, int SHARERS, int RANK_STEP, bool IN_RUNS = false> struct
                                 batch};
       auto request = [&](auto corner) {
         if constexpr (SHARERS == 1)
-          tma_load(target, map, corner, full, is_read_once);
+          tma_load(target, own_map, corner, full, is_read_once);
         else
-          tma_multicast(target, map, corner, full, is_read_once, blocks);
+          tma_multicast(target, own_map, corner, full, is_read_once, blocks);
       };
       if constexpr (IN_RUNS)
         request(RunsCorner{corner.along, corner.line / (2 * RUN), batch});
@@ -65,7 +72,8 @@ template <class Producer>
 INLINE void load_block_scales(const Params& params, const Work& work, u32 stages, Producer& ring,
                               u32 thread) {
   wait_for_earlier_kernels();
-  BlockScales<2 * WARP> scales(params, work, thread);
+  constexpr int SPANS_AT_ONCE = 4;
+  BlockScales<2 * WARP, SPANS_AT_ONCE> scales(params, work, thread);
   for (u32 step = work.tile.k_begin, end = work.tile.k_end; step < end;) {
     scales.fetch(step);
 #pragma unroll
@@ -92,16 +100,20 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
   // An operand that the batch shares has a map of one matrix.
   const Matrices own(params, work);
   const u32 a_batch = !lines_of_a(params, group).batch_stride ? 0 : COPIES_A ? tile.batch : own.a;
-  u32 first_row = work.first_row(), b_batch = group.b.batch_stride ? own.b : 0;
+  u32 first_row = work.first_row(), b_batch = lines_of_b(params, group).batch_stride ? own.b : 0;
   if (params.walks_ends()) {
     first_row += params.first_row_of(tile.group);
     b_batch = params.lone_group.b.batch_stride ? tile.group : 0;
   }
   const bool b_is_read_once = group.clusters_m == 1 && (group.batch == 1 || group.b.batch_stride);
+  // The maps of a kernel that walks the ends are of all groups' rows.
+  const u32 a_lines = lines_in_tile_of_a(group);
+  const u32 live_of_a = A_IS_K_MAJOR && !params.walks_ends() ? max(work.rows(), 0) : a_lines;
+  const u32 live_of_b = B_IS_K_MAJOR && !GATED ? max(work.columns(), 0) : TileB::LINES;
   const TmaSource<TileA, CLUSTER_N, CLUSTER_M> a = {maps + MAP_A, first_row, a_batch,
-                                                    lines_in_tile_of_a(group), false};
-  const TmaSource<TileB, CLUSTER_M, 1, GATED> b = {maps + MAP_B, work.first_column(), b_batch, TileB::LINES,
-                                                   b_is_read_once};
+                                                    a_lines,      live_of_a, false};
+  const TmaSource<TileB, CLUSTER_M, 1, GATED> b = {maps + MAP_B, work.first_column(), b_batch,
+                                                   TileB::LINES, live_of_b,           b_is_read_once};
   const WeightScales scales(params, work);
   auto load_b = [&](u32 step, u32 slot) {
     const u32 stage = stages + slot * STAGE_BYTES;
@@ -116,7 +128,7 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
   };
 
   u32 step = tile.k_begin;
-  if (work.index == blockIdx.x) {
+  if (work.position == blockIdx.x) {
     // Once A can load too, it should not queue behind more of B.
     const u32 most = min(tile.k_end - step, early_stages(params));
     u32 early = 0;

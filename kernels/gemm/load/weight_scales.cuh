@@ -22,6 +22,16 @@ INLINE const char* band_of(const Params& params, const Work& work, u32 x) {
          sizeof(u32) * bands.index(work.tile.batch, work.column_at(x) / BAND, 0);
 }
 
+INLINE u32 last_group_of(const Params& params, const Group& group) {
+  return (max(group.k, 1) - 1) / max(params.group_size, 1);
+}
+
+// The rows of a section that has one for each group.
+INLINE u32 group_rows_of(const Params& params, u32 last_group) {
+  const u32 per_block = max(BLOCK / max(params.group_size, 1), 1);
+  return last_group == 0 ? 1 : (last_group / per_block + 1) * per_block;
+}
+
 // How the spans of a step share the rows of a section. Usually a step's groups are whole, or it lies within
 // one, and their rows come in one copy. For other sizes of group, each span gets a copy of its row.
 struct SpanRows {
@@ -55,12 +65,10 @@ class WeightScales {
  public:
   INLINE WeightScales(const Params& params, const Work& work)
       : params(params), spans(params, work.group), first_band(band_of(params, work, 0)) {
-    const u32 k = max(work.group.k, 1), size = max(params.group_size, 1), per_block = max(BLOCK / size, 1);
     band_words = work.group.extras[Role::WeightScales].row_stride * (GATED ? work.group.n / TILE_N : 1);
     bands = divide_up(max(work.columns(), 0), BAND);
-    last_group = (k - 1) / size;
-    group_rows = last_group == 0 ? 1 : (last_group / per_block + 1) * per_block;
-    block_rows = divide_up(k, BLOCK);
+    last_group = last_group_of(params, work.group), group_rows = group_rows_of(params, last_group);
+    block_rows = divide_up(max(work.group.k, 1), BLOCK);
   }
 
   INLINE u32 stage_bytes() const {

@@ -1,26 +1,20 @@
 // Reads a stage's packed weights, and turns them into 16-bit operands in registers.
 #pragma once
-#include "gemm/load/codes.cuh"
 #include "gemm/load/packed.cuh"
 #include "gemm/load/weight_scales.cuh"
+#include "gemm/load/zeros.cuh"
 
 constexpr int WEIGHT_SLICES = TILE_K / 16;
 
 // A lane's view of a stage. `i` counts its x, as in the fragment.
-class StagedWeights {
-  // Bytes 4 to 7 of a permutation: minus the base's high byte, the symmetric zero point, and zeros.
-  static constexpr u32 CONSTANTS = (SIGNS + CODE_BASES) >> 24 | (MIDDLE & 0xFF) << 8;
-
+class StagedWeights : public ZeroReader {
   const int warp;
   const u32 shift, zero_size;
   // Where the lane's first entry of 2 bytes, of 4 bytes or of zeros lies in a stage, if its section came
   // first.
   u32 halves, words, zeros;
-  u32 point_selector, offset_selector, stage;
+  u32 stage;
   PackedLines packed;
-
-  // The compiler would work such values out again in every step, to save registers that are not short.
-  static INLINE u32 kept(u32 value) { return __shfl_sync(WHOLE_WARP, value, lane_index()); }
 
   INLINE u32 address(u32 first, int section, u32 bytes, int span, int i) const {
     const int x = place_in_bands(Fragment::x_offset(i));
@@ -30,18 +24,15 @@ class StagedWeights {
 
  public:
   INLINE StagedWeights(const Params& params, const Work& work, int warp)
-      : warp(warp), shift(SpanRows(params, work.group).shift), zero_size(zero_bytes(params)) {
+      : ZeroReader(params),
+        warp(warp),
+        shift(SpanRows(params, work.group).shift),
+        zero_size(zero_bytes(params)) {
     const u32 x = place_in_bands(Patch::first_x(warp) + lane_index() / 4),
               band = BandTile::OFFSET + x / BAND * BandTile::BYTES;
-    const bool has_points = zeros_of(params) == Zeros::Points,
-               has_offsets = zeros_of(params) == Zeros::Offsets;
     halves = kept(band + x % BAND * 2), words = band + x % BAND * 4;
     if constexpr (HIGH_BITS > 0) words = kept(words);
-    if constexpr (TAKES_ZEROS) {
-      zeros = kept(band + x % BAND * zero_size / 2 * 2);
-      point_selector = kept(has_points ? 0x4040 + x % 2 * 0x101 : has_offsets ? 0x4646 : 0x4545);
-      offset_selector = kept(has_offsets ? 0x1010 : 0x6666);
-    }
+    if constexpr (TAKES_ZEROS) zeros = kept(band + x % BAND * zero_size / 2 * 2);
   }
 
   INLINE void begin(u32 address) { stage = address; }
@@ -57,17 +48,8 @@ class StagedWeights {
     return entry<BandTile::HIGH_BYTES>(BandTile::HIGHS, span, i);
   }
 
-  // The 16 bits that hold a zero point or a 16-bit offset. Permutations then take the place of branches.
   INLINE u32 zero(int span, int i) const {
     return TAKES_ZEROS ? load_shared_half(address(zeros, BandTile::ZEROS, zero_size, span, i)) : 0;
-  }
-
-  INLINE u32 subtrahend(u32 zero) const {
-    return subtrahend_of(TAKES_ZEROS ? permute_bytes(zero, CONSTANTS, point_selector)
-                                     : __byte_perm(0, CONSTANTS, 0x4545));
-  }
-  INLINE u32 offset_pair(u32 zero) const {
-    return TAKES_ZEROS ? permute_bytes(zero, CONSTANTS, offset_selector) : 0;
   }
 
   // As `decode_pair`, for a run of the step.

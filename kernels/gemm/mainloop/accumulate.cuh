@@ -3,6 +3,7 @@
 #include "common/ptx/wgmma.cuh"
 #include "common/ring.cuh"
 
+// One lane arrives for the warp. compute-sanitizer does not follow that, and takes block scales for a race.
 INLINE void release_stage(Barrier& empty) {
   __syncwarp();
   if (lane_index() >= CLUSTER_SIZE) return;

@@ -18,7 +18,7 @@ INLINE void describe_operand(const Params&, const Group&, u32, TensorMap*) {}
 INLINE void accumulate(Fragment& fragment, const Params& params, const Work& work, char* stages, int warp) {
   const int steps = work.tile.k_end - work.tile.k_begin;
   auto stage_at = [stages](int slot) { return shared_address(stages) + slot * STAGE_BYTES; };
-  Choose<DECODES, DecodingRefill<THREADS>, CopyingRefill<THREADS>> refill(params, work);
+  Refill<THREADS> refill(params, work);
   // An empty commit past the last step keeps the count of pending copies the same throughout.
   auto begin_load = [&](int step, int slot) {
     if (step < steps) refill.begin(stage_at(slot), work.tile.k_begin + step);
@@ -27,33 +27,45 @@ INLINE void accumulate(Fragment& fragment, const Params& params, const Work& wor
   auto end_load = [&](int step, int slot) {
     if (step < steps) refill.end(stage_at(slot));
   };
-
-  for (int step = 0; step < STAGES - 1; step++) begin_load(step, step), end_load(step, step);
   Multiplier multiplier(params, work, warp);
-  fragment.clear();
-  for (int step = 0, slot = 0, free_slot = STAGES - 1; step < steps; step++) {
+  // Moves on to a step, once every warp has read the stage before it, which is then refilled.
+  auto turn_to = [&](int step, int slot, int slot_before) {
+    end_load(step + STAGES - 2, slot_before == 0 ? STAGES - 1 : slot_before - 1);
     wait_for_copies<STAGES - 2>();
     __syncthreads();
     multiplier.fetch(stage_at(slot));
-    multiplier.multiply<WARP_Y>(fragment, stage_at(slot), true,
-                                [&] { begin_load(step + STAGES - 1, free_slot); });
-    end_load(step + STAGES - 1, free_slot);
-    free_slot = slot;
-    slot = slot + 1 == STAGES ? 0 : slot + 1;
+    begin_load(step + STAGES - 1, slot_before);
+  };
+
+  follow_earlier_kernels();
+  for (int step = 0; step < STAGES - 1; step++) {
+    if (step > 0) end_load(step - 1, step - 1);
+    begin_load(step, step);
+  }
+  fragment.clear();
+  turn_to(0, 0, STAGES - 1);
+#pragma unroll 1
+  for (int step = 0, slot = 0; step < steps; step++) {
+    const int next = slot + 1 == STAGES ? 0 : slot + 1;
+    multiplier.multiply<WARP_Y>(fragment, stage_at(slot), true, [&] { turn_to(step + 1, next, slot); });
+    slot = next;
   }
   __syncthreads();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) gemm(const __grid_constant__ Params params) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
+    gemm(const __grid_constant__ Params params) {
   extern __shared__ __align__(1024) char stages[];
-  follow_earlier_kernels();
+  wait_for_sizes(params);
   const int warp = warp_index();
-  for (u32 index = blockIdx.x; index < params.tile_count(); index += gridDim.x) {
+  for (u32 position = blockIdx.x;; position += gridDim.x) {
+    const Turn turn = take_turn(params, params.tile_count(), position);
+    if (turn.index == NO_TILE) return follow_earlier_kernels();
     Fragment fragment;
-    accumulate(fragment, params, locate_work(params, index), stages, warp);
+    accumulate(fragment, params, locate_work(params, turn), stages, warp);
     // Looking the tile up again is cheaper than the registers that would have held it.
-    asm volatile("" : "+r"(index));
-    const Work work = locate_work(params, index);
+    asm volatile("" : "+r"(position));
+    const Work work = locate_work(params, take_turn(params, params.tile_count(), position));
     Epilogue epilogue;
     epilogue.prefetch(params, work, warp);
     finish_tile(fragment, epilogue, params, work, warp,

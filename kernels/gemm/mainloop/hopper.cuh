@@ -20,11 +20,13 @@
 // A whole warpgroup of loaders has its first warp schedule too.
 constexpr bool SCHEDULER_HAS_A_WARP = LOADER_WARPS < 4;
 constexpr int CONSUMER_WARPS = TEAMS * WARPS;
-// Three warpgroups start with 168 registers each, and two consumers need the producers' share.
-constexpr bool MOVES_REGISTERS = SCHEDULER_HAS_A_WARP && CONSUMER_WARPS == 8 && BLOCKS_PER_UNIT == 1;
+// All warpgroups start with the same registers, and several consumers need the producers' share.
+constexpr bool MOVES_REGISTERS = SCHEDULER_HAS_A_WARP && CONSUMER_WARPS >= 8 && BLOCKS_PER_UNIT == 1;
 // Gathering holds an address for each row.
 constexpr int PRODUCER_REGISTERS = GATHERS ? 104 : 56;
 constexpr int THREADS = WARP * (CONSUMER_WARPS + (MOVES_REGISTERS ? 4 : LOADER_WARPS + SCHEDULER_HAS_A_WARP));
+constexpr int BLOCK_REGISTERS = 65536 / THREADS / 8 * 8 * (THREADS / WARPGROUP);
+constexpr int CONSUMER_REGISTERS = (BLOCK_REGISTERS - PRODUCER_REGISTERS) / (CONSUMER_WARPS / 4) / 8 * 8;
 
 struct SharedMemory {
   // The stages, then each warpgroup's staging.
@@ -47,7 +49,7 @@ INLINE void for_each_work(SharedMemory& shared, Before before, Process process) 
     before();
     ring.wait_until_full();
     const Work& work = shared.work[ring.slot];
-    if (work.index == NO_MORE_WORK) return;
+    if (work.position == NO_TILE) return;
     process(work);
     __syncwarp();
   }
@@ -124,8 +126,7 @@ INLINE void consume(const Params& params, SharedMemory& shared, int consumer) {
     }
     Multiplier::finish(fragment);
     finish_tile(fragment, epilogue, params, work, warp, [&](Values& values, const Patch& patch) {
-      // Staging needs the whole warpgroup, but with a split K each warp may finish in another block.
-      if (STAGING_BUFFERS > 0 && params.d_layout != StoreLayout::Strided && !is_split(params)) {
+      if (STAGING_BUFFERS > 0 && params.d_layout != StoreLayout::Strided) {
         staged.store(values, params, work, warp, ys);
       } else {
         store_directly(values, params, work, patch);
@@ -154,7 +155,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
     if constexpr (MOVES_REGISTERS) give_up_registers<PRODUCER_REGISTERS>();
     produce(params, shared, warp - CONSUMER_WARPS);
   } else {
-    if constexpr (MOVES_REGISTERS) claim_registers<(3 * 168 - PRODUCER_REGISTERS) / 2>();
+    if constexpr (MOVES_REGISTERS) claim_registers<CONSUMER_REGISTERS>();
     follow_earlier_kernels();
     if (threadIdx.x == 0) shared.followed.arrive();
     consume(params, shared, warp);

@@ -8,7 +8,6 @@
 
 // With a short K, the loader is as many tiles ahead as there are stages.
 constexpr int WORK_SLOTS = 8;
-constexpr u32 NO_MORE_WORK = ~0u;
 
 // Finds the tiles of ragged rows from their ends alone, which saves a launch. The lanes hold 32 groups at a
 // time, and only move on.
@@ -59,10 +58,10 @@ class Scheduler {
   const Params& params;
   Ring<WORK_SLOTS> ring;
   Work* slots;
-  u32 tile_count, index = blockIdx.x, described_group = NO_GROUP;
+  u32 tile_count, position = blockIdx.x, described_group = NO_GROUP;
   EndsWalk walk;
 
-  INLINE void look_up(Work& work) {
+  INLINE void look_up(Work& work, u32 index) {
     const Tile tile = locate_tile(params, index);
     const int lane = lane_index();
     static_assert(sizeof(Group) <= 32 * sizeof(u64), "a warp copies the group in one round");
@@ -87,19 +86,21 @@ class Scheduler {
 
   // Returns whether there was a tile to publish.
   INLINE bool publish() {
-    const bool more = index < tile_count;
+    const Turn turn = take_turn(params, tile_count, position);
+    const bool more = turn.index != NO_TILE;
     ring.wait_until_empty();
     Work& work = slots[ring.slot];
-    if (more) params.walks_ends() ? walk.locate(work, params, index) : look_up(work);
+    if (more) params.walks_ends() ? walk.locate(work, params, turn.index) : look_up(work, turn.index);
     __syncwarp();
     if (params.has_picks() && !params.follows_a) wait_for_earlier_kernels();
     if (lane_index() == 0) {
-      work.index = more ? index : NO_MORE_WORK;
+      work.position = more ? position : NO_TILE;
+      if (SPLITS_K && more) work.parts = cut_to(turn, constant_order(params), work.tile);
       if (more && params.has_picks()) follow_picks(params, work);
     }
     ring.full().arrive();
     ring.advance();
-    index += gridDim.x;
+    position += gridDim.x;
     return more;
   }
 };

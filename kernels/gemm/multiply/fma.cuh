@@ -18,7 +18,6 @@ struct Multiplier : PlainMultiplier {
   template <int, class Meanwhile>
   INLINE void multiply(Fragment& fragment, u32 address, bool, Meanwhile meanwhile) {
     const char* stage = static_cast<const char*>(__cvta_shared_to_generic(address));
-    meanwhile();
     const u32 x = Patch::first_x(warp) + lane_index() / 4, y = Patch::first_y(warp) + lane_index() % 4 * 2;
 #pragma unroll 2
     for (int quad = 0; quad < TILE_K / 4; quad++) {
@@ -37,5 +36,6 @@ struct Multiplier : PlainMultiplier {
         }
       }
     }
+    meanwhile();
   }
 };

@@ -72,10 +72,10 @@ struct Multiplier : PlainMultiplier {
 
   template <int WIDTH, class Meanwhile>
   INLINE void multiply(Fragment& fragment, u32 stage, bool, Meanwhile meanwhile) {
-    meanwhile();
     if (rows <= 2)
       multiply_rows<2>(fragment, stage);
     else
       multiply_rows<WIDTH>(fragment, stage);
+    meanwhile();
   }
 };

@@ -10,7 +10,7 @@ INLINE u32 widen_low_nibbles(u32 packed) { return (packed & 0x0F0F0F0F) | (packe
 
 INLINE void multiply_block(Sum* sums, const u32 (&a)[4], u32 b_first, u32 b_second) {
   if constexpr (INPUT != Type::S4 || NATIVE_S4) {
-    mma<INPUT>(sums, a, b_first, b_second);
+    mma<TileA::TYPE>(sums, a, b_first, b_second);
   } else {
 #pragma unroll
     for (int shift = 0; shift < 8; shift += 4) {
@@ -21,26 +21,21 @@ INLINE void multiply_block(Sum* sums, const u32 (&a)[4], u32 b_first, u32 b_seco
   }
 }
 
+// A stage's first slice is fetched while the last one of the stage before is multiplied.
 struct Multiplier : PlainMultiplier {
   using PlainMultiplier::PlainMultiplier;
+  static_assert(Slice::COUNT % 2 == 0);
+
+  Slice slices[2];
+
+  INLINE void fetch(u32 stage) { slices[0].load(stage, warp, 0); }
 
   template <int, class Meanwhile>
   INLINE void multiply(Fragment& fragment, u32 stage, bool, Meanwhile meanwhile) {
-    Slice slices[2];
-    slices[0].load(stage, warp, 0);
-    meanwhile();
 #pragma unroll
     for (int at = 0; at < Slice::COUNT; at++) {
-      if (at + 1 < Slice::COUNT) slices[(at + 1) % 2].load(stage, warp, at + 1);
-      const Slice& slice = slices[at % 2];
-#pragma unroll
-      for (int x = 0; x < X_BLOCKS; x++) {
-#pragma unroll
-        for (int y = 0; y < 2 * Slice::Y_BLOCKS; y++) {
-          const u32(&columns)[4] = slice.b[y / 2];
-          multiply_block(&fragment.sums[x][4 * y], slice.a[x], columns[y % 2 * 2], columns[y % 2 * 2 + 1]);
-        }
-      }
+      at + 1 < Slice::COUNT ? slices[(at + 1) % 2].load(stage, warp, at + 1) : meanwhile();
+      slices[at % 2].multiply(fragment, multiply_block);
     }
   }
 };

@@ -31,4 +31,14 @@ struct Slice {
     for (int y = 0; y < Y_BLOCKS; y++)
       load_slice<TileB, true>(b[y], stage + TileA::BYTES, Patch::first_y(warp), y * 16, slice);
   }
+
+  // Calls `instruction(four sums, A's operand, B's two)` for each of the warp's 16 x by 8 y.
+  template <class Instruction> INLINE void multiply(Fragment& fragment, Instruction instruction) const {
+#pragma unroll
+    for (int x = 0; x < X_BLOCKS; x++) {
+#pragma unroll
+      for (int y = 0; y < 2 * Y_BLOCKS; y++)
+        instruction(&fragment.sums[x][4 * y], a[x], b[y / 2][y % 2 * 2], b[y / 2][y % 2 * 2 + 1]);
+    }
+  }
 };

@@ -15,7 +15,6 @@ struct Multiplier : PlainMultiplier {
 
   template <int WIDTH, class Meanwhile>
   INLINE void multiply(Fragment& fragment, u32 stage, bool, Meanwhile meanwhile) {
-    meanwhile();
     const u32 first_rows = stage + TileA::offset(lane_index() % 8, lane_index() / 8);
 #pragma unroll
     for (int slice = 0; slice < WEIGHT_SLICES; slice += 2) {
@@ -33,5 +32,6 @@ struct Multiplier : PlainMultiplier {
         }
       }
     }
+    meanwhile();
   }
 };

@@ -5,7 +5,8 @@
 //
 // The first reads what it needs of the stage at that shared address into registers. The second
 // multiplies the stage for the first WIDTH y. With `add` false it may overwrite the sums. It calls
-// `meanwhile()` once, where a wait would otherwise go unused.
+// `meanwhile()` once, where a wait would otherwise go unused. In the mma family that refills the stage, so
+// it must have read all of it by then.
 #pragma once
 #include "gemm/fragment.cuh"
 #include "gemm/load/operand.cuh"

@@ -17,7 +17,7 @@ struct Multiplier : PlainMultiplier {
       for (int block = 0; block < X_BLOCKS; block++) {
         const u64 x =
             describe_slice<TileX>(stage + X_OFFSET, block * X_BLOCK_STRIDE + warp / 4 * WGMMA_ROWS, slice);
-        Wgmma<WIDTH>::template from_shared<INPUT, INPUT, !TileX::K_MAJOR, !TileY::K_MAJOR>(
+        Wgmma<WIDTH>::template from_shared<TileX::TYPE, TileY::TYPE, !TileX::K_MAJOR, !TileY::K_MAJOR>(
             fragment.sums[block], x, y, add || slice > 0);
       }
     }

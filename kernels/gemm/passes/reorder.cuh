@@ -1,9 +1,9 @@
 // Copies A to the workspace, onto whole steps of K and in the order of the weights if they
 // have one. The mainloop then needs no loader for unaligned or reordered activations.
 #pragma once
-#include "gemm/passes/copy_a.cuh"
+#include "gemm/passes/copy.cuh"
 
-extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy_a(const __grid_constant__ Params params) {
+extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy(const __grid_constant__ Params params) {
   using Element = Choose<INPUT == Type::F32, u32, u16>;
   constexpr int ELEMENTS = CHUNK / sizeof(Element), PER_WORD = ELEMENTS / 4;
   auto reorder = [&](const Work& work, const char* row, u32 piece) {

@@ -2,14 +2,14 @@
 // become their 16 even k, then their 16 odd k, which is the order that masking gives B. Like B's they
 // go to the high half of their bytes, where fewer bits switch, since large products are limited by power.
 #pragma once
-#include "gemm/passes/copy_a.cuh"
+#include "gemm/passes/copy.cuh"
 
 INLINE uint4 widen_chunk(uint4 packed, int shift) {
   auto high = [shift](u32 word) { return (word << (4 - shift)) & 0xF0F0F0F0; };
   return {high(packed.x), high(packed.y), high(packed.z), high(packed.w)};
 }
 
-extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy_a(const __grid_constant__ Params params) {
+extern "C" __global__ void __launch_bounds__(PASS_THREADS) copy(const __grid_constant__ Params params) {
   auto fetch = [](const Work& work, const char* row, u32 piece) {
     const int wanted_bits = bits_in_chunk<Type::S4>(work.group.k - piece * 2 * CHUNK);
     return LooseChunk::fetch<ALIGNED>(row + u64(piece) * CHUNK, wanted_bits);

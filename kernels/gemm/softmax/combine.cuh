@@ -11,15 +11,15 @@ INLINE int lanes_per_row(const Group& group) {
 // Calls `use(work, row, its partials, the whole row's partial)` in each of a row's lanes.
 template <class Use> INLINE void for_each_combined_row(const Params& params, Use use) {
   for_each_tile<WARP>(params, [&](const Work& work) {
-    const RowShare share(params, work);
-    const int rows = share.count(work), lanes = lanes_per_row(work.group);
+    const LineShare share = LineShare::of_rows(work);
+    const int rows = share.count, lanes = lanes_per_row(work.group);
     for (int first = 0; first < rows; first += WARP / lanes) {
       // Lanes without a row stay, with no spans, for the shuffles.
       const int nth = first + lane_index() / lanes;
-      RowPartial* partials = partials_of(params, work.group, work.tile.batch, share.row(work, nth));
+      RowPartial* partials = partials_of(params, work.group, work.tile.batch, share.line(nth));
       const u32 spans = nth < rows ? spans_per_row(work.group) : 0;
       const RowPartial whole = combine_spans(spans, lanes, [&](u32 at) { return partials[at]; });
-      if (nth < rows) use(work, share.row(work, nth), partials, whole);
+      if (nth < rows) use(work, share.line(nth), partials, whole);
     }
   });
 }

@@ -1,15 +1,15 @@
 // Combines row partials among the blocks that lie side by side in a cluster.
 //
 // Each warp writes its partials into the shared memory of the same warp of every such block, and
-// waits for theirs. Tiles alternate between two mailboxes: a warp cannot be two tiles ahead,
-// because it needs the others' partials of the tile between.
+// waits for theirs. Rounds alternate between two mailboxes: a warp cannot be two rounds ahead,
+// because it needs the others' mail of the round between.
 #pragma once
 #include "common/ptx/barrier.cuh"
 #include "gemm/epilogue/epilogue.cuh"
 #include "gemm/softmax/partial.cuh"
 
 struct RowExchange : PlainEpilogue {
-  static constexpr int QUADS = WARP / 4, PAIRS = Values::XS / 2;
+  static constexpr int ROW_SHARERS = CLUSTER_N, QUADS = WARP / 4, PAIRS = Values::XS / 2;
 
   struct Shared {
     // Four lanes share their rows, and send them two at a time.
@@ -22,32 +22,48 @@ struct RowExchange : PlainEpilogue {
   };
 
   Shared* shared;
-  u32 tiles = 0;
+  u32 rounds = 0;
 
   INLINE void attach(Shared& memory) { shared = &memory; }
+
+  // Sends `pair_of(number)` for each of the thread's pairs of rows, and returns what all blocks sent.
+  template <class Pair> INLINE auto& trade(int warp, Pair pair_of) {
+    auto& mail = shared->mail[rounds % 2][warp];
+    Barrier& delivered = shared->delivered[rounds % 2][warp];
+    const u32 rank = blockIdx.x % CLUSTER_SIZE;
+    if (lane_index() == 0) delivered.arrive_expecting(sizeof(mail));
+    for (u32 column = lane_index() % 4; column < CLUSTER_N; column += 4) {
+#pragma unroll
+      for (int pair = 0; pair < PAIRS; pair++) {
+        delivered.send_to_block(rank % CLUSTER_M + column * CLUSTER_M,
+                                &mail[rank / CLUSTER_M][pair][lane_index() / 4], pair_of(pair));
+      }
+    }
+    delivered.wait(rounds++ / 2 % 2);
+    return mail;
+  }
+
+  INLINE bool any_in_row(bool says, int warp) {
+    const auto& mail = trade(warp, [says](int) { return float4{float(says)}; });
+    const bool any = __any_sync(WHOLE_WARP, mail[lane_index() % CLUSTER_N][0][0].x != 0.0f);
+    // What the block that said so has seen, this one must see too.
+    __threadfence();
+    return any;
+  }
 };
 
 INLINE void combine_across_cluster(PlainEpilogue&, RowPartial (&)[Values::XS], int) {}
 
 template <int XS>
 INLINE void combine_across_cluster(RowExchange& exchange, RowPartial (&rows)[XS], int warp) {
-  auto& mail = exchange.shared->mail[exchange.tiles % 2][warp];
-  Barrier& delivered = exchange.shared->delivered[exchange.tiles % 2][warp];
-  const u32 rank = blockIdx.x % CLUSTER_SIZE, quad = lane_index() / 4;
-  if (lane_index() == 0) delivered.arrive_expecting(sizeof(mail));
-  for (u32 column = lane_index() % 4; column < CLUSTER_N; column += 4) {
-#pragma unroll
-    for (int i = 0; i < XS; i += 2) {
-      const float4 pair = {rows[i].maximum, rows[i].sum, rows[i + 1].maximum, rows[i + 1].sum};
-      delivered.send_to_block(rank % CLUSTER_M + column * CLUSTER_M, &mail[rank / CLUSTER_M][i / 2][quad],
-                              pair);
-    }
-  }
-  delivered.wait(exchange.tiles++ / 2 % 2);
+  const auto& mail = exchange.trade(warp, [&](int pair) {
+    return float4{rows[2 * pair].maximum, rows[2 * pair].sum, rows[2 * pair + 1].maximum,
+                  rows[2 * pair + 1].sum};
+  });
 #pragma unroll
   for (int i = 0; i < XS; i++) {
     auto span = [&](int column) {
-      return reinterpret_cast<const RowPartial*>(&mail[column][i / 2][quad])[i % 2];
+      return reinterpret_cast<const RowPartial*>(&mail[column][i / 2][lane_index() / 4])[i % 2];
     };
     rows[i] = combine_spans(CLUSTER_N, min(CLUSTER_N, 4), span);
   }

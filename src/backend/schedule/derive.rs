@@ -26,6 +26,8 @@ pub(crate) struct Derivation {
     pub row_step: u32,
     /// The scratch that one row of D takes at full capacity.
     pub scratch_per_row: u64,
+    /// What a group takes beside that.
+    pub scratch_per_group: u64,
 }
 
 impl Derivation {
@@ -37,6 +39,7 @@ impl Derivation {
             tile_n: kernel.tile[1],
             row_step: kernel.row_step,
             scratch_per_row: kernel.scratch.row_bytes(capacity),
+            scratch_per_group: kernel.scratch.matrix_bytes(capacity),
         }
     }
 
@@ -123,6 +126,7 @@ fn derive_group(
     }
     let rows_before =
         if form == Sizes::RaggedRows { begin.into() } else { u64::from(index) * u64::from(capacity.m) };
-    group.scratch += rows_before * derivation.scratch_per_row;
+    group.scratch +=
+        rows_before * derivation.scratch_per_row + u64::from(matrix) * derivation.scratch_per_group;
     (group.n <= capacity.n && group.k <= capacity.k).then_some(group)
 }

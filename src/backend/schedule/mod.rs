@@ -5,6 +5,7 @@
 
 mod derive;
 mod order;
+mod stream;
 mod table;
 #[cfg(test)]
 pub(crate) mod traces;
@@ -16,4 +17,7 @@ pub use order::Raster;
 #[cfg(test)]
 pub(crate) use order::Tile;
 pub(crate) use order::{Order, locate_tile};
-pub(crate) use table::{Group, Placement, Schedule};
+pub(crate) use stream::Streams;
+#[cfg(all(test, feature = "cuda"))]
+pub(crate) use stream::Turn;
+pub(crate) use table::{Cut, Group, Placement, Schedule};

@@ -91,11 +91,31 @@ impl Group {
     }
 }
 
+/// How a kernel's tiles are fitted to a problem and a device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cut {
+    /// The most rows of a tile: the kernel's, or fewer if its [rows flex](Kernel::row_step) and the sizes lie on the host.
+    pub height: u32,
+    /// The equal parts of each tile's K.
+    pub splits: u32,
+    /// The clusters that share out the [last tiles' K](super::Streams), or 0.
+    pub streams: u32,
+}
+
+impl Cut {
+    /// Into the kernel's own tiles.
+    #[cfg(test)]
+    pub fn plain(kernel: &Kernel) -> Self {
+        Self { height: kernel.tile[0], splits: 1, streams: 0 }
+    }
+}
+
 /// A problem cut into tiles for one kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Schedule {
     /// How indices map to tiles.
     pub order: Order,
+    pub cut: Cut,
     /// One row per group, empty groups included. With a derivation, one row for the capacity.
     pub groups: Vec<Group>,
     /// Present when the sizes lie on the device. [`Order::tile_count`] is then an upper bound, and
@@ -118,13 +138,13 @@ impl Schedule {
         kernel: &Kernel,
         raster: Raster,
         swizzle: u32,
-        splits: u32,
+        cut: Cut,
     ) -> Result<Self> {
-        let [cluster_m, cluster_n] = kernel.cluster;
+        let ([cluster_m, cluster_n], splits) = (kernel.cluster, cut.splits);
         let (mut tile_count, mut scratch_bytes) = (0, 0);
         let mut table = Vec::with_capacity(groups.len());
         for &extents in groups {
-            let (tile_rows, [clusters_m, clusters_n]) = kernel.cover(extents);
+            let (tile_rows, [clusters_m, clusters_n]) = kernel.cover(extents, cut.height);
             table.push(Group {
                 m: extents.m as u32,
                 n: extents.n as u32,
@@ -139,9 +159,10 @@ impl Schedule {
             });
             let factors = [extents.batch as u32, clusters_m, clusters_n, cluster_m * cluster_n, splits];
             tile_count += factors.map(u128::from).iter().product::<u128>();
-            let rows = extents.batch as u128 * extents.m as u128;
-            scratch_bytes += (rows * u128::from(kernel.scratch.row_bytes(extents)))
-                .next_multiple_of(Self::SCRATCH_ALIGNMENT as u128);
+            let of_rows = extents.m as u128 * u128::from(kernel.scratch.row_bytes(extents));
+            scratch_bytes += (extents.batch as u128
+                * (of_rows + u128::from(kernel.scratch.matrix_bytes(extents))))
+            .next_multiple_of(Self::SCRATCH_ALIGNMENT as u128);
             ensure!(
                 tile_count <= MAX_EXTENT as u128,
                 Overflow,
@@ -167,6 +188,7 @@ impl Schedule {
         };
         Ok(Self {
             order,
+            cut,
             groups: table,
             derivation: None,
             tail: None,
@@ -182,11 +204,11 @@ impl Schedule {
         kernel: &Kernel,
         raster: Raster,
         swizzle: u32,
-        splits: u32,
+        cut: Cut,
     ) -> Result<Self> {
         let tile = |groups: &[Extents]| -> Result<Self> {
             let stored: Vec<_> = groups.iter().map(|&extents| spec.stored(extents)).collect();
-            let mut schedule = Self::new(&stored, kernel, raster, swizzle, splits)?;
+            let mut schedule = Self::new(&stored, kernel, raster, swizzle, cut)?;
             schedule.order.causal = spec.epilogue.causal.into();
             Ok(schedule)
         };
@@ -200,6 +222,8 @@ impl Schedule {
             // Each end may add a row of tiles, and a last group zeroes what the others leave.
             let stubs = Extents { batch: capacity.batch.min(capacity.m), m: 1, ..capacity };
             schedule.order.tile_count = tile(&[Extents { batch: 1, ..capacity }, stubs])?.order.tile_count;
+            // The rows share their scratch, but each group has its own beside that.
+            schedule.scratch_bytes += tile(&[Extents { m: 0, ..capacity }])?.scratch_bytes;
             rows += 1;
         }
         schedule.groups[0].batch = capacity.batch as u32;
@@ -210,13 +234,14 @@ impl Schedule {
 
     /// The same order over other groups.
     pub(crate) fn retiled(&self, spec: &GemmSpec, groups: &[Extents], kernel: &Kernel) -> Result<Self> {
-        Self::of(spec, groups, kernel, self.order.raster(), self.order.swizzle, self.order.splits)
+        Self::of(spec, groups, kernel, self.order.raster(), self.order.swizzle, self.cut)
     }
 
     /// The schedule of a task.
     pub(crate) fn empty() -> &'static Self {
         static EMPTY: LazyLock<Schedule> = LazyLock::new(|| Schedule {
             order: Order::zeroed(),
+            cut: Cut::default(),
             groups: Vec::new(),
             derivation: None,
             tail: None,

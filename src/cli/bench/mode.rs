@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use super::Suite;
 use crate::api::Device;
-use crate::base::{DataType, Error, Result, ensure, error};
+use crate::base::{DataType, Error, Result, Scaling, ensure, error};
 use crate::cli::InputScalings;
 use crate::planner::Options;
 use crate::spec::{Codes, Operation, Problem, WeightFormat, Zeros};
@@ -21,6 +21,8 @@ pub enum Precision {
     F32,
     /// e4m3 with f32 scales over 1x128 activations and 128x128 weights, into bf16
     Fp8,
+    /// MXFP4 by MXFP4, into bf16
+    Mx,
     /// 4-bit experts in groups of 128, with bf16 activations
     W4a16,
     /// MXFP4 weights, with bf16 activations
@@ -47,6 +49,7 @@ impl Precision {
             Self::F16 => DataType::F16,
             Self::F32 => DataType::F32,
             Self::Fp8 => DataType::E4M3,
+            Self::Mx => DataType::E2M1,
             _ => DataType::BF16,
         }
     }
@@ -55,7 +58,7 @@ impl Precision {
     pub(super) fn weights(self) -> Option<WeightFormat> {
         let of = |codes, size| WeightFormat::grouped(size).with_codes(codes);
         Some(match self {
-            Self::Bf16 | Self::F16 | Self::F32 | Self::Fp8 => return None,
+            Self::Bf16 | Self::F16 | Self::F32 | Self::Fp8 | Self::Mx => return None,
             Self::W4a16 => of(Codes::Integers, 128),
             Self::Mxfp4 => WeightFormat::mxfp4(),
             Self::Nvfp4 => of(Codes::E2M1, 16),
@@ -72,13 +75,16 @@ impl Precision {
     }
 
     /// The plain product of these types.
-    pub(super) fn product(self, groups: &[[usize; 4]]) -> Problem {
+    pub(in crate::cli) fn product(self, groups: &[[usize; 4]]) -> Problem {
         let problem = |operation| Problem::new(operation, self.input(), groups.iter().copied());
         match self.weights() {
             Some(format) => problem(Operation::W4A16).weights(format),
             None if self == Self::Fp8 => {
                 let [a, b] = InputScalings::BLOCKWISE;
                 problem(Operation::Narrow).a_scales(a).b_scales(b)
+            }
+            None if self == Self::Mx => {
+                problem(Operation::Narrow).a_scales(Scaling::MX).b_scales(Scaling::MX)
             }
             None => problem(Operation::Gemm),
         }
@@ -87,10 +93,16 @@ impl Precision {
     /// Whether a suite's cases can run in these types. The s4 suite ignores them.
     pub(super) fn expect_suite(self, suite: Suite) -> Result<()> {
         let (fits, rule) = match (self, suite) {
-            (Self::Fp8, Suite::Softmax) => (false, "the type fp8 is for the ragged, grouped and moe suites"),
-            (_, Suite::Grouped | Suite::Softmax) => {
-                (self.weights().is_none(), "quantised weights are for the ragged, w4a16 and moe suites")
+            (Self::Fp8, Suite::Softmax) => {
+                (false, "the type fp8 is for the linear, ragged, grouped and moe suites")
             }
+            (Self::Mx, Suite::Softmax | Suite::W4a16 | Suite::Moe) => {
+                (false, "the type mx is for the linear, ragged and grouped suites")
+            }
+            (_, Suite::Grouped | Suite::Softmax) => (
+                self.weights().is_none(),
+                "quantised weights are for the linear, ragged, w4a16 and moe suites",
+            ),
             (_, Suite::W4a16) => (self != Self::Fp8, "quantised weights take f16, bf16 or f32 activations"),
             _ => return Ok(()),
         };

@@ -38,6 +38,8 @@ pub enum Suite {
     Moe,
     /// Attention, for prompts and for generating
     Attention,
+    /// Single dense products, at the row counts that a server meets
+    Linear,
 }
 
 impl fmt::Display for Suite {
@@ -57,6 +59,7 @@ struct File {
     rows: Vec<Named<TaskCase>>,
     moe: Vec<Named<LayerCase>>,
     attention: Vec<Named<AttentionCase>>,
+    linear: Vec<Named<Dense>>,
 }
 
 #[derive(Deserialize)]
@@ -184,6 +187,7 @@ impl Case {
                 Ok(Posed { mode: of_floats, subject: Subject::Attention(task), work: task.work() })
             }
             Content::Layer(case) => {
+                mode.precision.expect_suite(self.suite)?;
                 let (mode, layer) =
                     (RunMode { softmax_as: Operation::Softmax, ..mode }, PosedLayer(*case, mode.precision));
                 Ok(Posed { mode, subject: Subject::Layer(layer), work: layer.work() })
@@ -279,6 +283,7 @@ fn parse(text: &str) -> Result<Vec<Case>> {
         listed(Suite::Rows, file.rows, Content::Task),
         listed(Suite::Moe, file.moe, Content::Layer),
         listed(Suite::Attention, file.attention, Content::Attention),
+        listed(Suite::Linear, file.linear, |Dense { m, n, k }| products(vec![[1, m, n, k]])),
     ];
     let cases: Vec<_> = suites.into_iter().flatten().collect();
     let mut seen = HashSet::new();
@@ -320,7 +325,7 @@ mod tests {
     #[test]
     fn the_shipped_workloads_pose_valid_problems() {
         let cases = parse(include_str!("../../../benches/workloads.json")).unwrap();
-        assert_eq!(cases.len(), 148);
+        assert_eq!(cases.len(), 199);
         for case in &cases {
             let posed = case
                 .pose(RunMode { precision: Precision::Bf16, softmax_as: Operation::Softmax, is_mma: false })

@@ -12,7 +12,9 @@ use std::process::ExitCode;
 
 use crate::cli::filter::FilterArgs;
 use crate::cli::profile::ProfileArgs;
-use crate::cli::{BackendName, exit_status, note, parse_arguments, quiet_headless_mesa, show_warnings};
+use crate::cli::{
+    BackendName, calibrate, exit_status, note, parse_arguments, quiet_headless_mesa, show_warnings,
+};
 use clap::{Parser, Subcommand};
 
 #[derive(Parser)]
@@ -45,6 +47,8 @@ enum Command {
     Profile(Box<ProfileArgs>),
     /// Verify and time the cases of a workloads file
     Bench(bench::Arguments),
+    /// Fit the planner's cost model to a device, by timing random shapes
+    Calibrate(calibrate::Arguments),
 }
 
 /// The command's entry point, which is no part of the API.
@@ -61,6 +65,7 @@ pub unsafe fn main() -> ExitCode {
     let outcome = match command.unwrap_or(Command::Compare) {
         Command::Compare => compare::main(backend),
         Command::Bench(arguments) => bench::main(backend, &arguments),
+        Command::Calibrate(arguments) => calibrate::main(backend, &arguments).map_err(Into::into),
         Command::Kernels(filter) => kernels::list(backend, &filter),
         Command::Emit(arguments) => kernels::write(backend, &arguments),
         Command::Devices => devices::main(backend),

@@ -117,7 +117,7 @@ fn check_flags(args: &ProfileArgs) -> Result<()> {
             InvalidArgument,
             "--save-tuning needs --enable-best-kernel-for-fixed-shape, verification and --mode=profile"
         );
-        winners::check(path)?;
+        super::tuning_file::check(path)?;
     }
     ensure!(
         args.providers.iter().all(|name| ["cutlass", "warpweft"].contains(&&*name.to_ascii_lowercase())),

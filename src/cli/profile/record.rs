@@ -67,6 +67,7 @@ pub(super) struct Record {
     pub kernel: Option<Kernel>,
     /// The schedule and the workspace's bytes, once it is planned.
     pub planned: Option<(Order, usize)>,
+    pub is_streamed: bool,
     pub measurement: Option<Measurement>,
     pub disposition: Disposition,
     pub remarks: Vec<String>,
@@ -81,6 +82,7 @@ impl Record {
             point,
             kernel,
             planned: None,
+            is_streamed: false,
             measurement: None,
             disposition: Disposition::NotRun,
             remarks: Vec::new(),
@@ -91,6 +93,7 @@ impl Record {
     pub fn select(&mut self, selection: &Selection) {
         self.kernel = Some(selection.kernel.clone());
         self.planned = Some((selection.schedule.order, selection.workspace_bytes));
+        self.is_streamed = selection.schedule.cut.streams > 0;
     }
 
     pub fn stopped_by(mut self, error: &Error) -> Self {
@@ -119,7 +122,11 @@ impl Record {
     pub fn options(&self) -> Options {
         let options = self.point.choices.schedule().kernel(self.kernel_name());
         match self.planned {
-            Some((order, _)) => options.raster(order.raster()).swizzle(order.swizzle).splits(order.splits),
+            Some((order, _)) => options
+                .raster(order.raster())
+                .swizzle(order.swizzle)
+                .splits(order.splits)
+                .stream_k(self.is_streamed),
             None => options,
         }
     }

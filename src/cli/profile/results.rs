@@ -41,7 +41,8 @@ const KERNEL: [Column; 3] = [
     ("Schedule", |it| {
         let (order, _) = it.planned?;
         let splits = if order.splits > 1 { format!(", {} splits", order.splits) } else { String::new() };
-        Some(format!("{} by {}{splits}", order.raster(), order.swizzle))
+        let streams = if it.is_streamed { ", stream-K" } else { "" };
+        Some(format!("{} by {}{splits}{streams}", order.raster(), order.swizzle))
     }),
     ("Result", |it| Some(it.disposition.name().into())),
 ];

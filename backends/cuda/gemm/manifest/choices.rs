@@ -1,6 +1,6 @@
 //! The choices of family, tile, cluster, stages and alignment that kernels are generated from.
 
-use super::super::recipe::{DECODE_ROWS, Family};
+use super::super::recipe::{DECODE_ROWS, DIRECT_COLUMNS, Family};
 use crate::backend::Strategy;
 use crate::base::DataType;
 use crate::spec::{Codes, Operation, Signature};
@@ -22,6 +22,8 @@ pub struct Choice {
     /// At most this; a step of K may be shorter.
     pub scale_span: u32,
     pub codes: Codes,
+    /// Whether a pass first turns narrow floats into bf16.
+    pub expands: bool,
 }
 
 fn choice(family: Family, tile: [u32; 2]) -> Choice {
@@ -36,6 +38,7 @@ fn choice(family: Family, tile: [u32; 2]) -> Choice {
         strategy: Strategy::Finalize,
         scale_span: 128,
         codes: Codes::Integers,
+        expands: false,
     }
 }
 
@@ -56,9 +59,18 @@ impl Choice {
         Self { aligned: false, ..self }
     }
 
+    fn expanding(self) -> Self {
+        Self { expands: true, ..self.unaligned() }
+    }
+
     fn strategy(self, strategy: Strategy) -> Self {
         Self { strategy, ..self }
     }
+}
+
+/// A tile whose warps take so many chunks of B's lines in a step, and load them straight to registers.
+fn direct(tile: [u32; 2], chunks: u32, b_bits: usize) -> Choice {
+    choice(Mma, tile).depth(chunks * 128 / b_bits as u32)
 }
 
 /// What the planner picks from.
@@ -66,34 +78,53 @@ pub fn planned(Signature { operation, a, .. }: Signature) -> Vec<Choice> {
     let portable = |family| {
         vec![choice(family, [128, 128]), choice(family, [64, 64]), choice(family, [128, 128]).unaligned()]
     };
-    let transposed = |tile| choice(WgmmaTransposed, tile);
-    let wide = choice(Wgmma, [128, 256]);
-    let square = choice(Wgmma, [128, 128]);
+    let (upright, transposed) = (|tile| choice(Wgmma, tile), |tile| choice(WgmmaTransposed, tile));
+    let (wide, square) = (upright([128, 256]), upright([128, 128]));
     let ping_pong = choice(WgmmaPingPong, [128, 128]);
-    let rows_in_tiles = [
-        vec![wide.cluster([2, 1]), wide, square, choice(Wgmma, [64, 128]), square.unaligned()],
-        portable(Mma),
-    ]
-    .concat();
+    let rows_in_tiles =
+        [vec![wide.cluster([2, 1]), wide, square, upright([64, 128]), square.unaligned()], portable(Mma)]
+            .concat();
     match operation {
         Operation::Gemm => {
             let tall = transposed([256, 128]);
             let hopper = [
                 tall.cluster([1, 2]),
+                tall.cluster([2, 1]),
                 tall,
+                transposed([192, 192]).cluster([2, 1]),
                 transposed([128, 128]),
+                transposed([128, 128]).cluster([2, 1]),
+                transposed([128, 64]),
                 transposed([64, 64]),
+                transposed([64, 64]).depth(128),
                 transposed([DECODE_ROWS, 128]).depth(64),
                 transposed([DECODE_ROWS, 64]).depth(128),
                 wide.cluster([2, 1]),
                 square.unaligned(),
             ];
-            [hopper.into(), portable(Mma)].concat()
+            // Shallow steps give eight warps room in 99 KiB, and the wide tile does in 163.
+            let sixteen_bits = [
+                choice(Mma, [128, 128]).depth(32),
+                choice(Mma, [128, 256]),
+                choice(Mma, [128, 256]).depth(32).stages(4),
+                choice(Mma, [128, 64]).stages(4),
+                choice(Mma, [64, 64]).stages(3),
+                choice(Mma, [32, 64]).stages(4),
+                direct([32, 32], 32, 16).stages(2),
+                direct([DECODE_ROWS, 16], 32, 16).stages(4),
+                direct([8, 16], 64, 16).stages(4),
+            ];
+            let sixteen_bits = sixteen_bits.into_iter().filter(|_| a.data_type != DataType::F32);
+            hopper.into_iter().chain(portable(Mma)).chain(sixteen_bits).collect()
         }
         Operation::Softmax | Operation::LogSoftmax => {
             let portable = choice(Mma, [128, 128]);
             let whole_rows = [1, 2, 4, 8, 16].map(|blocks| wide.cluster([1, blocks]));
-            let one_pass = whole_rows.into_iter().chain([square, ping_pong.cluster([1, 8]), portable]);
+            // A router's few columns should fill its tiles.
+            let in_one_block = [192, 256].map(|n| upright([128, n]).cluster([2, 1]));
+            let in_two_blocks = [160, 192, 224].map(|n| upright([128, n]).cluster([1, 2]));
+            let others = [upright([128, 64]), square, ping_pong.cluster([1, 8]), portable];
+            let one_pass = whole_rows.into_iter().chain(in_one_block).chain(in_two_blocks).chain(others);
             let one_pass = one_pass.map(|choice| choice.strategy(Strategy::OnePass));
             let recompute = [wide, ping_pong.cluster([2, 1]), portable];
             let recompute = recompute.map(|choice| choice.strategy(Strategy::Recompute));
@@ -118,11 +149,16 @@ pub fn planned(Signature { operation, a, .. }: Signature) -> Vec<Choice> {
         }
         Operation::Narrow => vec![
             wide.cluster([1, 2]),
-            choice(Wgmma, [128, 192]).cluster([1, 2]),
-            choice(Wgmma, [128, 192]),
+            upright([128, 192]).cluster([1, 2]),
+            upright([128, 192]).cluster([2, 1]),
+            upright([128, 192]),
             transposed([128, 128]),
             transposed([64, 64]),
             choice(Mma, [64, 128]).unaligned().stages(2),
+            choice(Mma, [128, 128]),
+            wide.cluster([2, 1]).expanding(),
+            transposed([128, 128]).expanding(),
+            choice(Mma, [128, 128]).expanding(),
         ],
         Operation::Quantize => Vec::new(),
     }
@@ -159,7 +195,25 @@ fn for_weights(codes: Codes, activations: DataType) -> Vec<Choice> {
         let spans = spans.iter().copied().chain([(least, false)]);
         spans.map(move |(scale_span, aligned)| Choice { scale_span, aligned, codes, ..tile })
     };
-    tiles.into_iter().flat_map(variants).collect()
+    let mut choices = Vec::from_iter(tiles.into_iter().flat_map(variants));
+    if activations == DataType::F32 {
+        return choices;
+    }
+    // Narrow tiles spread a small layer over the card.
+    let chunk = 128 / codes.line_bits() as u32;
+    let few_rows = [16, 32].map(|n| direct([8, n], 32, codes.line_bits()).stages(2));
+    choices.extend(few_rows.map(|tile| Choice { scale_span: chunk, codes, ..tile }));
+    if codes == Codes::Integers {
+        let narrow = [
+            transposed([DECODE_ROWS, 64]),
+            transposed([32, 64]).depth(256).stages(3),
+            transposed([64, 64]).depth(256),
+        ];
+        choices.extend(
+            narrow.into_iter().flat_map(|tile| [128, 32].map(|scale_span| Choice { scale_span, ..tile })),
+        );
+    }
+    choices
 }
 
 /// Every combination, including ones that cannot be built.
@@ -183,6 +237,10 @@ pub fn every(signature @ Signature { operation, a, .. }: Signature) -> Vec<Choic
     };
     let all = all.flat_map(|plain| strategies.iter().map(move |&strategy| plain.strategy(strategy)));
     let mut others = planned(signature);
-    others.retain(|choice| choice.aligned && (choice.codes != Codes::Integers || choice.scale_span < 128));
+    others.retain(|choice| {
+        choice.tile[1] > DIRECT_COLUMNS
+            && choice.aligned
+            && (choice.codes != Codes::Integers || choice.scale_span < 128)
+    });
     all.chain(others.into_iter().flat_map(|plain| [plain.depth(128), plain.depth(256)])).collect()
 }

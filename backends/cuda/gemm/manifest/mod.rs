@@ -7,12 +7,16 @@ use std::collections::HashSet;
 
 use self::choices::Choice;
 use super::epilogue;
-use super::recipe::{DECODE_ROWS, Family, HALF_UNIT_BYTES, Recipe};
-use crate::backend::{Kernel, Level, Scratch, Strategy};
+use super::params::MAPS_PER_GROUP;
+use super::recipe::{DECODE_ROWS, DIRECT_COLUMNS, Family, Recipe};
+use crate::backend::{Kernel, Level, ScaleTypes, Scratch, Strategy};
 use crate::backends::cuda::occupancy::SharedMemory;
+use crate::backends::cuda::runtime::tensor_map::TensorMap;
 use crate::base::{DataType, MAX_ALIGNMENT};
 use crate::spec::{Capability, Codes, Operation, Signature};
 
+/// The first chip whose `mma.sync` takes 8-bit floats.
+const ADA: u32 = 89;
 const HOPPER: u32 = 90;
 /// The barriers and the ring of tiles in `kernels/gemm/mainloop/hopper.cuh`.
 const HOPPER_CONTROL_BYTES: usize = 2560;
@@ -24,8 +28,7 @@ const EXCHANGE_BYTES_PER_SPAN: usize = 16;
 const USUAL_GROUP_SIZE: u32 = 128;
 const SWIZZLE_PERIOD: usize = 1024;
 const MAX_STAGES: usize = 8;
-/// Three tensor maps.
-const DESCRIPTOR_BYTES: usize = 3 * 128;
+const DESCRIPTOR_BYTES: usize = MAPS_PER_GROUP * size_of::<TensorMap>();
 
 /// Every CUDA kernel, for all architectures. The variants come last.
 pub(crate) fn manifest() -> Vec<Kernel> {
@@ -60,10 +63,7 @@ pub fn kernels_of(signature: Signature) -> Vec<Kernel> {
 /// Those of the kernels that a device can run, with their costs on it.
 pub fn on_device(mut kernels: Vec<Kernel>, architecture: u32, shared_memory: usize) -> Vec<Kernel> {
     kernels.retain(|kernel| kernel.runs_on(architecture) && kernel.shared_memory <= shared_memory);
-    if architecture == HOPPER {
-        let emulated = kernels.iter_mut().filter(|kernel| kernel.family == Family::MmaS4.name());
-        emulated.for_each(|kernel| kernel.cost.ops_per_ns = rates::EMULATED_S4_OPS_PER_NS);
-    }
+    kernels.iter_mut().for_each(|kernel| rates::adapt(kernel, architecture, SharedMemory(shared_memory)));
     kernels
 }
 
@@ -86,13 +86,23 @@ fn quantizer(signature: Signature) -> Kernel {
 /// Whether the family has a multiplier and an epilogue for the signature, at this height of tile.
 fn serves(signature @ Signature { operation, a, b, d }: Signature, choice: &Choice) -> bool {
     let are_bytes = [a, b].iter().all(|format| format.data_type.bits() == 8);
+    let is_transposed = choice.family == Family::WgmmaTransposed;
+    if choice.tile[1] <= DIRECT_COLUMNS {
+        let has_plain_lines = match operation {
+            Operation::Gemm => signature.k_major() == [true; 2],
+            Operation::W4A16 => choice.codes.high_bits() == 0 && [4, 8].contains(&choice.codes.line_bits()),
+            _ => false,
+        };
+        return has_plain_lines && a.data_type != DataType::F32;
+    }
     let has_multiplier = match choice.family {
-        Family::Mma if operation == Operation::Narrow => {
-            !choice.aligned && choice.tile[0] * choice.tile[1] <= 64 * 128
+        _ if choice.expands => a.data_type.is_narrow() && !(is_transposed && d.is_narrow()),
+        Family::Mma if operation == Operation::Narrow && choice.aligned => {
+            are_bytes && choice.tile == [128, 128]
         }
+        Family::Mma if operation == Operation::Narrow => choice.tile[0] * choice.tile[1] <= 64 * 128,
         // A narrow D needs its rows within a warp, and the products need registers beside the sums.
         Family::Wgmma | Family::WgmmaTransposed if operation == Operation::Narrow => {
-            let is_transposed = choice.family == Family::WgmmaTransposed;
             let x = choice.tile[usize::from(is_transposed)];
             are_bytes && choice.aligned && !(is_transposed && d.is_narrow()) && x <= 128
         }
@@ -103,12 +113,22 @@ fn serves(signature @ Signature { operation, a, b, d }: Signature, choice: &Choi
         Family::MmaS4 => a.data_type == DataType::S4,
     };
     let decodes = operation == Operation::W4A16 || operation == Operation::Int4 && choice.family.is_hopper();
-    let streams = operation == Operation::Gemm
-        && choice.family == Family::WgmmaTransposed
-        && choice.aligned
-        && signature.k_major() == [true; 2];
-    // Only 4-bit weights or few rows leave so little in a step that a deeper one pays.
-    let suits_tile = decodes || if choice.tile[0] == DECODE_ROWS { streams } else { choice.depth.is_none() };
+    let has_plain_lines = operation == Operation::Gemm && choice.aligned && signature.k_major() == [true; 2];
+    let suits_low_tile = has_plain_lines && is_transposed;
+    // Only 4-bit weights or small tiles leave so little in a step that a deeper one pays.
+    let suits_depth = choice.depth.is_none_or(|depth| {
+        let is_shallow = depth == 32 && operation == Operation::Gemm;
+        a.data_type != DataType::F32
+            && (is_shallow || suits_low_tile && choice.tile == [64, 64] && depth == 128)
+    });
+    // Lines across K come in whole panels.
+    let fills_panels = |side: usize| signature.k_major()[side] || choice.tile[side].is_multiple_of(64);
+    let suits_tile = decodes
+        || if choice.tile[0] == DECODE_ROWS {
+            suits_low_tile
+        } else {
+            suits_depth && fills_panels(0) && fills_panels(1)
+        };
     // Wide clusters are for whole rows, and each block loads at least eight lines of A.
     let suits_cluster = choice.cluster[1] <= 2
         || choice.strategy == Strategy::OnePass && choice.tile[0] >= 8 * choice.cluster[1];
@@ -127,7 +147,7 @@ fn stage_bytes(recipe: Recipe<'_>) -> usize {
                 + k * codes.high_bits() / 8
                 + block_factors)
         }
-        Operation::Narrow => spans * (m + n) * 4,
+        _ if recipe.scales_blocks() => spans * (m + n) * 4,
         _ => 0,
     };
     let [a_bits, b_bits] = recipe.staged_bits();
@@ -149,6 +169,7 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
         kernel.alignment = MAX_ALIGNMENT;
     }
     let scratch = |step| match operation {
+        _ if choice.expands => Scratch::BothAlongK { span: step, bytes: 2 * step },
         Operation::Int4 if family.is_hopper() => Scratch::AlongK { span: step, bytes: step },
         Operation::W4A16 if !aligned => {
             Scratch::AlongK { span: step, bytes: signature.a.data_type.bytes(step as usize) as u32 }
@@ -164,8 +185,14 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     let k = choice.depth.unwrap_or((128 * 8 / Recipe { kernel: &kernel, family }.staged_bits()[0]) as u32);
     (kernel.tile[2], kernel.scratch, kernel.scale_span) = (k, scratch(k), choice.scale_span.min(k));
     if operation == Operation::Narrow {
-        (kernel.scale_span, kernel.f32_scales_only) =
-            if family.is_hopper() { (k, true) } else { (16, false) };
+        (kernel.scale_span, kernel.scale_types) = match (choice.expands, aligned) {
+            (true, _) => (16, ScaleTypes::Bytes),
+            (_, true) => (k, ScaleTypes::F32),
+            _ => (16, ScaleTypes::Any),
+        };
+        if aligned && !family.is_hopper() {
+            kernel.architectures = Some(ADA..=u32::MAX);
+        }
     }
 
     let recipe = Recipe { kernel: &kernel, family };
@@ -181,14 +208,18 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     let fixed_bytes =
         usize::from(family.is_hopper()) * HOPPER_CONTROL_BYTES + recipe.teams() as usize * team_bytes;
     // Decoding waits on latencies, which a second block hides.
-    let room = if m == DECODE_ROWS { HALF_UNIT_BYTES } else { SharedMemory::HOPPER.0 };
+    let room = if m == DECODE_ROWS { SharedMemory::HOPPER.share(2) } else { SharedMemory::HOPPER.0 };
     let stages = choice.stages.unwrap_or(((room - fixed_bytes) / stage_bytes).min(MAX_STAGES) as u32);
     let flexes = family == Family::WgmmaTransposed && recipe.loads_aligned() && signature.k_major()[0];
-    // Adding up the parts takes as many registers again as the sums do.
-    let splits_k = recipe.sums_per_thread() <= 64 && !recipe.has_loader_team() && !recipe.exchanges();
+    // A team of loaders leaves no registers for adding up the parts.
+    let splits_k = !recipe.has_loader_team() && !recipe.is_direct();
+    let shared_memory = match recipe.is_direct() {
+        true => (recipe.warps_along_k() * m * n) as usize * size_of::<f32>(),
+        false => stages as usize * stage_bytes + fixed_bytes,
+    };
     let kernel = Kernel {
         stages,
-        shared_memory: stages as usize * stage_bytes + fixed_bytes,
+        shared_memory,
         row_step: if flexes { 16 } else { m },
         capabilities: kernel
             .capabilities

@@ -290,7 +290,7 @@ fn a_forced_name_does_not_match_a_longer_one() {
     let mut plain =
         spy.kernels.iter().find(|kernel| kernel.signature == problem.signature()).unwrap().clone();
     let aligned = Kernel { alignment: 16, ..plain.clone() };
-    plain.cost.launch_ns = 1e9;
+    plain.cost.penalty_ns = 1e9;
     spy.kernels = vec![aligned, plain.clone()];
     let device = spy.open().0;
     let alignment = |options| device.with_options(options).select(&problem).unwrap().kernel.alignment;

@@ -48,9 +48,9 @@ impl Spy {
     /// They serve 32x32 outputs, since the CPU's code expects no tile wholly outside D.
     pub fn clustered(mut self) -> Self {
         let twin = |kernel: &Kernel, cluster| Kernel { cluster, tile: [16, 16, 256], ..kernel.clone() };
-        self.kernels.iter_mut().for_each(|kernel| kernel.cost.launch_ns = 1e9);
+        self.kernels.iter_mut().for_each(|kernel| kernel.cost.penalty_ns = 1e9);
         for kernel in self.cpu.kernels().iter().filter(|kernel| kernel.tile[0] == 32) {
-            let slow = crate::backend::Cost { launch_ns: 1e8, ..kernel.cost };
+            let slow = crate::backend::Cost { penalty_ns: 1e8, ..kernel.cost };
             self.kernels.extend([twin(kernel, [2, 1]), Kernel { cost: slow, ..twin(kernel, [1, 2]) }]);
         }
         self
