@@ -33,6 +33,11 @@ class Contest:
     # The forms of ours that take part. A comparison runs the first unless told otherwise.
     forms: tuple[str, ...] = ("bf16", "f16", "f32")
 
+    def includes(self, case: Case) -> bool:
+        """The CPU has cases and peers of its own."""
+        is_its_kind = self.peers == (OTHER_BUILD,) or is_named("cpu-")(case) == (self.peers in CPU_PEERS)
+        return is_its_kind and self.covers(case)
+
     @property
     def compares_rates(self) -> bool:
         """A copy moves other bytes than a task does, so their times cannot be compared."""
@@ -95,6 +100,10 @@ INT4_OR_BF16 = "cuBLAS bf16 or PyTorch's int4", ("cublas-bf16", "torch-int4pack"
 COPY = "a device copy's rate", ("torch-copy",)
 CUDNN = "cuDNN", ("cudnn",)
 FLASH = "FlashAttention-2", ("flash-attention-2",)
+ONNX = "ONNX Runtime's MatMulNBits", ("onnxruntime-f32",)
+ONNX_INT8 = "MatMulNBits at accuracy_level 4", ("onnxruntime-int8",)
+NUMPY = "NumPy in f32", ("numpy-f32",)
+CPU_PEERS = ONNX[1], ONNX_INT8[1], NUMPY[1]
 FORMATS = "q4_k", "q6_k", "q8_0", "w8a16", "nvfp4"
 
 CONTESTS = [
@@ -170,6 +179,9 @@ CONTESTS = [
         forms=("mma", "f16-mma"),
     ),
     Contest("MXFP4 by MXFP4", "linear", *BF16, is_cube, charted=False, target=(0.7, 0.7), forms=("mx",)),
+    Contest("CPU, 4-bit weights", "w4a16", *ONNX, target=(1.2, 0.95), forms=("f32",)),
+    Contest("CPU, int8 activations", "w4a16", *ONNX_INT8, target=(1.0, 0.80), forms=("f32-int8",)),
+    Contest("CPU, bf16, one row", "linear", *NUMPY, target=(1.6, 1.6), forms=("bf16",)),
 ]
 
 TYPES = "bf16", "f16", "f32", "fp8", "mx", "w4a16", "mxfp4", *FORMATS
@@ -177,7 +189,7 @@ BUILD_CONTESTS = [Contest(suite, suite, "the other build", (OTHER_BUILD,), forms
 
 
 def contests_of(suite: str, case: Case) -> list[Contest]:
-    return [contest for contest in CONTESTS if contest.suite == suite and contest.covers(case)]
+    return [contest for contest in CONTESTS if contest.suite == suite and contest.includes(case)]
 
 
 def needed_peers(suite: str, case: Case) -> set[str]:
@@ -244,7 +256,7 @@ def standings(rows: Iterable[Row], workloads: Workloads) -> list[Standing]:
     sides = sorted({peer for case in times.values() for peer in case if peer.startswith(OURS)})
     found = []
     for contest in CONTESTS + BUILD_CONTESTS:
-        names = [case["name"] for case in workloads.get(contest.suite, []) if contest.covers(case)]
+        names = [case["name"] for case in workloads.get(contest.suite, []) if contest.includes(case)]
         for side in sides:
             plain, form = split_side(side)
             if form not in contest.forms:

@@ -1,8 +1,11 @@
-//! The crate's layers import one way, and its CPU backend needs nothing that another crate lacks.
+//! The crate's layers import one way. Its CPU backend needs nothing that another crate lacks, and built so, can be opened
+//! with each set of vector instructions.
 
 #[path = "../backends/cpu/mod.rs"]
 #[allow(unused_imports, reason = "the crate also lists its manifest")]
 mod cpu;
+#[path = "layers/vectors.rs"]
+mod vectors;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! The CPU backend: the scheduler's tiles on rayon's threads, multiplied in f32 by the `gemm` crate.
+//! The CPU backend: the scheduler's tiles on the caller's thread and rayon's, multiplied with the processor's vectors.
 //!
 //! A launch has finished when it returns, so there is never queued work to wait for. The backend uses
 //! only the crate's public API, and `tests/layers.rs` builds it as one from outside.
@@ -17,23 +17,29 @@ use warpweft::backend::{Backend, Buffer, DeviceInfo, Pending, Program};
 use warpweft::manifest::{Kernel, Selection};
 
 pub(crate) use self::gemm::manifest;
+pub(crate) use self::runtime::Vectors;
 use self::runtime::{Allocation, Ledger, system_field};
 
 pub(crate) struct Cpu {
     info: DeviceInfo,
     kernels: Vec<Kernel>,
     ledger: Arc<Ledger>,
+    vectors: Vectors,
 }
 
 impl Cpu {
     pub fn open() -> Result<Self> {
+        Vectors::from_environment().map(Self::new)
+    }
+
+    pub fn new(vectors: Vectors) -> Self {
         let threads = rayon::current_num_threads();
         let ledger = Ledger::of_this_machine();
         let name = system_field("/proc/cpuinfo", "model name");
         let mut info = DeviceInfo::new("cpu", name.unwrap_or_else(|| std::env::consts::ARCH.into()));
-        info.abilities = vec![("threads", threads.to_string())];
+        info.abilities = vec![("threads", threads.to_string()), ("vectors", vectors.to_string())];
         (info.compute_units, info.memory_bytes) = (threads as u32, ledger.capacity());
-        Ok(Self { info, kernels: manifest(), ledger: Arc::new(ledger) })
+        Self { info, kernels: manifest(), ledger: Arc::new(ledger), vectors }
     }
 }
 
@@ -47,12 +53,12 @@ impl Backend for Cpu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        Allocation::zeroed(&self.ledger, bytes).map(Buffer::new)
+        Allocation::zeroed(&self.ledger, bytes, self.vectors).map(Buffer::new)
     }
 
     unsafe fn borrow(&self, bytes: &[u8], owner: Arc<dyn Send + Sync>) -> Option<Buffer> {
         // SAFETY: the caller's promises.
-        Some(Buffer::new(unsafe { Allocation::borrowed(bytes, owner) }))
+        Some(Buffer::new(unsafe { Allocation::borrowed(bytes, owner, self.vectors) }))
     }
 
     unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {

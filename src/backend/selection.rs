@@ -17,6 +17,8 @@ pub struct Selection {
     /// The names of kernels that serve the problem but have failed to compile on this device, each with
     /// the cause. Each failure is also a warning to the [`log`] crate.
     pub passed_over: Vec<(String, String)>,
+    /// Whether the caller [allows](crate::Options::int8_activations) A to be rounded to int8.
+    pub int8_activations: bool,
     pub(crate) spec: GemmSpec,
     /// What the cost model expects a run to take.
     pub(crate) estimated_ns: f64,

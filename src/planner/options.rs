@@ -25,6 +25,7 @@ pub struct Options {
     /// Settles the two before, and the tiles' height.
     pub(crate) cut: Option<Cut>,
     pub(super) overlap: Option<bool>,
+    pub(super) int8_activations: bool,
     pub(crate) tuning: Option<Tuning>,
 }
 
@@ -101,6 +102,14 @@ impl Options {
     /// This is CUDA's programmatic dependent launch, from sm_90 on. Other devices ignore it.
     pub fn overlap(self, allowed: bool) -> Self {
         Self { overlap: Some(allowed), ..self }
+    }
+
+    /// Allows a product of 4-bit weights to round its activations to int8, which is faster and less exact.
+    ///
+    /// Each 32 activations of a row share a scale, and each changes by up to 1/254 of their largest. Only the CPU does
+    /// so, for integer and e2m1 codes whose groups are multiples of 32 consecutive inputs. Other products stay as they are.
+    pub fn int8_activations(self, allowed: bool) -> Self {
+        Self { int8_activations: allowed, ..self }
     }
 
     pub(crate) fn overlaps(&self) -> bool {

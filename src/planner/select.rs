@@ -190,6 +190,7 @@ fn cheapest(
         passed_over: failed.into_iter().map(|(name, cause)| (name, cause.to_string())).collect(),
         descriptors_offset,
         partials_offset,
+        int8_activations: options.int8_activations,
         overlap: options.overlaps(),
         leading_dimensions: problem.leading_dimensions,
     })

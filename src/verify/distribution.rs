@@ -87,6 +87,18 @@ pub(super) fn draw_scale(exact: bool, random: &mut Rng) -> f64 {
     mantissa / f64::from(4 << random.u8(..3)) * if random.bool() { 1.0 } else { -1.0 }
 }
 
+/// Fills a line of floats in blocks of 32. Each is a power of two times integers, of which the largest in size is 127.
+pub(super) fn fill_with_int8(data_type: DataType, line: &mut [u8], mut random: Rng) {
+    let size = data_type.bytes(1);
+    for block in line.chunks_mut(32 * size) {
+        let (unit, peak) = (draw_scale(true, &mut random) / 16.0, random.usize(..block.len() / size));
+        for (place, element) in block.chunks_exact_mut(size).enumerate() {
+            let code = if place == peak { 127 } else { random.i8(-127..=127) };
+            element.copy_from_slice(&bits_of(unit * f64::from(code), data_type).to_le_bytes()[..size]);
+        }
+    }
+}
+
 /// The generator for the line whose first element is number `first` of its group's operand.
 pub(super) fn line_random(seed: u64, group: usize, first: usize) -> Rng {
     let mix = |seed: u64, with: usize| Rng::with_seed(seed ^ with as u64).u64(..);

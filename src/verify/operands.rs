@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::arena::{Arena, Content, FENCE, poison};
 use super::case::Case;
-use super::distribution::{Distribution, Generator, bits_of, draw_scale, line_random};
+use super::distribution::{Distribution, Generator, bits_of, draw_scale, fill_with_int8, line_random};
 use super::epilogue::HostEpilogue;
 use super::extras;
 use super::host::HostMatrix;
@@ -200,6 +200,11 @@ fn validate(problem: &Problem, setup: &Setup) -> Result<()> {
         "row and column scales are for int4 into floats, not for {operation} into {d}"
     );
     ensure!(!d.is_narrow() || setup.d_layout == Layout::RowMajor, Shape, "a D of {d} must be row-major");
+    ensure!(
+        !setup.int8_activations || operation == Operation::W4A16,
+        Unsupported,
+        "int8 activations are for quantised weights, not for {operation}"
+    );
     let is_reduced = operation == Operation::LogSumExp;
     ensure!(is_reduced || !setup.picking, Unsupported, "only logsumexp picks logits, not {operation}");
     if setup.beta != 0.0 {
@@ -263,6 +268,12 @@ fn content<'a>(
     data_type: DataType,
     random: &mut Rng,
 ) -> Box<Content<'a>> {
+    if operand == A && setup.int8_activations {
+        let seed = random.u64(..);
+        return Box::new(move |group, first, line| {
+            fill_with_int8(data_type, line, line_random(seed, group, first))
+        });
+    }
     if operand <= D {
         let distribution = setup.distribution.unwrap_or(match problem.signature().a.data_type {
             DataType::S4 => Distribution::SmallIntegers,

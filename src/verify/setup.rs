@@ -28,6 +28,7 @@ pub struct Setup {
     pub(super) scales: [bool; 2],
     pub(super) transposed_scales: bool,
     pub(super) picking: bool,
+    pub(super) int8_activations: bool,
     pub(super) sizes: Option<Vec<i32>>,
     pub(super) tolerance: Option<Tolerance>,
 }
@@ -50,6 +51,7 @@ impl Default for Setup {
             scales: [false; 2],
             transposed_scales: false,
             picking: false,
+            int8_activations: false,
             sizes: None,
             tolerance: None,
         }
@@ -152,6 +154,12 @@ impl Setup {
     /// Makes a logsumexp report the logit at a random column of each row too.
     pub fn picking(self) -> Self {
         Self { picking: true, ..self }
+    }
+
+    /// Beside quantised weights, draws an A that [rounding to int8](crate::Options::int8_activations) leaves as it is.
+    /// The usual bound then holds with that option too.
+    pub fn int8_activations(self) -> Self {
+        Self { int8_activations: true, ..self }
     }
 
     /// Sets the list that goes to the device for a problem with [`Sizes`](crate::Sizes) there: ends,

@@ -23,6 +23,7 @@ mod gathering;
 mod hard_cases;
 mod int4;
 mod int4_scaled;
+mod int8;
 #[cfg(feature = "cuda")]
 mod interop;
 mod kernels;
@@ -68,6 +69,7 @@ fn main() -> ExitCode {
         outside_backend::tests(),
         fallback::tests(),
         int4::host_tests(),
+        int8::host_tests(),
         encodings::host_tests(),
         epilogues::host_tests(),
         tasks::host_tests(),
@@ -102,6 +104,7 @@ fn suite() -> impl Iterator<Item = Test> {
         int4::tests,
         int4_scaled::tests,
         weights::tests,
+        int8::tests,
         encodings::tests,
         narrow::tests,
         epilogues::tests,

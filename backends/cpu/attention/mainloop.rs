@@ -8,10 +8,11 @@ use warpweft::Result;
 use warpweft::backend::Operand;
 use warpweft::backend::task::Attend;
 
-use super::super::runtime::{Plane, add_product, pieces};
+use super::super::runtime::{
+    Floats, LANES, Plane, QUAD, Vectors, add_multiple, add_product, dots, pieces, side_by_side, vectorized,
+};
 use super::batch::{Batch, Sequence, Stretch};
 use super::softmax::{Running, capped};
-use super::vectors::{Dots, WeightedRows, add_multiple};
 
 /// The most rows that do not repay the `gemm` crate's repacking.
 const FEW_ROWS: usize = 8;
@@ -70,9 +71,9 @@ impl Inputs<'_> {
     pub unsafe fn attend(&self, tile: &Tile<'_>, keys: Range<usize>) -> Result<Part> {
         let (size, height, Stretch { matrix, rows: tokens }) =
             (self.task.size, tile.rows.len(), &tile.sequence.queries);
-        let (is_few, vectors) = (height <= FEW_ROWS, pulp::Arch::new());
+        let (is_few, vectors) = (height <= FEW_ROWS, Plane::of(&self.queries, *matrix)?.vectors());
         let mut part = Part { rows: vec![Running::EMPTY; height], sums: vec![0.0; height * size] };
-        let (mut queries, mut panel, mut logits) = (part.sums.clone(), Vec::new(), Vec::new());
+        let (mut queries, [mut panel, mut copy, mut logits]) = (part.sums.clone(), <[Floats; 3]>::default());
         for ((head, query), target) in tile.seats(self.task.group()).zip(queries.chunks_exact_mut(size)) {
             // SAFETY: the query lies inside its tensor.
             unsafe { Plane::of(&self.queries.head(head), *matrix)?.load(tokens.start + query, 0, target) };
@@ -80,44 +81,28 @@ impl Inputs<'_> {
 
         for step in pieces(keys, STEPS[usize::from(!is_few)]) {
             let (width, by_rows) = (step.len(), |length: usize| [length as isize, 1]);
-            logits.clear();
-            logits.resize(height * width, 0.0);
+            let logits = logits.zeroed(height * width);
             // SAFETY: the caller vouches for the keys, and each panel has been sized for its product.
             unsafe {
                 self.widen(&self.keys, tile, step.clone(), &mut panel)?;
                 match is_few {
-                    true => vectors.dispatch(Dots {
-                        products: &mut logits,
-                        queries: &queries,
-                        keys: &panel,
-                        size,
-                    }),
-                    false => add_product(
-                        &mut logits,
-                        [height, width, size],
-                        (&queries, by_rows(size)),
-                        (&panel, [1, size as isize]),
-                    ),
+                    true => multiply_few(vectors, &queries, &panel, size, logits),
+                    false => {
+                        let keys =
+                            side_by_side(vectors, (&panel, [1, size as isize]), [size, width], &mut copy);
+                        add_product((logits, width), [height, width, size], (&queries, by_rows(size)), keys);
+                    }
                 }
-                vectors.dispatch(Weighing {
-                    inputs: self,
-                    tile,
-                    step: step.clone(),
-                    products: &mut logits,
-                    part: &mut part,
-                })?;
+                vectorized!(vectors, _ => self.weigh(tile, step.clone(), logits, &mut part))?;
                 self.widen(&self.values, tile, step, &mut panel)?;
                 match is_few {
-                    true => vectors.dispatch(WeightedRows {
-                        sums: &mut part.sums,
-                        weights: &logits,
-                        values: &panel,
-                        size,
-                    }),
+                    true => {
+                        vectorized!(vectors, _ => add_weighted_rows(&mut part.sums, logits, &panel, size))
+                    }
                     false => add_product(
-                        &mut part.sums,
+                        (&mut part.sums, size),
                         [height, size, width],
-                        (&logits, by_rows(width)),
+                        (logits, by_rows(width)),
                         (&panel, by_rows(size)),
                     ),
                 }
@@ -134,9 +119,9 @@ impl Inputs<'_> {
         tensor: &Operand<'_>,
         tile: &Tile<'_>,
         keys: Range<usize>,
-        panel: &mut Vec<f32>,
+        panel: &mut Floats,
     ) -> Result<()> {
-        panel.resize(keys.len() * self.task.size, 0.0);
+        let panel = panel.sized(keys.len() * self.task.size);
         let (head, mut targets) = (tensor.head(tile.key_head), panel.chunks_exact_mut(self.task.size));
         // SAFETY: the caller vouches for the keys.
         unsafe {
@@ -147,26 +132,23 @@ impl Inputs<'_> {
         }
         Ok(())
     }
-}
 
-/// Turns a tile's products with a step's keys into their weights.
-struct Weighing<'a> {
-    inputs: &'a Inputs<'a>,
-    tile: &'a Tile<'a>,
-    step: Range<usize>,
-    products: &'a mut [f32],
-    part: &'a mut Part,
-}
-
-impl pulp::WithSimd for Weighing<'_> {
-    type Output = Result<()>;
-
+    /// Turns a tile's products with a step's keys into their weights.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::attend`].
     #[inline(always)]
-    fn with_simd<S: pulp::Simd>(self, _: S) -> Result<()> {
-        let Self { inputs, tile, step, products, part } = self;
-        let (Attend { scale, softcap, window, size, .. }, sequence) = (inputs.task, tile.sequence);
+    unsafe fn weigh(
+        &self,
+        tile: &Tile<'_>,
+        step: Range<usize>,
+        products: &mut [f32],
+        part: &mut Part,
+    ) -> Result<()> {
+        let (Attend { scale, softcap, window, size, .. }, sequence) = (self.task, tile.sequence);
         let states = part.rows.iter_mut().zip(part.sums.chunks_exact_mut(size));
-        let rows = tile.seats(inputs.task.group()).zip(products.chunks_exact_mut(step.len()));
+        let rows = tile.seats(self.task.group()).zip(products.chunks_exact_mut(step.len()));
         for (((head, query), products), (running, sums)) in rows.zip(states) {
             let seen = sequence.seen_by(query, window);
             let [first, end] = [seen.start, seen.end].map(|key| key.clamp(step.start, step.end) - step.start);
@@ -177,10 +159,10 @@ impl pulp::WithSimd for Weighing<'_> {
             if let Some(cap) = softcap {
                 logits.iter_mut().for_each(|logit| *logit = capped(*logit, cap));
             }
-            if let Some(mask) = inputs.mask.as_ref().filter(|_| first < end) {
+            if let Some(mask) = self.mask.as_ref().filter(|_| first < end) {
                 let (plane, terms) =
                     (Plane::of(&mask.head(head), sequence.queries.matrix)?, &mut [0.0; STEPS[1]][first..end]);
-                // SAFETY: only `attend` makes one, and the mask has an element for each of its queries and keys.
+                // SAFETY: the mask has an element for each of the queries and keys.
                 unsafe {
                     plane.load(
                         sequence.queries.rows.start + query,
@@ -193,5 +175,39 @@ impl pulp::WithSimd for Weighing<'_> {
             running.take(logits, sums);
         }
         Ok(())
+    }
+}
+
+/// Multiplies each of a few `queries` by each of the `keys`, which are rows of `size`.
+fn multiply_few(vectors: Vectors, queries: &[f32], keys: &[f32], size: usize, products: &mut [f32]) {
+    let width = keys.len() / size;
+    for quad in pieces(0..width, QUAD) {
+        let lines = std::array::from_fn(|line| &keys[(quad.start + line).min(width - 1) * size..][..size]);
+        dots(vectors, queries.chunks_exact(size), lines, |row, sums| {
+            products[row * width..][quad.clone()]
+                .iter_mut()
+                .zip(sums)
+                .for_each(|(product, sum)| *product = sum);
+        });
+    }
+}
+
+/// Adds to each of a few rows of `sums` its row of `weights` times the `values`.
+#[inline(always)]
+fn add_weighted_rows(sums: &mut [f32], weights: &[f32], values: &[f32], size: usize) {
+    /// So many sums stay in registers while the values pass.
+    const HELD: usize = 2 * LANES;
+    for (sums, weights) in sums.chunks_exact_mut(size).zip(weights.chunks_exact(values.len() / size)) {
+        let (runs, rest) = sums.as_chunks_mut::<HELD>();
+        for (run, sums) in runs.iter_mut().enumerate() {
+            let mut held = *sums;
+            for (&weight, values) in weights.iter().zip(values.chunks_exact(size)) {
+                add_multiple(&mut held, weight, &values[run * HELD..][..HELD]);
+            }
+            *sums = held;
+        }
+        for (&weight, values) in weights.iter().zip(values.chunks_exact(size)) {
+            add_multiple(rest, weight, &values[runs.len() * HELD..]);
+        }
     }
 }

@@ -1,13 +1,13 @@
-//! Attention, a tile at a time on rayon's threads, and appending to its cache.
+//! Attention, a tile at a time on each thread, and appending to its cache.
 //!
 //! Both check all their lists first, so a run that is refused writes nothing.
 
 mod batch;
 mod mainloop;
 mod softmax;
-mod vectors;
 
-use rayon::prelude::*;
+use std::sync::{Mutex, PoisonError};
+
 use warpweft::backend::task::{Append, Attend, Batching, Listed};
 use warpweft::backend::{Launch, Operand, Program, Role};
 use warpweft::{Result, Shape};
@@ -15,7 +15,7 @@ use warpweft::{Result, Shape};
 use self::batch::{Batch, Stretch};
 use self::mainloop::{Inputs, Part, Tile};
 use self::softmax::Running;
-use super::runtime::{Plane, operand, pieces};
+use super::runtime::{Plane, in_parallel, operand, pieces};
 
 /// Enough rows to repay widening the keys and values.
 const TILE_ROWS: usize = 256;
@@ -23,6 +23,9 @@ const TILE_ROWS: usize = 256;
 const TILES_PER_THREAD: usize = 4;
 /// The fewest keys that are worth a part.
 const LEAST_PART: usize = 512;
+/// Roughly, on one core. Reading a key takes as long as multiplying it by a few rows.
+const PRODUCTS_PER_NS: usize = 16;
+const ROWS_FOR_READING: usize = 3;
 
 pub(super) struct Attender(pub Attend);
 
@@ -47,17 +50,29 @@ impl Program for Attender {
             }
         }
         let parts = (TILES_PER_THREAD * rayon::current_num_threads()).div_ceil(tiles.len().max(1));
-        // SAFETY: each tile's keys are those that its rows see, and its rows of the outputs are its alone.
-        tiles.par_iter().with_max_len(1).try_for_each(|tile| unsafe {
+        let (mut shares, mut ended, mut products) = (Vec::new(), Vec::new(), 0usize);
+        for (number, tile) in tiles.iter().enumerate() {
             let seen = tile
                 .sequence
                 .seen_by_any(tile.rows.start / group..tile.rows.end.div_ceil(group), task.window);
-            let shares = Vec::from_iter(pieces(seen.clone(), seen.len().div_ceil(parts).max(LEAST_PART)));
-            let parts =
-                shares.into_par_iter().map(|keys| inputs.attend(tile, keys)).collect::<Result<Vec<_>>>()?;
+            let mut own = Vec::from_iter(pieces(seen.clone(), seen.len().div_ceil(parts).max(LEAST_PART)));
+            own.resize(own.len().max(1), 0..0);
+            ended.push(Mutex::new(Vec::from_iter(own.iter().map(|_| None))));
+            shares.extend(own.into_iter().enumerate().map(|(part, keys)| (number, part, keys)));
+            products = products.saturating_add(
+                ((tile.rows.len() + ROWS_FOR_READING) * task.size).saturating_mul(seen.len()),
+            );
+        }
+        // SAFETY: each tile's keys are those that its rows see, and its rows of the outputs are its alone.
+        in_parallel(shares.len(), products / PRODUCTS_PER_NS, |(), share| unsafe {
+            let (tile, place, keys) = shares[share].clone();
+            let part = inputs.attend(&tiles[tile], keys)?;
+            let mut parts = ended[tile].lock().unwrap_or_else(PoisonError::into_inner);
+            parts[place] = Some(part);
+            // The last to end merges them all, in their own order.
             let whole =
-                parts.into_iter().reduce(Part::merge).map_or_else(|| inputs.attend(tile, 0..0), Ok)?;
-            outputs.finish(tile, whole)
+                parts.iter().all(Option::is_some).then(|| parts.drain(..).flatten().reduce(Part::merge));
+            whole.flatten().map_or(Ok(()), |whole| outputs.finish(&tiles[tile], whole))
         })?;
         // SAFETY: the tiles have ended.
         unsafe { outputs.clear_rows_of_no_sequence(&inputs.batch) }

@@ -4,7 +4,7 @@ use warpweft::backend::{Capability, Product, Role};
 use warpweft::manifest::Selection;
 use warpweft::{Activation, Result};
 
-use super::super::runtime::{Plane, activated};
+use super::super::runtime::{Plane, Vectors, activate};
 
 /// What a kernel can do by these steps.
 pub(super) fn capabilities() -> impl Iterator<Item = Capability> {
@@ -48,7 +48,14 @@ impl<'a> Epilogue<'a> {
     /// # Safety
     ///
     /// They must lie inside D, and `spare` must be as long.
-    pub unsafe fn apply(&self, row: usize, column: usize, values: &mut [f32], spare: &mut [f32]) {
+    pub unsafe fn apply(
+        &self,
+        vectors: Vectors,
+        row: usize,
+        column: usize,
+        values: &mut [f32],
+        spare: &mut [f32],
+    ) {
         // SAFETY: every operand here has D's extents, or repeats to them.
         unsafe {
             if self.row_scales.is_some() || self.column_scales.is_some() {
@@ -66,7 +73,7 @@ impl<'a> Epilogue<'a> {
             }
         }
         if let Some(activation) = self.activation {
-            values.iter_mut().for_each(|value| *value = activated(activation, *value));
+            activate(vectors, activation, values);
         }
     }
 }

@@ -1,23 +1,19 @@
 //! The product of one tile: widen a step of A and of B, and let the `gemm` crate add it up in f32.
 //!
-//! That crate first repacks B, which a few rows of A do not repay, so those take dot products instead.
+//! That crate wants B's lines side by side, which a few rows of A do not repay. Those take dot products instead.
 
-use std::array;
 use std::ops::Range;
 
-use super::super::runtime::{Plane, add_product, pieces};
+use super::super::runtime::{Floats, Plane, QUAD, add_product, pieces, side_by_side};
+use super::few_rows;
 use super::narrow::Scales;
-use super::weights::Decoder;
+use super::weights::{Decoder, Factors, PIECE, int8};
 
 /// Sums of this many int4 products, each at most 2^6, stay within f32's 2^24 exact integers.
 const EXACT_INT4_DEPTH: usize = 1 << 18;
 
-/// The most rows that take dot products.
-const FEW_ROWS: usize = 4;
-/// The depth and the columns of their panel of B, which stays in the nearest cache.
-const DOT_PANEL: [usize; 2] = [512, 16];
-/// A dot product's independent sums, enough to hide the latency of an addition.
-const LANES: usize = 16;
+/// The columns of B that are widened at once, which is the width of the `gemm` crate's widest kernel.
+const PANEL_COLUMNS: usize = 64;
 
 /// One tile of one matrix, cut to D's edges and never empty.
 pub(super) struct Block<'a> {
@@ -25,6 +21,8 @@ pub(super) struct Block<'a> {
     pub b: Plane<'a>,
     /// Present when B is the codes of packed weights.
     pub decoder: Option<Decoder<'a>>,
+    /// If A is rounded to int8, the group and the place in its batch, which tell it from any other A of the launch.
+    pub rounded_as: Option<[usize; 2]>,
     /// The block scales of A and B.
     pub scales: [Option<Scales<'a>>; 2],
     pub rows: Range<usize>,
@@ -34,17 +32,17 @@ pub(super) struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// Widens a step of A, and returns the panel's row and column strides.
+    /// Widens a step of some rows of A, and returns the panel's row and column strides.
     ///
     /// # Safety
     ///
-    /// As for [`Mainloop::floats`]. The step must be within the block's depth, and not be empty.
-    unsafe fn load_a(&self, step: Range<usize>, panel: &mut Vec<f32>) -> [isize; 2] {
+    /// As for [`Mainloop::floats`]. The rows and the step must be within the block's, and not be empty.
+    pub unsafe fn load_a(&self, rows: Range<usize>, step: Range<usize>, panel: &mut Floats) -> [isize; 2] {
         // SAFETY: the caller vouches for the block.
         unsafe {
             match self.decoder.and_then(|decoder| decoder.order) {
-                Some(order) => self.a.gather_panel(self.rows.clone(), order, step, panel),
-                None => self.a.load_panel(self.rows.clone(), step, panel),
+                Some(order) => self.a.gather_panel(rows, order, step, panel),
+                None => self.a.load_panel(rows, step, panel),
             }
         }
     }
@@ -53,24 +51,46 @@ impl Block<'_> {
     ///
     /// # Safety
     ///
-    /// As for [`Self::load_a`], for the columns too.
-    unsafe fn load_b(&self, step: Range<usize>, columns: Range<usize>, panel: &mut Vec<f32>) -> [isize; 2] {
+    /// As for [`Self::load_a`].
+    unsafe fn load_b(
+        &self,
+        step: Range<usize>,
+        columns: Range<usize>,
+        groups: &mut Vec<Factors>,
+        panel: &mut Floats,
+    ) -> [isize; 2] {
+        let length = step.len().next_multiple_of(PIECE);
         // SAFETY: the caller vouches for the block.
         unsafe {
-            match self.decoder {
-                Some(decoder) => decoder.load_panel(self.b, step, columns, panel),
-                None => self.b.load_panel(step, columns, panel),
-            }
+            let Some(decoder) = self.decoder else { return self.b.load_panel(step, columns, panel) };
+            let mut targets =
+                panel.sized(columns.len().next_multiple_of(QUAD) * length).chunks_exact_mut(QUAD * length);
+            decoder.each_quad(step, columns, groups, |_, quad| {
+                quad.store(targets.next().expect("they were counted"))
+            });
         }
+        [1, length as isize]
     }
+}
+
+/// A step of each operand, as f32.
+#[derive(Default)]
+pub(super) struct Panels {
+    pub a: Floats,
+    pub b: Floats,
+    /// Of packed weights.
+    pub groups: Vec<Factors>,
 }
 
 /// A thread's working memory, reused from tile to tile.
 #[derive(Default)]
 pub(super) struct Mainloop {
-    a: Vec<f32>,
-    b: Vec<f32>,
-    sums: Vec<f32>,
+    panels: Panels,
+    b_by_rows: Floats,
+    int8: int8::Multiplier,
+    /// Which rows that holds, since the next tile usually has the same.
+    rounded: Option<([usize; 2], Range<usize>)>,
+    sums: Floats,
     totals: Vec<i32>,
     scaled: Vec<f32>,
 }
@@ -135,7 +155,7 @@ impl Mainloop {
         for part in pieces(block.depth.clone(), EXACT_INT4_DEPTH) {
             // SAFETY: the caller vouches for the block.
             unsafe { self.multiply(block, part) };
-            self.totals.iter_mut().zip(&self.sums).for_each(|(total, &sum)| *total += sum as i32);
+            self.totals.iter_mut().zip(&*self.sums).for_each(|(total, &sum)| *total += sum as i32);
         }
         &self.totals
     }
@@ -148,8 +168,11 @@ impl Mainloop {
     pub unsafe fn integers_as_floats(&mut self, block: &Block<'_>) -> &mut [f32] {
         // SAFETY: the caller vouches for the block.
         unsafe { self.integers(block) };
-        self.sums.clear();
-        self.sums.extend(self.totals.iter().map(|&total| total as f32));
+        self.sums
+            .sized(self.totals.len())
+            .iter_mut()
+            .zip(&self.totals)
+            .for_each(|(sum, &total)| *sum = total as f32);
         &mut self.sums
     }
 
@@ -158,53 +181,49 @@ impl Mainloop {
     /// As for [`Self::floats`], and `depth` must be within the block's.
     unsafe fn multiply(&mut self, block: &Block<'_>, depth: Range<usize>) {
         let (m, n) = (block.rows.len(), block.columns.len());
-        self.sums.clear();
-        self.sums.resize(m * n, 0.0);
-        if m <= FEW_ROWS && !block.a.has_contiguous_columns() && block.b.has_contiguous_columns() {
-            // SAFETY: the caller vouches for the block.
-            return unsafe { self.add_dot_products(block, depth) };
-        }
-        for step in pieces(depth, block.step) {
-            // SAFETY: the caller vouches for the loads. They size the panels for this product.
-            unsafe {
-                let a_strides = block.load_a(step.clone(), &mut self.a);
-                let b_strides = block.load_b(step.clone(), block.columns.clone(), &mut self.b);
-                add_product(&mut self.sums, [m, n, step.len()], (&self.a, a_strides), (&self.b, b_strides));
+        self.sums.zeroed(m * n);
+        // SAFETY: the caller vouches for the block. The loads size the panels for their product.
+        unsafe {
+            if let Some((decoder, matrix)) = block.decoder.zip(block.rounded_as) {
+                return self.add_int8_products(block, decoder, matrix);
+            }
+            if few_rows::suit(block) {
+                return few_rows::add_product(block, depth, &mut self.panels, &mut self.sums);
+            }
+            let Self { panels: Panels { a, b, groups }, b_by_rows, sums, .. } = self;
+            for step in pieces(depth, block.step) {
+                let a_strides = block.load_a(block.rows.clone(), step.clone(), a);
+                for columns in pieces(block.columns.clone(), PANEL_COLUMNS) {
+                    let b_strides = block.load_b(step.clone(), columns.clone(), groups, b);
+                    let b = side_by_side(
+                        block.b.vectors(),
+                        (b, b_strides),
+                        [step.len(), columns.len()],
+                        b_by_rows,
+                    );
+                    let sums = &mut sums[columns.start - block.columns.start..];
+                    add_product((sums, n), [m, columns.len(), step.len()], (a, a_strides), b);
+                }
             }
         }
     }
 
     /// # Safety
     ///
-    /// As for [`Self::multiply`].
-    unsafe fn add_dot_products(&mut self, block: &Block<'_>, depth: Range<usize>) {
-        let [panel_depth, panel_columns] = DOT_PANEL;
-        for step in pieces(depth, panel_depth) {
-            // SAFETY: the caller vouches for the block.
-            unsafe { block.load_a(step.clone(), &mut self.a) };
-            for columns in pieces(block.columns.clone(), panel_columns) {
-                let first = columns.start - block.columns.start;
-                // SAFETY: as above.
-                let [_, stride] = unsafe { block.load_b(step.clone(), columns, &mut self.b) };
-                let rows =
-                    self.a.chunks_exact(step.len()).zip(self.sums.chunks_exact_mut(block.columns.len()));
-                for (row, sums) in rows {
-                    for (column, sum) in self.b.chunks_exact(stride as usize).zip(&mut sums[first..]) {
-                        *sum += dot(row, &column[..row.len()]);
-                    }
-                }
+    /// As for [`Self::floats`].
+    unsafe fn add_int8_products(&mut self, block: &Block<'_>, decoder: Decoder<'_>, matrix: [usize; 2]) {
+        let wanted = Some((matrix, block.rows.clone()));
+        if self.rounded != wanted {
+            self.rounded = wanted;
+            // No kernel cuts K, so the block has all of it.
+            self.int8.start(block.depth.end);
+            for row in block.rows.clone().filter(|_| !block.depth.is_empty()) {
+                // SAFETY: the caller vouches for the block.
+                unsafe { block.load_a(row..row + 1, block.depth.clone(), &mut self.panels.a) };
+                self.int8.push_row(block.a.vectors(), &self.panels.a);
             }
         }
+        // SAFETY: as above.
+        unsafe { self.int8.add_products(&decoder, block.columns.clone(), &mut self.sums) }
     }
-}
-
-// Kept apart, so that its vectorisation does not depend on the caller.
-#[inline(never)]
-fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-    let mut sums = [0.0; LANES];
-    for (a, b) in a.iter().zip(b) {
-        sums = array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
-    }
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
 }

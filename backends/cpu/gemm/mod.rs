@@ -1,6 +1,7 @@
 //! Products.
 
 mod epilogue;
+mod few_rows;
 mod kernels;
 mod mainloop;
 mod narrow;

@@ -7,7 +7,7 @@ use warpweft::backend::{Launch, Product, Role, Tile, WeightLayout};
 use warpweft::manifest::{Kernel, Selection, Strategy};
 use warpweft::{DataType, Extents, Gate, Operation, Result, Signature};
 
-use super::super::runtime::{Plane, gated};
+use super::super::runtime::{Plane, apply_gate, split_pairs};
 use super::epilogue::Epilogue;
 use super::kernels::reduces_rows;
 use super::mainloop::{Block, Mainloop};
@@ -31,6 +31,8 @@ pub(super) struct Matrices<'a> {
     b: Plane<'a>,
     d: Plane<'a>,
     decoder: Option<Decoder<'a>>,
+    /// See [`Block::rounded_as`].
+    rounded_as: Option<[usize; 2]>,
     /// Of A, B and D.
     scales: [Option<Scales<'a>>; 3],
     picks: Option<Plane<'a>>,
@@ -49,7 +51,9 @@ impl<'a> Matrices<'a> {
         let plane = |role| launch.operand(group, role).map(|operand| Plane::of(&operand, batch)).transpose();
         let order = plane(Role::WeightOrder)?;
         let layout = |format| WeightLayout::new(format, product.a.data_type, product.extents.k);
-        let decoder = |(format, bands)| Decoder { format, layout: layout(format), bands, order };
+        let b = Plane::of(&product.b, batch)?;
+        let decoder = |(format, bands)| Decoder { format, layout: layout(format), codes: b, bands, order };
+        let rounds_a = selection.int8_activations && product.weights.is_some_and(weights::int8::serves);
         let by_lines =
             [plane(Role::AScales)?, plane(Role::BScales)?.map(Plane::transposed), plane(Role::DScales)?];
         let scales = |at: usize| Some(Scales { scaling: product.scalings[at]?, by_lines: by_lines[at]? });
@@ -59,7 +63,8 @@ impl<'a> Matrices<'a> {
             is_causal: product.causal,
             gate: product.gate,
             a: Plane::of(&product.a, batch)?,
-            b: Plane::of(&product.b, batch)?,
+            b,
+            rounded_as: rounds_a.then_some([group, batch]),
             d: Plane::of(&product.d, batch)?,
             decoder: product.weights.zip(plane(Role::WeightScales)?).map(decoder),
             scales: [0, 1, 2].map(scales),
@@ -113,9 +118,19 @@ impl<'a> Matrices<'a> {
     }
 
     fn block(&self, Tile { rows, depth, .. }: &Tile, columns: Range<usize>) -> Block<'a> {
-        let (&Self { a, b, decoder, scales: [of_a, of_b, _], .. }, step) =
+        let (&Self { a, b, decoder, rounded_as, scales: [of_a, of_b, _], .. }, step) =
             (self, self.kernel.tile[2] as usize);
-        Block { a, b, decoder, scales: [of_a, of_b], rows: rows.clone(), columns, depth: depth.clone(), step }
+        Block {
+            a,
+            b,
+            decoder,
+            rounded_as,
+            scales: [of_a, of_b],
+            rows: rows.clone(),
+            columns,
+            depth: depth.clone(),
+            step,
+        }
     }
 
     /// A block's sums as floats, through the epilogue's steps.
@@ -133,7 +148,7 @@ impl<'a> Matrices<'a> {
                 _ => mainloop.floats(block),
             };
             for (row, values) in block.rows.clone().zip(sums.chunks_exact_mut(spare.len())) {
-                self.epilogue.apply(row, block.columns.start, values, &mut spare);
+                self.epilogue.apply(self.d.vectors(), row, block.columns.start, values, &mut spare);
             }
             sums
         }
@@ -145,18 +160,24 @@ impl<'a> Matrices<'a> {
     unsafe fn gated_values(&self, tile: &Tile, gate: Gate, mainloop: &mut Mainloop) -> Vec<f32> {
         let pairs = tile.columns.start / 2..tile.columns.end / 2;
         let first_up = self.extents.n / 2 + pairs.start;
-        // Packed weights are decoded from a whole run of lines on.
-        let early = first_up % weights::LINES;
+        // Packed weights are decoded from a whole strip on.
+        let (early, vectors) = (first_up % weights::STRIP, self.d.vectors());
         // SAFETY: N is even, so each block lies inside the operands.
         unsafe {
             if gate.is_interleaved() {
-                let pairs = self.values(&self.block(tile, tile.columns.clone()), mainloop).as_chunks().0;
-                return pairs.iter().map(|&[value, up]| gated(gate, value, up)).collect();
+                let pairs = self.values(&self.block(tile, tile.columns.clone()), mainloop);
+                let [mut gates, mut ups] = [(); 2].map(|()| vec![0.0; pairs.len() / 2]);
+                split_pairs(pairs, &mut gates, &mut ups);
+                apply_gate(vectors, gate, &mut gates, &ups);
+                return gates;
             }
-            let gates = self.values(&self.block(tile, pairs.clone()), mainloop).to_vec();
+            let mut gates = self.values(&self.block(tile, pairs.clone()), mainloop).to_vec();
             let ups = self.values(&self.block(tile, first_up - early..first_up + pairs.len()), mainloop);
-            let ups = ups.chunks_exact(early + pairs.len()).flat_map(|row| &row[early..]);
-            gates.into_iter().zip(ups).map(|(value, &up)| gated(gate, value, up)).collect()
+            for (gates, ups) in gates.chunks_exact_mut(pairs.len()).zip(ups.chunks_exact(early + pairs.len()))
+            {
+                apply_gate(vectors, gate, gates, &ups[early..]);
+            }
+            gates
         }
     }
 

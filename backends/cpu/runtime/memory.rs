@@ -9,6 +9,8 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use warpweft::{Error, ErrorKind, Result};
 
+use super::Vectors;
+
 /// What every backend promises.
 const ALIGNMENT: usize = 16;
 
@@ -79,6 +81,8 @@ pub struct Allocation {
     start: NonNull<u8>,
     size: usize,
     owner: Owner,
+    /// Those of its device.
+    pub vectors: Vectors,
     /// Reading a view copies its gaps too, which another thread's launch may be writing. So stores,
     /// which never overlap each other, share this lock, and a read takes it alone.
     stores: RwLock<()>,
@@ -90,7 +94,7 @@ unsafe impl Send for Allocation {}
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
-    pub fn zeroed(ledger: &Arc<Ledger>, bytes: usize) -> Result<Self> {
+    pub fn zeroed(ledger: &Arc<Ledger>, bytes: usize, vectors: Vectors) -> Result<Self> {
         let refusal =
             || Error::new(ErrorKind::OutOfMemory, format!("the host cannot allocate {bytes} bytes"));
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| refusal())?;
@@ -104,6 +108,7 @@ impl Allocation {
             start,
             size: layout.size(),
             owner: Owner::Ledger(ledger.clone(), layout),
+            vectors,
             stores: RwLock::new(()),
         })
     }
@@ -111,9 +116,15 @@ impl Allocation {
     /// # Safety
     ///
     /// The bytes must stay as they are for as long as `owner` lives, and the result must never be written.
-    pub unsafe fn borrowed(bytes: &[u8], owner: Arc<dyn Send + Sync>) -> Self {
+    pub unsafe fn borrowed(bytes: &[u8], owner: Arc<dyn Send + Sync>, vectors: Vectors) -> Self {
         let owner = Owner::Caller { _keeps_the_bytes: owner };
-        Self { start: NonNull::from(bytes).cast(), size: bytes.len(), owner, stores: RwLock::new(()) }
+        Self {
+            start: NonNull::from(bytes).cast(),
+            size: bytes.len(),
+            owner,
+            vectors,
+            stores: RwLock::new(()),
+        }
     }
 
     /// The address of element `index`, if the memory holds elements of type `T`.
@@ -175,9 +186,10 @@ mod tests {
     #[test]
     fn allocations_that_fit_only_one_at_a_time_are_refused_together() {
         let ledger = Arc::new(Ledger { capacity: Some(1000), used: AtomicU64::new(0) });
-        let first = Allocation::zeroed(&ledger, 640).unwrap();
-        assert_eq!(Allocation::zeroed(&ledger, 640).err().unwrap().kind(), ErrorKind::OutOfMemory);
+        let allocate = || Allocation::zeroed(&ledger, 640, Vectors::available()[0]);
+        let first = allocate().unwrap();
+        assert_eq!(allocate().err().unwrap().kind(), ErrorKind::OutOfMemory);
         drop(first);
-        assert!(Allocation::zeroed(&ledger, 640).is_ok());
+        assert!(allocate().is_ok());
     }
 }

@@ -11,6 +11,9 @@ use warpweft::backend::codes::{self, code_at, set_code};
 use warpweft::{DataType, Result};
 
 use super::memory::Allocation;
+use super::{Floats, LINES_AHEAD, Vectors, prefetch, vectorized};
+
+const CACHE_LINE_BYTES: usize = 64;
 
 /// One matrix of an operand's batch.
 #[derive(Clone, Copy)]
@@ -34,6 +37,14 @@ impl<'a> Plane<'a> {
         })
     }
 
+    pub fn data_type(&self) -> DataType {
+        self.data_type
+    }
+
+    pub fn vectors(&self) -> Vectors {
+        self.memory.vectors
+    }
+
     /// The address of an element of a whole number of bytes, as a `T`.
     pub fn address<T>(&self, row: usize, column: usize) -> *mut T {
         self.memory.at::<u8>(self.byte_count(self.index(row, column))).cast()
@@ -41,6 +52,11 @@ impl<'a> Plane<'a> {
 
     fn byte_count(&self, elements: usize) -> usize {
         (elements as u64 * self.data_type.bits() as u64).div_ceil(8) as usize
+    }
+
+    /// From one row to the next.
+    pub fn row_bytes(&self) -> usize {
+        self.byte_count(self.row_stride)
     }
 
     pub fn transposed(self) -> Self {
@@ -65,16 +81,24 @@ impl<'a> Plane<'a> {
         &self,
         rows: Range<usize>,
         columns: Range<usize>,
-        panel: &mut Vec<f32>,
+        panel: &mut Floats,
     ) -> [isize; 2] {
-        panel.resize(rows.len() * columns.len(), 0.0);
+        let panel = panel.sized(rows.len() * columns.len());
         let (source, strides, lines, along) = match self.has_contiguous_columns() {
             true => (self.transposed(), [1, rows.len()], columns, rows),
             false => (*self, [columns.len(), 1], rows, columns),
         };
         for (line, target) in lines.zip(panel.chunks_exact_mut(along.len())) {
             // SAFETY: the line is part of the block.
-            unsafe { source.load(line, along.start, target) };
+            unsafe {
+                if source.column_stride == 1 {
+                    let bytes = source.bytes(line, along.start, self.byte_count(along.len()));
+                    bytes
+                        .chunks(CACHE_LINE_BYTES)
+                        .for_each(|bytes| prefetch(bytes, LINES_AHEAD * source.row_bytes()));
+                }
+                source.load(line, along.start, target);
+            }
         }
         strides.map(|stride| stride as isize)
     }
@@ -89,15 +113,17 @@ impl<'a> Plane<'a> {
         rows: Range<usize>,
         order: Self,
         places: Range<usize>,
-        panel: &mut Vec<f32>,
+        panel: &mut Floats,
     ) -> [isize; 2] {
         let length = places.len();
-        panel.clear();
+        let panel = panel.sized(rows.len() * length);
         // SAFETY: the caller vouches for these elements.
         unsafe {
             let columns = Vec::from_iter(places.map(|place| order.position(0, place)));
-            for row in rows {
-                panel.extend(columns.iter().map(|column| column.map_or(0.0, |at| self.element(row, at))));
+            for (row, targets) in rows.zip(panel.chunks_exact_mut(length)) {
+                for (target, column) in targets.iter_mut().zip(&columns) {
+                    *target = column.map_or(0.0, |at| self.element(row, at));
+                }
             }
         }
         [length as isize, 1]
@@ -175,7 +201,9 @@ impl<'a> Plane<'a> {
         if self.column_stride == 1 {
             // SAFETY: the caller vouches for these elements, which have no gaps.
             let source = unsafe { slice::from_raw_parts(start, target.len()) };
-            target.iter_mut().zip(source).for_each(|(wide, &narrow)| *wide = widen(narrow));
+            vectorized!(self.vectors(), _ => for (wide, &narrow) in target.iter_mut().zip(source) {
+                *wide = widen(narrow);
+            })
         } else {
             for (position, wide) in target.iter_mut().enumerate() {
                 // SAFETY: the caller vouches for this element.
@@ -193,7 +221,9 @@ impl<'a> Plane<'a> {
             unsafe { slice::from_raw_parts(self.memory.at::<i8>(first / 2), target.len().div_ceil(2)) };
         let (pairs, odd) = target.as_chunks_mut();
         let split = |byte: i8| [f32::from(byte << 4 >> 4), f32::from(byte >> 4)];
-        pairs.iter_mut().zip(bytes).for_each(|(pair, &byte)| *pair = split(byte));
+        vectorized!(self.vectors(), _ => for (pair, &byte) in pairs.iter_mut().zip(bytes) {
+            *pair = split(byte);
+        });
         if let ([last], Some(&byte)) = (odd, bytes.last()) {
             *last = split(byte)[0];
         }
@@ -268,6 +298,10 @@ impl<'a> Plane<'a> {
         // SAFETY: the caller vouches for these elements, and the type is the memory's.
         unsafe {
             match self.data_type {
+                DataType::F16 if self.column_stride == 1 => {
+                    slice::from_raw_parts_mut(self.address::<f16>(row, column), values.len())
+                        .convert_from_f32_slice(values);
+                }
                 DataType::F16 => self.scatter(row, column, values, f16::from_f32),
                 DataType::BF16 => self.scatter(row, column, values, bf16::from_f32),
                 DataType::F32 => self.scatter(row, column, values, |value| value),
@@ -293,6 +327,13 @@ impl<'a> Plane<'a> {
     /// As for [`Self::round`]. `T` must be the memory's type.
     unsafe fn scatter<V: Copy, T>(&self, row: usize, column: usize, values: &[V], narrow: impl Fn(V) -> T) {
         let (start, stride) = (self.memory.at::<T>(self.index(row, column)), self.column_stride);
+        if stride == 1 {
+            // SAFETY: the caller vouches for these elements, which have no gaps.
+            let targets = unsafe { slice::from_raw_parts_mut(start, values.len()) };
+            return vectorized!(self.vectors(), _ => for (target, &value) in targets.iter_mut().zip(values) {
+                *target = narrow(value);
+            });
+        }
         for (position, &value) in values.iter().enumerate() {
             // SAFETY: the caller vouches for this element.
             unsafe { start.add(position * stride).write(narrow(value)) };

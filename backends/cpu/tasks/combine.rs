@@ -4,7 +4,7 @@ use warpweft::Result;
 use warpweft::backend::task::Combine;
 use warpweft::backend::{Launch, Program, Role};
 
-use super::super::runtime::{Plane, pieces};
+use super::super::runtime::{Plane, Vectors, add_multiple, pieces, vectorized};
 use super::{PIECE, each_checked_row, operand};
 
 pub(super) struct Combiner(pub Combine);
@@ -30,7 +30,7 @@ impl Program for Combiner {
                 let (sums, values) = (&mut [0.0; PIECE][..piece.len()], &mut [0.0; PIECE][..piece.len()]);
                 for &(source, row, share) in &terms {
                     source.load(row, piece.start, values);
-                    sums.iter_mut().zip(&*values).for_each(|(sum, value)| *sum += share * value);
+                    vectorized!(output.vectors(), _ => add_multiple(sums, share, values));
                 }
                 output.store(token, piece.start, sums);
             }

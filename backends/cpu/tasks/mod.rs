@@ -1,4 +1,4 @@
-//! Tasks, a row at a time on rayon's threads.
+//! Tasks, a row at a time on each thread.
 
 mod combine;
 mod gather;
@@ -11,18 +11,18 @@ mod sort;
 
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
 use warpweft::backend::task::Task;
 use warpweft::backend::{Launch, Program, Role};
 use warpweft::{Error, ErrorKind, Result, Shape};
 
-use super::runtime::{Plane, operand};
+use super::runtime::{Plane, in_parallel, operand};
 
 /// Rows are taken in pieces of this length, so that none needs memory in proportion to its own.
 const PIECE: usize = 1024;
 
-/// The fewest elements that are worth handing to another thread.
-const LEAST_SHARE: usize = 1 << 14;
+/// Roughly what a row takes on one core, beside its elements.
+const ROW_NS: usize = 100;
+const ELEMENTS_PER_NS: usize = 2;
 
 pub(super) fn compile(task: &Task) -> Result<Box<dyn Program>> {
     #[allow(unreachable_patterns, reason = "outside the crate, there may be other tasks")]
@@ -63,16 +63,13 @@ fn each_row<const N: usize>(
 ) -> Result<()> {
     let operands = roles.map(|role| operand(launch, role));
     let Shape { batch, rows, columns, .. } = operands[0].shape;
-    (0..batch).into_par_iter().with_min_len(LEAST_SHARE.div_ceil((rows * columns).max(1))).try_for_each(
-        |matrix| {
-            let planes =
-                operands.iter().map(|operand| Plane::of(operand, matrix)).collect::<Result<Vec<_>>>()?;
-            let planes = std::array::from_fn(|at| planes[at]);
-            (0..rows)
-                .into_par_iter()
-                .with_min_len(LEAST_SHARE.div_ceil(columns.max(1)))
-                .for_each(|row| work(planes, row));
-            Ok(())
-        },
-    )
+    let (count, row_ns) = (batch * rows, ROW_NS + columns / ELEMENTS_PER_NS);
+    in_parallel(count, count.saturating_mul(row_ns), |(), row| {
+        let mut planes = [Plane::of(&operands[0], 0)?; N];
+        for (plane, operand) in planes.iter_mut().zip(&operands) {
+            *plane = Plane::of(operand, row / rows)?;
+        }
+        work(planes, row % rows);
+        Ok(())
+    })
 }

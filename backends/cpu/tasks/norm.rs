@@ -4,11 +4,8 @@ use warpweft::Result;
 use warpweft::backend::task::Norm;
 use warpweft::backend::{Launch, Program, Role};
 
-use super::super::runtime::pieces;
+use super::super::runtime::{LANES, Vectors, add_multiple, pieces, vectorized};
 use super::{PIECE, each_row};
-
-/// Independent sums, enough to hide the latency of an addition.
-const LANES: usize = 16;
 
 pub(super) struct Normalizer(pub Norm);
 
@@ -28,21 +25,20 @@ impl Program for Normalizer {
                         if residual.is_some() {
                             source.load(row, piece.start, values);
                             input.load(row, piece.start, addends);
-                            values.iter_mut().zip(addends).for_each(|(value, addend)| *value += *addend);
+                            vectorized!(input.vectors(), _ => add_multiple(values, 1.0, addends));
                             source.store(row, piece.start, values);
                         }
                         source.load(row, piece.start, values);
-                        squares += sum_of_squares(values);
+                        squares += vectorized!(input.vectors(), _ => sum_of_squares(values));
                     }
                     let factor = (squares / columns as f32 + epsilon).sqrt().recip();
                     for piece in pieces(0..columns, PIECE) {
                         let (values, factors) = (&mut values[..piece.len()], &mut others[..piece.len()]);
                         source.load(row, piece.start, values);
                         gains.load(0, piece.start, factors);
-                        values
-                            .iter_mut()
-                            .zip(factors)
-                            .for_each(|(value, gain)| *value = *value * factor * *gain);
+                        vectorized!(input.vectors(), _ => for (value, gain) in values.iter_mut().zip(factors) {
+                            *value = *value * factor * *gain;
+                        });
                         output.store(row, piece.start, values);
                     }
                 }
@@ -51,10 +47,11 @@ impl Program for Normalizer {
     }
 }
 
+#[inline(always)]
 fn sum_of_squares(values: &[f32]) -> f32 {
-    let mut sums = [0.0; LANES];
-    for chunk in values.chunks(LANES) {
-        sums.iter_mut().zip(chunk).for_each(|(sum, value)| *sum += value * value);
+    let ((spans, rest), mut sums) = (values.as_chunks::<LANES>(), [0.0; LANES]);
+    for span in spans {
+        sums.iter_mut().zip(span).for_each(|(sum, value)| *sum += value * value);
     }
-    sums.iter().sum()
+    sums.into_iter().chain(rest.iter().map(|value| value * value)).sum()
 }

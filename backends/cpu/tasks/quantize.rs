@@ -7,7 +7,7 @@ use warpweft::backend::task::Quantize;
 use warpweft::backend::{Launch, Program, Role};
 use warpweft::{DataType, Result};
 
-use super::super::runtime::{Plane, pieces};
+use super::super::runtime::{Plane, Vectors, pieces, vectorized};
 use super::{PIECE, each_row};
 
 const LARGEST_S4: f32 = 7.0;
@@ -46,18 +46,26 @@ impl Quantizer {
         // Magnitudes order as their bits do, with NaN above infinity.
         let mut largest = 0;
         each_piece(&mut |_, values| {
-            largest = values.iter().fold(largest, |most, value| value.abs().to_bits().max(most))
+            vectorized!(input.vectors(), _ => for value in values {
+                largest = largest.max(value.abs().to_bits());
+            })
         });
         let scale = match (self.0.codes, f32::from_bits(largest)) {
             (DataType::S4, largest) if largest.is_finite() => largest / LARGEST_S4,
             (codes, largest) => scale_for(&[largest], codes, DataType::F32),
         };
         each_piece(&mut |column, values| {
-            values.iter_mut().for_each(|value| *value = if scale > 0.0 { *value / scale } else { 0.0 });
+            vectorized!(input.vectors(), _ => for value in &mut *values {
+                *value = if scale > 0.0 { *value / scale } else { 0.0 };
+            });
             // SAFETY: as above, and the piece starts on an even column.
             unsafe {
                 match self.0.codes {
-                    DataType::S4 => codes.store_bytes(row, column, &packed(values)),
+                    DataType::S4 => codes.store_bytes(
+                        row,
+                        column,
+                        &vectorized!(input.vectors(), _ => packed(values))[..values.len().div_ceil(2)],
+                    ),
                     _ => codes.store(row, column, values),
                 }
             }
@@ -66,7 +74,16 @@ impl Quantizer {
     }
 }
 
-fn packed(multiples: &[f32]) -> Vec<u8> {
-    let code = |multiple: &f32| multiple.clamp(-LARGEST_S4, LARGEST_S4).round_ties_even() as i8 as u8 & 0xF;
-    multiples.chunks(2).map(|pair| code(&pair[0]) | pair.get(1).map_or(0, code) << 4).collect()
+#[inline(always)]
+fn packed(multiples: &[f32]) -> [u8; PIECE / 2] {
+    /// Adding it leaves the nearest whole number in the lowest bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let (mut codes, mut bytes) = ([0; PIECE], [0; PIECE / 2]);
+    for (code, multiple) in codes.iter_mut().zip(multiples) {
+        *code = (multiple.clamp(-LARGEST_S4, LARGEST_S4) + ROUNDER).to_bits() as u8 & 0xF;
+    }
+    for (byte, [low, high]) in bytes.iter_mut().zip(codes.as_chunks().0) {
+        *byte = low | high << 4;
+    }
+    bytes
 }

@@ -192,7 +192,7 @@ mod tests {
                 let ([a, b, _], k_major) = (boxes(recipe, rows), kernel.signature.k_major());
                 for (side, shape, lines) in [(0, a, rows), (1, b, n)] {
                     let axes = axes_of(LINES, shape);
-                    let loaded: u32 = axes.in_box[1..axes.count as usize].iter().product();
+                    let loaded: u32 = axes.in_box[1..axes.count].iter().product();
                     assert_eq!(
                         loaded * kernel.cluster[1 - side],
                         if k_major[side] { lines } else { k },

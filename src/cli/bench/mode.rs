@@ -120,16 +120,24 @@ pub struct RunMode {
     pub softmax_as: Operation,
     /// Whether it keeps to CUDA's `mma` family, which is all that most chips have.
     pub is_mma: bool,
+    /// Whether a product of quantised weights may round its activations to int8.
+    pub is_int8: bool,
 }
 
 impl RunMode {
     /// The handle that plans a case in this mode.
     pub(super) fn narrow(self, device: &Device) -> Result<Device> {
-        if !self.is_mma {
-            return Ok(device.clone());
-        }
-        ensure!(device.info().backend == "cuda", Unsupported, "only CUDA has the mma family");
-        Ok(device.with_options(Options::new().kernels_matching("_mma_")))
+        ensure!(!self.is_mma || device.info().backend == "cuda", Unsupported, "only CUDA has the mma family");
+        ensure!(
+            !self.is_int8 || device.info().backend == "cpu",
+            Unsupported,
+            "only the CPU rounds activations to int8"
+        );
+        Ok(match self {
+            Self { is_mma: true, .. } => device.with_options(Options::new().kernels_matching("_mma_")),
+            Self { is_int8: true, .. } => device.with_options(Options::new().int8_activations(true)),
+            _ => device.clone(),
+        })
     }
 }
 
@@ -140,13 +148,14 @@ impl fmt::Display for RunMode {
             precision.filter(|_| self.precision != Precision::Bf16),
             (self.softmax_as != Operation::Softmax).then(|| self.softmax_as.to_string()),
             self.is_mma.then(|| "mma".into()),
+            self.is_int8.then(|| "int8".into()),
         ];
         let parts = Vec::from_iter(unusual.into_iter().flatten());
         if parts.is_empty() { f.write_str("bf16") } else { f.write_str(&parts.join("-")) }
     }
 }
 
-/// One more run of the cases of one name, written `CASE:TYPE`, `CASE:logsumexp`, `CASE:gemm` or `CASE:mma`.
+/// One more run of the cases of one name, written `CASE:TYPE`, `CASE:logsumexp`, `CASE:gemm`, `CASE:mma` or `CASE:int8`.
 #[derive(Clone, Debug)]
 pub struct ExtraRun {
     pub(super) case: String,
@@ -159,7 +168,14 @@ impl FromStr for ExtraRun {
     fn from_str(text: &str) -> Result<Self> {
         let modes = Precision::value_variants().iter().flat_map(|&precision| {
             [Operation::Softmax, Operation::LogSumExp, Operation::Gemm].into_iter().flat_map(
-                move |softmax_as| [false, true].map(|is_mma| RunMode { precision, softmax_as, is_mma }),
+                move |softmax_as| {
+                    [(false, false), (true, false), (false, true)].map(|(is_mma, is_int8)| RunMode {
+                        precision,
+                        softmax_as,
+                        is_mma,
+                        is_int8,
+                    })
+                },
             )
         });
         let found = text.rsplit_once(':').and_then(|(case, name)| {
@@ -167,7 +183,7 @@ impl FromStr for ExtraRun {
             Some(Self { case: case.trim().into(), mode })
         });
         found.ok_or_else(|| {
-            error!(InvalidArgument, "it must be CASE:TYPE, CASE:logsumexp, CASE:gemm or CASE:mma")
+            error!(InvalidArgument, "it must be CASE:TYPE, CASE:logsumexp, CASE:gemm, CASE:mma or CASE:int8")
         })
     }
 }

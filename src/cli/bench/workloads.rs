@@ -174,10 +174,12 @@ impl Case {
     }
 
     pub(super) fn pose(&self, mode: RunMode) -> Result<Posed> {
+        // Only a product's check can allow for rounded activations.
+        let (asked, mode) = (mode, RunMode { is_int8: false, ..mode });
         let of_floats =
             RunMode { precision: mode.precision.of_rows(), softmax_as: Operation::Softmax, ..mode };
         match &self.content {
-            Content::Products(products) => products.pose(self.suite, mode),
+            Content::Products(products) => products.pose(self.suite, asked),
             Content::Task(case) => {
                 let task = case.on(of_floats.precision.input());
                 Ok(Posed { mode: of_floats, subject: Subject::Task(task), work: task.work() })
@@ -239,6 +241,8 @@ impl Products {
             }
             _ => (mode, (precision.product(&self.groups), normal)),
         };
+        let mode = RunMode { is_int8: mode.is_int8 && problem.spec.b.weights.is_some(), ..mode };
+        let setup = if mode.is_int8 { setup.int8_activations() } else { setup };
         // Only the live groups count, whatever capacity the problem has.
         let live = Vec::from_iter(self.groups.iter().copied().map(Extents::from));
         let bytes = work::bytes_moved(&problem.spec, Extras::default(), &live);
@@ -328,7 +332,12 @@ mod tests {
         assert_eq!(cases.len(), 199);
         for case in &cases {
             let posed = case
-                .pose(RunMode { precision: Precision::Bf16, softmax_as: Operation::Softmax, is_mma: false })
+                .pose(RunMode {
+                    precision: Precision::Bf16,
+                    softmax_as: Operation::Softmax,
+                    is_mma: false,
+                    is_int8: false,
+                })
                 .unwrap();
             let Subject::Product(problem, _) = posed.subject else { continue };
             problem.validate().unwrap();

@@ -47,7 +47,11 @@ pub struct Arguments {
     #[arg(long)]
     mma: bool,
 
-    /// Run single cases once more, in another type, as logsumexp, as gemm or as mma, as in vocab-llama:logsumexp
+    /// Let the CPU round the activations of products of 4-bit weights to int8
+    #[arg(long, conflicts_with = "mma")]
+    int8: bool,
+
+    /// Run single cases once more, in another type, as logsumexp, as gemm, as mma or as int8, as in vocab-llama:logsumexp
     #[arg(long, value_name = "CASE:FORM", value_delimiter = ',')]
     also: Vec<ExtraRun>,
 
@@ -57,7 +61,7 @@ pub struct Arguments {
 }
 
 pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
-    let Arguments { workloads, output, suites, cases, types, logsumexp, gemm_alone, mma, also, paced } =
+    let Arguments { workloads, output, suites, cases, types, logsumexp, gemm_alone, mma, int8, also, paced } =
         arguments;
     let cases = Case::read(workloads, suites, cases)?;
     let softmax_as = match (logsumexp, gemm_alone) {
@@ -65,8 +69,10 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
         (_, true) => Operation::Gemm,
         _ => Operation::Softmax,
     };
-    let modes: Vec<_> =
-        types.iter().map(|&precision| RunMode { precision, softmax_as, is_mma: *mma }).collect();
+    let modes: Vec<_> = types
+        .iter()
+        .map(|&precision| RunMode { precision, softmax_as, is_mma: *mma, is_int8: *int8 })
+        .collect();
     let benchmark = Benchmark {
         cases: &cases,
         modes: &modes,
