@@ -36,7 +36,10 @@ def matmul_nbits(m: int, n: int, k: int, group: int, accuracy_level: int, copies
     groups, nodes, weights = -(-k // group), [], []
     for copy in range(copies):
         codes = RANDOM.integers(0, 256, (n, groups, group // 2), dtype=np.uint8)
-        weights += [numpy_helper.from_array(codes, f"b{copy}"), numpy_helper.from_array(normal(n * groups), f"s{copy}")]
+        weights += [
+            numpy_helper.from_array(codes, f"b{copy}"),
+            numpy_helper.from_array(normal(n * groups), f"s{copy}"),
+        ]
         sizes = {"K": k, "N": n, "bits": 4, "block_size": group, "accuracy_level": accuracy_level}
         inputs = ["a", f"b{copy}", f"s{copy}"]
         nodes.append(helper.make_node("MatMulNBits", inputs, [f"d{copy}"], domain="com.microsoft", **sizes))
@@ -102,7 +105,11 @@ def time_case(suite: str, case: Case, wanted: Container[str] | None) -> dict[str
             copies = min(1 + 3 * CACHE_BYTES // size, MOST_COPIES)
             if peer not in rounds:
                 rounds[peer] = make_round(copies)
-            timings[peer] = 1e6 * seconds_per_round(rounds[peer]) / copies, 2 * case["m"] * case["n"] * case["k"], size
+            timings[peer] = (
+                1e6 * seconds_per_round(rounds[peer]) / copies,
+                2 * case["m"] * case["n"] * case["k"],
+                size,
+            )
     return timings
 
 
