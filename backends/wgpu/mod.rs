@@ -9,6 +9,8 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 use self::attention::Attention;
 pub(crate) use self::gemm::kernels::manifest;
 use self::gemm::program::Passes;
@@ -22,7 +24,7 @@ use crate::backend::{Backend, Buffer, DeviceInfo, Kernel, Pending, Program, Sele
 #[cfg(feature = "cli")]
 use crate::backends::bundle::Artifact;
 use crate::base::Result;
-use crate::spec::Task;
+use crate::spec::{Signature, Task};
 
 const NAME: &str = "wgpu";
 
@@ -89,6 +91,11 @@ impl Backend for Wgpu {
 
     fn kernels(&self) -> &[Kernel] {
         &self.kernels
+    }
+
+    fn kernels_for(&self, signature: Signature) -> Cow<'_, [Kernel]> {
+        let listed = self.kernels.iter().filter(|kernel| kernel.signature == signature).cloned();
+        listed.chain(gemm::kernels::rounding_kernels(signature, self.runtime.bounds.abilities)).collect()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

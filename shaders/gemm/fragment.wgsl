@@ -30,9 +30,12 @@ fn corner_at(tile: Tile, place: vec2u) -> vec2u {
     return vec2u(corner.x, select(corner.y, NO_ROW, IS_STRIP && place.y * 4u >= TILE_HEIGHT));
 }
 
-// The same for one of a thread's blocks.
+fn place_of_block(thread: u32, block: u32) -> vec2u {
+    return vec2u(block % BLOCKS, block / BLOCKS) * SIDE + seat_of(thread);
+}
+
 fn corner_of(tile: Tile, thread: u32, block: u32) -> vec2u {
-    return corner_at(tile, vec2u(block % BLOCKS, block / BLOCKS) * SIDE + seat_of(thread));
+    return corner_at(tile, place_of_block(thread, block));
 }
 
 // Removes the first block. Moving the others up keeps them in registers, as indexing them would not.

@@ -13,6 +13,8 @@ pub(crate) struct Cost {
     pub walks_ends: bool,
     /// Whether its blocks stay and stride through the tiles. The planner then evens out the last wave, by lower tiles or by stream-K.
     pub is_persistent: bool,
+    /// Whether the parts of a split K take one more launch to add, and lie in the program's own memory meanwhile.
+    pub adds_splits_apart: bool,
     /// The blocks that a unit holds at once, and the tiles that each works on. One's waits hide behind another's mainloop.
     pub blocks_per_unit: u32,
     pub teams: u32,
@@ -33,6 +35,7 @@ impl Default for Cost {
             penalty_ns: 0.0,
             walks_ends: false,
             is_persistent: false,
+            adds_splits_apart: false,
             blocks_per_unit: 1,
             teams: 1,
             share_of_units: 1.0,

@@ -133,6 +133,8 @@ pub struct Kernel {
     pub(crate) needs_gate: bool,
     /// Whether it serves products of [gathered rows](crate::Gemm::gathered_rows) alone, and gathers them itself.
     pub(crate) gathers_rows: bool,
+    /// Whether it always [rounds A to int8](crate::Options::int8_activations). A device does not list such a kernel either.
+    pub(crate) rounds_activations: bool,
     /// Whether it follows [`Picks`](crate::spec::Picks).
     pub(crate) takes_picks: bool,
     /// What sets its name apart from that of the kernel that it is a variant of, if it is one.
@@ -176,6 +178,7 @@ impl Kernel {
             gate_multiple: 1,
             needs_gate: false,
             gathers_rows: false,
+            rounds_activations: false,
             takes_picks: false,
             variant: None,
             scratch: Scratch::None,

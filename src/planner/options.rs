@@ -106,8 +106,9 @@ impl Options {
 
     /// Allows a product of 4-bit weights to round its activations to int8, which is faster and less exact.
     ///
-    /// Each 32 activations of a row share a scale, and each changes by up to 1/254 of their largest. Only the CPU does
-    /// so, for integer and e2m1 codes whose groups are multiples of 32 consecutive inputs. Other products stay as they are.
+    /// Each 32 activations of a row share a scale, and each changes by up to 1/254 of their largest. The weights'
+    /// groups must be multiples of 32 consecutive inputs. The CPU then rounds beside integer and e2m1 codes, and wgpu beside
+    /// integers where packed dot products are its fastest way. Other products stay as they are.
     pub fn int8_activations(self, allowed: bool) -> Self {
         Self { int8_activations: allowed, ..self }
     }

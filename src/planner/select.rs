@@ -83,7 +83,9 @@ fn cheapest(
     let described = backend.kernels_for(signature);
     let gate = problem.spec.epilogue.gate;
     let is_for_it = |kernel: &&Kernel| {
-        (gate.is_some() || !kernel.needs_gate) && kernel.gathers_rows == problem.spec.gathers
+        (gate.is_some() || !kernel.needs_gate)
+            && (options.int8_activations || !kernel.rounds_activations)
+            && kernel.gathers_rows == problem.spec.gathers
     };
     let mut kernels = Vec::from_iter(described.iter().filter(is_for_it));
     let mut wanted = format!("{signature}");
@@ -167,7 +169,10 @@ fn cheapest(
     let candidates = kernels.into_iter().flat_map(|kernel| {
         let rates = Tuning::rates_of(options.tuning.as_ref(), device, kernel);
         let priced = move |cut| (Run { device, groups, sizes, kernel, rates, cut }.estimate(), kernel, cut);
-        cuts(kernel, groups, sizes, options, device).into_iter().map(priced)
+        // Picks are there to save launches.
+        let keeps_k_whole = problem.spec.picks.is_some() && kernel.cost.adds_splits_apart;
+        let cuts = cuts(kernel, groups, sizes, options, device).into_iter();
+        cuts.filter(move |cut| !keeps_k_whole || cut.splits == splits).map(priced)
     });
     let (estimated_ns, kernel, cut) = candidates
         .min_by(|left, right| left.0.total_cmp(&right.0))
@@ -180,7 +185,8 @@ fn cheapest(
     let descriptors = (kernel.descriptor_bytes * schedule.order.group_count as usize)
         .next_multiple_of(Schedule::SCRATCH_ALIGNMENT);
     let partials_offset = descriptors_offset + descriptors;
-    let partials = schedule.partial_tiles().saturating_mul((kernel.tile[0] * kernel.tile[1] * 4) as usize);
+    let partial_tiles = if kernel.cost.adds_splits_apart { 0 } else { schedule.partial_tiles() };
+    let partials = partial_tiles.saturating_mul((kernel.tile[0] * kernel.tile[1] * 4) as usize);
     Ok(Selection {
         kernel: kernel.clone(),
         spec: problem.spec,

@@ -1,6 +1,6 @@
 //! The option that rounds activations to int8. Backends that ignore it must pass too.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 use warpweft::DataType::{BF16, F32};
 use warpweft::ErrorKind::Unsupported;
@@ -12,53 +12,71 @@ use crate::support::*;
 use crate::weights::{format, random_layer};
 
 pub fn tests() -> Vec<Test> {
-    tests![activations_that_int8_holds_lose_nothing]
-}
-
-/// Of the CPU, which rounds.
-pub fn host_tests() -> Vec<Test> {
     tests![
+        activations_that_int8_holds_lose_nothing,
         every_format_at_any_size,
         it_rounds_as_documented_and_only_if_allowed,
         a_block_that_is_not_finite_spoils_only_its_row,
-        only_weights_take_the_setup
     ]
 }
 
-fn rounding(target: &Target) -> Device {
-    target.with(|options| options.int8_activations(true))
+pub fn host_tests() -> Vec<Test> {
+    tests![only_weights_take_the_setup]
+}
+
+fn allowing(target: &Target, pattern: &str) -> Device {
+    target.with(|options| options.int8_activations(true).kernels_matching(target.narrowed(pattern)))
+}
+
+/// A handle for each tile that always rounds.
+fn rounding(target: &Target) -> Result<Vec<Device>> {
+    let patterns: &[_] = match target.info().backend {
+        "cpu" => &[""],
+        "wgpu" if target.kernels().iter().any(|kernel| kernel.family == "dot4") => {
+            &["dot4*_64x64", "dot4*_16x256"]
+        }
+        _ => bail!(Skipped("it does not round activations".into())),
+    };
+    Ok(patterns.iter().map(|pattern| allowing(target, pattern)).collect())
 }
 
 fn activations_that_int8_holds_lose_nothing(target: &Target) -> Result<()> {
     let problem = Problem::new(Operation::W4A16, BF16, [[3, 70, 256]]);
-    verify(&rounding(target), &problem, &Setup::new().int8_activations()).map(drop)
+    verify(&allowing(target, ""), &problem, &Setup::new().int8_activations()).map(drop)
 }
 
 fn every_format_at_any_size(target: &Target) -> Result<()> {
-    let (device, setup) = (rounding(target), Setup::new().int8_activations());
-    let formats = [
+    let (devices, setup) = (rounding(target)?, Setup::new().int8_activations());
+    let mut formats = vec![
         format(32, Zeros::Symmetric, false),
         format(32, Zeros::Offsets, false).with_block_factors(),
         format(96, Zeros::Points, false),
         format(usize::MAX, Zeros::Points, false),
-        WeightFormat::mxfp4(),
-        // These stay in f32.
-        format(48, Zeros::Symmetric, false),
-        format(64, Zeros::Offsets, true),
     ];
-    for (format, input) in formats.into_iter().zip(FLOATS.into_iter().cycle()) {
+    if target.info().backend == "cpu" {
+        // The last two stay in f32.
+        formats.extend([
+            WeightFormat::mxfp4(),
+            format(48, Zeros::Symmetric, false),
+            format(64, Zeros::Offsets, true),
+        ]);
+    }
+    for ((format, input), device) in
+        formats.into_iter().zip(FLOATS.into_iter().cycle()).zip(devices.iter().cycle())
+    {
         let of =
             |groups: &[[usize; 4]]| Problem::new(Operation::W4A16, input, groups.to_vec()).weights(format);
         for problem in [
             of(&[[1, 1, 200, 4352], [2, 7, 19, 256], [1, 7, 19, 512], [1, 2, 3, 0]]),
-            of(&[[1, 70, 150, 768]]).gated(Gate::SWIGLU),
+            of(&[[1, 70, 296, 768]]).gated(Gate::SWIGLU),
             of(&[[5, 23, 66, 256]]).sizes(Sizes::RaggedRows),
         ] {
-            verify(&device, &problem, &setup)?;
+            verify(device, &problem, &setup)?;
         }
     }
-    for k in [1, 31, 33, 100, 160, 4097] {
-        verify(&device, &Problem::new(Operation::W4A16, F32, [[3, 17, k]]), &setup)?;
+    for (k, device) in [1usize, 31, 33, 100, 160, 4097].into_iter().zip(devices.iter().cycle()) {
+        let aligned = setup.clone().padding(k.next_multiple_of(4) - k);
+        verify(device, &Problem::new(Operation::W4A16, F32, [[3, 17, k]]), &aligned)?;
     }
     Ok(())
 }
@@ -81,7 +99,7 @@ fn it_rounds_as_documented_and_only_if_allowed(target: &Target) -> Result<()> {
     });
     let (x, rounded) = (target.upload(&values, [3, K])?, target.upload(&Vec::from_iter(rounded), [3, K])?);
     let reference = Reference::capture(Gemm::with_weights(&rounded, &weights, &mut y))?;
-    for (device, rounds) in [(rounding(target), true), (target.with(|options| options), false)] {
+    for (device, rounds) in [(rounding(target)?.remove(0), true), (target.with(|options| options), false)] {
         device.run(Gemm::with_weights(&x, &weights, &mut y))?;
         let report = reference.check(Gemm::with_weights(&rounded, &weights, &mut y))?;
         ensure!(report.passed() == rounds, "with the option {rounds}: {report}");
@@ -92,7 +110,7 @@ fn it_rounds_as_documented_and_only_if_allowed(target: &Target) -> Result<()> {
 fn a_block_that_is_not_finite_spoils_only_its_row(target: &Target) -> Result<()> {
     let (mut values, weights, mut y) = operands(target)?;
     (values[40], values[3 * K - 1]) = (f32::INFINITY, f32::NAN);
-    rounding(target).run(Gemm::with_weights(&target.upload(&values, [3, K])?, &weights, &mut y))?;
+    rounding(target)?[0].run(Gemm::with_weights(&target.upload(&values, [3, K])?, &weights, &mut y))?;
     assert_eq!(
         Vec::from_iter(y.read::<f32>()?.iter().map(|y| y.is_nan())),
         [[true; N], [false; N], [true; N]].concat()

@@ -36,6 +36,7 @@ mod narrow_errors;
 mod outside_backend;
 mod plans;
 mod properties;
+mod ranges;
 mod routing;
 mod sequences;
 mod softmax;
@@ -99,6 +100,7 @@ fn main() -> ExitCode {
 fn suite() -> impl Iterator<Item = Test> {
     let modules = [
         hard_cases::tests,
+        ranges::tests,
         device_sizes::tests,
         softmax::tests,
         int4::tests,

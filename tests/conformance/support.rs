@@ -40,7 +40,7 @@ impl Target {
 
     /// Whether it must be able to cut K among blocks. Asking its kernels would hide their loss.
     pub fn can_split_k(&self) -> bool {
-        self.info().backend == "cuda"
+        self.info().backend != "cpu"
     }
 
     /// The device with further options.

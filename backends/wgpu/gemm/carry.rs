@@ -1,22 +1,20 @@
-//! Taking K in parts, each in a dispatch of its own.
+//! Taking K in parts: side by side when it is split to fill the device, and one dispatch after another when it is too
+//! long for one.
 //!
 //! A pass that multiplies then becomes two shaders. One adds each part's sums to a buffer, the
 //! carry, and the other runs the epilogue on the totals. They keep the pass's loader and epilogue,
-//! and replace only `whole.wgsl`, so a product that needs no parts pays nothing for them.
+//! and replace only `whole.wgsl`, so a product that needs no parts pays nothing for them. The second dispatch
+//! cannot be saved, since WGSL has no way for one workgroup to see another's writes.
 
 use super::kernels::{ROWS, STREAM};
 use crate::backend::schedule::Group;
 use crate::backend::{Kernel, Launch, Selection};
-use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::bounds::Bounds;
 use crate::base::{Result, ensure};
 use crate::spec::{Format, Signature, each_group};
 
 /// The carry's binding.
 pub const BINDING: u32 = 2;
-
-/// Each thread's `Blocks`.
-pub const TILE_BYTES: u64 = THREADS as u64 * size_of::<[[u32; 16]; 4]>() as u64;
 
 /// Enough for several waves of tiles on the largest GPU.
 const MOST_BYTES: u64 = 64 << 20;
@@ -30,11 +28,12 @@ pub fn serves(kernel: &Kernel) -> bool {
 pub fn is_needed(selection: &Selection, bounds: &Bounds) -> bool {
     let Selection { kernel, schedule, leading_dimensions, .. } = selection;
     let (Some(depth), k_major) = (bounds.depth(kernel), kernel.signature.k_major()) else { return false };
-    schedule.groups.iter().any(|group| {
-        let across = |side: usize| (leading_dimensions[side] as u64).max([group.m, group.n][side].into());
-        let k_strides = [0, 1].map(|side| if k_major[side] { 1 } else { across(side) });
-        group.k > depth || passes_a_binding(kernel, bounds, group, k_strides)
-    })
+    schedule.order.splits > 1
+        || schedule.groups.iter().any(|group| {
+            let across = |side: usize| (leading_dimensions[side] as u64).max([group.m, group.n][side].into());
+            let k_strides = [0, 1].map(|side| if k_major[side] { 1 } else { across(side) });
+            group.k > depth || passes_a_binding(kernel, bounds, group, k_strides)
+        })
 }
 
 /// Checks that a plan without a carry can do without one.
@@ -64,7 +63,11 @@ fn passes_a_binding(kernel: &Kernel, bounds: &Bounds, group: &Group, k_strides: 
     inputs.into_iter().zip(k_strides).any(is_too_long)
 }
 
-/// The tiles whose sums the carry holds at once.
-pub fn capacity(bounds: &Bounds) -> u32 {
-    (bounds.reach.min(MOST_BYTES) / TILE_BYTES).max(1) as u32
+pub fn tile_bytes(kernel: &Kernel) -> u64 {
+    u64::from(kernel.tile[0] * kernel.tile[1]) * size_of::<u32>() as u64
+}
+
+/// The tiles whose sums the carry holds at once. Each split counts as one.
+pub fn capacity(kernel: &Kernel, bounds: &Bounds) -> u32 {
+    (bounds.reach.min(MOST_BYTES) / tile_bytes(kernel)).max(1) as u32
 }

@@ -70,7 +70,7 @@ pub struct Stint<'a> {
 
 /// The stints of a launch, in the order in which each pass takes them. `script` gets their bytes.
 pub fn stints<'a>(cutter: &Cutter<'_, 'a>, script: &mut Script<'_>) -> Result<Vec<Stint<'a>>> {
-    let (bounds, mut stints) = (cutter.bounds, Vec::new());
+    let (bounds, splits, mut stints) = (cutter.bounds, cutter.launch.schedule.order.splits, Vec::new());
     for section in &cutter.sections()? {
         let mut steps = Vec::new();
         for part in &section.parts {
@@ -80,12 +80,12 @@ pub fn stints<'a>(cutter: &Cutter<'_, 'a>, script: &mut Script<'_>) -> Result<Ve
         let waves = (bounds.submission_ns / wave_ns).max(1.0) as u32;
         let mut most_tiles =
             waves.saturating_mul(bounds.compute_units).min(bounds.grid_side.saturating_pow(2));
-        if let [(duty, ..)] = &mut steps[..] {
+        if let ([(duty, ..)], 1) = (&mut steps[..], splits) {
             *duty = Duty::Whole;
         } else {
             let (_, part, table) = steps[0].clone();
             steps.extend([Duty::Finish, Duty::Follow].map(|duty| (duty, part, table.clone())));
-            most_tiles = most_tiles.min(carry::capacity(bounds));
+            most_tiles = (most_tiles.min(carry::capacity(cutter.kernel, bounds)) / splits).max(1) * splits;
         }
 
         for first in section.tiles.clone().step_by(most_tiles as usize) {
@@ -168,7 +168,7 @@ fn wave_ns(Cutter { launch, kernel, .. }: &Cutter<'_, '_>, section: &Section<'_>
     };
     let groups = launch.schedule.groups[section.rows.clone()].iter();
     let longest = groups.map(|group| group.k / share(group)).max().unwrap_or(0);
-    let depth = longest.min(section.parts[0].starts.end[DEPTH]);
+    let depth = (longest / launch.schedule.order.splits).min(section.parts[0].starts.end[DEPTH]);
     let operations = 2.0 * f64::from(kernel.tile[0] * kernel.tile[1]) * f64::from(depth);
     kernel.cost.rates.tile_ns + operations / kernel.cost.rates.ops_per_ns
 }

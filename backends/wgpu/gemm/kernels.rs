@@ -9,12 +9,13 @@ use crate::base::{DataType, MAX_EXTENT};
 use crate::spec::{Capability, Codes, Operation, Signature};
 
 const EXPONENTIALS_PER_NS: f64 = 7.0;
+const UNPACKS_PER_NS: f64 = 50.0;
 
 /// Register tiles, in WGSL that every device accepts.
 const TILED: &str = "tiled";
-/// The same with `dot4I8Packed`, for int4.
+/// The same with `dot4I8Packed`, for int4 and for activations that are rounded to int8.
 pub const DOT4: &str = "dot4";
-/// Cooperative matrices, for f16 and for int4 widened to it.
+/// Cooperative matrices, for f16 and for what can be brought to it: bf16, int4 and packed weights.
 pub const COOP: &str = "coop";
 /// A few rows of A by a K-major B that goes straight from memory to registers.
 pub const STREAM: &str = "stream";
@@ -37,19 +38,27 @@ const CHUNK_BYTES: usize = 16;
 const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.83)];
 
 /// Each streaming tile's rows and columns, and its share of the best speed. The narrow one spreads
-/// a small N over the device but reads A more often, and the tall one holds more registers.
-const STREAM_TILES: [([u32; 2], f64); 4] = [([1, 32], 0.4), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95)];
+/// a small N over the device but reads A more often, and the tall ones hold more registers.
+const STREAM_TILES: [([u32; 2], f64); 5] =
+    [([1, 32], 0.4), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95), ([16, 32], 0.92)];
 
 /// Each cooperative tile, and its share of the best speed. The shallower ones fit in 32 KiB, and
-/// those of 16 rows are strips.
-const COOP_TILES: [([u32; 3], f64); 6] = [
+/// those that are wider than high are strips.
+const COOP_TILES: [([u32; 3], f64); 7] = [
     ([128, 128, 64], 1.0),
     ([128, 128, 32], 0.7),
     ([64, 64, 128], 0.55),
     ([64, 64, 64], 0.4),
+    ([32, 128, 64], 0.33),
     ([16, 128, 128], 0.25),
     ([16, 128, 64], 0.18),
 ];
+
+/// Each tile for int8 activations, which gives every thread one block, and its share of the best speed.
+const INT8_TILES: [([u32; 3], f64); 2] = [([64, 64, 128], 1.0), ([16, 256, 64], 0.9)];
+
+/// The activations that share a scale when they are rounded to int8.
+pub const INT8_RUN: u32 = 32;
 
 /// Products of int4 reach 64, so sums of this many stay far inside the whole numbers that f32 holds.
 const EXACT_DEPTH: usize = 1 << 17;
@@ -67,8 +76,13 @@ pub fn manifest() -> Vec<Kernel> {
 /// What all kernels share. Costs are estimates for one multiprocessor of a discrete GPU.
 fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
     let mut kernel = Kernel::new(NAME, family, signature, tile);
-    kernel.cost.rates =
-        Rates { tile_ns: 1000.0, store_bytes_per_ns: 15.0, launch_ns: 5000.0, ..Rates::default() };
+    kernel.cost.rates = Rates {
+        tile_ns: 1000.0,
+        store_bytes_per_ns: 15.0,
+        launch_ns: 5000.0,
+        split_ns: 4000.0,
+        ..Rates::default()
+    };
     kernel.capabilities = vec![Capability::FewerRows];
     if family != ROWS {
         (kernel.stages, kernel.shared_memory) = (2, WORKGROUP_BYTES);
@@ -79,6 +93,11 @@ fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
             .extend((signature.operation == Operation::Narrow).then_some(Capability::BlockScales));
         kernel.capabilities.extend(epilogue::capabilities(signature));
         kernel.capabilities.dedup();
+        // A softmax's later passes know nothing of splits.
+        if carry::serves(&kernel) && !signature.operation.is_softmax() {
+            kernel.capabilities.push(Capability::SplitK);
+            kernel.cost.adds_splits_apart = true;
+        }
         kernel.takes_picks = epilogue::takes_steps(signature) && signature.operation != Operation::Int4;
         // The scales of packed weights are read four columns at a time.
         kernel.gate_multiple = if signature.operation == Operation::W4A16 { BLOCK } else { 1 };
@@ -122,7 +141,7 @@ fn narrow_kernels(signature: Signature) -> Vec<Kernel> {
 
 fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
     let (operation, input) = (signature.operation, signature.a.data_type);
-    if operation == Operation::W4A16 || !matches!(input, DataType::F16 | DataType::S4) {
+    if input == DataType::F32 {
         return Vec::new();
     }
     let describe = |(tile @ [rows, columns, depth], speed): ([u32; 3], f64)| {
@@ -136,10 +155,24 @@ fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
         kernel.cost.rates.ops_per_ns = 2000.0 * speed;
         // The sums' way through workgroup memory, with no second workgroup to hide it.
         kernel.cost.rates.tile_ns += f64::from(rows * columns) / 8.0;
+        if input == DataType::BF16 {
+            // An exponent and a scale for each line, and a flag. Finding them is one more wait for memory.
+            kernel.shared_memory += 8 * (rows + columns) as usize + 16;
+            kernel.cost.rates.tile_ns += 1000.0;
+            kernel.cost.rates.ops_per_ns *= 0.85;
+        }
+        if operation == Operation::W4A16 {
+            kernel.cost.rates.unpacks_per_ns = if input == DataType::BF16 { 30.0 } else { UNPACKS_PER_NS };
+        }
         kernel
     };
-    let serves_strips = signature.k_major() == [true, true];
-    let kernels = COOP_TILES.into_iter().map(describe).filter(|kernel| serves_strips || !is_strip(kernel));
+    let tallest_strip = match signature.k_major() {
+        [true, true] if operation.is_softmax() => 16,
+        [true, true] => 32,
+        _ => 0,
+    };
+    let serves = |kernel: &Kernel| !is_strip(kernel) || kernel.tile[0] <= tallest_strip;
+    let kernels = COOP_TILES.into_iter().map(describe).filter(serves);
     kernels.flat_map(|kernel| variants(&kernel)).collect()
 }
 
@@ -204,12 +237,34 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
             // Each element of A is widened for only four columns, where a square tile shares that work.
             kernel.cost.rates.ops_per_ns = 80.0 * tile_speed * loader_speed;
             if signature.operation == Operation::W4A16 {
-                kernel.cost.rates.unpacks_per_ns = 50.0;
+                kernel.cost.rates.unpacks_per_ns = UNPACKS_PER_NS;
             }
             kernels.push(kernel);
         }
     }
     kernels
+}
+
+/// Those that a device with `abilities` has beyond the manifest, for callers who allow int8 activations.
+pub fn rounding_kernels(signature: Signature, abilities: Abilities) -> Vec<Kernel> {
+    let describe = |(tile @ [rows, columns, depth], speed): ([u32; 3], f64)| {
+        let mut kernel = Kernel {
+            alignment: CHUNK_BYTES,
+            scale_span: INT8_RUN,
+            rounds_activations: true,
+            // The codes of each run, and its two factors.
+            shared_memory: (depth / INT8_RUN * (rows * (INT8_RUN + 8) + columns * (INT8_RUN / 2 + 8)))
+                as usize,
+            ..base(DOT4, signature, tile)
+        };
+        kernel
+            .capabilities
+            .retain(|able| !matches!(able, Capability::Weights(codes) if *codes != Codes::Integers));
+        kernel.cost.rates.ops_per_ns = 420.0 * speed;
+        kernel
+    };
+    let tiles = INT8_TILES.into_iter().filter(|_| signature.operation == Operation::W4A16);
+    tiles.filter_map(|tile| offer(describe(tile), abilities)).collect()
 }
 
 /// The threads of a streaming tile that share four of its columns.
@@ -219,12 +274,13 @@ fn team_size(columns: u32) -> u32 {
 
 /// The kernels that a device with `abilities` runs.
 pub fn offered(abilities: Abilities) -> Vec<Kernel> {
-    // A kernel that can take K in parts is not held to what one dispatch takes.
-    let lift = |kernel: Kernel| match kernel.max_k < MAX_EXTENT && carry::serves(&kernel) {
-        true => Kernel { max_k: MAX_EXTENT, ..kernel },
-        false => kernel,
-    };
-    manifest().into_iter().filter_map(|kernel| fit(kernel, abilities)).map(lift).collect()
+    manifest().into_iter().filter_map(|kernel| offer(kernel, abilities)).collect()
+}
+
+/// A kernel that can take K in parts is not held to what one dispatch takes.
+fn offer(kernel: Kernel, abilities: Abilities) -> Option<Kernel> {
+    let kernel = fit(kernel, abilities)?;
+    Some(if carry::serves(&kernel) { Kernel { max_k: MAX_EXTENT, ..kernel } } else { kernel })
 }
 
 /// The kernel as one dispatch on a device with `abilities` can run it, if it can.

@@ -43,6 +43,12 @@ impl Bounds {
             Unsupported,
             "a softmax over {columns} columns passes the {LOOP_LIMITED_COLUMNS} of this driver's loop limit"
         );
+        let (splits, most) = (schedule.order.splits, carry::capacity(kernel, self));
+        ensure!(
+            splits <= most,
+            Unsupported,
+            "this wgpu device binds the sums of {most} splits, not {splits}"
+        );
         if spec.epilogue.gate.is_some() {
             let (depth, [_, stride]) =
                 (u128::from(schedule.groups[0].k), leading_dimensions.map(|stride| stride as u128));

@@ -9,6 +9,7 @@ mod footprint;
 mod halve;
 pub mod kernels;
 mod limits;
+mod loader;
 pub mod program;
 mod section;
 pub mod shader;

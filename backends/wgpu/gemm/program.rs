@@ -34,7 +34,8 @@ pub struct Passes {
 }
 
 struct Pass {
-    whole: Arc<Pipeline>,
+    /// Absent when K is split.
+    whole: Option<Arc<Pipeline>>,
     /// The shaders that add and finish parts of K, if there is a carry and the pass multiplies.
     in_parts: Option<[Arc<Pipeline>; 2]>,
     runs_backwards: bool,
@@ -43,7 +44,7 @@ struct Pass {
 impl Pass {
     fn pipeline(&self, duty: Duty) -> Option<&Pipeline> {
         match (duty, &self.in_parts) {
-            (Duty::Whole, _) | (Duty::Follow, None) => Some(&self.whole),
+            (Duty::Whole, _) | (Duty::Follow, None) => self.whole.as_deref(),
             (Duty::Add, Some([add, _])) => Some(add),
             (Duty::Finish, Some([_, finish])) => Some(finish),
             _ => None,
@@ -62,10 +63,11 @@ impl Passes {
                 Some([add, finish]) => Some([pipeline(add)?, pipeline(finish)?]),
                 None => None,
             };
-            Ok(Pass { whole: pipeline(whole)?, in_parts, runs_backwards })
+            let whole = (schedule.order.splits == 1).then(|| pipeline(whole)).transpose()?;
+            Ok(Pass { whole, in_parts, runs_backwards })
         };
         let passes = shader::passes(kernel, spec, bounds.abilities);
-        let carried_tiles = u64::from(schedule.order.tile_count.clamp(1, carry::capacity(bounds)));
+        let carried_tiles = u64::from(schedule.order.tile_count.clamp(1, carry::capacity(kernel, bounds)));
         Ok(Self {
             bounds: *bounds,
             kernel: kernel.clone(),
@@ -75,7 +77,9 @@ impl Passes {
                 .derivation
                 .map(|_| Deriver::new(runtime, schedule.order.group_count))
                 .transpose()?,
-            carry: has_carry.then(|| gpu.allocate(carried_tiles * carry::TILE_BYTES, STORAGE)).transpose()?,
+            carry: has_carry
+                .then(|| gpu.allocate(carried_tiles * carry::tile_bytes(kernel), STORAGE))
+                .transpose()?,
             spare: gpu.allocate(VECTOR_BYTES, STORAGE)?,
         })
     }
@@ -127,7 +131,8 @@ impl Director for Passes {
     /// Enough if each group takes a dispatch.
     fn script_bytes(&self) -> u64 {
         let padded = |bytes: usize| (bytes as u64).next_multiple_of(self.bounds.alignment);
-        self.group_count as u64 * (padded(size_of::<Group>()) + padded(size_of::<Parameters>()))
+        let stints = if self.carry.is_some() { 3 } else { 1 };
+        self.group_count as u64 * (padded(size_of::<Group>()) + stints * padded(size_of::<Parameters>()))
             + Script::SPARE_BYTES
     }
 }

@@ -140,7 +140,7 @@ impl<'a> Cutter<'_, 'a> {
         };
         let mut sections = Vec::new();
         for half in halve::halves(self, group, &operands, culprit).ok_or(refusal)? {
-            let tiles = 0..half.batch * half.clusters_m * half.clusters_n;
+            let tiles = 0..half.batch * half.clusters_m * half.clusters_n * self.launch.schedule.order.splits;
             sections.extend(self.cut(Section { narrowed: Some(half), tiles, ..whole.clone() })?);
         }
         Ok(sections)

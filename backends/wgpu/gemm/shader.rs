@@ -2,7 +2,8 @@
 
 use super::dispatch::{ABSENT, PARAMETERS, TABLE};
 use super::epilogue::{self, Stage};
-use super::kernels::{COOP, DOT4, STREAM, chunk_elements, depth, is_aligned, is_strip, sheet};
+use super::kernels::{COOP, DOT4, STREAM, depth, is_aligned, is_strip, sheet};
+use super::loader::{inputs, loader, reordered};
 use super::{carry, weights};
 use crate::backend::Kernel;
 use crate::backends::wgpu::runtime::THREADS;
@@ -40,9 +41,10 @@ pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pas
         },
         Stage::Multiplies(finish) => {
             let (start, product) =
-                (entry(spec, false) + fragment(kernel), decoder() + product(kernel, abilities));
-            let add = files!("gemm/carry/add").binds([Binding::Written(carry::BINDING)]);
-            let carried = files!("gemm/carry/finish").binds([Binding::Read(carry::BINDING)]);
+                (entry(spec, false) + fragment(kernel), decoder() + product(kernel, spec, abilities));
+            let add = files!("gemm/carry/places", "gemm/carry/add").binds([Binding::Written(carry::BINDING)]);
+            let carried =
+                files!("gemm/carry/places", "gemm/carry/finish").binds([Binding::Read(carry::BINDING)]);
             // An epilogue may use the product's workgroup memory.
             let last = start.clone() + product.clone().unbound() + finish.clone() + carried;
             let in_parts = Some([start.clone() + product.clone() + add, last]);
@@ -101,67 +103,15 @@ fn fragment(kernel: &Kernel) -> Shader {
 }
 
 /// The loader and the mainloop of a tile that goes through workgroup memory.
-fn product(kernel: &Kernel, abilities: Abilities) -> Shader {
+fn product(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Shader {
     let multiplier = match abilities.matrices.filter(|_| kernel.family == COOP) {
         Some(matrices) => cooperative(kernel, matrices, abilities.open_vectors),
+        None if kernel.rounds_activations => {
+            files!("gemm/panels/words", "gemm/mainloop/dot4", "gemm/int8/mainloop")
+        }
         None => constant("UNROLLS", abilities.unrolls) + register_tiles(kernel),
     };
-    loader(kernel) + files!("gemm/mainloop/steps") + multiplier
-}
-
-/// A's type. Narrow floats learn theirs at run time, and take eight places to a chunk as bf16 does.
-fn input_type(kernel: &Kernel) -> DataType {
-    if kernel.signature.operation == Operation::Narrow {
-        DataType::BF16
-    } else {
-        kernel.signature.a.data_type
-    }
-}
-
-/// The type and the extents of a step, and the bindings that every loader reads.
-fn inputs(kernel: &Kernel) -> Shader {
-    let input = input_type(kernel);
-    let tile = ["TILE_M", "TILE_N", "TILE_K"].into_iter().zip(kernel.tile);
-    tile.map(|(name, extent)| number(name, extent)).sum::<Shader>().binds([Role::A, Role::B])
-        + constant("INPUT_TYPE", format_args!("{input:?}"))
-        + number("INPUT_BITS", input.bits() as u32)
-}
-
-fn reordered() -> Shader {
-    files!("gemm/load/reordered").binds([Role::WeightOrder])
-}
-
-/// What fills the panels.
-fn loader(kernel: &Kernel) -> Shader {
-    let [a_is_k_major, b_is_k_major] = kernel.signature.k_major();
-    let round_elements = THREADS * chunk_elements(input_type(kernel));
-    let [rows, columns, depth] = kernel.tile;
-    let [a_rounds, b_rounds] = [rows, columns].map(|extent| (extent * depth).div_ceil(round_elements));
-    let decoded = || files!("gemm/load/lines", "gemm/load/decoded");
-    let fill = match (kernel.signature.operation, is_aligned(kernel)) {
-        (Operation::W4A16, true) => decoded() + files!("gemm/load/aligned_activations"),
-        (Operation::W4A16, false) => decoded() + reordered() + files!("gemm/load/reordered_activations"),
-        (Operation::Narrow, _) => {
-            files!("common/codes", "gemm/narrow/load").binds([Role::AScales, Role::BScales])
-        }
-        _ => files!("gemm/load/plain") + rounds("a", a_rounds) + rounds("b", b_rounds),
-    };
-    inputs(kernel)
-        + constant("A_IS_K_MAJOR", a_is_k_major)
-        + constant("B_IS_K_MAJOR", b_is_k_major)
-        + number("A_ROUNDS", a_rounds)
-        + number("B_ROUNDS", b_rounds)
-        + files!("gemm/load/chunks")
-        + if is_aligned(kernel) { files!("gemm/load/aligned") } else { files!("gemm/load/unaligned") }
-        + fill
-}
-
-/// The plain loader's rounds over A or B.
-fn rounds(factor: &str, count: u32) -> Shader {
-    const FETCHED: &str = "ptr<function, Fetched>";
-    each(&format!("fetch_{factor}"), &[FETCHED, "Cursor", "u32", "u32"], count)
-        + each(&format!("cut_{factor}"), &[FETCHED, "u32", "u32"], count)
-        + each(&format!("stash_{factor}"), &[FETCHED, "u32"], count)
+    loader(kernel, spec) + files!("gemm/mainloop/steps") + multiplier
 }
 
 fn cooperative(kernel: &Kernel, matrices: Matrices, open_vectors: bool) -> Shader {
@@ -177,6 +127,11 @@ fn cooperative(kernel: &Kernel, matrices: Matrices, open_vectors: bool) -> Shade
         + number("SHARE_ROWS", rows)
         + number("SHARE_COLUMNS", columns)
         + files!("gemm/panels/halves")
+        + match kernel.signature.a.data_type {
+            DataType::BF16 => files!("gemm/halves/bf16"),
+            DataType::S4 => files!("gemm/halves/s4"),
+            _ => files!("gemm/halves/f16"),
+        }
         + slots(open_vectors)
         + files!("gemm/mainloop/cooperative")
         + each("load_column", &[RIGHTS, "u32"], columns)
@@ -192,7 +147,9 @@ fn register_tiles(kernel: &Kernel) -> Shader {
         (_, Operation::Int4) => files!("gemm/load/s4", "gemm/mainloop/bytes"),
         _ => files!("gemm/load/floats", "gemm/mainloop/fma"),
     };
-    number("DEPTH", depth(kernel)) + cells + files!("gemm/panels/cells", "gemm/mainloop/register_tiles")
+    number("DEPTH", depth(kernel))
+        + cells
+        + files!("gemm/panels/words", "gemm/panels/cells", "gemm/mainloop/register_tiles")
 }
 
 /// The loaders and the mainloop of a streaming tile.

@@ -30,10 +30,11 @@ pub fn with_small_bindings() -> Device {
     let (device, queue) =
         lend(wgpu::Limits { max_storage_buffer_binding_size: SMALL_BINDING, ..Default::default() });
     Device::from_backend(Wgpu::new(adapter::adopt(Gpu::borrow(device, queue))).unwrap())
+        .with_options(Options::new().splits(1))
 }
 
 fn forced(device: &Device, pattern: &str) -> Device {
-    device.with_options(Options::new().kernels_matching(pattern))
+    device.with_options(Options::new().kernels_matching(pattern).splits(1))
 }
 
 /// Exact data, and a C in place, which shows a tile that is written twice.
@@ -120,6 +121,20 @@ fn sizes_on_the_device_are_cut_too() {
     verify(&device, &tall.sizes(Sizes::LiveShapes), &in_place());
     let deep = gemm(&[[4, 70, 90, 900]]).layouts(COLUMN, ROW).sizes(Sizes::RaggedK);
     verify(&device, &deep, &in_place().sizes([5, 5, 611, 890]));
+}
+
+#[test]
+fn a_split_k_is_cut_too() {
+    let split = |parts| Options::new().kernels_matching("_64x64*align4").splits(parts);
+    let device = with_small_bindings().with_options(split(3));
+    let deep = gemm(&[[2, 150, 70, 333], [1, 9, 9, 9]]).layouts(COLUMN, ROW);
+    verify(&device, &deep, &in_place());
+    verify(&device, &gemm(&[[2, 5, 3, 80]]), &in_place().padding(1 << 14));
+    verify(&device, &gemm(&[[3, 200, 70, 90]]).sizes(Sizes::RaggedRows), &in_place().sizes([0, 130, 170]));
+    let ragged_k = gemm(&[[3, 70, 90, 900]]).layouts(COLUMN, ROW).sizes(Sizes::RaggedK);
+    verify(&device, &ragged_k, &in_place().sizes([5, 611, 890]));
+    let refusal = device.with_options(split(5)).plan(&deep).unwrap_err();
+    assert!(refusal.to_string().contains("binds the sums of 4 splits, not 5"), "{refusal}");
 }
 
 #[test]

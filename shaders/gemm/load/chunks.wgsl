@@ -72,10 +72,3 @@ fn cut_at_k(panel: Panel, place: vec2u, remaining: u32, chunk: vec4u) -> vec4u {
     }
     return select(vec4u(), chunk, place.y < remaining);
 }
-
-// A small panel has fewer chunks than there are threads.
-fn stash_if_inside(panel: Panel, place: vec2u, chunk: vec4u) {
-    if panel.extent * TILE_K >= ROUND_ELEMENTS || all(place < vec2u(panel.extent, TILE_K)) {
-        stash_chunk(panel, place, chunk);
-    }
-}

@@ -14,23 +14,15 @@ fn start_loader(tile: Tile, thread: u32) -> Loader {
     return Loader(locate_a(tile), locate_b(tile));
 }
 
-fn fetch_a(fetched: ptr<function, Fetched>, cursor: Cursor, step: u32, thread: u32, index: u32) {
-    (*fetched).a[index] = fetch_chunk(PANEL_A, cursor, step, place_of(PANEL_A, thread, index));
-}
-
 fn fetch_b(fetched: ptr<function, Fetched>, cursor: Cursor, step: u32, thread: u32, index: u32) {
     (*fetched).b[index] = fetch_chunk(PANEL_B, cursor, step, place_of(PANEL_B, thread, index));
 }
 
 fn fetch(tile: Tile, loader: Loader, step: u32, thread: u32) -> Fetched {
     var fetched: Fetched;
-    each_fetch_a(&fetched, loader.a, step, thread);
+    each_fetch_a(&fetched, tile, loader.a, step, thread);
     each_fetch_b(&fetched, loader.b, step, thread);
     return fetched;
-}
-
-fn cut_a(fetched: ptr<function, Fetched>, remaining: u32, thread: u32, index: u32) {
-    (*fetched).a[index] = cut_at_k(PANEL_A, place_of(PANEL_A, thread, index), remaining, (*fetched).a[index]);
 }
 
 fn cut_b(fetched: ptr<function, Fetched>, remaining: u32, thread: u32, index: u32) {
@@ -42,10 +34,6 @@ fn cut_step(fetched: Fetched, remaining: u32, thread: u32) -> Fetched {
     each_cut_a(&cut, remaining, thread);
     each_cut_b(&cut, remaining, thread);
     return cut;
-}
-
-fn stash_a(fetched: ptr<function, Fetched>, thread: u32, index: u32) {
-    stash_if_inside(PANEL_A, place_of(PANEL_A, thread, index), (*fetched).a[index]);
 }
 
 fn stash_b(fetched: ptr<function, Fetched>, thread: u32, index: u32) {

@@ -20,7 +20,7 @@ fn hand_over(sums: ptr<function, Sums>, square: vec2u, thread: u32) -> Block {
     return block;
 }
 
-fn mainloop(tile: Tile, thread: u32) -> Blocks {
+fn multiply_tile(tile: Tile, thread: u32) -> Blocks {
     var sums: Sums;
     accumulate(&sums, tile, thread);
     var blocks = Blocks();

@@ -1,5 +1,14 @@
 // Goes along K. While the workgroup multiplies the step in `panels`, the next is on its way to registers.
 
+fn stash_step(fetched: Fetched, k: u32, step: u32, thread: u32) {
+    let remaining = k - step * TILE_K;
+    var inside = fetched;
+    if remaining < TILE_K {
+        inside = cut_step(fetched, remaining, thread);
+    }
+    stash(inside, step, thread);
+}
+
 // On return every thread has finished with `panels`, so the epilogue may use them.
 fn accumulate(sums: ptr<function, Sums>, tile: Tile, thread: u32) {
     if tile.k_begin >= tile.k_end {
@@ -9,11 +18,7 @@ fn accumulate(sums: ptr<function, Sums>, tile: Tile, thread: u32) {
     let loader = start_loader(tile, thread);
     var fetched = fetch(tile, loader, tile.k_begin, thread);
     for (var step = tile.k_begin; step < tile.k_end; step++) {
-        let remaining = k - step * TILE_K;
-        if remaining < TILE_K {
-            fetched = cut_step(fetched, remaining, thread);
-        }
-        stash(fetched, step, thread);
+        stash_step(fetched, k, step, thread);
         // A compiler may move plain loads to after cooperative products, but not past a barrier.
         // Register tiles are short of registers, and would rather fetch the last step again than branch.
         if FETCHES_EARLY && step + 1u < tile.k_end {

@@ -2,7 +2,7 @@
 //
 // A team of threads takes four columns and deals out their 16-byte chunks along K. While a thread
 // multiplies one chunk of each column, the next four are on their way. B goes straight to
-// registers, and A comes through the cache. Rows that a tile does not have cost nothing. At the end
+// registers, and A comes through the cache. Rows that a tile does not have are not multiplied. At the end
 // the team adds up its sums in a fixed tree.
 //
 // Nothing here indexes an array by a variable, which would send the sums to memory.
@@ -30,10 +30,7 @@ struct Rows {
     count: u32,
 }
 
-struct Sums {
-    top: Block,
-    bottom: Block,
-}
+alias Sums = array<Block, 4>;
 
 // Four rows of THREADS slots.
 var<workgroup> handed_over: array<vec4u, 4u * THREADS>;
@@ -51,21 +48,32 @@ fn add_slice(sums: vec4u, slice: Slice, words: vec4u) -> vec4u {
     return bitcast<vec4u>(fma(products, slice.scales, bitcast<vec4f>(sums)));
 }
 
-fn add_row(sums: vec4u, slice: Slice, rows: Rows, row: u32, inputs: Inputs) -> vec4u {
+// Four rows from `first` on. Their reads come before any branch, so that they wait together. A lone row reads no other.
+fn add_rows(sums: Block, slice: Slice, rows: Rows, first: u32, inputs: Inputs) -> Block {
     // A tile always has its first row.
-    if row >= TILE_M || (row > 0u && row >= rows.count) {
+    if first >= TILE_M || (first > 0u && first >= rows.count) {
         return sums;
     }
-    return add_slice(sums, slice, read_inputs(rows.start + row * rows.stride, inputs));
-}
-
-fn add_rows(sums: Block, slice: Slice, rows: Rows, first: u32, inputs: Inputs) -> Block {
-    return Block(
-        add_row(sums[0], slice, rows, first, inputs),
-        add_row(sums[1], slice, rows, first + 1u, inputs),
-        add_row(sums[2], slice, rows, first + 2u, inputs),
-        add_row(sums[3], slice, rows, first + 3u, inputs),
-    );
+    let count = min(rows.count - first, TILE_M);
+    let starts = rows.start + (first + min(LANES, vec4u(count - 1u))) * rows.stride;
+    var words = Block(read_inputs(starts.x, inputs), vec4u(), vec4u(), vec4u());
+    if count > 1u {
+        words[1] = read_inputs(starts.y, inputs);
+        words[2] = read_inputs(starts.z, inputs);
+        words[3] = read_inputs(starts.w, inputs);
+    }
+    var total = sums;
+    total[0] = add_slice(sums[0], slice, words[0]);
+    if count > 1u {
+        total[1] = add_slice(sums[1], slice, words[1]);
+    }
+    if count > 2u {
+        total[2] = add_slice(sums[2], slice, words[2]);
+    }
+    if count > 3u {
+        total[3] = add_slice(sums[3], slice, words[3]);
+    }
+    return total;
 }
 
 // The usual chunk lies before K, and its slices need only `scales`. That gets a loop of its own.
@@ -82,10 +90,12 @@ fn add_chunks(
         let mask = select(mask_at_k(place, end), ~vec4u(), is_usual);
         let slice = slice_of(chunks, place, mask, is_usual);
         let inputs = locate_inputs(tile, place, mask);
-        (*sums).top = add_rows((*sums).top, slice, rows, 0u, inputs);
-        if TILE_M > 4u && rows.count > 4u {
-            (*sums).bottom = add_rows((*sums).bottom, slice, rows, 4u, inputs);
-        }
+        *sums = Sums(
+            add_rows((*sums)[0], slice, rows, 0u, inputs),
+            add_rows((*sums)[1], slice, rows, 4u, inputs),
+            add_rows((*sums)[2], slice, rows, 8u, inputs),
+            add_rows((*sums)[3], slice, rows, 12u, inputs),
+        );
     }
 }
 
@@ -157,15 +167,15 @@ fn run_tile(tile: Tile, thread: u32) {
         if start + CHUNK_ELEMENTS > group.k || !is_plain() {
             add_chunks(&sums, tile, rows, chunks, start, min(start + CHUNK_ELEMENTS, group.k), false);
         } else if TILE_M == 1u {
-            sums.top[0] = add_lone_row(sums.top[0], chunks, start, lone_row);
+            sums[0][0] = add_lone_row(sums[0][0], chunks, start, lone_row);
         } else {
             add_chunks(&sums, tile, rows, chunks, start, start + CHUNK_ELEMENTS, true);
         }
     }
 
     for (var row = 0u; row < count; row += 4u) {
-        let product = product_of(columns, sum_across_team(sums.top, team, member));
+        let product = product_of(columns, sum_across_team(sums[0], team, member));
         finish_rows(tile, vec2u(first_column, first_row + row), product, first_row + count, team, member);
-        sums.top = sums.bottom;
+        sums = Sums(sums[1], sums[2], sums[3], sums[3]);
     }
 }

@@ -1,7 +1,7 @@
 // Multiplies a few rows of A with cooperative matrices, at the speed at which B can be read.
 // The whole tile is one sheet.
 
-fn mainloop(tile: Tile, thread: u32) -> Blocks {
+fn multiply_tile(tile: Tile, thread: u32) -> Blocks {
     var sums: Sums;
     accumulate(&sums, tile, thread);
     stage(&sums, vec2u());

@@ -8,18 +8,7 @@ const CELL_ELEMENTS = TILE_K / DEPTH;
 const CHUNK_CELLS = CHUNK_ELEMENTS / CELL_ELEMENTS;
 const ROW_SLOTS = TILE / 4u;
 const PANEL_SLOTS = DEPTH * ROW_SLOTS;
-
-// Threads write single cells, and writing one lane of a vector would be a write to all four.
-var<workgroup> panels: array<Words, 2u * PANEL_SLOTS>;
-
-fn write_slot(slot: u32, cells: vec4u) {
-    panels[slot] = Words(cells.x, cells.y, cells.z, cells.w);
-}
-
-fn read_slot(slot: u32) -> vec4u {
-    let cells = panels[slot];
-    return vec4u(cells[0], cells[1], cells[2], cells[3]);
-}
+const SLOTS = 2u * PANEL_SLOTS;
 
 // The swizzle spreads the threads that store one column over all the banks.
 fn slot_of(panel: Panel, row: u32, column: u32) -> u32 {
@@ -46,4 +35,10 @@ fn stash_chunk(panel: Panel, place: vec2u, chunk: vec4u) {
     if CHUNK_CELLS == 8u {
         stash_cells(panel, place, 4u, widen(chunk.zwzw));
     }
+}
+
+// Eight decoded weights, which stay f32.
+fn stash_weights(place: vec2u, even: vec4f, odd: vec4f) {
+    stash_cells(PANEL_B, place, 0u, bitcast<vec4u>(vec4f(even.x, odd.x, even.y, odd.y)));
+    stash_cells(PANEL_B, place + vec2u(0u, 4u), 0u, bitcast<vec4u>(vec4f(even.z, odd.z, even.w, odd.w)));
 }

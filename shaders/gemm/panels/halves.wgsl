@@ -18,22 +18,8 @@ fn slot_of(panel: Panel, place: vec2u) -> u32 {
     return u32(panel.is_b) * A_SLOTS + at.y * pitch_of(panel) + at.x / SLOT_HALVES;
 }
 
-// Eight s4 as f16, in an order of K that A and B share. A nibble with its sign bit flipped, set into
-// the mantissa of 1024, is 1032 plus its value.
-fn widen_nibbles(word: u32) -> vec4u {
-    let pairs = ((vec4u(word) >> (LANES * 4u)) & vec4u(0x000F000Fu)) ^ vec4u(0x64086408u);
-    let first_four = bitcast<vec2u>(bitcast<vec4h>(pairs.xy) - 1032.0);
-    return vec4u(first_four, bitcast<vec2u>(bitcast<vec4h>(pairs.zw) - 1032.0));
-}
-
-fn stash_chunk(panel: Panel, place: vec2u, chunk: vec4u) {
-    let slot = slot_of(panel, place);
-    if INPUT_TYPE == S4 {
-        write_slot(slot, widen_nibbles(chunk.x));
-        write_slot(slot + 1u, widen_nibbles(chunk.y));
-        write_slot(slot + 2u, widen_nibbles(chunk.z));
-        write_slot(slot + 3u, widen_nibbles(chunk.w));
-    } else {
-        write_slot(slot, chunk);
-    }
+// A slot, from the even and the odd of its places.
+fn round_to_slot(even: vec4f, odd: vec4f) -> vec4u {
+    let first_four = bitcast<vec2u>(vec4h(vec4f(even.x, odd.x, even.y, odd.y)));
+    return vec4u(first_four, bitcast<vec2u>(vec4h(vec4f(even.z, odd.z, even.w, odd.w))));
 }

@@ -36,6 +36,7 @@ pub fn cost(recipe: Recipe<'_>) -> Cost {
         penalty_ns: 0.0,
         walks_ends: recipe.walks_ends(),
         is_persistent: true,
+        adds_splits_apart: false,
         blocks_per_unit: recipe.blocks_per_unit(),
         teams: recipe.teams(),
         // A cluster lies within one processing cluster of the chip, whose remainder stays idle.

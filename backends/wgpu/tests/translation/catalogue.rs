@@ -13,7 +13,7 @@ use crate::backends::wgpu::runtime::ports::Access;
 use crate::backends::wgpu::runtime::probe;
 use crate::backends::wgpu::runtime::shader::Shader;
 use crate::backends::wgpu::tasks::shader::shader as task_shader;
-use crate::spec::{Task, task};
+use crate::spec::{Signature, Task, task};
 
 /// Any device with neither f16 nor open vectors. A borrowed one gets `dot4` even with FXC.
 pub const FXC: Abilities = Abilities { packed_dot: true, workgroup_bytes: 64 << 10, ..Abilities::BASELINE };
@@ -54,9 +54,12 @@ pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
                 add(&format!("{task:?}, {pass:?}"), pass.shader(&task, abilities));
             }
         }
-        for kernel in kernels::offered(abilities).iter().filter(|kernel| kernel.family != kernels::ROWS) {
-            let (name, specs) = (kernel.to_string(), samples(kernel));
-            for pass in specs.iter().flat_map(|spec| passes(kernel, spec, abilities)) {
+        let listed = kernels::offered(abilities).into_iter().filter(|kernel| kernel.family != kernels::ROWS);
+        let rounding =
+            Signature::valid().flat_map(|signature| kernels::rounding_kernels(signature, abilities));
+        for kernel in listed.chain(rounding) {
+            let (name, specs) = (kernel.to_string(), samples(&kernel));
+            for pass in specs.iter().flat_map(|spec| passes(&kernel, spec, abilities)) {
                 // Those that take K in parts add little to a pass, so one pair of layouts stands for all.
                 let in_parts = pass.in_parts.filter(|_| kernel.signature.k_major() == [true, true]);
                 in_parts.into_iter().flatten().chain([pass.whole]).for_each(|shader| add(&name, shader));
