@@ -34,8 +34,9 @@ class Contest:
     forms: tuple[str, ...] = ("bf16", "f16", "f32")
 
     def includes(self, case: Case) -> bool:
-        """The CPU has cases and peers of its own."""
-        is_its_kind = self.peers == (OTHER_BUILD,) or is_named("cpu-")(case) == (self.peers in CPU_PEERS)
+        """The cases of the CPU and of Vulkan are named so, and have peers of their own."""
+        agrees = (is_named(start)(case) == (self.peers in peers) for start, peers in OWN_PEERS.items())
+        is_its_kind = self.peers == (OTHER_BUILD,) or all(agrees)
         return is_its_kind and self.covers(case)
 
     @property
@@ -103,7 +104,11 @@ FLASH = "FlashAttention-2", ("flash-attention-2",)
 ONNX = "ONNX Runtime's MatMulNBits", ("onnxruntime-f32",)
 ONNX_INT8 = "MatMulNBits at accuracy_level 4", ("onnxruntime-int8",)
 NUMPY = "NumPy in f32", ("numpy-f32",)
-CPU_PEERS = ONNX[1], ONNX_INT8[1], NUMPY[1]
+LLAMA = {name: ("llama.cpp's Vulkan", (f"llama.cpp-{name}",)) for name in ("q4_0", "q4_k", "f16", "bf16")}
+OWN_PEERS = {
+    "cpu-": [peers for _, peers in (ONNX, ONNX_INT8, NUMPY)],
+    "vulkan-": [peers for _, peers in LLAMA.values()],
+}
 FORMATS = "q4_k", "q6_k", "q8_0", "w8a16", "nvfp4"
 
 CONTESTS = [
@@ -179,6 +184,19 @@ CONTESTS = [
         forms=("mma", "f16-mma"),
     ),
     Contest("MXFP4 by MXFP4", "linear", *BF16, is_cube, charted=False, target=(0.7, 0.7), forms=("mx",)),
+    Contest("WGSL, Q4_0", "w4a16", *LLAMA["q4_0"], target=(1.3, 0.85), forms=("f16", "bf16", "f16-int8")),
+    Contest("WGSL, Q4_K", "w4a16", *LLAMA["q4_k"], target=(1.3, 0.85), forms=("q4_k-f16", "q4_k")),
+    Contest("WGSL, f16", "linear", *LLAMA["f16"], target=(1.3, 0.95), forms=("f16",)),
+    Contest("WGSL, bf16", "linear", *LLAMA["bf16"], target=(1.1, 0.80), forms=("bf16",)),
+    Contest(
+        "Q4_0 to 16 rows, the baseline tier's target",
+        "w4a16",
+        *LLAMA["q4_0"],
+        m_within(1, 16),
+        charted=False,
+        target=(0.9, 0.70),
+        forms=("f16",),
+    ),
     Contest("CPU, 4-bit weights", "w4a16", *ONNX, target=(1.2, 0.95), forms=("f32",)),
     Contest("CPU, int8 activations", "w4a16", *ONNX_INT8, target=(1.0, 0.80), forms=("f32-int8",)),
     Contest("CPU, bf16, one row", "linear", *NUMPY, target=(1.6, 1.6), forms=("bf16",)),

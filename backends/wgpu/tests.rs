@@ -6,6 +6,7 @@ mod interop;
 mod layouts;
 mod limits;
 mod loaders;
+mod planning;
 mod sequences;
 mod tasks;
 mod tiers;

@@ -86,6 +86,9 @@ impl Run<'_> {
                 2.0 * pass(slowdown * traffic.written / speedup)
             }
             _ if traffic.copied > 0.0 => pass(traffic.copied),
+            _ if self.cut.splits > 1 && cost.adds_splits_apart => {
+                self.adding_splits(f64::from(self.kernel.tile[0] * self.kernel.tile[1]))
+            }
             _ => 0.0,
         };
         let prepares = match self.sizes {
@@ -150,6 +153,15 @@ impl Run<'_> {
         traffic
     }
 
+    /// Writing or reading so many sums once.
+    fn passing(&self, elements: f64) -> f64 {
+        elements * size_of::<f32>() as f64 / self.rates.part_bytes_per_ns
+    }
+
+    fn adding_splits(&self, elements: f64) -> f64 {
+        self.rates.split_ns + f64::from(self.cut.splits) * self.passing(elements)
+    }
+
     /// Of one part of one tile.
     fn tile_time(&self, rows: f64, Extents { m, n, k, .. }: Extents, stores: bool) -> TileTime {
         let (kernel, rates, splits) = (self.kernel, self.rates, f64::from(self.cut.splits));
@@ -168,10 +180,10 @@ impl Run<'_> {
         let steps = ((k as f64 / depth).ceil() / splits).ceil();
 
         let elements = rows * columns;
-        let passing = elements * size_of::<f32>() as f64 / rates.part_bytes_per_ns;
+        let passing = self.passing(elements);
         let mut waiting = steps * rates.step_ns + rates.tile_ns;
         if splits > 1.0 {
-            waiting += rates.split_ns + splits * passing;
+            waiting += if kernel.cost.adds_splits_apart { passing } else { self.adding_splits(elements) };
         }
         if stores {
             waiting += elements * d_size / rates.store_bytes_per_ns;

@@ -37,10 +37,10 @@ const CHUNK_BYTES: usize = 16;
 /// Each square tile's side, and the share of the large tile's speed that it reaches.
 const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.83)];
 
-/// Each streaming tile's rows and columns, and its share of the best speed. The narrow one spreads
-/// a small N over the device but reads A more often, and the tall ones hold more registers.
+/// Each streaming tile's rows and columns, and its speed beside the usual one. The narrow one spreads
+/// a small N over the device but reads A more often, and a tall one holds more registers but shares its work on B.
 const STREAM_TILES: [([u32; 2], f64); 5] =
-    [([1, 32], 0.4), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95), ([16, 32], 0.92)];
+    [([1, 32], 0.55), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95), ([16, 32], 1.1)];
 
 /// Each cooperative tile, and its share of the best speed. The shallower ones fit in 32 KiB, and
 /// those that are wider than high are strips.
@@ -80,7 +80,8 @@ fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
         tile_ns: 1000.0,
         store_bytes_per_ns: 15.0,
         launch_ns: 5000.0,
-        split_ns: 4000.0,
+        split_ns: 3000.0,
+        part_bytes_per_ns: 50.0,
         ..Rates::default()
     };
     kernel.capabilities = vec![Capability::FewerRows];
@@ -235,6 +236,7 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
                 |able| !matches!(able, Capability::Weights(codes) if weights::piece(*codes) != piece),
             );
             // Each element of A is widened for only four columns, where a square tile shares that work.
+            kernel.cost.rates.share_of_b_again = 0.3;
             kernel.cost.rates.ops_per_ns = 80.0 * tile_speed * loader_speed;
             if signature.operation == Operation::W4A16 {
                 kernel.cost.rates.unpacks_per_ns = UNPACKS_PER_NS;

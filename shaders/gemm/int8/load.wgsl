@@ -48,7 +48,7 @@ fn round_to_bytes(values: vec4u, inverse: f32) -> vec4u {
 }
 
 // A slot of codes, from the eights that meet the low byte and the high byte of a chunk's 16-bit words.
-fn round_to_slot(low: Eight, high: Eight, inverse: f32) -> vec4u {
+fn pack_codes(low: Eight, high: Eight, inverse: f32) -> vec4u {
     let even = round_to_bytes(low.even, inverse) | (round_to_bytes(high.even, inverse) << vec4u(8u));
     let odd = round_to_bytes(low.odd, inverse) | (round_to_bytes(high.odd, inverse) << vec4u(8u));
     return even | (odd << vec4u(16u));
@@ -61,8 +61,8 @@ fn stash_activations(fetched: ptr<function, Fetched>, row: u32, run: u32) {
     let largest = max(max(sizes.x, sizes.y), max(sizes.z, sizes.w));
     let scale = bitcast<f32>(largest) / LARGEST_CODE;
     let inverse = select(1.0 / scale, 0.0, scale < LEAST_NORMAL);
-    let first = round_to_slot(eights[0], eights[2], inverse);
-    let second = round_to_slot(eights[1], eights[3], inverse);
+    let first = pack_codes(eights[0], eights[2], inverse);
+    let second = pack_codes(eights[1], eights[3], inverse);
     let sums = multiply_add(ONES, second, multiply_add(ONES, first, vec4u()));
 
     let slot = slots_of_rows(run, vec4u(row)).x;

@@ -3,7 +3,7 @@
 // Each thread takes eight places of one row of A, and the same of one column of B. The eight share a
 // scale, and start on a whole byte.
 
-const_assert A_ROUNDS == 1u && B_ROUNDS == 1u;
+const_assert TILE_M * TILE_K == ROUND_ELEMENTS && TILE_N * TILE_K == ROUND_ELEMENTS;
 
 @group(0) @binding(ROLE_A_SCALES) var<storage, read> a_scale_words: array<u32>;
 @group(0) @binding(ROLE_B_SCALES) var<storage, read> b_scale_words: array<u32>;

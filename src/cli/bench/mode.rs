@@ -34,7 +34,10 @@ pub enum Precision {
     /// GGUF's Q4_K, likewise
     #[value(name = "q4_k")]
     Q4K,
-    /// GGUF's Q6_K, likewise
+    /// The same with f16 activations
+    #[value(name = "q4_k-f16")]
+    Q4KBesideF16,
+    /// GGUF's Q6_K, with bf16 activations
     #[value(name = "q6_k")]
     Q6K,
     /// GGUF's Q8_0, likewise
@@ -46,7 +49,7 @@ impl Precision {
     /// The type of A.
     pub(super) fn input(self) -> DataType {
         match self {
-            Self::F16 => DataType::F16,
+            Self::F16 | Self::Q4KBesideF16 => DataType::F16,
             Self::F32 => DataType::F32,
             Self::Fp8 => DataType::E4M3,
             Self::Mx => DataType::E2M1,
@@ -63,7 +66,9 @@ impl Precision {
             Self::Mxfp4 => WeightFormat::mxfp4(),
             Self::Nvfp4 => of(Codes::E2M1, 16),
             Self::W8a16 => of(Codes::E4M3, 128),
-            Self::Q4K => of(Codes::Integers, 32).with_zeros(Zeros::Offsets).with_block_factors(),
+            Self::Q4K | Self::Q4KBesideF16 => {
+                of(Codes::Integers, 32).with_zeros(Zeros::Offsets).with_block_factors()
+            }
             Self::Q6K => of(Codes::Int6, 16).with_block_factors(),
             Self::Q8_0 => of(Codes::Int8, 32),
         })
@@ -129,9 +134,9 @@ impl RunMode {
     pub(super) fn narrow(self, device: &Device) -> Result<Device> {
         ensure!(!self.is_mma || device.info().backend == "cuda", Unsupported, "only CUDA has the mma family");
         ensure!(
-            !self.is_int8 || device.info().backend == "cpu",
+            !self.is_int8 || device.info().backend != "cuda",
             Unsupported,
-            "only the CPU rounds activations to int8"
+            "CUDA never rounds activations to int8"
         );
         Ok(match self {
             Self { is_mma: true, .. } => device.with_options(Options::new().kernels_matching("_mma_")),

@@ -67,7 +67,7 @@ pub fn kernels_for(device: &Device, shape: Shape) -> Vec<Kernel> {
     let problem = shape.problem();
     let all = device.backend().kernels_for(problem.signature());
     let serves = |kernel: &&Kernel| {
-        let forced = || device.with_options(Options::new().kernel(kernel).splits(1));
+        let forced = || device.with_options(taking(kernel).splits(1));
         kernel.level <= Level::Planned && forced().select(&problem).is_ok()
     };
     let serving = Vec::from_iter(all.iter().filter(serves));
@@ -122,8 +122,12 @@ fn draw(device: &Device, kind: Kind, random: &mut Rng) -> Option<Timed> {
     Some(timed)
 }
 
+fn taking(kernel: &Kernel) -> Options {
+    Options::new().kernel(kernel).int8_activations(kernel.rounds_activations)
+}
+
 fn forcing(device: &Device, way: &Way) -> Device {
-    let mut options = Options::new().kernel(&way.kernel);
+    let mut options = taking(&way.kernel);
     options.cut = Some(way.cut);
     device.with_options(options)
 }

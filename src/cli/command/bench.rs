@@ -47,7 +47,7 @@ pub struct Arguments {
     #[arg(long)]
     mma: bool,
 
-    /// Let the CPU round the activations of products of 4-bit weights to int8
+    /// Let products of 4-bit weights round their activations to int8
     #[arg(long, conflicts_with = "mma")]
     int8: bool,
 
