@@ -1,4 +1,4 @@
-//! Lists the files of `kernels/` for the CUDA backend to embed.
+//! Lists the files of `kernels/` for the CUDA backend to embed, and says whether the crate is optimised.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -20,6 +20,10 @@ fn sources(folder: &Path, prefix: &str) -> io::Result<Vec<String>> {
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=kernels");
+    println!("cargo::rustc-check-cfg=cfg(unoptimized)");
+    if env::var("OPT_LEVEL").is_ok_and(|level| level == "0") {
+        println!("cargo::rustc-cfg=unoptimized");
+    }
     let mut names = sources(Path::new("kernels"), "")?;
     names.sort();
     let output = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));

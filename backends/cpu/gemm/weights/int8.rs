@@ -98,6 +98,7 @@ impl Multiplier {
     /// The rows must be as long as the weights' lines. The outputs are as for [`Decoder::each_quad`].
     pub unsafe fn add_products(&mut self, decoder: &Decoder<'_>, outputs: Range<usize>, sums: &mut [f32]) {
         let (Self { rows, groups, strip }, size) = (self, decoder.group_size());
+        let vectors = decoder.codes.vectors();
         for inputs in pieces(0..rows.depth, DEPTH) {
             let steps = inputs.start / STEP..inputs.end.div_ceil(STEP);
             // The padding gets the last group, whose weights are finite.
@@ -115,15 +116,16 @@ impl Multiplier {
                         decoder.load_factors(inputs.clone(), own.start, groups);
                         array::from_fn(|number| decoder.lines(inputs.clone(), quad(number)))
                     };
-                    vectorized!(decoder.codes.vectors(), simd => {
-                        for (factors, numbers) in strip.iter_mut().zip(&groups_of_steps) {
-                            *factors = StepFactors::new(simd, decoder.format, unrolled!(block => &groups[numbers[block]]));
-                        }
-                        let product = Product { decoder, rows, steps: steps.clone(), strip, lines };
-                        product.each_row(simd, own_rows.clone(), #[inline(always)] |row, totals| {
-                            let sums = &mut sums[row * outputs.len() + own.start - outputs.start..][..own.len()];
-                            sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
-                        });
+                    vectorized!(vectors, simd => for (factors, numbers) in strip.iter_mut().zip(&groups_of_steps) {
+                        *factors = StepFactors::new(simd, decoder.format, unrolled!(block => &groups[numbers[block]]));
+                    });
+                    let product = Product { decoder, rows, steps: steps.clone(), strip, lines };
+                    let mut add = |row: usize, totals: [f32; STRIP]| {
+                        let sums = &mut sums[row * outputs.len() + own.start - outputs.start..][..own.len()];
+                        sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum += total);
+                    };
+                    vectorized!(vectors, simd => product.each_row(simd, own_rows.clone(), add), else {
+                        own_rows.clone().for_each(|row| add(row, array::from_fn(|output| product.dot(row, output))))
                     });
                 }
             }
@@ -188,6 +190,26 @@ struct Product<'a> {
 }
 
 impl Product<'_> {
+    /// One sum, with no vector instructions. The tests hold the others to it.
+    fn dot(&self, row: usize, output: usize) -> f32 {
+        let (quad, line, is_e2m1) =
+            (output / QUAD, output % QUAD, self.decoder.format.codes() == Codes::E2M1);
+        let code = |nibble: u8| i32::from(if is_e2m1 { E2M1_CODES[usize::from(nibble)] } else { nibble });
+        let (steps, sums) = (self.of_row(&self.rows.steps, row), self.of_row(&self.rows.sums, row));
+        let of_block = |(number, chunk): (usize, &[u8])| {
+            let (step, block) = (number / STEP_BLOCKS, number % STEP_BLOCKS);
+            let [low, high] = steps[step].codes.each_ref().map(|codes| &codes[block * CHUNK_BYTES..]);
+            let pairs = chunk.iter().zip(low.iter().zip(high));
+            let products = pairs.map(|(byte, (&low, &high))| {
+                code(byte & 15) * i32::from(low) + code(byte >> 4) * i32::from(high)
+            });
+            let StepFactors { scales, offsets } = &self.strip[step];
+            let scale = scales[quad][block * QUAD + line] * steps[step].scales[block][0];
+            products.sum::<i32>() as f32 * scale + offsets[block][output] * sums[step][block]
+        };
+        self.lines[quad][line].chunks(CHUNK_BYTES).enumerate().map(of_block).sum()
+    }
+
     #[inline(always)]
     fn each_row<S: Instructions>(
         &self,

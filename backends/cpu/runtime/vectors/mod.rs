@@ -29,7 +29,7 @@ pub enum Vectors {
 }
 
 impl Vectors {
-    /// The widest comes last.
+    /// The widest comes last. Unoptimised, their inlined loops would overflow a thread's stack.
     pub fn available() -> Vec<Self> {
         let found = [
             Some(Self::Scalar),
@@ -40,7 +40,7 @@ impl Vectors {
             #[cfg(target_arch = "aarch64")]
             fearless_simd::Level::new().as_neon().map(Self::Neon),
         ];
-        found.into_iter().flatten().collect()
+        found.into_iter().flatten().take(if cfg!(unoptimized) { 1 } else { usize::MAX }).collect()
     }
 
     /// Those that `WARPWEFT_CPU_VECTORS` names, or the widest.
@@ -50,10 +50,8 @@ impl Vectors {
         let is_meant = |vectors: &&Self| ["", "auto", &vectors.to_string()].contains(&&*name);
         available.iter().rfind(is_meant).copied().ok_or_else(|| {
             let known = Vec::from_iter(available.iter().map(Self::to_string)).join(", ");
-            Error::new(
-                ErrorKind::InvalidArgument,
-                format!("{VARIABLE} is '{name}', but this processor has {known}"),
-            )
+            let limit = if cfg!(unoptimized) { "an unoptimised build" } else { "this processor" };
+            Error::new(ErrorKind::InvalidArgument, format!("{VARIABLE} is '{name}', but {limit} has {known}"))
         })
     }
 }
