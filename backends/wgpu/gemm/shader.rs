@@ -6,7 +6,6 @@ use super::kernels::{COOP, DOT4, STREAM, depth, is_aligned, is_strip, sheet};
 use super::loader::{inputs, loader, reordered};
 use super::{carry, weights};
 use crate::backend::Kernel;
-use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
 use crate::backends::wgpu::runtime::shader::{
     Binding, Shader, constant, each, files, matrix_types, number, shouted, slots,
@@ -57,7 +56,7 @@ pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pas
 /// The shader of each of a kernel's passes, with its plainest epilogue and in the lowest tier that has it.
 #[cfg(any(test, feature = "cli"))]
 pub fn plainest(kernel: &Kernel) -> Vec<Shader> {
-    let matrices = (kernel.family == COOP).then_some(Matrices { side: 16, subgroups: [THREADS / 32; 2] });
+    let matrices = (kernel.family == COOP).then_some(Matrices { side: 16, subgroups: [8; 2] });
     let abilities = Abilities { halves: matrices.is_some(), matrices, ..Abilities::BASELINE };
     passes(kernel, &samples(kernel)[0], abilities).into_iter().map(|pass| pass.whole).collect()
 }
