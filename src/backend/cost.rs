@@ -13,7 +13,7 @@ pub(crate) struct Cost {
     pub walks_ends: bool,
     /// Whether its blocks stay and stride through the tiles. The planner then evens out the last wave, by lower tiles or by stream-K.
     pub is_persistent: bool,
-    /// Whether the parts of a split K take one more launch to add, and lie in the program's own memory meanwhile.
+    /// Whether the parts of a split K take one more launch to add.
     pub adds_splits_apart: bool,
     /// The blocks that a unit holds at once, and the tiles that each works on. One's waits hide behind another's mainloop.
     pub blocks_per_unit: u32,

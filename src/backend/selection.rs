@@ -12,7 +12,7 @@ pub struct Selection {
     pub kernel: Kernel,
     /// The bytes of device memory that a run uses as scratch, and that a caller [may bring](crate::Device::plan_in).
     ///
-    /// A plan also has small tables of its own, and on wgpu up to 64 MiB if it takes K in parts.
+    /// A plan also has small tables of its own, and on wgpu up to 64 MiB if K is too long for one dispatch.
     pub workspace_bytes: usize,
     /// The names of kernels that serve the problem but have failed to compile on this device, each with
     /// the cause. Each failure is also a warning to the [`log`] crate.

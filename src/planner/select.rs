@@ -16,6 +16,9 @@ const BAND_WIDTH: u32 = 8;
 /// A kernel that would copy more of B to the workspace is taken only for want of another.
 const MOST_COPIED_BYTES: f64 = (1 << 30) as f64;
 
+/// A launch that adds splits binds their sums, which may have to start this much later.
+const BINDING_ALIGNMENT: usize = 256;
+
 /// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
 ///
 /// `Unsupported`, from the manifest or from `accept`, moves on to the next of those. `Compile` from
@@ -185,8 +188,9 @@ fn cheapest(
     let descriptors = (kernel.descriptor_bytes * schedule.order.group_count as usize)
         .next_multiple_of(Schedule::SCRATCH_ALIGNMENT);
     let partials_offset = descriptors_offset + descriptors;
-    let partial_tiles = if kernel.cost.adds_splits_apart { 0 } else { schedule.partial_tiles() };
-    let partials = partial_tiles.saturating_mul((kernel.tile[0] * kernel.tile[1] * 4) as usize);
+    let slack = if kernel.cost.adds_splits_apart && cut.splits > 1 { BINDING_ALIGNMENT } else { 0 };
+    let tile_bytes = (kernel.tile[0] * kernel.tile[1] * 4) as usize;
+    let partials = schedule.partial_tiles().saturating_mul(tile_bytes).saturating_add(slack);
     Ok(Selection {
         kernel: kernel.clone(),
         spec: problem.spec,

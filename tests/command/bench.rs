@@ -99,7 +99,7 @@ fn bad_workloads_are_refused_before_any_work() {
     for (text, flags, cause) in [
         (WORKLOADS.into(), "--case=dens", "no case is named 'dens'; there are dense,"),
         (WORKLOADS.into(), "--also=dens:f16", "--also names 'dens'"),
-        (WORKLOADS.into(), "--also=dense", "CASE:TYPE, CASE:logsumexp, CASE:gemm or CASE:mma"),
+        (WORKLOADS.into(), "--also=dense", "CASE:gemm, CASE:mma or CASE:int8"),
         (WORKLOADS.replace("size\": 128", "size\": 0"), "", "a group size of 0"),
         (WORKLOADS.replace("size\": 128", "size\": -2"), "", "group_size must be positive or -1, not -2"),
         (WORKLOADS.into(), "--suite=dense", "ragged, grouped"),

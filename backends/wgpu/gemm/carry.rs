@@ -9,7 +9,10 @@
 use super::kernels::{ROWS, STREAM};
 use crate::backend::schedule::Group;
 use crate::backend::{Kernel, Launch, Selection};
+use crate::backends::wgpu::runtime::Runtime;
 use crate::backends::wgpu::runtime::bounds::Bounds;
+use crate::backends::wgpu::runtime::memory::{Memory, STORAGE};
+use crate::backends::wgpu::runtime::window::Window;
 use crate::base::{Result, ensure};
 use crate::spec::{Format, Signature, each_group};
 
@@ -19,21 +22,51 @@ pub const BINDING: u32 = 2;
 /// Enough for several waves of tiles on the largest GPU.
 const MOST_BYTES: u64 = 64 << 20;
 
+pub enum Carry {
+    /// So many bytes that the planner set aside for a split K.
+    InWorkspace(u64),
+    /// The planner does not know when K is too long.
+    Own(wgpu::Buffer),
+}
+
+impl Carry {
+    /// There is one if K may have to be taken in parts.
+    pub fn of(Runtime { gpu, bounds, .. }: &Runtime, selection: &Selection) -> Result<Option<Self>> {
+        let (kernel, order) = (&selection.kernel, selection.schedule.order);
+        let bytes = u64::from(order.tile_count.clamp(1, capacity(kernel, bounds))) * tile_bytes(kernel);
+        if order.splits > 1 {
+            return Ok(Some(Self::InWorkspace(bytes)));
+        }
+        is_too_deep(selection, bounds).then(|| gpu.allocate(bytes, STORAGE).map(Self::Own)).transpose()
+    }
+
+    pub fn window<'a>(&'a self, launch: &Launch<'a>, bounds: &Bounds) -> Result<Window<'a>> {
+        Ok(match self {
+            Self::Own(buffer) => Window::whole(buffer),
+            // A kernel that splits K has nothing else there.
+            Self::InWorkspace(bytes) => {
+                let Memory { buffer, offset } = launch.workspace().get()?;
+                let start = offset.next_multiple_of(bounds.alignment);
+                Window { buffer, bytes: start..start + bytes }
+            }
+        })
+    }
+}
+
 /// Whether a kernel can take K in parts.
 pub fn serves(kernel: &Kernel) -> bool {
     !matches!(kernel.family, ROWS | STREAM)
 }
 
-/// Whether a plan must be able to take K in parts.
-pub fn is_needed(selection: &Selection, bounds: &Bounds) -> bool {
+/// Whether some K may be too long for one dispatch.
+fn is_too_deep(selection: &Selection, bounds: &Bounds) -> bool {
     let Selection { kernel, schedule, leading_dimensions, .. } = selection;
     let (Some(depth), k_major) = (bounds.depth(kernel), kernel.signature.k_major()) else { return false };
-    schedule.order.splits > 1
-        || schedule.groups.iter().any(|group| {
-            let across = |side: usize| (leading_dimensions[side] as u64).max([group.m, group.n][side].into());
-            let k_strides = [0, 1].map(|side| if k_major[side] { 1 } else { across(side) });
-            group.k > depth || passes_a_binding(kernel, bounds, group, k_strides)
-        })
+    schedule.groups.iter().any(|group| {
+        let across = |side: usize| (leading_dimensions[side] as u64).max([group.m, group.n][side].into());
+        let k_strides = [0, 1].map(|side| if k_major[side] { 1 } else { across(side) });
+        group.k > depth || passes_a_binding(kernel, bounds, group, k_strides)
+    })
 }
 
 /// Checks that a plan without a carry can do without one.
@@ -63,7 +96,7 @@ fn passes_a_binding(kernel: &Kernel, bounds: &Bounds, group: &Group, k_strides: 
     inputs.into_iter().zip(k_strides).any(is_too_long)
 }
 
-pub fn tile_bytes(kernel: &Kernel) -> u64 {
+fn tile_bytes(kernel: &Kernel) -> u64 {
     u64::from(kernel.tile[0] * kernel.tile[1]) * size_of::<u32>() as u64
 }
 

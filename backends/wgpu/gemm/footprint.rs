@@ -70,7 +70,8 @@ impl<'a> Footprint<'a> {
         let is_d =
             |memory| operands.iter().any(|other| other.role == Role::D && ptr::eq(other.memory, memory));
         let bound = operands.iter().filter(|operand| operand.role != Role::C || !is_d(operand.memory));
-        refuse_aliases(bound.map(|operand| (operand.role, operand.memory)))?;
+        let splits = (launch.schedule.order.splits > 1).then_some((Role::Workspace, launch.workspace.get()?));
+        refuse_aliases(bound.map(|operand| (operand.role, operand.memory)).chain(splits))?;
         Ok(operands)
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use wgpu::Buffer;
 
+use super::carry::{self, Carry};
 use super::derive::{Deriver, SizeList};
 use super::dispatch::{self, Duty, PARAMETERS, Parameters, Stint, TABLE};
 use super::section::Cutter;
-use super::{carry, shader};
+use super::shader;
 use crate::backend::schedule::Group;
 use crate::backend::{Kernel, Launch, Selection};
 use crate::backends::wgpu::runtime::Runtime;
@@ -27,8 +28,7 @@ pub struct Passes {
     passes: Vec<Pass>,
     /// Present when the sizes lie on the device.
     deriver: Option<Deriver>,
-    /// Present when K may have to be taken in parts.
-    carry: Option<Buffer>,
+    carry: Option<Carry>,
     /// Stands in for an output that a launch does not have, as the table does for an input.
     spare: Buffer,
 }
@@ -56,10 +56,10 @@ impl Passes {
     pub fn new(runtime: &Runtime, selection: &Selection) -> Result<Self> {
         let (Runtime { gpu, bounds, .. }, Selection { kernel, schedule, spec, .. }) = (runtime, selection);
         bounds.check(selection)?;
-        let has_carry = carry::is_needed(selection, bounds);
+        let carry = Carry::of(runtime, selection)?;
         let pipeline = |shader| runtime.pipeline(&shader).map_err(|error| error.within(kernel));
         let compile = |shader::Pass { whole, in_parts, runs_backwards }| {
-            let in_parts = match in_parts.filter(|_| has_carry) {
+            let in_parts = match in_parts.filter(|_| carry.is_some()) {
                 Some([add, finish]) => Some([pipeline(add)?, pipeline(finish)?]),
                 None => None,
             };
@@ -67,7 +67,6 @@ impl Passes {
             Ok(Pass { whole, in_parts, runs_backwards })
         };
         let passes = shader::passes(kernel, spec, bounds.abilities);
-        let carried_tiles = u64::from(schedule.order.tile_count.clamp(1, carry::capacity(kernel, bounds)));
         Ok(Self {
             bounds: *bounds,
             kernel: kernel.clone(),
@@ -77,19 +76,22 @@ impl Passes {
                 .derivation
                 .map(|_| Deriver::new(runtime, schedule.order.group_count))
                 .transpose()?,
-            carry: has_carry
-                .then(|| gpu.allocate(carried_tiles * carry::tile_bytes(kernel), STORAGE))
-                .transpose()?,
+            carry,
             spare: gpu.allocate(VECTOR_BYTES, STORAGE)?,
         })
     }
 
-    fn dispatch<'a>(&'a self, pipeline: &'a Pipeline, stint: &Stint<'a>) -> Dispatch<'a> {
+    fn dispatch<'a>(
+        &'a self,
+        pipeline: &'a Pipeline,
+        stint: &Stint<'a>,
+        carry: Option<&Window<'a>>,
+    ) -> Dispatch<'a> {
         let whole = |buffer| Bound::Window(Window::whole(buffer));
-        let bind = |&binding: &Binding| match (binding, &self.deriver, &self.carry) {
+        let bind = |&binding: &Binding| match (binding, &self.deriver, carry) {
             (PARAMETERS, ..) => Bound::Script(stint.parameters.clone()),
             (TABLE, Some(deriver), _) => whole(&deriver.table),
-            (_, _, Some(carry)) if binding.number() == carry::BINDING => whole(carry),
+            (_, _, Some(carry)) if binding.number() == carry::BINDING => Bound::Window(carry.clone()),
             _ => match (stint.part.bound_at(binding), binding) {
                 (Some(window), _) => Bound::Window(window.clone()),
                 (None, Binding::Written(_)) => whole(&self.spare),
@@ -104,10 +106,11 @@ impl Passes {
 impl Director for Passes {
     fn script<'a>(&'a self, launch: &Launch<'a>) -> Result<Script<'a>> {
         let (Self { kernel, bounds, .. }, mut script) = (self, Script::new(self.bounds.alignment));
-        if self.carry.is_none() {
+        let carry = self.carry.as_ref().map(|carry| carry.window(launch, bounds)).transpose()?;
+        if carry.is_none() {
             carry::refuse_wider_strides(launch, kernel, bounds)?;
         }
-        let depth = self.carry.as_ref().and_then(|_| bounds.depth(kernel));
+        let depth = carry.as_ref().and_then(|_| bounds.depth(kernel));
         let stints = dispatch::stints(&Cutter { launch, kernel, bounds, depth }, &mut script)?;
         let deriving = self.deriver.as_ref().zip(SizeList::of(launch, bounds, &mut script)?);
 
@@ -122,7 +125,7 @@ impl Director for Passes {
                         .dispatches
                         .extend(deriving.as_ref().map(|(deriver, sizes)| deriver.dispatch(stint, sizes)));
                 }
-                script.dispatches.push(self.dispatch(pipeline, stint));
+                script.dispatches.push(self.dispatch(pipeline, stint, carry.as_ref()));
             }
         }
         Ok(script)

@@ -52,7 +52,10 @@ pub async fn halves(gpu: &Gpu) -> Result<()> {
 pub async fn matrices(gpu: &Gpu, matrices: Matrices) -> Result<()> {
     let side = matrices.side as usize;
     // The sums pass what f16 holds exactly.
-    let input: Vec<f32> = (0..side * side).map(|index| (index * index % 251) as f32 - 100.0).collect();
+    let mut input: Vec<f32> = (0..side * side).map(|index| (index * index % 251) as f32 - 100.0).collect();
+    // Scaled bf16 needs f16's subnormals, and learns of an overflow from an infinity.
+    input[..side].iter_mut().for_each(|value| *value *= f16::MIN_POSITIVE_SUBNORMAL.to_f32());
+    input[side * side - 1] = f32::INFINITY;
     let output: Vec<f32> = run(gpu, &matrices_shader(matrices), &input, input.len()).await?;
     let dot = |left: &[f32], right: &[f32]| left.iter().zip(right).map(|(x, y)| x * y).sum::<f32>();
     let expected = input.chunks(side).flat_map(|left| input.chunks(side).map(move |right| dot(left, right)));

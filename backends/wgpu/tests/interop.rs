@@ -10,8 +10,8 @@ use super::lend;
 use crate::DataType::{F32, S4};
 use crate::backends::wgpu::runtime::memory::STORAGE;
 use crate::{
-    Activation, Device, ErrorKind, Experts, Gemm, Matrix, Moe, Operation, Plan, Problem, Result, Routing,
-    Sizes, Steps,
+    Activation, Device, ErrorKind, Experts, Gemm, Matrix, Moe, Operation, Options, Plan, Problem, Result,
+    Routing, Sizes, Steps,
 };
 
 /// The other program.
@@ -200,4 +200,27 @@ fn the_callers_callbacks_stay_and_a_loss_is_still_an_error() {
     assert_refused(one.read::<f32>(), ErrorKind::Device, "lost");
     _ = gpu.poll(wgpu::PollType::wait_indefinitely());
     assert_eq!(calls.load(Ordering::Relaxed), 11);
+}
+
+#[test]
+fn a_split_k_keeps_to_the_callers_workspace() {
+    const MARGIN: usize = 4;
+    let host = Host::new();
+    let device = host.device.with_options(Options::new().splits(2));
+    let (a, mut d) =
+        (device.upload(&[0.5f32; 64 * 256], [64, 256]).unwrap(), device.zeros(F32, [64, 64]).unwrap());
+    let problem = Problem::of(&Gemm::new(&a, a.t(), &mut d)).unwrap();
+    let floats = device.select(&problem).unwrap().workspace_bytes / 4;
+    let arena = host.buffer(&vec![7.0; floats + 2 * MARGIN], STORAGE);
+    let wrap =
+        |first: usize, shape| device.wrap_wgpu_31(arena.slice(4 * first as u64..), F32, shape).unwrap();
+    let mut plan = device.plan_in(&problem, wrap(MARGIN, [1, floats])).unwrap();
+
+    plan.run(Gemm::new(&a, a.t(), &mut d)).unwrap();
+    assert_eq!(d.read::<f32>().unwrap(), [64.0; 64 * 64]);
+    let left = wrap(0, [1, floats + 2 * MARGIN]).read::<f32>().unwrap();
+    assert!(left.contains(&32.0));
+    assert_eq!([&left[..MARGIN], &left[MARGIN + floats..]], [[7.0; MARGIN]; 2]);
+    let aliased = plan.run(Gemm::new(&a, a.t(), &mut wrap(0, [64, 64])));
+    assert_refused(aliased, ErrorKind::InvalidArgument, "the workspace and D");
 }

@@ -55,6 +55,5 @@ fn a_small_product_splits_k_to_fill_the_card() {
         let selection = device.select(&four_bit([64, 1024, 8192])).unwrap();
         let order = selection.schedule.order;
         assert!(order.splits > 1 && order.tile_count >= 64, "{} in {order:?}", selection.kernel);
-        assert_eq!(selection.workspace_bytes, 0);
     }
 }

@@ -22,7 +22,7 @@ var<workgroup> scales: array<u32, LINES>;
 // Only the first is used. The others keep the matrices on 16 bytes.
 var<workgroup> overflows: array<atomic<u32>, 4>;
 
-// Whether the loader's chunks are measured, and not stored.
+// While it is set, `stash_step` measures the loader's chunks and stores none.
 var<private> is_measuring: bool;
 
 // The lines of a chunk's even elements, or of its odd ones.
@@ -36,8 +36,8 @@ fn scales_of(lines: vec4u) -> vec4u {
 
 // What is not finite stays so at any scale, and must not take the range from its line.
 fn finite_exponents(values: vec4u) -> vec4u {
-    let exponents = (values & INFINITY) >> vec4u(23u);
-    return select(exponents, vec4u(), exponents > vec4u(LAST_EXPONENT));
+    let found = (values & INFINITY) >> vec4u(23u);
+    return select(found, vec4u(), found > vec4u(LAST_EXPONENT));
 }
 
 fn raise_exponents(lines: vec4u, found: vec4u) {
