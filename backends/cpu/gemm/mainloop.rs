@@ -185,7 +185,7 @@ impl Mainloop {
         // SAFETY: the caller vouches for the block. The loads size the panels for their product.
         unsafe {
             if let Some((decoder, matrix)) = block.decoder.zip(block.rounded_as) {
-                return self.add_int8_products(block, decoder, matrix);
+                return self.multiply_in_int8(block, decoder, matrix);
             }
             if few_rows::suit(block) {
                 return few_rows::add_product(block, depth, &mut self.panels, &mut self.sums);
@@ -211,19 +211,19 @@ impl Mainloop {
     /// # Safety
     ///
     /// As for [`Self::floats`].
-    unsafe fn add_int8_products(&mut self, block: &Block<'_>, decoder: Decoder<'_>, matrix: [usize; 2]) {
+    unsafe fn multiply_in_int8(&mut self, block: &Block<'_>, decoder: Decoder<'_>, matrix: [usize; 2]) {
         let wanted = Some((matrix, block.rows.clone()));
         if self.rounded != wanted {
             self.rounded = wanted;
             // No kernel cuts K, so the block has all of it.
-            self.int8.start(block.depth.end);
+            self.int8.start(block.rows.len(), block.depth.end);
             for row in block.rows.clone().filter(|_| !block.depth.is_empty()) {
                 // SAFETY: the caller vouches for the block.
                 unsafe { block.load_a(row..row + 1, block.depth.clone(), &mut self.panels.a) };
-                self.int8.push_row(block.a.vectors(), &self.panels.a);
+                self.int8.set_row(block.a.vectors(), row - block.rows.start, &self.panels.a);
             }
         }
         // SAFETY: as above.
-        unsafe { self.int8.add_products(&decoder, block.columns.clone(), &mut self.sums) }
+        unsafe { self.int8.multiply(&decoder, block.columns.clone(), &mut self.sums) }
     }
 }

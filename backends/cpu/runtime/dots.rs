@@ -74,7 +74,7 @@ fn batch<'a, S: Simd, const ROWS: usize>(
 
 /// The sum of each vector's lanes.
 #[inline(always)]
-pub fn add_across<S: Simd>([a, b, c, d]: [S::f32s; QUAD]) -> [f32; QUAD] {
+fn add_across<S: Simd>([a, b, c, d]: [S::f32s; QUAD]) -> [f32; QUAD] {
     let (ac, bd) = (a.zip_low(c) + a.zip_high(c), b.zip_low(d) + b.zip_high(d));
     let all = ac.zip_low(bd) + ac.zip_high(bd);
     let mut totals = f32x4::splat(a.token(), 0.0);

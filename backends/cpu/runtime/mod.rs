@@ -15,7 +15,7 @@ use std::ops::Range;
 use warpweft::backend::{Launch, Operand, Role};
 
 pub(super) use self::activations::{activate, apply_gate, split_pairs};
-pub(super) use self::dots::{LINES_AHEAD, QUAD, add_across, dots, dots_with_stored, padded, widen_bf16};
+pub(super) use self::dots::{LINES_AHEAD, QUAD, dots, dots_with_stored, padded, widen_bf16};
 pub(super) use self::elementary::{add_multiple, exponential, reduce, sine_and_cosine};
 pub(super) use self::floats::Floats;
 pub(super) use self::memory::{Allocation, Ledger, system_field};

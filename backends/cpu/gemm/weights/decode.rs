@@ -38,11 +38,11 @@ impl Quad<'_> {
     pub fn dots(&self, row: &[f32]) -> Option<[f32; QUAD]> {
         let row = &row.as_chunks::<SPAN>().0[..self.length() / SPAN];
         vectorized!(self.decoder.codes.vectors(), simd => {
-            let mut sums = [f32x16::splat(simd, 0.0); QUAD];
+            let mut sums = [narrow_zeros(simd); QUAD];
             self.each_span(simd, #[inline(always)] |span, weights| {
                 // SAFETY: the row has each span.
                 let values = unsafe { *row.get_unchecked(span) };
-                sums = unrolled!(line => weights[line].mul_add(values, sums[line]));
+                sums = unrolled!(line => add_products(weights[line], values, sums[line]));
             });
             Some(unrolled!(line => sums[line].reduce_sum()))
         }, else None)
@@ -63,14 +63,18 @@ impl Quad<'_> {
         let (codes, size) = (self.decoder.format.codes(), self.decoder.group_size());
         let (levels, has_whole_pieces) =
             (self.levels.map(|levels| Levels(levels.simd_into(simd))), size.is_multiple_of(PIECE));
+        let (converts, has_points) =
+            (has_whole_pieces && !S::LOOKS_UP_AT_ONCE, self.decoder.format.zeros() == Zeros::Points);
         match (levels, codes) {
+            (_, Codes::Integers) if converts && has_points => self.decode::<S, 4, 2>(simd, Whole::<4>, take),
+            (_, Codes::Integers) if converts => self.decode::<S, 4, 2>(simd, NibblesWithoutPoints, take),
             (Some(levels), Codes::Int2) => self.decode::<S, 2, 1>(simd, levels, take),
             (Some(levels), _) if has_whole_pieces => self.decode::<S, 4, 2>(simd, levels, take),
             (Some(levels), _) => self.decode::<S, 4, 1>(simd, levels, take),
             (_, Codes::Int3) => self.decode::<S, 2, 1>(simd, InTwoParts::<2, 1, 16>, take),
             (_, Codes::Int5) => self.decode::<S, 4, 2>(simd, InTwoParts::<4, 1, 32>, take),
             (_, Codes::Int6) => self.decode::<S, 4, 1>(simd, InTwoParts::<4, 2, 16>, take),
-            (_, Codes::Int8) => self.decode::<S, 8, 1>(simd, Bytes, take),
+            (_, Codes::Int8) => self.decode::<S, 8, 1>(simd, Whole::<8>, take),
             (_, Codes::E4M3) => self.decode::<S, 8, 1>(simd, Floats::<4, 3>, take),
             (_, Codes::F16) => self.decode::<S, 16, 1>(simd, Floats::<5, 10>, take),
             _ => self.decode::<S, 16, 1>(simd, Floats::<8, 7>, take),
@@ -122,6 +126,23 @@ impl Quad<'_> {
             end += size / (SPANS * SPAN);
         }
     }
+}
+
+#[inline(always)]
+fn narrow_zeros<S: Simd>(simd: S) -> S::f32s {
+    S::f32s::splat(simd, 0.0)
+}
+
+/// The sums are one of the processor's own vectors, since wider ones would leave their registers.
+#[inline(always)]
+fn add_products<S: Simd>(weights: f32x16<S>, values: [f32; SPAN], mut sums: S::f32s) -> S::f32s {
+    let (simd, width) = (weights.token(), S::f32s::LEN);
+    unrolled!(for part in 0..SPAN / width => {
+        let own = part * width..(part + 1) * width;
+        let weights = S::f32s::from_slice(simd, &weights.as_slice()[own.clone()]);
+        sums = weights.mul_add(S::f32s::from_slice(simd, &values[own]), sums);
+    });
+    sums
 }
 
 #[inline(always)]
@@ -185,13 +206,30 @@ impl<S: Instructions> Meaning<S> for Levels<S> {
     }
 }
 
+/// Integers that lie wholly in the line.
 #[derive(Clone, Copy)]
-struct Bytes;
+struct Whole<const BITS: u32>;
 
-impl<S: Simd> Meaning<S> for Bytes {
+impl<S: Simd, const BITS: u32> Meaning<S> for Whole<BITS> {
     #[inline(always)]
     fn weights(self, group: Group<S>, _: usize, fields: u32x16<S>) -> f32x16<S> {
-        group.weigh((fields & 0xFF).cast_signed().to_float())
+        group.weigh((fields & ((1 << BITS) - 1)).cast_signed().to_float())
+    }
+}
+
+/// A middle is a power of two, so it joins the offset exactly and saves a subtraction.
+#[derive(Clone, Copy)]
+struct NibblesWithoutPoints;
+
+impl<S: Simd> Meaning<S> for NibblesWithoutPoints {
+    #[inline(always)]
+    fn group(self, group: Group<S>) -> Group<S> {
+        Group { offset: (-group.point).mul_add(group.scale, group.offset), ..group }
+    }
+
+    #[inline(always)]
+    fn weights(self, group: Group<S>, _: usize, fields: u32x16<S>) -> f32x16<S> {
+        (fields & 15).cast_signed().to_float::<f32x16<S>>().mul_add(group.scale, group.offset)
     }
 }
 

@@ -98,12 +98,16 @@ impl Decoder<'_> {
         }
     }
 
-    /// The chunks that hold the `inputs` of up to four outputs. The last stands in for those that are missing.
+    /// The chunks that hold the `inputs` of up to `COUNT` outputs. The last stands in for those that are missing.
     ///
     /// # Safety
     ///
     /// As for [`Self::each_quad`].
-    unsafe fn lines(&self, inputs: Range<usize>, outputs: Range<usize>) -> [&[u8]; QUAD] {
+    unsafe fn lines<const COUNT: usize>(
+        &self,
+        inputs: Range<usize>,
+        outputs: Range<usize>,
+    ) -> [&[u8]; COUNT] {
         let bits = self.layout.line_bits;
         let length = (inputs.len().next_multiple_of(PIECE) * bits / 8).next_multiple_of(CHUNK_BYTES);
         // SAFETY: lines are padded to whole pieces and chunks. B's elements are nibbles.

@@ -134,6 +134,9 @@ pub trait Instructions: Simd {
     /// How many vectors of its own width it holds at once.
     const REGISTERS: usize = 16;
 
+    /// Whether [`Self::look_up`] is cheaper than turning an integer into a float and scaling it.
+    const LOOKS_UP_AT_ONCE: bool = false;
+
     /// The entry of the table that the low four bits of each index name.
     #[inline(always)]
     fn look_up(self, table: f32x16<Self>, indices: u32x16<Self>) -> f32x16<Self> {
@@ -147,11 +150,20 @@ pub trait Instructions: Simd {
         floats.simd_into(self)
     }
 
-    /// For each lane, the sum of the products of its four bytes in both pairs. No code may pass 63.
+    /// Interleaves each four lanes by themselves. A vector of more than four must override it.
     #[inline(always)]
-    fn byte_products(self, codes: [Self::u8s; 2], values: [Self::i8s; 2]) -> Self::i32s {
-        let first = codes[0].cast_signed().pairwise_dot_product(values[0]);
-        (first + codes[1].cast_signed().pairwise_dot_product(values[1])).pairwise_widening_add()
+    fn zip_quads(self, first: Self::u32s, second: Self::u32s) -> (Self::u32s, Self::u32s) {
+        first.interleave(second)
+    }
+
+    /// For each lane, the dot product of its bytes in the `codes` with the signed bytes of the `words`. No code may pass 31.
+    #[inline(always)]
+    fn byte_products(self, codes: [Self::u8s; 4], words: [u32; 4]) -> Self::i32s {
+        let [a, b, c, d] = unrolled!(word => {
+            let values = Self::u32s::splat(self, words[word]).to_bytes().cast_signed();
+            codes[word].cast_signed().pairwise_dot_product(values)
+        });
+        ((a + b) + (c + d)).pairwise_widening_add()
     }
 }
 

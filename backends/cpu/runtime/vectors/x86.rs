@@ -9,13 +9,14 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 use fearless_simd::prelude::*;
-use fearless_simd::{Avx2, Avx512, f32x8, f32x16, i8x32, i8x64, i32x8, i32x16, u8x32, u8x64, u32x8, u32x16};
+use fearless_simd::{Avx2, Avx512, f32x8, f32x16, i32x8, i32x16, u8x32, u8x64, u32x8, u32x16};
 use half::f16;
 
-use super::{Instructions, LANES};
+use super::{Instructions, LANES, unrolled};
 
 impl Instructions for Avx512 {
     const REGISTERS: usize = 32;
+    const LOOKS_UP_AT_ONCE: bool = true;
 
     #[inline(always)]
     fn look_up(self, table: f32x16<Self>, indices: u32x16<Self>) -> f32x16<Self> {
@@ -28,10 +29,17 @@ impl Instructions for Avx512 {
     }
 
     #[inline(always)]
-    fn byte_products(self, codes: [u8x64<Self>; 2], values: [i8x64<Self>; 2]) -> i32x16<Self> {
+    fn zip_quads(self, first: u32x16<Self>, second: u32x16<Self>) -> (u32x16<Self>, u32x16<Self>) {
+        let (a, b) = (first.into(), second.into());
+        unsafe { (_mm512_unpacklo_epi32(a, b).simd_into(self), _mm512_unpackhi_epi32(a, b).simd_into(self)) }
+    }
+
+    #[inline(always)]
+    fn byte_products(self, codes: [u8x64<Self>; 4], words: [u32; 4]) -> i32x16<Self> {
         unsafe {
-            let first = _mm512_dpbusd_epi32(_mm512_setzero_si512(), codes[0].into(), values[0].into());
-            _mm512_dpbusd_epi32(first, codes[1].into(), values[1].into()).simd_into(self)
+            let mut sums = _mm512_setzero_si512();
+            unrolled!(for word in 0..4 => sums = _mm512_dpbusd_epi32(sums, codes[word].into(), _mm512_set1_epi32(words[word] as i32)));
+            sums.simd_into(self)
         }
     }
 }
@@ -50,11 +58,17 @@ impl Instructions for Avx2 {
     }
 
     #[inline(always)]
-    fn byte_products(self, codes: [u8x32<Self>; 2], values: [i8x32<Self>; 2]) -> i32x8<Self> {
+    fn zip_quads(self, first: u32x8<Self>, second: u32x8<Self>) -> (u32x8<Self>, u32x8<Self>) {
+        let (a, b) = (first.into(), second.into());
+        unsafe { (_mm256_unpacklo_epi32(a, b).simd_into(self), _mm256_unpackhi_epi32(a, b).simd_into(self)) }
+    }
+
+    #[inline(always)]
+    fn byte_products(self, codes: [u8x32<Self>; 4], words: [u32; 4]) -> i32x8<Self> {
         unsafe {
-            let first = _mm256_maddubs_epi16(codes[0].into(), values[0].into());
-            let both = _mm256_add_epi16(first, _mm256_maddubs_epi16(codes[1].into(), values[1].into()));
-            _mm256_madd_epi16(both, _mm256_set1_epi16(1)).simd_into(self)
+            let [a, b, c, d] = unrolled!(word => _mm256_maddubs_epi16(codes[word].into(), _mm256_set1_epi32(words[word] as i32)));
+            let pairs = _mm256_add_epi16(_mm256_add_epi16(a, b), _mm256_add_epi16(c, d));
+            _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)).simd_into(self)
         }
     }
 }
