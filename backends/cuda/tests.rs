@@ -98,10 +98,10 @@ fn the_default_kernels_compile_for_every_architecture() {
         for kernel in kernels.filter(|kernel| {
             kernel.level <= Level::Default && kernel.signature.operation != Operation::Quantize
         }) {
-            jobs.entry(kernel.to_string()).or_default().push((architecture, kernel));
+            jobs.entry(kernel.to_string().replace("bf16", "f16")).or_default().push((architecture, kernel));
         }
     }
-    // Kernels that several architectures run take them in turn.
+    // Kernels that serve several architectures, or both 16-bit types, take them in turn.
     let takes_all = std::env::var_os("WARPWEFT_TEST_EVERYTHING").is_some();
     let chosen = |(turn, mut jobs): (usize, Vec<_>)| {
         if takes_all { jobs } else { vec![jobs.swap_remove(turn % jobs.len())] }

@@ -10,7 +10,7 @@ use super::softmax::Partial;
 
 /// Each tile, with a core's rough rate on it. Large ones widen and pack each input fewer times;
 /// small ones give every core a share of a small problem.
-const TILES: [([u32; 3], f64); 3] = [([512, 512, 256], 90.0), ([128, 256, 256], 70.0), ([32, 64, 256], 35.0)];
+const TILES: [([u32; 3], f64); 3] = [([512, 512, 256], 90.0), ([128, 256, 256], 84.0), ([32, 64, 256], 68.0)];
 
 /// Quantising runs as a task, so this only names its kernel.
 const QUANTIZER_TILE: [u32; 3] = [8, 1, 256];

@@ -38,7 +38,7 @@ impl Quad<'_> {
     pub fn dots(&self, row: &[f32]) -> Option<[f32; QUAD]> {
         let row = &row.as_chunks::<SPAN>().0[..self.length() / SPAN];
         vectorized!(self.decoder.codes.vectors(), simd => {
-            let mut sums = [narrow_zeros(simd); QUAD];
+            let mut sums = [zero_sums(simd); QUAD];
             self.each_span(simd, #[inline(always)] |span, weights| {
                 // SAFETY: the row has each span.
                 let values = unsafe { *row.get_unchecked(span) };
@@ -129,7 +129,7 @@ impl Quad<'_> {
 }
 
 #[inline(always)]
-fn narrow_zeros<S: Simd>(simd: S) -> S::f32s {
+fn zero_sums<S: Simd>(simd: S) -> S::f32s {
     S::f32s::splat(simd, 0.0)
 }
 

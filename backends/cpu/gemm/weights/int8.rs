@@ -2,7 +2,7 @@
 //!
 //! A chunk of a line holds the codes of one block of activations. Neighbouring lines' chunks are transposed, so that each
 //! lane is an output and adds up a whole block in integers, and they stay in registers while every row passes. The codes
-//! stay unsigned. What a group's weights have in common is an offset, which multiplies the block's sum.
+//! stay unsigned. A group's zero point or offset multiplies the block's sum.
 
 use std::array;
 use std::ops::Range;
@@ -107,7 +107,6 @@ impl Multiplier {
                     decoder.load_factors(inputs.clone(), strip.start, groups);
                     decoder.lines(inputs.clone(), strip.clone()).map(|line| line.as_chunks().0)
                 };
-                vectorized!(vectors, simd => groups.iter_mut().for_each(#[inline(always)] |group| fit_to_codes(simd, decoder.format, group)));
                 let blocks = &blocks[inputs.start / BLOCK * *rows..];
                 let part = Part { decoder, inputs, lines, groups, blocks };
                 vectorized!(vectors, simd => part.add(simd, totals), else part.add_without_vectors(totals));
@@ -116,19 +115,6 @@ impl Multiplier {
                 sums[strip.start - outputs.start..][..strip.len()].copy_from_slice(&totals[..strip.len()]);
             }
         }
-    }
-}
-
-/// Afterwards a weight is its unsigned code times the scale, plus the zero.
-#[inline(always)]
-fn fit_to_codes<S: Simd>(simd: S, format: WeightFormat, group: &mut Factors) {
-    let (unit, middle) = if format.codes() == Codes::E2M1 { (0.5, E2M1_POINT) } else { (1.0, 8.0) };
-    let scales = f32x16::simd_from(simd, group.scales) * unit;
-    group.scales = scales.into();
-    match format.zeros() {
-        Zeros::Symmetric => group.zeros = (scales * -middle).into(),
-        Zeros::Points => group.zeros = (scales * -f32x16::simd_from(simd, group.zeros)).into(),
-        _ => {}
     }
 }
 
@@ -153,17 +139,29 @@ impl Part<'_> {
         })
     }
 
+    /// What multiplies the scales, the point that all groups share if there is one, and whether the zeros are offsets.
+    #[inline(always)]
+    fn meaning(&self) -> (f32, Option<f32>, bool) {
+        let (format, zeros) = (self.decoder.format, self.decoder.format.zeros());
+        let (unit, middle) = if format.codes() == Codes::E2M1 { (0.5, E2M1_POINT) } else { (1.0, 8.0) };
+        (unit, (zeros == Zeros::Symmetric).then_some(middle), zeros == Zeros::Offsets)
+    }
+
     #[inline(always)]
     fn add<S: Instructions>(&self, simd: S, totals: &mut [[f32; STRIP]]) {
         let (width, rows, is_e2m1) = (S::f32s::LEN, totals.len(), self.decoder.format.codes() == Codes::E2M1);
+        let (unit, middle, has_offsets) = self.meaning();
         let table = S::u8s::block_splat(u8x16::simd_from(simd, E2M1_CODES));
         // The next strip is fetched from its start on, as fast as this one is read.
         let mut ahead = STRIP * self.decoder.layout.line_bytes + (STRIP - 1) * self.inputs.start / 2;
         for first in (0..STRIP).step_by(width) {
             let lines = &self.lines[first..][..width];
             for (group, chunks) in self.groups() {
-                let scales = S::f32s::from_slice(simd, &group.scales[first..][..width]);
-                let offsets = S::f32s::from_slice(simd, &group.zeros[first..][..width]);
+                let scales = S::f32s::from_slice(simd, &group.scales[first..][..width]) * unit;
+                let zeros = match middle {
+                    Some(middle) => S::f32s::splat(simd, middle),
+                    None => S::f32s::from_slice(simd, &group.zeros[first..][..width]),
+                };
                 for chunk in chunks {
                     unrolled!(for _quad in 0..width / 4 => {
                         prefetch(self.lines[0].as_flattened(), ahead);
@@ -183,9 +181,12 @@ impl Part<'_> {
                     for (block, totals) in self.blocks[chunk * rows..][..rows].iter().zip(&mut *totals) {
                         let halves: [_; 2] =
                             unrolled!(half => simd.byte_products(codes[half], block.codes[half]));
-                        let sums = (halves[0] + halves[1])
-                            .to_float::<S::f32s>()
-                            .mul_add(scales, offsets * block.sum);
+                        let sums: S::f32s = (halves[0] + halves[1]).to_float();
+                        // A point is taken off exactly, so that weights of 0 add nothing.
+                        let sums = match has_offsets {
+                            true => sums.mul_add(scales, zeros * block.sum),
+                            false => (-zeros).mul_add(block.sum, sums) * scales,
+                        };
                         let totals = &mut totals[first..][..width];
                         sums.mul_add(block.scale, S::f32s::from_slice(simd, totals)).store_slice(totals);
                     }
@@ -197,11 +198,13 @@ impl Part<'_> {
     /// The tests hold the others to it.
     fn add_without_vectors(&self, totals: &mut [[f32; STRIP]]) {
         let (rows, is_e2m1) = (totals.len(), self.decoder.format.codes() == Codes::E2M1);
+        let (unit, middle, has_offsets) = self.meaning();
         let code = |nibble: u8| i16::from(if is_e2m1 { E2M1_CODES[usize::from(nibble)] } else { nibble });
         for (lane, line) in self.lines.iter().enumerate() {
             for (group, chunk) in
                 self.groups().flat_map(|(group, chunks)| chunks.map(move |chunk| (group, chunk)))
             {
+                let (scale, zero) = (group.scales[lane] * unit, middle.unwrap_or(group.zeros[lane]));
                 let codes: [_; BLOCK] =
                     array::from_fn(|at| code(line[chunk][at % CHUNK_BYTES] >> (at / CHUNK_BYTES * 4) & 15));
                 for (block, totals) in self.blocks[chunk * rows..].iter().zip(&mut *totals) {
@@ -211,8 +214,9 @@ impl Part<'_> {
                         .zip(values)
                         .map(|(code, value)| i32::from(code * i16::from(value)))
                         .sum();
+                    let (sum, common) = (sum as f32, zero * block.sum);
                     totals[lane] +=
-                        (sum as f32 * group.scales[lane] + group.zeros[lane] * block.sum) * block.scale;
+                        block.scale * if has_offsets { sum * scale + common } else { (sum - common) * scale };
                 }
             }
         }
