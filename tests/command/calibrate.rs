@@ -46,7 +46,8 @@ fn the_planner_follows_the_rates_and_the_file_keeps_its_winners() {
 
 #[test]
 fn a_table_as_a_spreadsheet_saves_it_gives_the_same_rates() {
-    let saved = format!("\u{feff}{}\r\n", TIMES.replace('\n', "\r\n"));
+    let cells = TIMES.replace('\n', "\r\n").replace(',', ", ").replace("format", "Format");
+    let saved = format!("\u{feff}{cells} \r\n,,,,,,,,,,\r\n");
     let [clean, saved] = [TIMES, &saved].map(|text| Folder::with_bytes(text.as_bytes()));
     assert_eq!(refit(&clean, 0), refit(&saved, 0));
     assert_eq!(tuning(&clean), tuning(&saved));
@@ -66,6 +67,11 @@ fn a_bad_table_is_refused_and_writes_nothing() {
         assert_mentions(&refit(&folder, 2), &[cause]);
         assert!(!folder.path("tuning.json").exists());
     }
+}
+
+#[test]
+fn a_table_with_other_separators_is_told_to_use_commas() {
+    assert_mentions(&refit(&Folder::with_bytes(TIMES.replace(',', ";").as_bytes()), 2), &["with commas"]);
 }
 
 #[test]

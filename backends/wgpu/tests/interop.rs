@@ -209,7 +209,7 @@ fn a_split_k_keeps_to_the_callers_workspace() {
     let device = host.device.with_options(Options::new().splits(2));
     let (a, mut d) =
         (device.upload(&[0.5f32; 64 * 256], [64, 256]).unwrap(), device.zeros(F32, [64, 64]).unwrap());
-    let problem = Problem::of(&Gemm::new(&a, a.t(), &mut d)).unwrap();
+    let problem = Problem::of(Gemm::new(&a, a.t(), &mut d)).unwrap();
     let floats = device.select(&problem).unwrap().workspace_bytes / 4;
     let arena = host.buffer(&vec![7.0; floats + 2 * MARGIN], STORAGE);
     let wrap =

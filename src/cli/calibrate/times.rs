@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::ValueEnum;
+use csv::{ReaderBuilder, StringRecord, Trim};
 use serde::Deserialize;
 
 use super::shapes::{Kind, Shape};
@@ -91,12 +92,25 @@ pub fn read(device: &Device, path: &Path) -> Result<Vec<Timed>> {
     decode(device, &read_text(path)?).map_err(|error| error.within(path.display()))
 }
 
+fn rows(text: &str) -> Result<Vec<Row>> {
+    let invalid = |cause: csv::Error| error!(InvalidArgument, "{cause}");
+    let mut reader = ReaderBuilder::new().trim(Trim::All).flexible(true).from_reader(text.as_bytes());
+    let header = StringRecord::from_iter(reader.headers().map_err(invalid)?.iter().map(str::to_lowercase));
+    ensure!(
+        COLUMNS.iter().all(|column| header.iter().any(|name| name == *column)),
+        InvalidArgument,
+        "its first line must name these columns, with commas between: {}",
+        COLUMNS.join(",")
+    );
+    let records =
+        reader.records().filter(|record| !record.as_ref().is_ok_and(|cells| cells.as_slice().is_empty()));
+    records.map(|record| record.and_then(|cells| cells.deserialize(Some(&header))).map_err(invalid)).collect()
+}
+
 /// Leaves out the ways that the planner no longer has on this device.
 pub fn decode(device: &Device, text: &str) -> Result<Vec<Timed>> {
     let (mut timed, mut serving) = (Vec::<Timed>::new(), Vec::new());
-    for row in csv::Reader::from_reader(text.as_bytes()).deserialize() {
-        let Row { format, kind, batch, m, n, k, kernel, height, splits, streams, ns } =
-            row.map_err(|cause| error!(InvalidArgument, "{cause}"))?;
+    for Row { format, kind, batch, m, n, k, kernel, height, splits, streams, ns } in rows(text)? {
         ensure!(
             format == FORMAT_VERSION,
             InvalidArgument,
