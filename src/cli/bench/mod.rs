@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use self::method::Work;
-pub use self::mode::{ExtraRun, Precision, RunMode};
+pub use self::mode::{ExtraRun, Offer, Precision, RunMode};
 use self::report::{Audience, Table};
 use self::task::TimedTask;
 use self::turn::Turn;

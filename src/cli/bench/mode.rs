@@ -116,6 +116,17 @@ impl Precision {
     }
 }
 
+/// The kernels that the planner picks from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offer {
+    /// Those that a program gets unasked.
+    Usual,
+    /// Only CUDA's `mma` family, which is all that most chips have.
+    Mma,
+    /// Also those that round the activations of quantised weights to int8.
+    Int8,
+}
+
 /// One way to run a case. A case ignores the part that does not apply to its suite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RunMode {
@@ -123,26 +134,25 @@ pub struct RunMode {
     pub precision: Precision,
     /// What a softmax case runs as: that, logsumexp, or the product alone.
     pub softmax_as: Operation,
-    /// Whether it keeps to CUDA's `mma` family, which is all that most chips have.
-    pub is_mma: bool,
-    /// Whether a product of quantised weights may round its activations to int8.
-    pub is_int8: bool,
+    /// The kernels that it may run on.
+    pub offer: Offer,
 }
 
 impl RunMode {
+    /// For a case that has no activations to round.
+    pub(super) fn unrounded(self) -> Self {
+        if self.offer == Offer::Int8 { Self { offer: Offer::Usual, ..self } } else { self }
+    }
+
     /// The handle that plans a case in this mode.
     pub(super) fn narrow(self, device: &Device) -> Result<Device> {
-        ensure!(!self.is_mma || device.info().backend == "cuda", Unsupported, "only CUDA has the mma family");
-        ensure!(
-            !self.is_int8 || device.info().backend != "cuda",
-            Unsupported,
-            "CUDA never rounds activations to int8"
-        );
-        Ok(match self {
-            Self { is_mma: true, .. } => device.with_options(Options::new().kernels_matching("_mma_")),
-            Self { is_int8: true, .. } => device.with_options(Options::new().int8_activations(true)),
-            _ => device.clone(),
-        })
+        match (self.offer, device.info().backend == "cuda") {
+            (Offer::Usual, _) => Ok(device.clone()),
+            (Offer::Mma, true) => Ok(device.with_options(Options::new().kernels_matching("_mma_"))),
+            (Offer::Mma, false) => Err(error!(Unsupported, "only CUDA has the mma family")),
+            (Offer::Int8, false) => Ok(device.with_options(Options::new().int8_activations(true))),
+            (Offer::Int8, true) => Err(error!(Unsupported, "CUDA never rounds activations to int8")),
+        }
     }
 }
 
@@ -152,8 +162,8 @@ impl fmt::Display for RunMode {
         let unusual = [
             precision.filter(|_| self.precision != Precision::Bf16),
             (self.softmax_as != Operation::Softmax).then(|| self.softmax_as.to_string()),
-            self.is_mma.then(|| "mma".into()),
-            self.is_int8.then(|| "int8".into()),
+            (self.offer == Offer::Mma).then(|| "mma".into()),
+            (self.offer == Offer::Int8).then(|| "int8".into()),
         ];
         let parts = Vec::from_iter(unusual.into_iter().flatten());
         if parts.is_empty() { f.write_str("bf16") } else { f.write_str(&parts.join("-")) }
@@ -174,12 +184,7 @@ impl FromStr for ExtraRun {
         let modes = Precision::value_variants().iter().flat_map(|&precision| {
             [Operation::Softmax, Operation::LogSumExp, Operation::Gemm].into_iter().flat_map(
                 move |softmax_as| {
-                    [(false, false), (true, false), (false, true)].map(|(is_mma, is_int8)| RunMode {
-                        precision,
-                        softmax_as,
-                        is_mma,
-                        is_int8,
-                    })
+                    [Offer::Usual, Offer::Mma, Offer::Int8].map(|offer| RunMode { precision, softmax_as, offer })
                 },
             )
         });

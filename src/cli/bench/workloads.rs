@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::attention::{AttentionCase, PosedAttention};
 use super::method::Work;
-use super::mode::{Precision, RunMode};
+use super::mode::{Offer, Precision, RunMode};
 use super::moe::{LayerCase, PosedLayer};
 use super::rows::{PosedTask, TaskCase};
 use crate::base::{DataType, Result, ensure, error};
@@ -175,7 +175,7 @@ impl Case {
 
     pub(super) fn pose(&self, mode: RunMode) -> Result<Posed> {
         // Only a product's check can allow for rounded activations.
-        let (asked, mode) = (mode, RunMode { is_int8: false, ..mode });
+        let (asked, mode) = (mode, mode.unrounded());
         let of_floats =
             RunMode { precision: mode.precision.of_rows(), softmax_as: Operation::Softmax, ..mode };
         match &self.content {
@@ -241,8 +241,8 @@ impl Products {
             }
             _ => (mode, (precision.product(&self.groups), normal)),
         };
-        let mode = RunMode { is_int8: mode.is_int8 && problem.spec.b.weights.is_some(), ..mode };
-        let setup = if mode.is_int8 { setup.int8_activations() } else { setup };
+        let mode = if problem.spec.b.weights.is_some() { mode } else { mode.unrounded() };
+        let setup = if mode.offer == Offer::Int8 { setup.int8_activations() } else { setup };
         // Only the live groups count, whatever capacity the problem has.
         let live = Vec::from_iter(self.groups.iter().copied().map(Extents::from));
         let bytes = work::bytes_moved(&problem.spec, Extras::default(), &live);
@@ -335,8 +335,7 @@ mod tests {
                 .pose(RunMode {
                     precision: Precision::Bf16,
                     softmax_as: Operation::Softmax,
-                    is_mma: false,
-                    is_int8: false,
+                    offer: Offer::Usual,
                 })
                 .unwrap();
             let Subject::Product(problem, _) = posed.subject else { continue };

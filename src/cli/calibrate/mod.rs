@@ -59,7 +59,8 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
     tuning_file::check(output)?;
     let table = times.as_deref().map(AtomicFile::create).transpose()?;
     let device = open_device(backend.unwrap_or("auto"))?;
-    let kinds = if kinds.is_empty() { Kind::value_variants() } else { kinds };
+    let usual = Kind::value_variants().iter().filter(|kind| kind.is_usual_on(device.info().backend));
+    let kinds = &if kinds.is_empty() { usual.copied().collect() } else { kinds.clone() };
     let mut timed = Vec::new();
     let swept = if refit.is_empty() {
         note(format_args!("running on {}", device.info()));

@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use crate::base::DataType;
 use crate::cli::bench::Precision;
-use crate::spec::{Extents, Operation, Problem, Sizes};
+use crate::spec::{Extents, Operation, Problem, Sizes, WeightFormat};
 use crate::verify::{Distribution, Setup};
 
 /// N and K are multiples of this, as a model's are.
@@ -16,8 +16,10 @@ const STEP: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Kind {
-    /// A layer in bf16, which stands for f16 too
+    /// A layer in bf16, which on CUDA stands for f16 too
     Linear,
+    /// One in f16
+    F16,
     /// Ragged rows in bf16
     Experts,
     /// A layer in bf16 whose K is odd
@@ -33,6 +35,12 @@ pub enum Kind {
     /// A layer of GGUF's Q4_K
     #[value(name = "q4_k")]
     Q4K,
+    /// The same with f16 activations
+    #[value(name = "q4_k-f16")]
+    Q4KBesideF16,
+    /// Of Q4_0, with f16 activations
+    #[value(name = "q4_0-f16")]
+    Q4_0BesideF16,
     /// Of Q6_K
     #[value(name = "q6_k")]
     Q6K,
@@ -71,12 +79,17 @@ impl Kind {
         match self {
             Self::Linear => 18,
             Self::W4a16 => 8,
-            Self::Experts | Self::Router => 6,
+            Self::Experts | Self::Router | Self::F16 | Self::Q4_0BesideF16 => 6,
             Self::W4a16FewRows | Self::Softmax | Self::Scores => 4,
             Self::W4a4 | Self::Fp8Experts => 3,
             Self::Unaligned | Self::F32 | Self::Logsumexp => 1,
             _ => 2,
         }
+    }
+
+    /// Only wgpu runs f16 in another way than bf16.
+    pub fn is_usual_on(self, backend: &str) -> bool {
+        backend == "wgpu" || !matches!(self, Self::F16 | Self::Q4KBesideF16 | Self::Q4_0BesideF16)
     }
 
     fn is_ragged(self) -> bool {
@@ -111,8 +124,8 @@ impl Kind {
             }
             Self::Router => [1, between(512..=49152, 1), between(32..=512, 32), between(1024..=8192, STEP)],
             _ => {
-                let k_step =
-                    if matches!(self, Self::Linear | Self::Unaligned | Self::F32) { STEP } else { 256 };
+                let is_plain = matches!(self, Self::Linear | Self::F16 | Self::Unaligned | Self::F32);
+                let k_step = if is_plain { STEP } else { 256 };
                 let k = between(512..=16384, k_step) + usize::from(self == Self::Unaligned);
                 [1, between(1..=8192, 1), between(512..=16384, STEP), k]
             }
@@ -134,14 +147,19 @@ impl Shape {
         let of = |operation, input| Problem::new(operation, input, [self.extents]);
         let precision = match self.kind {
             Kind::Linear | Kind::Experts | Kind::Unaligned => Precision::Bf16,
+            Kind::F16 => Precision::F16,
             Kind::F32 => Precision::F32,
             Kind::W4a16 | Kind::W4a16FewRows | Kind::W4a16Experts => Precision::W4a16,
             Kind::Q4K => Precision::Q4K,
+            Kind::Q4KBesideF16 => Precision::Q4KBesideF16,
             Kind::Q6K => Precision::Q6K,
             Kind::Q8_0 => Precision::Q8_0,
             Kind::Mxfp4 => Precision::Mxfp4,
             Kind::Fp8 | Kind::Fp8Experts => Precision::Fp8,
             Kind::Mx => Precision::Mx,
+            Kind::Q4_0BesideF16 => {
+                return of(Operation::W4A16, DataType::F16).weights(WeightFormat::grouped(32));
+            }
             Kind::W4a4 => return of(Operation::Int4, DataType::S4),
             Kind::Softmax | Kind::Scores | Kind::Router => return of(Operation::Softmax, DataType::BF16),
             Kind::Logsumexp => return of(Operation::LogSumExp, DataType::BF16),

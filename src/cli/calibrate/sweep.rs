@@ -134,15 +134,17 @@ fn forcing(device: &Device, way: &Way) -> Device {
 
 /// Side by side. A failure shows again when its kernel is timed.
 fn compile(device: &Device, planned: &[Timed]) {
-    let ways = planned
-        .iter()
-        .flat_map(|timed| timed.ways.iter().map(|way| (way.kernel.to_string(), (timed.shape, way))));
-    BTreeMap::from_iter(ways).into_par_iter().for_each(|(_, (shape, way))| {
-        drop(
-            forcing(device, way)
-                .select(&shape.problem())
-                .and_then(|selection| device.backend().compile(&selection)),
-        );
+    // On wgpu, each kind of weights and a split K have shaders of their own.
+    let mut by_kernel = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for &Timed { shape, ref ways, .. } in planned {
+        for way in ways {
+            let forms = by_kernel.entry(way.kernel.to_string()).or_default();
+            forms.insert((shape.kind, way.cut.splits > 1), (shape, way));
+        }
+    }
+    by_kernel.into_par_iter().flat_map_iter(|(_, forms)| forms.into_values()).for_each(|(shape, way)| {
+        let selection = forcing(device, way).select(&shape.problem());
+        drop(selection.and_then(|selection| device.backend().compile(&selection)));
     });
 }
 

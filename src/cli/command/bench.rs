@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::cli::bench::{Benchmark, Case, ExtraRun, Precision, RunMode, Suite};
+use crate::cli::bench::{Benchmark, Case, ExtraRun, Offer, Precision, RunMode, Suite};
 use crate::cli::open_device;
 use crate::spec::Operation;
 use anyhow::Result;
@@ -69,9 +69,14 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
         (_, true) => Operation::Gemm,
         _ => Operation::Softmax,
     };
+    let offer = match (mma, int8) {
+        (true, _) => Offer::Mma,
+        (_, true) => Offer::Int8,
+        _ => Offer::Usual,
+    };
     let modes: Vec<_> = types
         .iter()
-        .map(|&precision| RunMode { precision, softmax_as, is_mma: *mma, is_int8: *int8 })
+        .map(|&precision| RunMode { precision, softmax_as, offer })
         .collect();
     let benchmark = Benchmark {
         cases: &cases,
