@@ -82,7 +82,6 @@ struct Params {
                ? sizes[derivation.sizes.index(0, group - 1, 0)]
                : 0;
   }
-  INLINE const Group* groups() const { return table ? table : &lone_group; }
   INLINE const TensorMap* maps_of(u32 group) const {
     return table ? group_maps + group * MAPS_PER_GROUP : maps;
   }
@@ -127,8 +126,11 @@ INLINE Order constant_order(const Params& params) {
   return order;
 }
 
-INLINE Tile locate_tile(const Params& params, u32 index) {
-  return locate_tile(constant_order(params), params.groups(), index);
+// A lone group is read as constants. Through a pointer that might be the table's, each read would wait for memory.
+INLINE Tile locate_lone_tile(const Params& params, u32 index) {
+  Order order = constant_order(params);
+  order.group_count = 1;
+  return locate_tile(order, &params.lone_group, index);
 }
 
 INLINE bool derive_group(Group& group, const Params& params, Sizes form, u32 index) {
@@ -184,8 +186,13 @@ INLINE Turn take_turn(const Params& params, u32 tile_count, u32 position) {
 }
 
 INLINE Work locate_work(const Params& params, const Turn& turn) {
-  const Tile tile = locate_tile(params, turn.index);
-  Work work = {params.groups()[tile.group], tile};
+  Work work;
+  if (params.table) {
+    work.tile = locate_tile(constant_order(params), params.table, turn.index);
+    work.group = params.table[work.tile.group];
+  } else {
+    work.tile = locate_lone_tile(params, turn.index), work.group = params.lone_group;
+  }
   work.parts = cut_to(turn, constant_order(params), work.tile);
   if (params.has_picks()) follow_picks(params, work);
   return work;

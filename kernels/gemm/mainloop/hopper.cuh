@@ -57,7 +57,9 @@ INLINE void for_each_work(SharedMemory& shared, Before before, Process process) 
 
 INLINE void produce(const Params& params, SharedMemory& shared, int warp) {
   if (SCHEDULER_HAS_A_WARP && warp == LOADER_WARPS) {
-    for (Scheduler scheduler(params, shared.work_barriers, shared.work); scheduler.publish();) {}
+    Scheduler scheduler(params, shared.work_barriers, shared.work);
+    if (Scheduler::starts_early(params) && !scheduler.publish_first()) return;
+    while (scheduler.publish()) {}
   } else if (warp < LOADER_WARPS) {
     Ring<STAGES> ring = {shared.stage_barriers};
     auto load = [&](const Work& work) {
@@ -142,9 +144,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_UNIT)
   extern __shared__ __align__(1024) SharedMemory memory[];
   SharedMemory& shared = memory[0];
   const int warp = warp_index();
+  if (SCHEDULER_HAS_A_WARP && warp == CONSUMER_WARPS + LOADER_WARPS && Scheduler::starts_early(params))
+    Scheduler::find_first(params, shared.work[0]);
+  if (threadIdx.x == 2 * WARP) shared.work_barriers.init(WARP, LOADER_WARPS + CONSUMER_WARPS);
   if (threadIdx.x == 0) {
     shared.stage_barriers.init(STAGE_ARRIVALS, WARPS * CLUSTER_SIZE);
-    shared.work_barriers.init(WARP, LOADER_WARPS + CONSUMER_WARPS);
     shared.followed.init(1), shared.turns.init();
     for (Epilogue::Shared& epilogue : shared.epilogues) epilogue.init();
   }

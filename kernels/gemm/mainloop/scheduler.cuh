@@ -62,15 +62,20 @@ class Scheduler {
   EndsWalk walk;
 
   INLINE void look_up(Work& work, u32 index) {
-    const Tile tile = locate_tile(params, index);
     const int lane = lane_index();
+    if (!params.table) {
+      const Tile tile = locate_lone_tile(params, index);
+      if (lane == 0) work.group = params.lone_group, work.tile = tile;
+      return;
+    }
+    const Tile tile = locate_tile(constant_order(params), params.table, index);
     static_assert(sizeof(Group) <= 32 * sizeof(u64), "a warp copies the group in one round");
     if (lane < sizeof(Group) / sizeof(u64)) {
       reinterpret_cast<u64*>(&work.group)[lane] =
-          reinterpret_cast<const u64*>(params.groups() + tile.group)[lane];
+          reinterpret_cast<const u64*>(params.table + tile.group)[lane];
     }
     if (lane == 0) work.tile = tile;
-    if (params.table && tile.group != described_group && lane < MAPS_PER_GROUP) {
+    if (tile.group != described_group && lane < MAPS_PER_GROUP) {
       acquire_map(params.maps_of(tile.group) + lane);
     }
     described_group = tile.group;
@@ -82,6 +87,26 @@ class Scheduler {
     // An earlier pass writes the table, and an earlier kernel may write the ends.
     if (params.table || params.walks_ends() && !params.follows_a) wait_for_earlier_kernels();
     tile_count = params.walks_ends() ? EndsWalk::count_tiles(params) : params.tile_count();
+  }
+
+  // A lone group's first tile depends on no earlier kernel, and can be found while the barriers are made.
+  static INLINE bool starts_early(const Params& params) {
+    return !params.table && !params.sizes && !params.has_picks();
+  }
+
+  static INLINE void find_first(const Params& params, Work& work) {
+    const Turn turn = take_turn(params, params.order.tile_count, blockIdx.x);
+    Tile tile = locate_lone_tile(params, turn.index);
+    const Parts parts = cut_to(turn, constant_order(params), tile);
+    if (lane_index() == 0) work = {params.lone_group, tile, parts, turn.index == NO_TILE ? NO_TILE : blockIdx.x};
+  }
+
+  // Takes the place of the first `publish`, once `find_first` has filled the first slot.
+  INLINE bool publish_first() {
+    ring.full().arrive();
+    ring.advance();
+    position += gridDim.x;
+    return slots[0].position != NO_TILE;
   }
 
   // Returns whether there was a tile to publish.
