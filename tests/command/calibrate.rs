@@ -84,3 +84,21 @@ fn damaged_rates_are_refused() {
         assert_mentions(&Tuning::from_json(&sample.replace(from, to)).unwrap_err().to_string(), &[cause]);
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn an_interrupted_sweep_keeps_its_times() {
+    use std::os::unix::process::ExitStatusExt;
+    let folder = Folder::with_bytes(b"");
+    let sweep = "calibrate --backend=cpu --kind=router --shapes=400 --times=times.csv --output=tuning.json";
+    // How soon the first shape is timed depends on the machine.
+    let has_times = [1, 4, 16, 64].into_iter().any(|seconds| {
+        let mut child = folder.warpweft(sweep).spawn().unwrap();
+        std::thread::sleep(std::time::Duration::from_secs(seconds));
+        // SAFETY: it has no preconditions, and the child has not been waited for.
+        assert_eq!(unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) }, 0);
+        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+        fs::read_to_string(folder.path("times.csv")).is_ok_and(|table| table.contains("router"))
+    });
+    assert!(has_times && !folder.path("tuning.json").exists());
+}

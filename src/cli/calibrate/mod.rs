@@ -18,6 +18,7 @@ use clap::ValueEnum;
 
 use self::shapes::Kind;
 use self::times::Timed;
+use super::interrupts::Hold;
 use super::{AtomicFile, note, open_device, print, tuning_file};
 use crate::api::Device;
 use crate::backend::RateTable;
@@ -61,15 +62,16 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
     let device = open_device(backend.unwrap_or("auto"))?;
     let usual = Kind::value_variants().iter().filter(|kind| kind.is_usual_on(device.info().backend));
     let kinds = &if kinds.is_empty() { usual.copied().collect() } else { kinds.clone() };
-    let mut timed = Vec::new();
+    let (mut timed, hold) = (Vec::new(), Hold::new());
     let swept = if refit.is_empty() {
         note(format_args!("running on {}", device.info()));
-        sweep::run(&device, kinds, usize::from(*shapes), *seed, &mut timed)
+        sweep::run(&device, kinds, usize::from(*shapes), *seed, &hold, &mut timed)
     } else {
         refit.iter().try_for_each(|path| times::read(&device, path).map(|shapes| timed.extend(shapes)))
     };
-    // A sweep that fails keeps what it has timed.
+    // A sweep that fails or is interrupted keeps what it has timed.
     table.map(|table| table.write(&*times::encode(&timed)?)).transpose()?;
+    drop(hold);
     swept?;
     timed.retain(|shape| kinds.contains(&shape.shape.kind));
     ensure!(

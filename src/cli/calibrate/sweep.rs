@@ -12,6 +12,7 @@ use super::times::{Timed, Way};
 use crate::api::Device;
 use crate::backend::{Kernel, Level};
 use crate::base::Result;
+use crate::cli::interrupts::Hold;
 use crate::cli::progress_bar;
 use crate::cli::timer::{Timer, copies_past};
 use crate::cli::work::{Extras, bytes_moved};
@@ -29,15 +30,22 @@ const LIKELY: [f64; 2] = [1.7, 8.0];
 /// Of each kernel. One more is drawn from the rest, so that a wrong model meets its errors.
 const LIKELIEST_CUTS: usize = 3;
 
-/// Adds each shape to `timed` as it ends.
-pub fn run(device: &Device, kinds: &[Kind], count: usize, seed: u64, timed: &mut Vec<Timed>) -> Result<()> {
+/// Adds each shape to `timed` as it ends, until the `hold` is interrupted.
+pub fn run(
+    device: &Device,
+    kinds: &[Kind],
+    count: usize,
+    seed: u64,
+    hold: &Hold,
+    timed: &mut Vec<Timed>,
+) -> Result<()> {
     let (mut random, all_shares) =
         (Rng::with_seed(seed), kinds.iter().map(|kind| kind.share()).sum::<usize>());
     let wanted = kinds.iter().flat_map(|&kind| vec![kind; (count * kind.share()).div_ceil(all_shares)]);
     let mut planned = Vec::from_iter(wanted.filter_map(|kind| draw(device, kind, &mut random)));
     // Kinds take turns, so that they share any drift of the clock.
     random.shuffle(&mut planned);
-    compile(device, &planned);
+    compile(device, &planned, hold);
 
     let (bar, start) = (progress_bar(planned.len()), Instant::now());
     let (made, operands) = sync_channel(1);
@@ -48,7 +56,8 @@ pub fn run(device: &Device, kinds: &[Kind], count: usize, seed: u64, timed: &mut
                 .iter()
                 .try_for_each(|shape| made.send(Operands::generate(&shape.problem(), &shape.setup())))
         });
-        for (mut shape, operands) in planned.into_iter().zip(operands) {
+        for (mut shape, operands) in planned.into_iter().zip(operands).take_while(|_| !hold.is_interrupted())
+        {
             bar.set_message(format!("{} {}", shape.shape.kind, shape.shape.extents));
             let operands = operands?;
             while start.elapsed() < device.info().warm_up {
@@ -133,7 +142,7 @@ fn forcing(device: &Device, way: &Way) -> Device {
 }
 
 /// Side by side. A failure shows again when its kernel is timed.
-fn compile(device: &Device, planned: &[Timed]) {
+fn compile(device: &Device, planned: &[Timed], hold: &Hold) {
     // On wgpu, each kind of weights and a split K have shaders of their own.
     let mut by_kernel = BTreeMap::<_, BTreeMap<_, _>>::new();
     for &Timed { shape, ref ways, .. } in planned {
@@ -142,7 +151,8 @@ fn compile(device: &Device, planned: &[Timed]) {
             forms.insert((shape.kind, way.cut.splits > 1), (shape, way));
         }
     }
-    by_kernel.into_par_iter().flat_map_iter(|(_, forms)| forms.into_values()).for_each(|(shape, way)| {
+    let forms = by_kernel.into_par_iter().flat_map_iter(|(_, forms)| forms.into_values());
+    forms.filter(|_| !hold.is_interrupted()).for_each(|(shape, way)| {
         let selection = forcing(device, way).select(&shape.problem());
         drop(selection.and_then(|selection| device.backend().compile(&selection)));
     });
