@@ -36,7 +36,24 @@ pub fn measure(
     );
     let calls: Vec<_> = copies.iter().cycle().take(timing.calls as usize).flatten().cloned().collect();
     let batches = command::batches(&calls, bounds.submission_ns);
+    let batches = Vec::from_iter(batches.into_iter().map(|batch| one_at_a_time(batch, &copies)));
+    let batches = Vec::from_iter(batches.iter().map(Vec::as_slice));
     (0..timing.replays).map(|_| time(gpu, &batches)).collect()
+}
+
+/// Keeps calls from overlapping, which those of a model cannot. wgpu makes a dispatch wait for all earlier ones only if one
+/// of them in its pass has its output. So an empty dispatch goes before the first call on each of the `copies`.
+fn one_at_a_time(batch: &[Command], copies: &[Vec<Command>]) -> Vec<Command> {
+    let mut unused = Vec::from_iter(copies.iter().map(|commands| &commands[0].bindings));
+    let mut commands = Vec::new();
+    for command in batch {
+        if let Some(at) = unused.iter().position(|&bindings| *bindings == command.bindings) {
+            unused.swap_remove(at);
+            commands.push(Command { grid: [0, 0], ..command.clone() });
+        }
+        commands.push(command.clone());
+    }
+    commands
 }
 
 /// Runs batches of commands and waits for their duration. A clock that did not advance gives `None`.
