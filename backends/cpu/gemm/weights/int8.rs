@@ -128,6 +128,15 @@ struct Part<'a> {
     blocks: &'a [Block],
 }
 
+/// How a format's codes, as bytes, stand for its weights.
+struct Reading {
+    /// It multiplies the scales.
+    unit: f32,
+    /// The zero point that all groups share, if they do.
+    middle: Option<f32>,
+    has_offsets: bool,
+}
+
 impl Part<'_> {
     /// Each group, with the chunks that it has here.
     #[inline(always)]
@@ -139,18 +148,22 @@ impl Part<'_> {
         })
     }
 
-    /// What multiplies the scales, the point that all groups share if there is one, and whether the zeros are offsets.
     #[inline(always)]
-    fn meaning(&self) -> (f32, Option<f32>, bool) {
-        let (format, zeros) = (self.decoder.format, self.decoder.format.zeros());
-        let (unit, middle) = if format.codes() == Codes::E2M1 { (0.5, E2M1_POINT) } else { (1.0, 8.0) };
-        (unit, (zeros == Zeros::Symmetric).then_some(middle), zeros == Zeros::Offsets)
+    fn reading(&self) -> Reading {
+        let (codes, zeros) = (self.decoder.format.codes(), self.decoder.format.zeros());
+        let (unit, middle) =
+            if codes == Codes::E2M1 { (0.5, E2M1_POINT) } else { (1.0, codes.middle().into()) };
+        Reading {
+            unit,
+            middle: (zeros == Zeros::Symmetric).then_some(middle),
+            has_offsets: zeros == Zeros::Offsets,
+        }
     }
 
     #[inline(always)]
     fn add<S: Instructions>(&self, simd: S, totals: &mut [[f32; STRIP]]) {
         let (width, rows, is_e2m1) = (S::f32s::LEN, totals.len(), self.decoder.format.codes() == Codes::E2M1);
-        let (unit, middle, has_offsets) = self.meaning();
+        let Reading { unit, middle, has_offsets } = self.reading();
         let table = S::u8s::block_splat(u8x16::simd_from(simd, E2M1_CODES));
         // The next strip is fetched from its start on, as fast as this one is read.
         let mut ahead = STRIP * self.decoder.layout.line_bytes + (STRIP - 1) * self.inputs.start / 2;
@@ -198,7 +211,7 @@ impl Part<'_> {
     /// The tests hold the others to it.
     fn add_without_vectors(&self, totals: &mut [[f32; STRIP]]) {
         let (rows, is_e2m1) = (totals.len(), self.decoder.format.codes() == Codes::E2M1);
-        let (unit, middle, has_offsets) = self.meaning();
+        let Reading { unit, middle, has_offsets } = self.reading();
         let code = |nibble: u8| i16::from(if is_e2m1 { E2M1_CODES[usize::from(nibble)] } else { nibble });
         for (lane, line) in self.lines.iter().enumerate() {
             for (group, chunk) in
