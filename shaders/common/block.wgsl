@@ -9,6 +9,12 @@ alias Words = array<u32, 4>;
 
 const LANES = vec4u(0u, 1u, 2u, 3u);
 
+// Indexing by a variable may send the vector to memory.
+fn spread_lane(values: vec4u, lane: u32) -> vec4u {
+    let pair = select(values.xy, values.zw, (lane & 2u) != 0u);
+    return vec4u(select(pair.x, pair.y, (lane & 1u) != 0u));
+}
+
 fn transposed(block: Block) -> Block {
     return Block(
         vec4u(block[0].x, block[1].x, block[2].x, block[3].x),

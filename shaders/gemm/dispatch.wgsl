@@ -25,8 +25,9 @@ struct Dispatch {
     c_type: u32,
     // One buffer cannot be bound both read-only and writable, so such a C is read through D.
     c_is_d: u32,
-    // For packed weights: their `Zeros`, and the stored inputs that share a scale.
-    zeros: u32,
+    // Added to a constant, it keeps the compiler from knowing that.
+    hidden_zero: u32,
+    // The stored inputs of packed weights that share a scale.
     group_size: u32,
     matrix_count: u32,
     has_ragged_k: u32,
@@ -56,7 +57,7 @@ fn has_extra(extra: u32) -> bool {
 fn is_in_part(tile: Tile) -> bool {
     let group = groups[tile.group];
     // The group after the last of ragged rows uses the first matrix.
-    let matrix = (tile.group + matrix_of_b(tile)) % dispatch.matrix_count;
+    let matrix = divide(tile.group + matrix_of_b(tile), dispatch.matrix_count).remainder;
     let row = select(ragged_start(group), 0u, dispatch.has_ragged_k != 0u) + tile.row * group.tile_rows;
     let start = vec3u(matrix, row, tile.column * dispatch.order.tile_n);
     return all(start >= dispatch.part_begin.xyz) && all(start < dispatch.part_end.xyz);

@@ -95,41 +95,38 @@ fn locate_tile(order: Order, index: u32) -> Tile {
     let group_index = locate_group(order, index);
     let group = groups[group_index];
 
-    let in_group = index - group.first_tile;
-    let cluster_size = order.cluster_m * order.cluster_n;
-    let rank = in_group % cluster_size;
-    let split = in_group / cluster_size % order.splits;
-    let rest = in_group / cluster_size / order.splits;
-    let batch = rest / (group.clusters_m * group.clusters_n);
-    let cluster = rest % (group.clusters_m * group.clusters_n);
+    let rank = divide(index - group.first_tile, order.cluster_m * order.cluster_n);
+    let by_splits = divide(rank.quotient, order.splits);
+    let split = by_splits.remainder;
+    let cluster = divide(by_splits.quotient, group.clusters_m * group.clusters_n);
 
     let is_wide = group.clusters_m <= group.clusters_n;
     let along_m = select(order.raster == RASTER_ALONG_M, is_wide, order.raster == RASTER_HEURISTIC);
     let band_length = select(group.clusters_n, group.clusters_m, along_m);
     let breadth = select(group.clusters_m, group.clusters_n, along_m);
     let full_width = min(order.swizzle, breadth);
-    let band_start = cluster / (full_width * band_length) * full_width;
-    let in_band = cluster % (full_width * band_length);
-    let width = min(full_width, breadth - band_start);
-    let along = in_band / width;
-    let across = band_start + in_band % width;
+    let band = divide(cluster.remainder, full_width * band_length);
+    let band_start = band.quotient * full_width;
+    let in_band = divide(band.remainder, min(full_width, breadth - band_start));
+    let along = in_band.quotient;
+    let across = band_start + in_band.remainder;
 
     let cluster_row = select(across, along, along_m);
     let cluster_column = select(along, across, along_m);
     let rows_end = min(group.m, (cluster_row + 1u) * order.cluster_m * group.tile_rows);
     let first_column = cluster_column * order.cluster_n * order.tile_n;
     let is_hidden = order.causal != 0u && first_column + group.m >= rows_end + group.n;
-    let all_steps = select(divide_up(group.k, order.tile_k), 0u, is_hidden);
-    let steps = all_steps / order.splits;
-    let longer_splits = all_steps % order.splits;
-    let k_begin = split * steps + min(split, longer_splits);
+    let all_steps = select(divide(group.k + order.tile_k - 1u, order.tile_k).quotient, 0u, is_hidden);
+    let steps = divide(all_steps, order.splits);
+    let k_begin = split * steps.quotient + min(split, steps.remainder);
+    let in_cluster = divide(rank.remainder, order.cluster_m);
     return Tile(
         group_index,
-        batch,
-        cluster_row * order.cluster_m + rank % order.cluster_m,
-        cluster_column * order.cluster_n + rank / order.cluster_m,
+        cluster.quotient,
+        cluster_row * order.cluster_m + in_cluster.remainder,
+        cluster_column * order.cluster_n + in_cluster.quotient,
         split,
         k_begin,
-        k_begin + steps + u32(split < longer_splits),
+        k_begin + steps.quotient + u32(split < steps.remainder),
     );
 }

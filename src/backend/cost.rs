@@ -15,6 +15,8 @@ pub(crate) struct Cost {
     pub is_persistent: bool,
     /// Whether the parts of a split K take one more launch to add.
     pub adds_splits_apart: bool,
+    /// The bytes by which their sums may have to start later in the workspace.
+    pub slack_of_sums: usize,
     /// The blocks that a unit holds at once, and the tiles that each works on. One's waits hide behind another's mainloop.
     pub blocks_per_unit: u32,
     pub teams: u32,
@@ -36,6 +38,7 @@ impl Default for Cost {
             walks_ends: false,
             is_persistent: false,
             adds_splits_apart: false,
+            slack_of_sums: 0,
             blocks_per_unit: 1,
             teams: 1,
             share_of_units: 1.0,

@@ -249,6 +249,16 @@ impl Kernel {
         self.architectures.as_ref().is_some_and(|range| range.contains(&architecture))
     }
 
+    /// Of one tile, or of one part of its K, while they wait in memory.
+    pub(crate) fn bytes_of_sums(&self) -> usize {
+        (self.tile[0] * self.tile[1]) as usize * size_of::<f32>()
+    }
+
+    pub(crate) fn tile_in_name(name: &str) -> Option<[u32; 3]> {
+        let extents = name.rsplit('_').nth(4)?.split('x').map(|extent| extent.parse().ok());
+        extents.collect::<Option<Vec<_>>>()?.try_into().ok()
+    }
+
     /// Whether the name holds the pieces of `pattern`, split at `*`, in order.
     pub fn matches(&self, pattern: &str) -> bool {
         name_matches(&self.to_string(), pattern)

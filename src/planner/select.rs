@@ -1,5 +1,6 @@
 //! Choosing a kernel and its schedule for a problem.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::cost::Run;
@@ -15,9 +16,6 @@ const BAND_WIDTH: u32 = 8;
 
 /// A kernel that would copy more of B to the workspace is taken only for want of another.
 const MOST_COPIED_BYTES: f64 = (1 << 30) as f64;
-
-/// A launch that adds splits binds their sums, which may have to start this much later.
-const BINDING_ALIGNMENT: usize = 256;
 
 /// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
 ///
@@ -115,7 +113,9 @@ fn cheapest(
             [name] => format!(", named {name}"),
             _ => format!(", among the {} allowed", names.len()),
         };
-        narrow(&|kernel| names.contains(&kernel.to_string()), need)?;
+        // Spelling out the names of thousands of kernels would take milliseconds.
+        let tiles = HashSet::<_>::from_iter(names.iter().filter_map(|name| Kernel::tile_in_name(name)));
+        narrow(&|kernel| tiles.contains(&kernel.tile) && names.contains(&kernel.to_string()), need)?;
     }
     if let Some(cluster @ [m, n]) = options.cluster {
         narrow(&|kernel| kernel.cluster == cluster, format!(", in clusters of {m}x{n}"))?;
@@ -188,9 +188,8 @@ fn cheapest(
     let descriptors = (kernel.descriptor_bytes * schedule.order.group_count as usize)
         .next_multiple_of(Schedule::SCRATCH_ALIGNMENT);
     let partials_offset = descriptors_offset + descriptors;
-    let slack = if kernel.cost.adds_splits_apart && cut.splits > 1 { BINDING_ALIGNMENT } else { 0 };
-    let tile_bytes = (kernel.tile[0] * kernel.tile[1] * 4) as usize;
-    let partials = schedule.partial_tiles().saturating_mul(tile_bytes).saturating_add(slack);
+    let slack = if cut.splits > 1 { kernel.cost.slack_of_sums } else { 0 };
+    let partials = schedule.partial_tiles().saturating_mul(kernel.bytes_of_sums()).saturating_add(slack);
     Ok(Selection {
         kernel: kernel.clone(),
         spec: problem.spec,

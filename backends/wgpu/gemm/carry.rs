@@ -19,6 +19,9 @@ use crate::spec::{Format, Signature, each_group};
 /// The carry's binding.
 pub const BINDING: u32 = 2;
 
+/// The most that WebGPU lets a device ask of the start of a binding.
+pub const WIDEST_ALIGNMENT: usize = 256;
+
 /// Enough for several waves of tiles on the largest GPU.
 const MOST_BYTES: u64 = 64 << 20;
 
@@ -33,7 +36,8 @@ impl Carry {
     /// There is one if K may have to be taken in parts.
     pub fn of(Runtime { gpu, bounds, .. }: &Runtime, selection: &Selection) -> Result<Option<Self>> {
         let (kernel, order) = (&selection.kernel, selection.schedule.order);
-        let bytes = u64::from(order.tile_count.clamp(1, capacity(kernel, bounds))) * tile_bytes(kernel);
+        let bytes =
+            u64::from(order.tile_count.clamp(1, capacity(kernel, bounds))) * kernel.bytes_of_sums() as u64;
         if order.splits > 1 {
             return Ok(Some(Self::InWorkspace(bytes)));
         }
@@ -96,11 +100,7 @@ fn passes_a_binding(kernel: &Kernel, bounds: &Bounds, group: &Group, k_strides: 
     inputs.into_iter().zip(k_strides).any(is_too_long)
 }
 
-fn tile_bytes(kernel: &Kernel) -> u64 {
-    u64::from(kernel.tile[0] * kernel.tile[1]) * size_of::<u32>() as u64
-}
-
 /// The tiles whose sums the carry holds at once. Each split counts as one.
 pub fn capacity(kernel: &Kernel, bounds: &Bounds) -> u32 {
-    (bounds.reach.min(MOST_BYTES) / tile_bytes(kernel)).max(1) as u32
+    (bounds.reach.min(MOST_BYTES) / kernel.bytes_of_sums() as u64).max(1) as u32
 }

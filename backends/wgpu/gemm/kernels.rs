@@ -39,8 +39,16 @@ const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.83)];
 
 /// Each streaming tile's rows and columns, and its speed beside the usual one. The narrow one spreads
 /// a small N over the device but reads A more often, and a tall one holds more registers but shares its work on B.
-const STREAM_TILES: [([u32; 2], f64); 5] =
-    [([1, 32], 0.55), ([4, 32], 1.0), ([4, 8], 0.7), ([8, 32], 0.95), ([16, 32], 1.1)];
+const STREAM_TILES: [([u32; 2], f64); 8] = [
+    ([1, 32], 0.55),
+    ([1, 16], 0.55),
+    ([2, 16], 0.8),
+    ([4, 32], 1.0),
+    ([4, 16], 1.0),
+    ([4, 8], 0.7),
+    ([8, 32], 0.95),
+    ([16, 32], 1.1),
+];
 
 /// Each cooperative tile, and its share of the best speed. The shallower ones fit in 32 KiB, and
 /// those that are wider than high are strips.
@@ -97,7 +105,7 @@ fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
         // A softmax's later passes know nothing of splits.
         if carry::serves(&kernel) && !signature.operation.is_softmax() {
             kernel.capabilities.push(Capability::SplitK);
-            kernel.cost.adds_splits_apart = true;
+            (kernel.cost.adds_splits_apart, kernel.cost.slack_of_sums) = (true, carry::WIDEST_ALIGNMENT);
         }
         kernel.takes_picks = epilogue::takes_steps(signature) && signature.operation != Operation::Int4;
         // The scales of packed weights are read four columns at a time.
@@ -222,10 +230,6 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
     for (piece, ([rows, columns], tile_speed)) in
         pieces.into_iter().flat_map(|piece| STREAM_TILES.map(|tile| (piece, tile)))
     {
-        // A lone row is fetched as four slices of 16-bit activations.
-        if rows == 1 && (element != 2 || piece != 4 * chunk_elements(signature.a.data_type)) {
-            continue;
-        }
         let tile = [rows, columns, team_size(columns) * piece];
         for &(alignment, scale_span, loader_speed) in
             loaders.iter().filter(|loader| loader.1 <= piece.max(16))
@@ -274,6 +278,11 @@ fn team_size(columns: u32) -> u32 {
     THREADS * BLOCK / columns
 }
 
+/// The chunks of a row of A that meet what a streaming thread takes of a line of B at once.
+pub fn slices_in_a_piece(kernel: &Kernel) -> u32 {
+    kernel.tile[2] / team_size(kernel.tile[1]) / chunk_elements(kernel.signature.a.data_type)
+}
+
 /// The kernels that a device with `abilities` runs.
 pub fn offered(abilities: Abilities) -> Vec<Kernel> {
     manifest().into_iter().filter_map(|kernel| offer(kernel, abilities)).collect()
@@ -307,11 +316,10 @@ pub fn fit(mut kernel: Kernel, abilities: Abilities) -> Option<Kernel> {
 
 /// The loop turns that a thread takes for one step along K.
 fn turns_per_step(kernel: &Kernel) -> u32 {
-    let [_, columns, step] = kernel.tile;
     // An inner loop takes one more turn to leave, and one of the loop around it.
     match kernel.family {
         // Of its two loops over a chunk, the one that is not taken costs a turn too.
-        STREAM => step / team_size(columns) / chunk_elements(kernel.signature.a.data_type) + 3,
+        STREAM => slices_in_a_piece(kernel) + 3,
         _ => depth(kernel) / BLOCK + 2,
     }
 }

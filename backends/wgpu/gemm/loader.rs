@@ -1,13 +1,14 @@
 //! The parts of a shader that bring a step of A and B to workgroup memory.
 
-use super::kernels::{INT8_RUN, chunk_elements, is_aligned};
+use super::kernels::{COOP, INT8_RUN, chunk_elements, is_aligned};
 use crate::backend::Kernel;
 use crate::backends::wgpu::runtime::THREADS;
+use crate::backends::wgpu::runtime::abilities::Abilities;
 use crate::backends::wgpu::runtime::shader::{Shader, constant, each, files, number};
 use crate::base::DataType;
-use crate::spec::{GemmSpec, Operation, Role, WeightFormat};
+use crate::spec::{GemmSpec, Meaning, Operation, Role, WeightFormat, Zeros};
 
-const FETCHED: &str = "ptr<function, Fetched>";
+pub const FETCHED: &str = "ptr<function, Fetched>";
 
 /// A's type. Narrow floats learn theirs at run time, and take eight places to a chunk as bf16 does.
 fn input_type(kernel: &Kernel) -> DataType {
@@ -31,14 +32,14 @@ pub fn reordered() -> Shader {
     files!("gemm/load/reordered").binds([Role::WeightOrder])
 }
 
-pub fn loader(kernel: &Kernel, spec: &GemmSpec) -> Shader {
+pub fn loader(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Shader {
     let [a_is_k_major, b_is_k_major] = kernel.signature.k_major();
     let fill = match (kernel.signature.operation, spec.b.weights) {
         (Operation::Narrow, _) => {
             files!("common/codes", "gemm/narrow/load").binds([Role::AScales, Role::BScales])
         }
         (Operation::W4A16, Some(format)) if kernel.rounds_activations => rounded(kernel, format),
-        (Operation::W4A16, Some(format)) => decoded(kernel, format),
+        (Operation::W4A16, Some(format)) => decoded(kernel, format, abilities),
         _ => plain(kernel),
     };
     inputs(kernel)
@@ -59,14 +60,18 @@ fn plain(kernel: &Kernel) -> Shader {
         + each("stash_b", &[FETCHED, "u32"], rounds)
 }
 
-fn decoded(kernel: &Kernel, format: WeightFormat) -> Shader {
+fn decoded(kernel: &Kernel, format: WeightFormat, abilities: Abilities) -> Shader {
     // Only the least aligned kernels are given reordered weights.
     let activations = match is_aligned(kernel) {
         true => files!("gemm/load/ordered_activations"),
         false => reordered() + files!("gemm/load/reordered_activations"),
     };
+    let is_plain = format.codes.meaning() == Meaning::Integer && format.codes.high_bits() == 0;
+    let rounds_once = abilities.fuses_halves || format.zeros != Zeros::Offsets;
+    let in_pairs = is_plain && rounds_once && kernel.family == COOP && input_type(kernel) == DataType::F16;
     rounds_of_a(kernel, activations)
         + packed(kernel, format)
+        + if in_pairs { files!("gemm/decode/pairs") } else { files!("gemm/decode/eights") }
         + files!("gemm/load/decoded")
         + each("stash_eight", &[FETCHED, "u32", "u32"], stretch(kernel) / 8)
 }

@@ -2,8 +2,8 @@
 
 use super::dispatch::{ABSENT, PARAMETERS, TABLE};
 use super::epilogue::{self, Stage};
-use super::kernels::{COOP, DOT4, STREAM, depth, is_aligned, is_strip, sheet};
-use super::loader::{inputs, loader, reordered};
+use super::kernels::{COOP, DOT4, STREAM, depth, is_aligned, is_strip, sheet, slices_in_a_piece};
+use super::loader::{FETCHED, inputs, loader, reordered};
 use super::{carry, weights};
 use crate::backend::Kernel;
 use crate::backends::wgpu::runtime::abilities::{Abilities, Matrices};
@@ -11,7 +11,9 @@ use crate::backends::wgpu::runtime::shader::{
     Binding, Shader, constant, each, files, matrix_types, number, shouted, slots,
 };
 use crate::base::DataType;
-use crate::spec::{Gate, GemmSpec, Operation, Role};
+use crate::spec::{Gate, GemmSpec, Operation, Role, Signature};
+
+const SUMS: &str = "ptr<function, Sums>";
 
 pub struct Pass {
     pub whole: Shader,
@@ -34,7 +36,7 @@ pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pas
             runs_backwards,
         },
         Stage::Multiplies(finish) if kernel.family == STREAM => Pass {
-            whole: entry(spec, false) + decoder() + stream(kernel) + finish,
+            whole: entry(spec, false) + decoder() + stream(kernel, abilities) + finish,
             in_parts: None,
             runs_backwards: false,
         },
@@ -42,8 +44,9 @@ pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pas
             let (start, product) =
                 (entry(spec, false) + fragment(kernel), decoder() + product(kernel, spec, abilities));
             let add = files!("gemm/carry/places", "gemm/carry/add").binds([Binding::Written(carry::BINDING)]);
-            let carried =
-                files!("gemm/carry/places", "gemm/carry/finish").binds([Binding::Read(carry::BINDING)]);
+            let carried = files!("gemm/carry/places", "gemm/carry/finish")
+                .binds([Binding::Read(carry::BINDING)])
+                + each("add_part", &["ptr<function, Blocks>", "u32", "u32"], 4);
             // An epilogue may use the product's workgroup memory.
             let last = start.clone() + product.clone().unbound() + finish.clone() + carried;
             let in_parts = Some([start.clone() + product.clone() + add, last]);
@@ -104,23 +107,25 @@ fn fragment(kernel: &Kernel) -> Shader {
 /// The loader and the mainloop of a tile that goes through workgroup memory.
 fn product(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Shader {
     let multiplier = match abilities.matrices.filter(|_| kernel.family == COOP) {
-        Some(matrices) => cooperative(kernel, matrices, abilities.open_vectors),
+        Some(matrices) => cooperative(kernel, matrices, abilities),
         None if kernel.rounds_activations => {
             files!("gemm/panels/words", "gemm/mainloop/dot4", "gemm/int8/mainloop")
         }
         None => constant("UNROLLS", abilities.unrolls) + register_tiles(kernel),
     };
-    loader(kernel, spec) + files!("gemm/mainloop/steps") + multiplier
+    loader(kernel, spec, abilities) + files!("gemm/mainloop/steps") + multiplier
 }
 
-fn cooperative(kernel: &Kernel, matrices: Matrices, open_vectors: bool) -> Shader {
-    const SUMS: &str = "ptr<function, Sums>";
+fn cooperative(kernel: &Kernel, matrices: Matrices, abilities: Abilities) -> Shader {
+    const MOST_LAYERS: u32 = 4;
     const RIGHTS: &str = "ptr<function, Rights>";
     let sheet = sheet(kernel);
-    let crew = matrices.crew(sheet);
+    let crew = matrices.crew(sheet, most_in_crew(kernel, matrices));
     let [rows, columns] = [0, 1].map(|axis| kernel.tile[axis] / matrices.side / crew[axis]);
     let pair = |name, [height, width]: [u32; 2]| constant(name, format_args!("vec2u({width}u, {height}u)"));
+    let layers = if abilities.unrolls { MOST_LAYERS.min(kernel.tile[2] / matrices.side) } else { 1 };
     matrix_types(matrices)
+        + number("LAYERS_IN_A_TURN", layers)
         + pair("SHEET", sheet)
         + pair("CREW", crew)
         + number("SHARE_ROWS", rows)
@@ -131,13 +136,21 @@ fn cooperative(kernel: &Kernel, matrices: Matrices, open_vectors: bool) -> Shade
             DataType::S4 => files!("gemm/halves/s4"),
             _ => files!("gemm/halves/f16"),
         }
-        + slots(open_vectors)
+        + slots(abilities.open_vectors)
         + files!("gemm/mainloop/cooperative")
         + each("load_column", &[RIGHTS, "u32"], columns)
         + each("multiply_matrix", &[SUMS, "Left", RIGHTS, "u32"], columns)
         + each("multiply_row", &[SUMS, RIGHTS, "u32"], rows)
+        + each("multiply_layer", &[SUMS, "u32"], layers)
         + each("stage_matrix", &[SUMS, "vec2u"], rows * columns)
         + if is_strip(kernel) { files!("gemm/mainloop/strip") } else { files!("gemm/mainloop/square") }
+}
+
+/// Four subgroups load a third less of a large tile than eight do. Only the plainest product has the registers for their sums.
+fn most_in_crew(kernel: &Kernel, Matrices { side, .. }: Matrices) -> u32 {
+    let Signature { operation, a, .. } = kernel.signature;
+    let is_plainest = (operation, a.data_type) == (Operation::Gemm, DataType::F16) && is_aligned(kernel);
+    if is_plainest && (kernel.tile[0], side) == (128, 16) { 4 } else { u32::MAX }
 }
 
 fn register_tiles(kernel: &Kernel) -> Shader {
@@ -152,7 +165,11 @@ fn register_tiles(kernel: &Kernel) -> Shader {
 }
 
 /// The loaders and the mainloop of a streaming tile.
-fn stream(kernel: &Kernel) -> Shader {
+fn stream(kernel: &Kernel, abilities: Abilities) -> Shader {
+    /// The slices of rows of A for which a thread has registers.
+    const MOST_WORDS: u32 = 16;
+    let rows = kernel.tile[0];
+    let slices = if abilities.unrolls { slices_in_a_piece(kernel).min(MOST_WORDS / rows) } else { 1 };
     let a = if is_aligned(kernel) {
         files!("gemm/stream/aligned")
     } else {
@@ -166,5 +183,10 @@ fn stream(kernel: &Kernel) -> Shader {
         + files!("gemm/load/floats", "gemm/load/lines", "gemm/stream/chunks")
         + a
         + b
+        + number("SLICES_IN_A_TURN", slices)
         + files!("gemm/mainloop/stream")
+        + each("fetch_row", &[FETCHED, "Rows", "Inputs", "u32"], rows)
+        + each("fetch_slice", &[FETCHED, "Tile", "Rows", "u32"], slices)
+        + each("add_row", &[SUMS, FETCHED, "Slice", "Rows", "u32"], rows)
+        + each("add_slice", &[SUMS, FETCHED, "Chunks", "Rows", "u32"], slices)
 }

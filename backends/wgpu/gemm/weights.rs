@@ -1,9 +1,9 @@
-//! The parts of a shader that read and decode packed weights. It is compiled for their kind of code.
+//! The parts of a shader that read and decode packed weights. It is compiled for their kinds of code and zero.
 
 use crate::backend::{Kernel, WeightLayout};
 use crate::backends::wgpu::runtime::shader::{Shader, constant, files, number};
 use crate::base::DataType;
-use crate::spec::{Codes, Meaning, Role, WeightFormat};
+use crate::spec::{Codes, Meaning, Role, WeightFormat, Zeros};
 
 /// The most inputs of a line that a streaming thread takes at once.
 const LONGEST_PIECE: u32 = 32;
@@ -30,7 +30,9 @@ pub fn parts(format: WeightFormat, activations: DataType) -> Shader {
         ("MIDDLE", codes.middle().into()),
     ];
     numbers.into_iter().map(|(name, value)| number(name, value as u32)).sum::<Shader>()
-        + constant("TAKES_ZEROS", codes.takes_zeros())
+        + constant("HAS_POINTS", format.zeros == Zeros::Points)
+        + constant("HAS_OFFSETS", format.zeros == Zeros::Offsets)
+        + constant("GROUP_IS_A_POWER_OF_TWO", format.stored_group_size().is_power_of_two())
         + constant("SCALE_TYPE", format_args!("{:?}", layout.scale_type))
         + constant("HAS_BLOCK_FACTORS", layout.scale_factors.entry_bytes > 0)
         + files!("gemm/load/weights").binds([Role::WeightScales])
@@ -46,8 +48,12 @@ pub fn piece(codes: Codes) -> u32 {
 #[cfg_attr(not(any(test, feature = "cli")), expect(dead_code, reason = "a plan has its own"))]
 pub fn samples(kernel: &Kernel) -> impl Iterator<Item = WeightFormat> {
     let kinds = Codes::all().filter(|&codes| kernel.takes_codes(codes));
-    let format = |(index, codes)| WeightFormat {
+    let format = |(index, codes): (usize, Codes)| WeightFormat {
         has_block_factors: index % 2 == 1,
+        zeros: match codes.takes_zeros() {
+            true => [Zeros::Symmetric, Zeros::Offsets, Zeros::Points][index % 3],
+            false => Zeros::Symmetric,
+        },
         ..WeightFormat::grouped(32).with_codes(codes)
     };
     // Decoding does not depend on D, so one type of it stands for all.

@@ -13,6 +13,8 @@ pub struct Abilities {
     pub packed_dot: bool,
     /// Whether shaders may store f16, and leave its rounding to the device.
     pub halves: bool,
+    /// Whether `fma` of f16 rounds only once.
+    pub fuses_halves: bool,
     /// Whether writing one lane of a vector in memory leaves the others alone, and a matrix may be loaded
     /// from vectors. SPIR-V allows both, and Metal neither.
     pub open_vectors: bool,
@@ -30,6 +32,7 @@ impl Abilities {
         tier: Tier::Baseline,
         packed_dot: false,
         halves: false,
+        fuses_halves: false,
         open_vectors: false,
         matrices: None,
         unrolls: true,
@@ -71,11 +74,12 @@ impl Matrices {
     /// The widest subgroup for which a tile has enough matrices to go round, and few enough for each.
     const WIDEST_SUBGROUP: u32 = 64;
 
-    /// The subgroups down and across a sheet of these rows and columns, in a grid that is near a square.
-    pub fn crew(self, sheet: [u32; 2]) -> [u32; 2] {
+    /// The subgroups down and across a sheet of these rows and columns, in a grid of at `most` so many that is near a square.
+    pub fn crew(self, sheet: [u32; 2], most: u32) -> [u32; 2] {
+        let subgroups = self.subgroups[0].min(most);
         let [rows, columns] = sheet.map(|extent| extent / self.side);
-        let down = rows.min(1 << (self.subgroups[0].ilog2() / 2));
-        [down, columns.min(self.subgroups[0] / down)]
+        let down = rows.min(1 << (subgroups.ilog2() / 2));
+        [down, columns.min(subgroups / down)]
     }
 
     /// The largest that an adapter offers and WGSL can name.

@@ -7,7 +7,7 @@ use wgpu::{Adapter, DeviceType, Features, Instance, Limits, PowerPreference};
 
 use super::abilities::{Abilities, Matrices};
 use super::gpu::Gpu;
-use super::kind::Kind;
+use super::kind::{self, Kind};
 use super::probe;
 use super::tier::Tier;
 use crate::backend::DeviceInfo;
@@ -50,6 +50,7 @@ impl Opened {
     async fn try_matrices(&mut self, matrices: Matrices) -> Result<()> {
         self.refusals[0].clone().map_or(Ok(()), Err)?;
         probe::matrices(&self.gpu, matrices).await?;
+        self.abilities.fuses_halves = probe::fuses_halves(&self.gpu).await?;
         (self.abilities.tier, self.abilities.matrices) = (Tier::Cooperative, Some(matrices));
         Ok(())
     }
@@ -185,8 +186,11 @@ pub fn describe(Opened { gpu, abilities, refusals, shader_compiler }: &Opened) -
     // Graphics drivers slow an idle GPU down. An H100 then ran up to five times slower.
     info.warm_up = if info.is_gpu { Duration::from_secs(1) } else { Duration::ZERO };
     let kind = Kind::of(adapter.device_type);
-    (info.compute_units, info.memory_bytes_per_ns, info.cache_bytes) =
-        (kind.compute_units, kind.memory_bytes_per_ns, kind.cache_bytes);
+    (info.compute_units, info.memory_bytes_per_ns, info.cache_bytes) = (
+        kind::counted_units(&gpu.device).unwrap_or(kind.compute_units),
+        kind.memory_bytes_per_ns,
+        kind.cache_bytes,
+    );
     let yes_or_no = |holds: bool| if holds { "yes" } else { "no" }.to_owned();
     let found_or_why_not = |found: Option<String>, refusal: &Option<Error>| {
         found.or(refusal.as_ref().map(|refusal| format!("no: {refusal}"))).unwrap_or(yes_or_no(false))

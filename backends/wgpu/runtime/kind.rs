@@ -45,3 +45,28 @@ impl Kind {
         Self { name, compute_units, memory_bytes_per_ns, cache_bytes, submission_ns, dispatch_depth }
     }
 }
+
+/// The multiprocessors of an NVIDIA GPU under Vulkan. They decide into how many parts K is best split.
+#[cfg(any(windows, target_os = "linux"))]
+pub fn counted_units(device: &wgpu::Device) -> Option<u32> {
+    use ash::vk;
+    let mut counts = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+    // SAFETY: this only reads properties, and asks for the extension's only where the device and the instance have them.
+    unsafe {
+        let device = device.as_hal::<wgpu::hal::api::Vulkan>()?;
+        let (shared, physical) = (device.shared_instance(), device.raw_physical_device());
+        let extensions = shared.raw_instance().enumerate_device_extension_properties(physical).ok()?;
+        let is_offered =
+            extensions.iter().any(|it| it.extension_name_as_c_str() == Ok(vk::NV_SHADER_SM_BUILTINS_NAME));
+        if is_offered && shared.instance_api_version() >= vk::API_VERSION_1_1 {
+            let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut counts);
+            shared.raw_instance().get_physical_device_properties2(physical, &mut properties);
+        }
+    }
+    Some(counts.shader_sm_count).filter(|&count| count > 0)
+}
+
+#[cfg(not(any(windows, target_os = "linux")))]
+pub fn counted_units(_: &wgpu::Device) -> Option<u32> {
+    None
+}

@@ -7,7 +7,7 @@ use super::abilities::Matrices;
 use super::command::{self, Command};
 use super::compiler::Pipeline;
 use super::gpu::Gpu;
-use super::shader::{Binding, Shader, files, matrix_types, native_halves};
+use super::shader::{Binding, Extension, Shader, files, matrix_types, native_halves};
 use super::window::Window;
 use super::{THREADS, memory};
 use crate::base::{Result, ensure};
@@ -17,6 +17,10 @@ const BINDINGS: [Binding; 2] = [Binding::Read(0), Binding::Written(1)];
 
 pub fn halves_shader() -> Shader {
     native_halves() + files!("common/element", "common/probe/halves").binds(BINDINGS)
+}
+
+pub fn fusing_shader() -> Shader {
+    files!("common/probe/fusing").binds(BINDINGS).needs(Extension::Halves)
 }
 
 pub fn matrices_shader(matrices: Matrices) -> Shader {
@@ -46,6 +50,13 @@ pub async fn halves(gpu: &Gpu) -> Result<()> {
         ensure!(carried.to_bits() == high_half, Unavailable, "its f16 changes the bits {high_half:#06x}");
     }
     Ok(())
+}
+
+/// WGSL lets `fma` round its product. This offset cancels all of that but what would be rounded away.
+pub async fn fuses_halves(gpu: &Gpu) -> Result<bool> {
+    let input = [15.0, 1.0 + f16::EPSILON.to_f32(), -15.0].map(|value| [f16::from_f32(value); 4]);
+    let output: Vec<f16> = run(gpu, &fusing_shader(), &input, 4).await?;
+    Ok(output == [f16::from_f32(15.0) * f16::EPSILON; 4])
 }
 
 /// The feature is experimental, so a driver may offer it and then fail to compile it, or get it wrong.

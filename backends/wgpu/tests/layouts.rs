@@ -35,7 +35,7 @@ fn wgsl_and_rust_lay_out_the_table_alike() {
     assert_alike!(shader, "Order", Order: tile_count raster swizzle splits cluster_m cluster_n tile_k group_count tile_n causal);
     assert_alike!(shader, "Placement", Placement: offset batch_stride row_stride column_stride);
     assert_alike!(shader, "Group", Group: m n k batch first_tile tile_rows clusters_m clusters_n alpha beta scratch a b c d extras);
-    assert_alike!(shader, "Dispatch", gemm::dispatch::Parameters: order first_tile end_tile c_type c_is_d zeros group_size matrix_count has_ragged_k part_begin part_end extra_types tail_group a b d picks);
+    assert_alike!(shader, "Dispatch", gemm::dispatch::Parameters: order first_tile end_tile c_type c_is_d hidden_zero group_size matrix_count has_ragged_k part_begin part_end extra_types tail_group a b d picks);
     assert_alike!(&gemm::derive::shader(), "Derivation", Derivation: sizes form tile_m tile_n row_step scratch_per_row scratch_per_group);
 }
 

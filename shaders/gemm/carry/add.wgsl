@@ -18,7 +18,7 @@ fn run_tile(tile: Tile, thread: u32) {
         let at = places_in_carry(rank_in_dispatch, thread, block);
         var sums = take(&rest);
         if dispatch.part_begin.w > 0u {
-            sums = add_carried(sums, at);
+            sums = add_blocks(sums, read_carried(at));
         }
         carry[at.x] = sums[0];
         carry[at.y] = sums[1];

@@ -12,11 +12,15 @@ fn add_sums(left: vec4u, right: vec4u) -> vec4u {
     return select(bitcast<vec4u>(bitcast<vec4f>(left) + bitcast<vec4f>(right)), left + right, INPUT_TYPE == S4);
 }
 
-fn add_carried(sums: Block, at: vec4u) -> Block {
+fn add_blocks(left: Block, right: Block) -> Block {
     return Block(
-        add_sums(sums[0], carry[at.x]),
-        add_sums(sums[1], carry[at.y]),
-        add_sums(sums[2], carry[at.z]),
-        add_sums(sums[3], carry[at.w]),
+        add_sums(left[0], right[0]),
+        add_sums(left[1], right[1]),
+        add_sums(left[2], right[2]),
+        add_sums(left[3], right[3]),
     );
+}
+
+fn read_carried(at: vec4u) -> Block {
+    return Block(carry[at.x], carry[at.y], carry[at.z], carry[at.w]);
 }

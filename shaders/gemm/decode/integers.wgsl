@@ -16,8 +16,7 @@ struct Decoder {
 fn decoder_at(place: u32, by: Factors) -> Decoder {
     const TWO_TO_THE_23 = 0x4B000000u;
     // A mask and an OR are one instruction unless both take constants, so the compiler must not know them.
-    let hidden_zero = dispatch.zeros >> 2u;
-    let shift = field_of(place) + hidden_zero;
+    let shift = field_of(place) + dispatch.hidden_zero;
     let magic = vec4u(TWO_TO_THE_23 - (shift << 23u));
     return Decoder(
         vec4u(((1u << LINE_BITS) - 1u) << shift),

@@ -25,6 +25,12 @@ var<workgroup> overflows: array<atomic<u32>, 4>;
 // While it is set, `stash_step` measures the loader's chunks and stores none.
 var<private> is_measuring: bool;
 
+// The lines along K that the threads take in a round of chunks.
+const ROUND_LINES = ROUND_ELEMENTS / TILE_K;
+// The scales of a thread's such lines in up to eight rounds of A, and then of B. Read from `scales`, each would wait for
+// the store before it.
+var<private> own_scales: Block;
+
 // The lines of a chunk's even elements, or of its odd ones.
 fn lines_in_chunk(panel: Panel, place: vec2u, parity: u32) -> vec4u {
     return u32(panel.is_b) * TILE_M + place.x + select(2u * LANES + parity, vec4u(), panel.is_k_major);
@@ -48,13 +54,16 @@ fn raise_exponents(lines: vec4u, found: vec4u) {
 }
 
 // The elements are f32 that bf16 holds.
+fn stash_scaled(panel: Panel, place: vec2u, even: vec4u, odd: vec4u, even_scales: vec4u, odd_scales: vec4u) {
+    let scaled_even = bitcast<vec4f>(even) * bitcast<vec4f>(even_scales);
+    write_slot(slot_of(panel, place), round_to_slot(scaled_even, bitcast<vec4f>(odd) * bitcast<vec4f>(odd_scales)));
+}
+
 fn stash_elements(panel: Panel, place: vec2u, even: vec4u, odd: vec4u) {
     let even_lines = lines_in_chunk(panel, place, 0u);
     let odd_lines = lines_in_chunk(panel, place, 1u);
     if !is_measuring {
-        let scaled_even = bitcast<vec4f>(even) * bitcast<vec4f>(scales_of(even_lines));
-        let scaled_odd = bitcast<vec4f>(odd) * bitcast<vec4f>(scales_of(odd_lines));
-        write_slot(slot_of(panel, place), round_to_slot(scaled_even, scaled_odd));
+        stash_scaled(panel, place, even, odd, scales_of(even_lines), scales_of(odd_lines));
     } else if panel.is_k_major {
         let four = max(finite_exponents(even), finite_exponents(odd));
         atomicMax(&exponents[even_lines.x], max(max(four.x, four.y), max(four.z, four.w)));
@@ -64,8 +73,23 @@ fn stash_elements(panel: Panel, place: vec2u, even: vec4u, odd: vec4u) {
     }
 }
 
+fn scales_of_rounds(panel: Panel, thread: u32, first_round: u32) -> vec4u {
+    let lines = place_of(panel, thread, 0u).x + (first_round + LANES) * ROUND_LINES;
+    return scales_of(u32(panel.is_b) * TILE_M + min(lines, vec4u(panel.extent - 1u)));
+}
+
 fn stash_chunk(panel: Panel, place: vec2u, chunk: vec4u) {
-    stash_elements(panel, place, chunk << vec4u(16u), chunk & vec4u(0xFFFF0000u));
+    let even = chunk << vec4u(16u);
+    let odd = chunk & vec4u(0xFFFF0000u);
+    if is_measuring || !panel.is_k_major {
+        stash_elements(panel, place, even, odd);
+        return;
+    }
+    let turn = place.x / ROUND_LINES;
+    let first = 2u * u32(panel.is_b);
+    let is_late = panel.extent > 4u * ROUND_LINES && turn >= 4u;
+    let scale = spread_lane(select(own_scales[first], own_scales[first + 1u], is_late), turn);
+    stash_scaled(panel, place, even, odd, scale, scale);
 }
 
 fn round_weights(weights: vec4f) -> vec4u {
@@ -85,7 +109,8 @@ fn fit_scales(tile: Tile, end: u32, top: u32, thread: u32) {
     let loader = start_loader(tile, thread);
     is_measuring = true;
     for (var step = tile.k_begin; step < end; step++) {
-        stash_step(fetch(tile, loader, step, thread), groups[tile.group].k, step, thread);
+        var fetched = fetch(tile, loader, step, thread);
+        stash_step(&fetched, groups[tile.group].k, step, thread);
     }
     is_measuring = false;
     workgroupBarrier();
@@ -96,6 +121,12 @@ fn fit_scales(tile: Tile, end: u32, top: u32, thread: u32) {
         atomicStore(&overflows[0], 0u);
     }
     workgroupBarrier();
+    own_scales = Block(
+        scales_of_rounds(PANEL_A, thread, 0u),
+        scales_of_rounds(PANEL_A, thread, 4u),
+        scales_of_rounds(PANEL_B, thread, 0u),
+        scales_of_rounds(PANEL_B, thread, 4u),
+    );
 }
 
 // The inverse of two scales' product may lie past f32, so it is applied in equal halves.

@@ -80,7 +80,7 @@ fn stash_codes(fetched: ptr<function, Fetched>, thread: u32, index: u32) {
     let own = own_factors(fetched, thread, index * RUN);
     let factors = slots_of_column_factors(run, column);
     panels[factors.x][column % 4u] = bitcast<u32>(own.scales.x);
-    panels[factors.y][column % 4u] = select(own.points.x, bitcast<u32>(own.offsets.x), dispatch.zeros == OFFSETS);
+    panels[factors.y][column % 4u] = select(own.points.x, bitcast<u32>(own.offsets.x), HAS_OFFSETS);
 }
 
 fn stash(fetched: Fetched, step: u32, thread: u32) {

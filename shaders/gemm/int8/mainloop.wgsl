@@ -52,8 +52,8 @@ fn read_columns(run: u32, first: u32) -> Columns {
     return Columns(
         transposed(Block(read_slot(at.x), read_slot(at.y), read_slot(at.z), read_slot(at.w))),
         bitcast<vec4f>(read_slot(factors.x)),
-        select(zeros, vec4u(), dispatch.zeros == OFFSETS),
-        bitcast<vec4f>(select(vec4u(), zeros, dispatch.zeros == OFFSETS)),
+        select(zeros, vec4u(), HAS_OFFSETS),
+        bitcast<vec4f>(select(vec4u(), zeros, HAS_OFFSETS)),
     );
 }
 

@@ -54,15 +54,9 @@ fn cut_step(fetched: Fetched, remaining: u32, thread: u32) -> Fetched {
     return cut;
 }
 
-// Indexing by a variable may send the vector to memory.
-fn spread_lane(values: vec4u, lane: u32) -> vec4u {
-    let pair = select(values.xy, values.zw, (lane & 2u) != 0u);
-    return vec4u(select(pair.x, pair.y, (lane & 1u) != 0u));
-}
-
 // The factors of the thread's own column in every lane, so far into its stretch.
 fn own_factors(fetched: ptr<function, Fetched>, thread: u32, offset: u32) -> Factors {
-    let four = widen_factors((*fetched).factors[offset / SCALE_SPAN], dispatch.zeros == OFFSETS);
+    let four = widen_factors((*fetched).factors[offset / SCALE_SPAN]);
     let column = place_in_b(thread).x;
     return Factors(
         spread_lane(four.points, column),

@@ -2,8 +2,6 @@
 //
 // A place is an index along K as the weights store it.
 
-const ZERO_POINTS = 1u;
-const OFFSETS = 2u;
 const SCALE_BYTES = select(2u, 4u, SCALE_TYPE == F32);
 const HIGH_BYTES = HIGH_GROUP * HIGH_BITS / 8u;
 // A row of a section has this many words for each byte of an entry. Four columns have one.
@@ -38,20 +36,27 @@ struct Factors {
     high_bits: vec4u,
 }
 
+fn group_of(place: u32) -> u32 {
+    if GROUP_IS_A_POWER_OF_TWO {
+        return place >> firstTrailingBit(dispatch.group_size);
+    }
+    return place / dispatch.group_size;
+}
+
 fn locate_factors(tile: Tile, first_column: u32) -> FactorCursor {
     let group = groups[tile.group];
     let column = min(first_column, group.n - 1u);
     let quad = column % BAND / 4u;
-    let has_offsets = dispatch.zeros == OFFSETS;
-    let used = divide_up(group.k, dispatch.group_size);
-    let per_block = max(BLOCK / dispatch.group_size, 1u);
-    let group_words = ROW_WORDS * select(divide_up(used, per_block) * per_block, 1u, used <= 1u);
+    let used = group_of(group.k + dispatch.group_size - 1u);
+    let per_block = max(group_of(BLOCK), 1u);
+    let rows = divide(used + per_block - 1u, per_block).quotient * per_block;
+    let group_words = ROW_WORDS * select(rows, 1u, used <= 1u);
     let factor_words = select(0u, 4u * ROW_WORDS * divide_up(group.k, BLOCK), HAS_BLOCK_FACTORS);
 
     let band = position_of(group.extras[EXTRA_WEIGHT_SCALES], matrix_of_b(tile), column / BAND, 0u);
     let scale_factors = band + 4u * ROW_WORDS;
     let offset_factors = scale_factors + factor_words;
-    let scales = offset_factors + select(0u, factor_words, has_offsets);
+    let scales = offset_factors + select(0u, factor_words, HAS_OFFSETS);
     let high_bits = scales + SCALE_BYTES * group_words;
     let zeros = high_bits + HIGH_BYTES * group_words;
     return FactorCursor(
@@ -60,7 +65,7 @@ fn locate_factors(tile: Tile, first_column: u32) -> FactorCursor {
         offset_factors + 4u * quad,
         scales + SCALE_BYTES * quad,
         high_bits + HIGH_BYTES * quad,
-        zeros + select(1u, SCALE_BYTES, has_offsets) * quad,
+        zeros + select(1u, SCALE_BYTES, HAS_OFFSETS) * quad,
     );
 }
 
@@ -81,18 +86,17 @@ fn read_entries(first: u32, row: u32, bytes: u32) -> vec4u {
 }
 
 fn fetch_factors(cursor: FactorCursor, place: u32) -> StoredFactors {
-    let row = place / dispatch.group_size;
-    let has_offsets = TAKES_ZEROS && dispatch.zeros == OFFSETS;
+    let row = group_of(place);
     var stored = StoredFactors();
     stored.scales = read_entries(cursor.scales, row, SCALE_BYTES);
     stored.high_bits = read_entries(cursor.high_bits, row, HIGH_BYTES);
     stored.zeros.x = MIDDLE * 0x01010101u;
-    if TAKES_ZEROS && dispatch.zeros >= ZERO_POINTS {
-        stored.zeros = read_entries(cursor.zeros, row, select(1u, SCALE_BYTES, has_offsets));
+    if HAS_POINTS || HAS_OFFSETS {
+        stored.zeros = read_entries(cursor.zeros, row, select(1u, SCALE_BYTES, HAS_OFFSETS));
     }
     if HAS_BLOCK_FACTORS {
         stored.scale_factors = read_entries(cursor.scale_factors, place / BLOCK, 4u);
-        stored.offset_factors = read_entries(cursor.offset_factors, place / BLOCK, select(0u, 4u, has_offsets));
+        stored.offset_factors = read_entries(cursor.offset_factors, place / BLOCK, select(0u, 4u, HAS_OFFSETS));
     }
     return stored;
 }
@@ -115,17 +119,17 @@ fn widen_scales_by(entries: vec4u, factors: vec4u) -> vec4f {
     return select(values, values * bitcast<vec4f>(factors), HAS_BLOCK_FACTORS);
 }
 
-fn widen_factors(stored: StoredFactors, has_offsets: bool) -> Factors {
+fn widen_factors(stored: StoredFactors) -> Factors {
     let scales = widen_scales_by(stored.scales, stored.scale_factors);
     let high_bits = select(stored.high_bits, stored.high_bits.xxyy >> (LANES % 2u * 16u), HIGH_BYTES == 2u);
-    if TAKES_ZEROS && has_offsets {
+    if HAS_OFFSETS {
         return Factors(vec4u(), scales, widen_scales_by(stored.zeros, stored.offset_factors), high_bits);
     }
     return Factors((vec4u(stored.zeros.x) >> (LANES * 8u)) & vec4u(0xFFu), scales, vec4f(), high_bits);
 }
 
 fn apply_factors(values: vec4f, by: Factors) -> vec4f {
-    return fma(values, by.scales, by.offsets);
+    return select(values * by.scales, fma(values, by.scales, by.offsets), HAS_OFFSETS);
 }
 
 // The chunk that holds a place, in lines that start at these positions in B.

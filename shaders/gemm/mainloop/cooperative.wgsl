@@ -58,12 +58,17 @@ fn multiply_row(sums: ptr<function, Sums>, rights: ptr<function, Rights>, depth:
     each_multiply_matrix(sums, load_left(corner_of_matrix(0u, row).y, depth), rights, row);
 }
 
+fn multiply_layer(sums: ptr<function, Sums>, first_depth: u32, layer: u32) {
+    var rights: Rights;
+    each_load_column(&rights, first_depth + layer * MATRIX);
+    each_multiply_row(sums, &rights, first_depth + layer * MATRIX);
+}
+
+// A GPU hides the loads of one layer of matrices behind the products of another only within a turn.
 fn multiply_panels(sums: ptr<function, Sums>, thread: u32) {
     if is_in_crew() {
-        for (var depth = 0u; depth < TILE_K; depth += MATRIX) {
-            var rights: Rights;
-            each_load_column(&rights, depth);
-            each_multiply_row(sums, &rights, depth);
+        for (var depth = 0u; depth < TILE_K; depth += LAYERS_IN_A_TURN * MATRIX) {
+            each_multiply_layer(sums, depth);
         }
     }
 }

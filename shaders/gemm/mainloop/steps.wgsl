@@ -1,12 +1,11 @@
 // Goes along K. While the workgroup multiplies the step in `panels`, the next is on its way to registers.
 
-fn stash_step(fetched: Fetched, k: u32, step: u32, thread: u32) {
+fn stash_step(fetched: ptr<function, Fetched>, k: u32, step: u32, thread: u32) {
     let remaining = k - step * TILE_K;
-    var inside = fetched;
     if remaining < TILE_K {
-        inside = cut_step(fetched, remaining, thread);
+        *fetched = cut_step(*fetched, remaining, thread);
     }
-    stash(inside, step, thread);
+    stash(*fetched, step, thread);
 }
 
 // On return every thread has finished with `panels`, so the epilogue may use them.
@@ -18,14 +17,11 @@ fn accumulate(sums: ptr<function, Sums>, tile: Tile, thread: u32) {
     let loader = start_loader(tile, thread);
     var fetched = fetch(tile, loader, tile.k_begin, thread);
     for (var step = tile.k_begin; step < tile.k_end; step++) {
-        stash_step(fetched, k, step, thread);
-        // A compiler may move plain loads to after cooperative products, but not past a barrier.
-        // Register tiles are short of registers, and would rather fetch the last step again than branch.
-        if FETCHES_EARLY && step + 1u < tile.k_end {
-            fetched = fetch(tile, loader, step + 1u, thread);
-        }
+        stash_step(&fetched, k, step, thread);
         workgroupBarrier();
-        if !FETCHES_EARLY {
+        // The branch keeps a compiler from moving the loads, which would hold up the stores or come too late.
+        // Register tiles are short of registers, and would rather fetch the last step again.
+        if !FETCHES_EARLY || step + 1u < tile.k_end {
             fetched = fetch(tile, loader, min(step + 1u, tile.k_end - 1u), thread);
         }
         multiply_panels(sums, thread);

@@ -32,6 +32,11 @@ struct Rows {
 
 alias Sums = array<Block, 4>;
 
+// What a turn needs of A.
+struct Fetched {
+    words: array<vec4u, SLICES_IN_A_TURN * TILE_M>,
+}
+
 // Four rows of THREADS slots.
 var<workgroup> handed_over: array<vec4u, 4u * THREADS>;
 
@@ -40,7 +45,7 @@ fn add_products(sums: vec4f, b: mat4x4f, a_bits: vec4u) -> vec4f {
     return fma(b[3], a.wwww, fma(b[2], a.zzzz, fma(b[1], a.yyyy, fma(b[0], a.xxxx, sums))));
 }
 
-fn add_slice(sums: vec4u, slice: Slice, words: vec4u) -> vec4u {
+fn add_words(sums: vec4u, slice: Slice, words: vec4u) -> vec4u {
     var products = add_products(vec4f(), slice.low, widen(words));
     if INPUT_TYPE != F32 {
         products = add_products(products, slice.high, widen(words.zwzw));
@@ -48,78 +53,56 @@ fn add_slice(sums: vec4u, slice: Slice, words: vec4u) -> vec4u {
     return bitcast<vec4u>(fma(products, slice.scales, bitcast<vec4f>(sums)));
 }
 
-// Four rows from `first` on. Their reads come before any branch, so that they wait together. A lone row reads no other.
-fn add_rows(sums: Block, slice: Slice, rows: Rows, first: u32, inputs: Inputs) -> Block {
-    // A tile always has its first row.
-    if first >= TILE_M || (first > 0u && first >= rows.count) {
-        return sums;
-    }
-    let count = min(rows.count - first, TILE_M);
-    let starts = rows.start + (first + min(LANES, vec4u(count - 1u))) * rows.stride;
-    var words = Block(read_inputs(starts.x, inputs), vec4u(), vec4u(), vec4u());
-    if count > 1u {
-        words[1] = read_inputs(starts.y, inputs);
-        words[2] = read_inputs(starts.z, inputs);
-        words[3] = read_inputs(starts.w, inputs);
-    }
-    var total = sums;
-    total[0] = add_slice(sums[0], slice, words[0]);
-    if count > 1u {
-        total[1] = add_slice(sums[1], slice, words[1]);
-    }
-    if count > 2u {
-        total[2] = add_slice(sums[2], slice, words[2]);
-    }
-    if count > 3u {
-        total[3] = add_slice(sums[3], slice, words[3]);
-    }
-    return total;
+// Rows past the last repeat it. With a branch around a read, a compiler would wait for it there.
+fn fetch_row(a: ptr<function, Fetched>, rows: Rows, inputs: Inputs, slice: u32, row: u32) {
+    (*a).words[slice * TILE_M + row] = read_inputs(rows.start + min(row, rows.count - 1u) * rows.stride, inputs);
 }
 
-// The usual chunk lies before K, and its slices need only `scales`. That gets a loop of its own.
-fn add_chunks(
-    sums: ptr<function, Sums>,
-    tile: Tile,
-    rows: Rows,
-    chunks: Chunks,
-    start: u32,
-    end: u32,
-    is_usual: bool,
-) {
-    for (var place = start; place < end; place += SLICE_ELEMENTS) {
-        let mask = select(mask_at_k(place, end), ~vec4u(), is_usual);
-        let slice = slice_of(chunks, place, mask, is_usual);
-        let inputs = locate_inputs(tile, place, mask);
-        *sums = Sums(
-            add_rows((*sums)[0], slice, rows, 0u, inputs),
-            add_rows((*sums)[1], slice, rows, 4u, inputs),
-            add_rows((*sums)[2], slice, rows, 8u, inputs),
-            add_rows((*sums)[3], slice, rows, 12u, inputs),
-        );
+fn fetch_slice(a: ptr<function, Fetched>, tile: Tile, rows: Rows, first: u32, index: u32) {
+    each_fetch_row(a, rows, locate_inputs(tile, first + index * SLICE_ELEMENTS, ~vec4u()), index);
+}
+
+// In a low tile, branches would cost more than the rows that they skip.
+fn add_row(sums: ptr<function, Sums>, a: ptr<function, Fetched>, weights: Slice, rows: Rows, slice: u32, row: u32) {
+    if TILE_M <= 4u || row < rows.count {
+        (*sums)[row / 4u][row % 4u] = add_words((*sums)[row / 4u][row % 4u], weights, (*a).words[slice * TILE_M + row]);
     }
 }
 
-// Loads return in order, so one of A that follows the next chunks of B waits for them. A tile of
-// one row has the registers to fetch its four slices of A before them.
-fn fetch_lone_row(tile: Tile, rows: Rows, start: u32, k: u32) -> Block {
-    if TILE_M > 1u || start + CHUNK_ELEMENTS > k {
-        return Block();
-    }
-    let places = start + LANES * SLICE_ELEMENTS;
-    return Block(
-        read_inputs(rows.start, locate_inputs(tile, places.x, ~vec4u())),
-        read_inputs(rows.start, locate_inputs(tile, places.y, ~vec4u())),
-        read_inputs(rows.start, locate_inputs(tile, places.z, ~vec4u())),
-        read_inputs(rows.start, locate_inputs(tile, places.w, ~vec4u())),
-    );
+fn add_slice(sums: ptr<function, Sums>, a: ptr<function, Fetched>, chunks: Chunks, rows: Rows, first: u32, index: u32) {
+    each_add_row(sums, a, slice_of(chunks, first + index * SLICE_ELEMENTS, ~vec4u()), rows, index);
 }
 
-fn add_lone_row(sums: vec4u, chunks: Chunks, start: u32, row: Block) -> vec4u {
-    let places = start + LANES * SLICE_ELEMENTS;
-    var total = add_slice(sums, slice_of(chunks, places.x, ~vec4u(), true), row[0]);
-    total = add_slice(total, slice_of(chunks, places.y, ~vec4u(), true), row[1]);
-    total = add_slice(total, slice_of(chunks, places.z, ~vec4u(), true), row[2]);
-    return add_slice(total, slice_of(chunks, places.w, ~vec4u(), true), row[3]);
+// The chunks in which K ends.
+fn add_last_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, chunks: Chunks, start: u32, k: u32) {
+    for (var place = start; place < k; place += SLICE_ELEMENTS) {
+        let mask = mask_at_k(place, k);
+        var a: Fetched;
+        each_fetch_row(&a, rows, locate_inputs(tile, place, mask), 0u);
+        each_add_row(sums, &a, slice_of(chunks, place, mask), rows, 0u);
+    }
+}
+
+// Takes every TEAM_SIZE-th chunk, from the one of number `first`, which starts before K.
+fn add_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, columns: Columns, first: u32, k: u32) {
+    const TURN = SLICES_IN_A_TURN * SLICE_ELEMENTS;
+    var number = first;
+    var upcoming = fetch_chunks(columns, first * CHUNK_ELEMENTS, k);
+    for (; number < k / CHUNK_ELEMENTS; number += TEAM_SIZE) {
+        let start = number * CHUNK_ELEMENTS;
+        let chunks = upcoming;
+        // Loads return in order, so those of A would wait for the next chunks of B if they followed them.
+        var a: Fetched;
+        each_fetch_slice(&a, tile, rows, start);
+        upcoming = fetch_chunks(columns, select(start, start + TILE_K, start + TILE_K < k), k);
+        for (var place = 0u; place < CHUNK_ELEMENTS; place += TURN) {
+            if place > 0u {
+                each_fetch_slice(&a, tile, rows, start + place);
+            }
+            each_add_slice(sums, &a, chunks, rows, start + place);
+        }
+    }
+    add_last_chunks(sums, tile, rows, upcoming, number * CHUNK_ELEMENTS, k);
 }
 
 // Leaves the total in the team's first member. Each round has its own slots, so one barrier serves.
@@ -154,23 +137,8 @@ fn run_tile(tile: Tile, thread: u32) {
     let columns = locate_columns(tile, first_column);
 
     var sums = Sums();
-    var upcoming = Chunks();
     if member * CHUNK_ELEMENTS < group.k {
-        upcoming = fetch_chunks(columns, member * CHUNK_ELEMENTS, group.k);
-    }
-    for (var start = member * CHUNK_ELEMENTS; start < group.k; start += TILE_K) {
-        let chunks = upcoming;
-        let lone_row = fetch_lone_row(tile, rows, start, group.k);
-        if start + TILE_K < group.k {
-            upcoming = fetch_chunks(columns, start + TILE_K, group.k);
-        }
-        if start + CHUNK_ELEMENTS > group.k || !is_plain() {
-            add_chunks(&sums, tile, rows, chunks, start, min(start + CHUNK_ELEMENTS, group.k), false);
-        } else if TILE_M == 1u {
-            sums[0][0] = add_lone_row(sums[0][0], chunks, start, lone_row);
-        } else {
-            add_chunks(&sums, tile, rows, chunks, start, start + CHUNK_ELEMENTS, true);
-        }
+        add_chunks(&sums, tile, rows, columns, member, group.k);
     }
 
     for (var row = 0u; row < count; row += 4u) {

@@ -35,10 +35,6 @@ fn fetch_chunks(columns: Columns, place: u32, k: u32) -> Chunks {
     return Chunks(words, early, fetch_factors(columns.factors, min(place + SCALE_SPAN, k - 1u)));
 }
 
-fn is_plain() -> bool {
-    return !TAKES_ZEROS || dispatch.zeros != OFFSETS;
-}
-
 // Four places, from the word with this number and the next.
 fn decode_words(first: vec4u, second: vec4u, number: u32, decoder: Decoder) -> mat4x4f {
     return mat4x4f(
@@ -72,8 +68,8 @@ fn factors_at(chunks: Chunks, place: u32) -> StoredFactors {
     );
 }
 
-fn slice_of(chunks: Chunks, place: u32, mask: vec4u, is_usual: bool) -> Slice {
-    let factors = widen_factors(factors_at(chunks, place), !is_usual && dispatch.zeros == OFFSETS);
+fn slice_of(chunks: Chunks, place: u32, mask: vec4u) -> Slice {
+    let factors = widen_factors(factors_at(chunks, place));
     let decoder = decoder_at(place, factors);
     // A slice of f32 is half a field.
     let is_second_half = SLICE_ELEMENTS == 4u && place % 8u != 0u;
@@ -81,7 +77,7 @@ fn slice_of(chunks: Chunks, place: u32, mask: vec4u, is_usual: bool) -> Slice {
     let second = select(chunks.words[1], chunks.words[3], is_second_half);
     let low = decode_words(first, second, select(0u, 2u, is_second_half), decoder);
     let high = decode_words(chunks.words[2], chunks.words[3], 2u, decoder);
-    if is_usual {
+    if !HAS_OFFSETS {
         return Slice(low, high, factors.scales);
     }
     // An offset may nearly cancel its scaled code, so they must meet before they are summed.

@@ -184,7 +184,11 @@ impl FromStr for ExtraRun {
         let modes = Precision::value_variants().iter().flat_map(|&precision| {
             [Operation::Softmax, Operation::LogSumExp, Operation::Gemm].into_iter().flat_map(
                 move |softmax_as| {
-                    [Offer::Usual, Offer::Mma, Offer::Int8].map(|offer| RunMode { precision, softmax_as, offer })
+                    [Offer::Usual, Offer::Mma, Offer::Int8].map(|offer| RunMode {
+                        precision,
+                        softmax_as,
+                        offer,
+                    })
                 },
             )
         });

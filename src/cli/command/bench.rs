@@ -74,10 +74,7 @@ pub fn main(backend: Option<&str>, arguments: &Arguments) -> Result<()> {
         (_, true) => Offer::Int8,
         _ => Offer::Usual,
     };
-    let modes: Vec<_> = types
-        .iter()
-        .map(|&precision| RunMode { precision, softmax_as, offer })
-        .collect();
+    let modes: Vec<_> = types.iter().map(|&precision| RunMode { precision, softmax_as, offer }).collect();
     let benchmark = Benchmark {
         cases: &cases,
         modes: &modes,

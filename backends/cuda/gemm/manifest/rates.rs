@@ -37,6 +37,7 @@ pub fn cost(recipe: Recipe<'_>) -> Cost {
         walks_ends: recipe.walks_ends(),
         is_persistent: true,
         adds_splits_apart: false,
+        slack_of_sums: 0,
         blocks_per_unit: recipe.blocks_per_unit(),
         teams: recipe.teams(),
         // A cluster lies within one processing cluster of the chip, whose remainder stays idle.

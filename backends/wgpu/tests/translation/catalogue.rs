@@ -37,6 +37,7 @@ pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
     add("the table's derivation", derive::shader());
     for &abilities in devices {
         abilities.halves.then(|| add("the probe of f16", probe::halves_shader()));
+        abilities.halves.then(|| add("the probe of fusing", probe::fusing_shader()));
         abilities
             .matrices
             .into_iter()
