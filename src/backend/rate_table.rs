@@ -11,6 +11,17 @@ use super::{Kernel, Rates};
 pub(crate) struct RateTable(Vec<(String, Traits, Rates)>);
 
 impl RateTable {
+    /// Of the one device in a tuning file that the crate holds.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    pub fn built_in(json: &str) -> Self {
+        #[derive(Deserialize)]
+        struct TuningFile {
+            rates: BTreeMap<String, RateTable>,
+        }
+        let file: TuningFile = serde_json::from_str(json).expect("calibrate wrote it");
+        file.rates.into_values().next().expect("it has one device")
+    }
+
     /// A kernel that was not timed takes the rates of the one most like it, of its backend.
     pub fn of(&self, kernel: &Kernel) -> Option<&Rates> {
         let wanted = Traits::in_name(&kernel.to_string())?;

@@ -17,6 +17,9 @@ const BAND_WIDTH: u32 = 8;
 /// A kernel that would copy more of B to the workspace is taken only for want of another.
 const MOST_COPIED_BYTES: f64 = (1 << 30) as f64;
 
+/// So is one that would stream a larger B several times. The rates are of a card whose cache hides that.
+const MOST_REREAD_BYTES: f64 = (16 << 20) as f64;
+
 /// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
 ///
 /// `Unsupported`, from the manifest or from `accept`, moves on to the next of those. `Compile` from
@@ -68,6 +71,19 @@ fn default_swizzle(kernel: &Kernel, groups: &[Extents], cut: Cut, raster: Raster
         kernel.cover(extents, cut.height).1.iter().any(|&clusters| clusters <= BAND_WIDTH)
     };
     if raster == Raster::Heuristic && groups.iter().all(is_short) { 2 } else { BAND_WIDTH }
+}
+
+fn copies_much(kernel: &Kernel, groups: &[Extents]) -> bool {
+    let copy_of_b = |&extents: &Extents| kernel.scratch.matrix_bytes(extents) as f64 * extents.batch as f64;
+    groups.iter().map(copy_of_b).sum::<f64>() > MOST_COPIED_BYTES
+}
+
+fn rereads_much(kernel: &Kernel, groups: &[Extents]) -> bool {
+    let element_bytes = kernel.signature.b.data_type.bits() as f64 / 8.0;
+    let is_large =
+        |extents: &Extents| extents.n as f64 * extents.k as f64 * element_bytes > MOST_REREAD_BYTES;
+    kernel.cost.streams_b
+        && groups.iter().any(|extents| extents.m > kernel.tile[0] as usize && is_large(extents))
 }
 
 /// Picks the kernel with the least estimated time, or says why none serves.
@@ -151,24 +167,20 @@ fn cheapest(
     narrow(&|kernel| kernel.takes_picks || problem.spec.picks.is_none(), ", for unsorted tokens".into())?;
     narrow(&|kernel| kernel.splits_k() || splits == 1, format!(", with K cut into {splits} parts"))?;
     narrow(&|kernel| kernel.streams_k() || options.stream_k != Some(true), ", with stream-K".into())?;
-    let copies_much = |kernel: &Kernel| {
-        let copy_of_b =
-            |&extents: &Extents| kernel.scratch.matrix_bytes(extents) as f64 * extents.batch as f64;
-        problem.groups.iter().map(copy_of_b).sum::<f64>() > MOST_COPIED_BYTES
-    };
+    let (groups, sizes) = (&*problem.typical_groups(), problem.spec.sizes);
+    let is_wasteful = |kernel: &Kernel| copies_much(kernel, &problem.groups) || rereads_much(kernel, groups);
 
     if kernels.iter().any(|kernel| kernel.level <= Level::Planned) {
         kernels.retain(|kernel| kernel.level <= Level::Planned);
     }
-    if !kernels.iter().all(|kernel| copies_much(kernel)) {
-        kernels.retain(|kernel| !copies_much(kernel));
+    if !kernels.iter().all(|kernel| is_wasteful(kernel)) {
+        kernels.retain(|kernel| !is_wasteful(kernel));
     }
     let failed = failures.remove_from(&mut kernels);
     if let ([], [(_, cause), ..]) = (&kernels[..], &failed[..]) {
         return Err(cause.clone().within(format_args!("no kernel for {wanted} compiles")));
     }
 
-    let (groups, sizes) = (&*problem.typical_groups(), problem.spec.sizes);
     let candidates = kernels.into_iter().flat_map(|kernel| {
         let rates = Tuning::rates_of(options.tuning.as_ref(), device, kernel);
         let priced = move |cut| (Run { device, groups, sizes, kernel, rates, cut }.estimate(), kernel, cut);

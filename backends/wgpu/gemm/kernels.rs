@@ -1,15 +1,17 @@
 //! The backend's part of the manifest.
 
+use std::sync::LazyLock;
+
 use super::{carry, epilogue, weights};
-use crate::backend::{Kernel, Rates, Scratch, Strategy};
+use crate::backend::{Kernel, RateTable, Scratch, Strategy};
 use crate::backends::wgpu::NAME;
 use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::abilities::Abilities;
 use crate::base::{DataType, MAX_EXTENT};
 use crate::spec::{Capability, Codes, Operation, Signature};
 
-const EXPONENTIALS_PER_NS: f64 = 7.0;
-const UNPACKS_PER_NS: f64 = 50.0;
+/// What `warpweft calibrate` fitted on an H100. The rates only rank kernels, so they stand for other GPUs too.
+static RATES: LazyLock<RateTable> = LazyLock::new(|| RateTable::built_in(include_str!("h100.json")));
 
 /// Register tiles, in WGSL that every device accepts.
 const TILED: &str = "tiled";
@@ -34,36 +36,26 @@ const WORKGROUP_BYTES: usize = (BLOCK * BLOCK * THREADS) as usize * size_of::<u3
 /// The widest load.
 const CHUNK_BYTES: usize = 16;
 
-/// Each square tile's side, and the share of the large tile's speed that it reaches.
-const TILES: [(u32, f64); 2] = [(128, 1.0), (64, 0.83)];
+/// The sides of the square tiles.
+const TILES: [u32; 2] = [128, 64];
 
-/// Each streaming tile's rows and columns, and its speed beside the usual one. The narrow one spreads
-/// a small N over the device but reads A more often, and a tall one holds more registers but shares its work on B.
-const STREAM_TILES: [([u32; 2], f64); 8] = [
-    ([1, 32], 0.55),
-    ([1, 16], 0.55),
-    ([2, 16], 0.8),
-    ([4, 32], 1.0),
-    ([4, 16], 1.0),
-    ([4, 8], 0.7),
-    ([8, 32], 0.95),
-    ([16, 32], 1.1),
+/// The rows and columns of the streaming tiles. A narrow one spreads a small N over the device but reads A more often, and a
+/// tall one holds more registers but shares its work on B.
+const STREAM_TILES: [[u32; 2]; 8] = [[1, 32], [1, 16], [2, 16], [4, 32], [4, 16], [4, 8], [8, 32], [16, 32]];
+
+/// The shallower ones fit in 32 KiB, and those that are wider than high are strips.
+const COOP_TILES: [[u32; 3]; 7] = [
+    [128, 128, 64],
+    [128, 128, 32],
+    [64, 64, 128],
+    [64, 64, 64],
+    [32, 128, 64],
+    [16, 128, 128],
+    [16, 128, 64],
 ];
 
-/// Each cooperative tile, and its share of the best speed. The shallower ones fit in 32 KiB, and
-/// those that are wider than high are strips.
-const COOP_TILES: [([u32; 3], f64); 7] = [
-    ([128, 128, 64], 1.0),
-    ([128, 128, 32], 0.7),
-    ([64, 64, 128], 0.55),
-    ([64, 64, 64], 0.4),
-    ([32, 128, 64], 0.33),
-    ([16, 128, 128], 0.25),
-    ([16, 128, 64], 0.18),
-];
-
-/// Each tile for int8 activations, which gives every thread one block, and its share of the best speed.
-const INT8_TILES: [([u32; 3], f64); 2] = [([64, 64, 128], 1.0), ([16, 256, 64], 0.9)];
+/// Those for int8 activations, which give every thread one block.
+const INT8_TILES: [[u32; 3]; 2] = [[64, 64, 128], [16, 256, 64]];
 
 /// The activations that share a scale when they are rounded to int8.
 pub const INT8_RUN: u32 = 32;
@@ -71,27 +63,26 @@ pub const INT8_RUN: u32 = 32;
 /// Products of int4 reach 64, so sums of this many stay far inside the whole numbers that f32 holds.
 const EXACT_DEPTH: usize = 1 << 17;
 
-/// Every wgpu kernel, whichever device may run it.
+/// Every wgpu kernel, whichever device may run it. Of two with the same rates, the more special comes first and is picked.
 pub fn manifest() -> Vec<Kernel> {
     let serve = |signature: Signature| match signature.operation {
         Operation::Quantize => vec![quantizer(signature)],
         Operation::Narrow => narrow_kernels(signature),
         _ => [tiled_kernels, cooperative_kernels, stream_kernels].map(|list| list(signature)).concat(),
     };
-    Signature::valid().flat_map(serve).collect()
+    Signature::valid().flat_map(serve).map(rated).collect()
 }
 
-/// What all kernels share. Costs are estimates for one multiprocessor of a discrete GPU.
+fn rated(mut kernel: Kernel) -> Kernel {
+    if kernel.family != ROWS {
+        kernel.cost.rates = *RATES.of(&kernel).expect("it has wgpu's kernels");
+    }
+    kernel
+}
+
+/// What all kernels share.
 fn base(family: &'static str, signature: Signature, tile: [u32; 3]) -> Kernel {
     let mut kernel = Kernel::new(NAME, family, signature, tile);
-    kernel.cost.rates = Rates {
-        tile_ns: 1000.0,
-        store_bytes_per_ns: 15.0,
-        launch_ns: 5000.0,
-        split_ns: 3000.0,
-        part_bytes_per_ns: 50.0,
-        ..Rates::default()
-    };
     kernel.capabilities = vec![Capability::FewerRows];
     if family != ROWS {
         (kernel.stages, kernel.shared_memory) = (2, WORKGROUP_BYTES);
@@ -125,20 +116,10 @@ fn quantizer(signature: Signature) -> Kernel {
 }
 
 fn tiled_kernels(signature: Signature) -> Vec<Kernel> {
-    let families: &[_] = match signature.operation {
-        Operation::Int4 => &[(TILED, 130.0), (DOT4, 750.0)],
-        _ => &[(TILED, 310.0)],
-    };
-    let mut kernels = Vec::new();
-    for &(family, ops_per_ns) in families {
-        for (side, speed) in TILES {
-            let tile_k = PANEL_CELLS / side * cell_elements(signature.a.data_type);
-            let mut kernel = base(family, signature, [side, side, tile_k]);
-            kernel.cost.rates.ops_per_ns = ops_per_ns * speed;
-            kernels.extend(variants(&kernel));
-        }
-    }
-    kernels
+    let families: &[_] = if signature.operation == Operation::Int4 { &[TILED, DOT4] } else { &[TILED] };
+    let tiles = TILES.map(|side| [side, side, PANEL_CELLS / side * cell_elements(signature.a.data_type)]);
+    let kernels = families.iter().flat_map(|family| tiles.map(|tile| base(family, signature, tile)));
+    kernels.flat_map(|kernel| variants(&kernel)).collect()
 }
 
 /// One loader serves every type and alignment.
@@ -153,7 +134,7 @@ fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
     if input == DataType::F32 {
         return Vec::new();
     }
-    let describe = |(tile @ [rows, columns, depth], speed): ([u32; 3], f64)| {
+    let describe = |tile @ [rows, columns, depth]: [u32; 3]| {
         let mut kernel = base(COOP, signature, tile);
         // The panels of f16 and one sheet of f32, with 16 bytes of padding for each line.
         let [sheet_rows, sheet_columns] = sheet(&kernel);
@@ -161,17 +142,9 @@ fn cooperative_kernels(signature: Signature) -> Vec<Kernel> {
         let lines = if a_is_k_major { rows } else { depth } + if b_is_k_major { columns } else { depth };
         let bytes = (rows + columns) * 2 * depth + lines * 16 + sheet_rows * (4 * sheet_columns + 16);
         kernel.shared_memory = bytes as usize;
-        kernel.cost.rates.ops_per_ns = 2000.0 * speed;
-        // The sums' way through workgroup memory, with no second workgroup to hide it.
-        kernel.cost.rates.tile_ns += f64::from(rows * columns) / 8.0;
         if input == DataType::BF16 {
-            // An exponent and a scale for each line, and a flag. Finding them is one more wait for memory.
+            // An exponent and a scale for each line, and a flag.
             kernel.shared_memory += 8 * (rows + columns) as usize + 16;
-            kernel.cost.rates.tile_ns += 1000.0;
-            kernel.cost.rates.ops_per_ns *= 0.85;
-        }
-        if operation == Operation::W4A16 {
-            kernel.cost.rates.unpacks_per_ns = if input == DataType::BF16 { 30.0 } else { UNPACKS_PER_NS };
         }
         kernel
     };
@@ -195,17 +168,11 @@ fn variants(plain: &Kernel) -> Vec<Kernel> {
         _ => &[None],
     };
     let mut kernels = Vec::new();
-    for (alignment, loader_speed) in [(CHUNK_BYTES, 1.0), (a.data_type.bytes(1), 0.7)] {
+    for alignment in [CHUNK_BYTES, a.data_type.bytes(1)] {
         for &strategy in strategies {
             let mut kernel = Kernel { alignment, strategy, ..plain.clone() };
-            kernel.cost.rates.ops_per_ns *= loader_speed;
-            kernel.cost.rates.bytes_per_ns *= loader_speed;
-            if operation.is_softmax() {
-                // About twenty instructions for a logit, since special values are told by their bits.
-                kernel.cost.rates.tile_ns += f64::from(plain.tile[0] * plain.tile[1]) / EXPONENTIALS_PER_NS;
-                if strategy != Some(Strategy::OnePass) {
-                    kernel.scratch = Scratch::AlongN { span: plain.tile[1], bytes: 8 };
-                }
+            if operation.is_softmax() && strategy != Some(Strategy::OnePass) {
+                kernel.scratch = Scratch::AlongN { span: plain.tile[1], bytes: 8 };
             }
             kernels.push(kernel);
         }
@@ -215,10 +182,10 @@ fn variants(plain: &Kernel) -> Vec<Kernel> {
 
 fn stream_kernels(signature: Signature) -> Vec<Kernel> {
     let element = signature.a.data_type.bytes(1);
-    // The alignment of A, the inputs that share a scale, and the share of the best speed.
+    // The alignment of A and the inputs that share a scale.
     let loaders: &[_] = match signature.operation {
-        Operation::Gemm if signature.k_major() == [true, true] => &[(CHUNK_BYTES, 16, 1.0)],
-        Operation::W4A16 => &[(CHUNK_BYTES, 32, 1.0), (CHUNK_BYTES, 16, 0.9), (element, 16, 0.35)],
+        Operation::Gemm if signature.k_major() == [true, true] => &[(CHUNK_BYTES, 16)],
+        Operation::W4A16 => &[(CHUNK_BYTES, 32), (CHUNK_BYTES, 16), (element, 16)],
         _ => &[],
     };
     // The elements of a line of B that a thread takes at once.
@@ -227,24 +194,20 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
     pieces.sort_by(|left, right| right.cmp(left));
     pieces.dedup();
     let mut kernels = Vec::new();
-    for (piece, ([rows, columns], tile_speed)) in
+    for (piece, [rows, columns]) in
         pieces.into_iter().flat_map(|piece| STREAM_TILES.map(|tile| (piece, tile)))
     {
         let tile = [rows, columns, team_size(columns) * piece];
-        for &(alignment, scale_span, loader_speed) in
-            loaders.iter().filter(|loader| loader.1 <= piece.max(16))
-        {
+        for &(alignment, scale_span) in loaders.iter().filter(|loader| loader.1 <= piece.max(16)) {
             let mut kernel =
                 Kernel { alignment, scale_span, row_step: rows.min(BLOCK), ..base(STREAM, signature, tile) };
             kernel.capabilities.retain(
                 |able| !matches!(able, Capability::Weights(codes) if weights::piece(*codes) != piece),
             );
-            // Each element of A is widened for only four columns, where a square tile shares that work.
-            kernel.cost.rates.share_of_b_again = 0.3;
-            kernel.cost.rates.ops_per_ns = 80.0 * tile_speed * loader_speed;
-            if signature.operation == Operation::W4A16 {
-                kernel.cost.rates.unpacks_per_ns = UNPACKS_PER_NS;
-            }
+            kernel.cost.streams_b = true;
+            // Few slices of A leave registers for a second workgroup.
+            kernel.cost.blocks_per_unit =
+                if rows <= 4 && rows * slices_in_a_piece(&kernel) <= 8 { 2 } else { 1 };
             kernels.push(kernel);
         }
     }
@@ -253,7 +216,7 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
 
 /// Those that a device with `abilities` has beyond the manifest, for callers who allow int8 activations.
 pub fn rounding_kernels(signature: Signature, abilities: Abilities) -> Vec<Kernel> {
-    let describe = |(tile @ [rows, columns, depth], speed): ([u32; 3], f64)| {
+    let describe = |tile @ [rows, columns, depth]: [u32; 3]| {
         let mut kernel = Kernel {
             alignment: CHUNK_BYTES,
             scale_span: INT8_RUN,
@@ -266,8 +229,7 @@ pub fn rounding_kernels(signature: Signature, abilities: Abilities) -> Vec<Kerne
         kernel
             .capabilities
             .retain(|able| !matches!(able, Capability::Weights(codes) if *codes != Codes::Integers));
-        kernel.cost.rates.ops_per_ns = 420.0 * speed;
-        kernel
+        rated(kernel)
     };
     let tiles = INT8_TILES.into_iter().filter(|_| signature.operation == Operation::W4A16);
     tiles.filter_map(|tile| offer(describe(tile), abilities)).collect()

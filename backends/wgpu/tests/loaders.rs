@@ -1,5 +1,7 @@
 //! Each loader of packed weights and each streaming tile, on whatever steers it at run time.
 
+use fastrand::Rng;
+
 use super::{open, verify};
 use crate::api::QuantizedWeights;
 use crate::backend::Kernel;
@@ -9,7 +11,7 @@ use crate::verify::{Distribution, Setup};
 use crate::{DataType, Device, Gemm, Operation, Options, Problem, Sizes, f16};
 
 /// Visits the kernels named like `pattern`, each with a device that is forced to it.
-fn each_kernel(pattern: &str, visit: impl Fn(&Device, &Kernel)) {
+fn each_kernel(pattern: &str, mut visit: impl FnMut(&Device, &Kernel)) {
     let device = Device::from_backend(open(Tier::Baseline));
     let kernels: Vec<_> = device.kernels().iter().filter(|kernel| kernel.matches(pattern)).collect();
     assert!(!kernels.is_empty(), "no kernel is named like {pattern}");
@@ -26,25 +28,27 @@ fn verify_experts(device: &Device, problem: Problem) {
 
 #[test]
 fn every_loader_decodes_every_format_of_weights() {
+    let mut random = Rng::with_seed(0);
     each_kernel("w4a16*_bf16_s4_f32", |device, kernel| {
         // The conformance suite has the other kinds, which differ only in their decoder.
         let codes = if kernel.takes_codes(Codes::Integers) { Codes::Integers } else { Codes::Int8 };
+        // Zeros, and whether groups are powers of two, are compiled in. A loader has several tiles to share those out.
+        let zeros = random.choice([Zeros::Symmetric, Zeros::Points, Zeros::Offsets]).unwrap();
         let span = kernel.scale_span as usize;
-        let mut formats = vec![WeightFormat::grouped(span), WeightFormat::grouped(3 * span)];
-        formats.push(WeightFormat::per_channel());
+        let [size, other] = if random.bool() { [span, usize::MAX] } else { [3 * span, 5 * span] };
+        let mut formats = vec![WeightFormat::grouped(size), WeightFormat::grouped(other)];
         if kernel.alignment == 2 {
-            formats.extend([WeightFormat::grouped(20), WeightFormat { reordered: true, ..formats[0] }]);
+            formats.extend([WeightFormat::grouped(size - 4), WeightFormat { reordered: true, ..formats[0] }]);
         }
         for format in formats {
-            for zeros in [Zeros::Symmetric, Zeros::Points, Zeros::Offsets] {
-                let format = format.with_codes(codes).with_zeros(zeros);
-                let problem = |extents: [usize; 4]| {
-                    let problem = Problem::new(Operation::W4A16, DataType::BF16, [extents]);
-                    problem.d_type(DataType::F32).weights(format)
-                };
-                verify(device, &problem([1, 1, 5, kernel.tile[2] as usize + 83]), &Setup::new().padding(5));
-                verify_experts(device, problem([6, 33, 37, 104]));
-            }
+            let format = format.with_codes(codes).with_zeros(zeros);
+            let problem = |extents: [usize; 4]| {
+                Problem::new(Operation::W4A16, DataType::BF16, [extents])
+                    .d_type(DataType::F32)
+                    .weights(format)
+            };
+            verify(device, &problem([1, 1, 5, kernel.tile[2] as usize + 83]), &Setup::new().padding(5));
+            verify_experts(device, problem([6, 33, 37, 104]));
         }
     });
 }

@@ -1,7 +1,6 @@
 //! Each kernel's cost. Its rates are those that `warpweft calibrate` fitted on an H100. Other chips differ by about
 //! one factor, which keeps the ranking.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::super::recipe::{Family, Recipe};
@@ -10,14 +9,7 @@ use crate::backend::{Cost, Kernel, RateTable};
 use crate::backends::cuda::occupancy::SharedMemory;
 use crate::spec::Operation;
 
-static H100: LazyLock<RateTable> = LazyLock::new(|| {
-    #[derive(serde::Deserialize)]
-    struct TuningFile {
-        rates: BTreeMap<String, RateTable>,
-    }
-    let file: TuningFile = serde_json::from_str(include_str!("sm_90.json")).expect("calibrate wrote it");
-    file.rates.into_values().next().expect("it has one device")
-});
+static H100: LazyLock<RateTable> = LazyLock::new(|| RateTable::built_in(include_str!("sm_90.json")));
 
 /// The 4-bit instruction does the work of two 8-bit ones.
 const NATIVE_S4_SPEEDUP: f64 = 2.0;
@@ -36,6 +28,7 @@ pub fn cost(recipe: Recipe<'_>) -> Cost {
         penalty_ns: 0.0,
         walks_ends: recipe.walks_ends(),
         is_persistent: true,
+        streams_b: false,
         adds_splits_apart: false,
         slack_of_sums: 0,
         blocks_per_unit: recipe.blocks_per_unit(),
