@@ -17,8 +17,9 @@ const BAND_WIDTH: u32 = 8;
 /// A kernel that would copy more of B to the workspace is taken only for want of another.
 const MOST_COPIED_BYTES: f64 = (1 << 30) as f64;
 
-/// So is one that would stream a larger B several times. The rates are of a card whose cache hides that.
+/// So is one that would stream a larger B several times for a few rows. The rates are of a card whose cache hides that.
 const MOST_REREAD_BYTES: f64 = (16 << 20) as f64;
+const FEW_ROWS: usize = 16;
 
 /// Offers selections to `accept` until it takes one: the tuned, the preferred, and then the fallback.
 ///
@@ -82,8 +83,9 @@ fn rereads_much(kernel: &Kernel, groups: &[Extents]) -> bool {
     let element_bytes = kernel.signature.b.data_type.bits() as f64 / 8.0;
     let is_large =
         |extents: &Extents| extents.n as f64 * extents.k as f64 * element_bytes > MOST_REREAD_BYTES;
+    let needs_several_tiles = kernel.tile[0] as usize + 1..=FEW_ROWS;
     kernel.cost.streams_b
-        && groups.iter().any(|extents| extents.m > kernel.tile[0] as usize && is_large(extents))
+        && groups.iter().any(|extents| needs_several_tiles.contains(&extents.m) && is_large(extents))
 }
 
 /// Picks the kernel with the least estimated time, or says why none serves.
