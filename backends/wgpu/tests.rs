@@ -221,3 +221,20 @@ fn threads_get_their_own_results_and_errors() {
         }
     });
 }
+
+#[test]
+fn every_timed_call_follows_a_dispatch_with_its_output() {
+    let Runtime { gpu, .. } = open(Tier::Baseline).runtime;
+    let shader = Shader::of_text("@compute @workgroup_size(1) fn main() {}");
+    let pipeline = runtime::compiler::Pipeline::new(&gpu, &shader).unwrap();
+    let command = || Command {
+        pipeline: pipeline.compiled.clone(),
+        bindings: pipeline.bind(&gpu, []),
+        grid: [1, 1],
+        estimated_ns: 0.0,
+    };
+    let copies = [vec![command()], vec![command(), command()]];
+    let two_rounds = [copies.concat(), copies.concat()].concat();
+    let workgroups = runtime::timing::one_at_a_time(&two_rounds, &copies).into_iter().map(|it| it.grid[0]);
+    assert_eq!(Vec::from_iter(workgroups), [0, 1, 0, 1, 1, 1, 1, 1]);
+}

@@ -43,7 +43,7 @@ pub fn measure(
 
 /// Keeps calls from overlapping, which those of a model cannot. wgpu makes a dispatch wait for all earlier ones only if one
 /// of them in its pass has its output. So an empty dispatch goes before the first call on each of the `copies`.
-fn one_at_a_time(batch: &[Command], copies: &[Vec<Command>]) -> Vec<Command> {
+pub fn one_at_a_time(batch: &[Command], copies: &[Vec<Command>]) -> Vec<Command> {
     let mut unused = Vec::from_iter(copies.iter().map(|commands| &commands[0].bindings));
     let mut commands = Vec::new();
     for command in batch {

@@ -38,7 +38,7 @@ fn every_loader_decodes_every_format_of_weights() {
         let [size, other] = if random.bool() { [span, usize::MAX] } else { [3 * span, 5 * span] };
         let mut formats = vec![WeightFormat::grouped(size), WeightFormat::grouped(other)];
         if kernel.alignment == 2 {
-            formats.extend([WeightFormat::grouped(size - 4), WeightFormat { reordered: true, ..formats[0] }]);
+            formats.extend([WeightFormat::grouped(size + 4), WeightFormat { reordered: true, ..formats[0] }]);
         }
         for format in formats {
             let format = format.with_codes(codes).with_zeros(zeros);

@@ -2,10 +2,9 @@
 //
 // A team of threads takes four columns and deals out their 16-byte chunks along K. While a thread
 // multiplies one chunk of each column, the next four are on their way. B goes straight to
-// registers, and A comes through the cache. Rows that a tile does not have are not multiplied. At the end
-// the team adds up its sums in a fixed tree.
+// registers, and A comes through the cache. At the end the team adds up its sums in a fixed tree.
 //
-// Nothing here indexes an array by a variable, which would send the sums to memory.
+// Every index of an array is a constant once the `each_` functions are inlined. Any other would send the sums to memory.
 
 const TEAMS = TILE_N / 4u;
 const TEAM_SIZE = THREADS / TEAMS;
