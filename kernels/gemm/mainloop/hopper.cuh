@@ -42,8 +42,7 @@ struct SharedMemory {
 static_assert(sizeof(SharedMemory) <= SHARED_BYTES,
               "the manifest must size shared memory as the kernel does");
 
-// Calls `process` on each of the block's tiles, and `before` ahead of each wait for one. One lane
-// releases a slot for its warp, which compute-sanitizer does not follow and takes for a race.
+// Calls `process` on each of the block's tiles, and `before` ahead of each wait for one.
 template <class Before, class Process>
 INLINE void for_each_work(SharedMemory& shared, Before before, Process process) {
   for (Ring<WORK_SLOTS> ring = {shared.work_barriers};; ring.release()) {

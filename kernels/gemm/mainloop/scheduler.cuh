@@ -98,8 +98,7 @@ class Scheduler {
     const Turn turn = take_turn(params, params.order.tile_count, blockIdx.x);
     Tile tile = locate_lone_tile(params, turn.index);
     const Parts parts = cut_to(turn, constant_order(params), tile);
-    if (lane_index() == 0)
-      work = {params.lone_group, tile, parts, turn.index == NO_TILE ? NO_TILE : blockIdx.x};
+    if (lane_index() == 0) work = {params.lone_group, tile, parts, turn.index == NO_TILE ? NO_TILE : blockIdx.x};
   }
 
   // Takes the place of the first `publish`, once `find_first` has filled the first slot.
