@@ -126,7 +126,7 @@ INLINE Order constant_order(const Params& params) {
   return order;
 }
 
-// A lone group is read as constants. Through a pointer that might be the table's, each read would wait for memory.
+// A lone group is read as constants. Through a pointer that might be the table's, each read would wait.
 INLINE Tile locate_lone_tile(const Params& params, u32 index) {
   Order order = constant_order(params);
   order.group_count = 1;

@@ -218,7 +218,7 @@ impl<'a> Recipe<'a> {
     }
 
     /// The buffers through which each warp passes D. Too little of D is not worth the room, and the
-    /// largest stages, with block scales or wide codes, leave room for one.
+    /// largest stages leave room for one: those with block scales or wide codes, or four beside an exchange.
     pub fn staging_buffers(self) -> u32 {
         let ([m, n, _], operation) = (self.kernel.tile, self.operation());
         let stores_itself = operation == Operation::LogSumExp || self.kernel.signature.d.is_narrow();
@@ -226,7 +226,8 @@ impl<'a> Recipe<'a> {
         if !self.family.is_hopper() || m == DECODE_ROWS || stores_itself || n % 64 != 0 {
             return 0;
         }
-        let has_wide_stages = self.scales_blocks() || self.codes().bits() > 5;
-        if has_wide_stages && m + n >= 384 || self.warp_count() > 8 { 1 } else { 2 }
+        let is_crowded =
+            self.scales_blocks() || self.codes().bits() > 5 || self.exchanges() && self.kernel.stages > 3;
+        if is_crowded && m + n >= 384 || self.warp_count() > 8 { 1 } else { 2 }
     }
 }

@@ -24,24 +24,26 @@ struct Finishers {
   }
 };
 
-// Calls `visit(four sums, their place in memory, whether the tile holds them)` on a warp's share of a part.
-template <class Visit>
-INLINE void for_each_quad(Fragment& fragment, const Params& params, const Work& work, const Patch& patch,
-                          u32 part, Visit visit) {
-  constexpr int QUADS = WARP_Y / 8;
+constexpr int QUADS = WARP_Y / 8;
+
+// Where this thread's sums of one part start.
+INLINE uint4* place_of_part(const Params& params, const Work& work, int warp, u32 part) {
+  const u64 warp_slot = u64(work.parts.slot_of(part, CLUSTER_SIZE)) * WARPS + warp;
+  return params.partials + warp_slot * (X_BLOCKS * QUADS * WARP) + lane_index();
+}
+
+// Calls `visit(four sums, their distance from that place, whether the tile holds them)`.
+template <class Visit> INLINE void for_each_quad(Fragment& fragment, const Patch& patch, Visit visit) {
   // Without a branch around each run, the compiler starts every load at once and runs out of registers.
   constexpr int RUN_QUADS = (WARPS <= 8 && X_BLOCKS * QUADS <= 32 ? 16 : 4) / X_BLOCKS;
-  const u64 warp_slot = u64(work.parts.slot_of(part, CLUSTER_SIZE)) * WARPS + patch.warp;
   const int ys = __shfl_sync(WHOLE_WARP, patch.ys_left, 0);
-  uint4* places = params.partials + warp_slot * (X_BLOCKS * QUADS * WARP) + lane_index();
 #pragma unroll
   for (int first = 0; first < QUADS; first += RUN_QUADS) {
     if (8 * first >= ys) break;
 #pragma unroll
     for (int at = first * X_BLOCKS; at < min(first + RUN_QUADS, QUADS) * X_BLOCKS; at++) {
       const int block = at % X_BLOCKS, quad = at / X_BLOCKS;
-      visit(&fragment.sums[block][4 * quad], places + at * WARP,
-            patch.holds(block * X_BLOCK_STRIDE, 8 * quad));
+      visit(&fragment.sums[block][4 * quad], at * WARP, patch.holds(block * X_BLOCK_STRIDE, 8 * quad));
     }
   }
 }
@@ -59,8 +61,9 @@ INLINE bool leave_part(Fragment& fragment, Epilogue& epilogue, const Params& par
     if (finishers.leads()) *count = 0;
     return true;
   }
-  for_each_quad(fragment, params, work, patch, work.tile.split, [](Sum* sums, uint4* place, bool held) {
-    if (held) __stcg(place, {bits_of(sums[0]), bits_of(sums[1]), bits_of(sums[2]), bits_of(sums[3])});
+  uint4* place = place_of_part(params, work, patch.warp, work.tile.split);
+  for_each_quad(fragment, patch, [&](Sum* sums, int at, bool held) {
+    if (held) __stcg(place + at, {bits_of(sums[0]), bits_of(sums[1]), bits_of(sums[2]), bits_of(sums[3])});
   });
   finishers.any(false);
   // The last arrival wraps the count to 0, ready for the next launch.
@@ -73,16 +76,23 @@ INLINE bool add_up_parts(Fragment& fragment, Epilogue& epilogue, const Params& p
   if (!leave_part(fragment, epilogue, params, work, patch)) return false;
   const bool holds_first = __any_sync(WHOLE_WARP, work.tile.split == 0);
   const u32 count = __shfl_sync(WHOLE_WARP, work.parts.count, 0);
-  // Adding to minus zero changes no bit.
+  // Adding minus zero changes no bit.
+  const u32 nothing = bits_of(Sum(-0.0f));
   if (!holds_first) fragment.for_each([](Sum& sum, int, int) { sum = -0.0f; });
-  // Small parts are all requested at once.
-  constexpr int SUMS = Fragment::XS * Fragment::YS, AT_ONCE = SUMS <= 16 ? 4 : SUMS <= 32 ? 2 : 1;
-#pragma unroll AT_ONCE
-  for (u32 part = holds_first; part < count; part++) {
-    for_each_quad(fragment, params, work, patch, part, [](Sum* sums, const uint4* place, bool held) {
-      const uint4 more = held ? __ldcg(place) : uint4{};
-      add_bits(sums[0], more.x), add_bits(sums[1], more.y), add_bits(sums[2], more.z),
-          add_bits(sums[3], more.w);
+  // Each round waits for the cache, so it asks for as many parts as there are registers for.
+  constexpr int SUMS = Fragment::XS * Fragment::YS, ROOM = BLOCKS_PER_UNIT == 1 && WARPS <= 8 ? 128 : 64;
+  constexpr int AT_ONCE = 4 * SUMS <= ROOM ? 4 : 2 * SUMS <= ROOM ? 2 : 1;
+#pragma unroll 1
+  for (u32 first = holds_first; first < count; first += AT_ONCE) {
+    for_each_quad(fragment, patch, [&](Sum* sums, int at, bool held) {
+#pragma unroll
+      for (int next = 0; next < AT_ONCE; next++) {
+        const uint4* place = place_of_part(params, work, patch.warp, first + next) + at;
+        uint4 more = {nothing, nothing, nothing, nothing};
+        if (held && first + next < count) more = __ldcg(place);
+        add_bits(sums[0], more.x), add_bits(sums[1], more.y);
+        add_bits(sums[2], more.z), add_bits(sums[3], more.w);
+      }
     });
   }
   return true;

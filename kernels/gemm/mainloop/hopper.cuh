@@ -51,6 +51,7 @@ INLINE void for_each_work(SharedMemory& shared, Before before, Process process) 
     const Work& work = shared.work[ring.slot];
     if (work.position == NO_TILE) return;
     process(work);
+    // One lane then releases the slot for all. racecheck does not follow that, and reports a hazard.
     __syncwarp();
   }
 }

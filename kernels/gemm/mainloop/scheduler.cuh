@@ -81,6 +81,12 @@ class Scheduler {
     described_group = tile.group;
   }
 
+  INLINE void hand_over() {
+    ring.full().arrive();
+    ring.advance();
+    position += gridDim.x;
+  }
+
  public:
   INLINE Scheduler(const Params& params, RingBarriers<WORK_SLOTS>& barriers, Work* slots)
       : params(params), ring{barriers}, slots(slots) {
@@ -98,14 +104,13 @@ class Scheduler {
     const Turn turn = take_turn(params, params.order.tile_count, blockIdx.x);
     Tile tile = locate_lone_tile(params, turn.index);
     const Parts parts = cut_to(turn, constant_order(params), tile);
-    if (lane_index() == 0) work = {params.lone_group, tile, parts, turn.index == NO_TILE ? NO_TILE : blockIdx.x};
+    const u32 position = turn.index == NO_TILE ? NO_TILE : blockIdx.x;
+    if (lane_index() == 0) work = {params.lone_group, tile, parts, position};
   }
 
   // Takes the place of the first `publish`, once `find_first` has filled the first slot.
   INLINE bool publish_first() {
-    ring.full().arrive();
-    ring.advance();
-    position += gridDim.x;
+    hand_over();
     return slots[0].position != NO_TILE;
   }
 
@@ -123,9 +128,7 @@ class Scheduler {
       if (SPLITS_K && more) work.parts = cut_to(turn, constant_order(params), work.tile);
       if (more && params.has_picks()) follow_picks(params, work);
     }
-    ring.full().arrive();
-    ring.advance();
-    position += gridDim.x;
+    hand_over();
     return more;
   }
 };

@@ -123,7 +123,8 @@ pub fn planned(Signature { operation, a, .. }: Signature) -> Vec<Choice> {
             // A router's few columns should fill its tiles.
             let in_one_block = [192, 256].map(|n| upright([128, n]).cluster([2, 1]));
             let in_two_blocks = [160, 192, 224].map(|n| upright([128, n]).cluster([1, 2]));
-            let others = [upright([128, 64]), square, ping_pong.cluster([1, 8]), portable];
+            let for_long_k = wide.cluster([1, 2]).stages(4);
+            let others = [for_long_k, upright([128, 64]), square, ping_pong.cluster([1, 8]), portable];
             let one_pass = whole_rows.into_iter().chain(in_one_block).chain(in_two_blocks).chain(others);
             let one_pass = one_pass.map(|choice| choice.strategy(Strategy::OnePass));
             let recompute = [wide, ping_pong.cluster([2, 1]), portable];

@@ -159,7 +159,7 @@ fn describe(signature: Signature, choice: Choice) -> Option<Kernel> {
     let Choice { family, tile: [m, n], cluster, aligned, .. } = choice;
     let operation = signature.operation;
     let mut kernel = Kernel::new("cuda", family.name(), signature, [m, n, 0]);
-    kernel.cluster = cluster;
+    (kernel.cluster, kernel.stages) = (cluster, choice.stages.unwrap_or(kernel.stages));
     kernel.codes = (operation == Operation::W4A16).then_some(choice.codes);
     kernel.capabilities = vec![Capability::SizesOnDevice, Capability::FewerRows, Capability::BlockScales];
     kernel.capabilities.extend(kernel.codes.map(Capability::Weights));
