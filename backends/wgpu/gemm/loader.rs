@@ -80,7 +80,7 @@ fn rounded(kernel: &Kernel, format: WeightFormat) -> Shader {
     fetch_a(INT8_RUN / chunk_elements(input_type(kernel)))
         + packed(kernel, format)
         + files!("gemm/load/floats", "gemm/int8/load")
-        + each("stash_codes", &[FETCHED, "u32"], stretch(kernel) / INT8_RUN)
+        + each("stash_run", &[FETCHED, "u32"], stretch(kernel) / INT8_RUN)
 }
 
 /// The chunks that each thread takes of a panel with so many rows or columns.

@@ -1,6 +1,6 @@
 //! Recording dispatches, and submitting them in batches that no watchdog minds.
 
-use wgpu::{BindGroup, CommandEncoder, ComputePassTimestampWrites, ComputePipeline, QuerySet};
+use wgpu::{BindGroup, CommandBuffer, CommandEncoder, ComputePassTimestampWrites, ComputePipeline, QuerySet};
 
 use super::gpu::Gpu;
 use crate::base::{ErrorKind, Result};
@@ -42,8 +42,13 @@ pub fn batches(commands: &[Command], most_ns: f64) -> Vec<&[Command]> {
     commands.chunk_by(goes_on).collect()
 }
 
-/// Submits each batch on its own. A `clock` gets the times of the first one's start and the last one's end.
-pub fn submit(gpu: &Gpu, batches: &[&[Command]], clock: Option<&QuerySet>) -> Result<()> {
+/// Submits each batch on its own. All are encoded first, so that the device never waits for the host between them.
+pub fn submit(gpu: &Gpu, batches: &[&[Command]]) -> Result<()> {
+    enqueue(gpu, encode(gpu, batches, None)?)
+}
+
+/// A `clock` gets the times of the first batch's start and the last one's end.
+pub fn encode(gpu: &Gpu, batches: &[&[Command]], clock: Option<&QuerySet>) -> Result<Vec<CommandBuffer>> {
     let encode = |(index, batch): (usize, &&[Command])| {
         let (is_first, is_last) = (index == 0, index + 1 == batches.len());
         let timestamps = clock.filter(|_| is_first || is_last).map(|query_set| ComputePassTimestampWrites {
@@ -55,8 +60,9 @@ pub fn submit(gpu: &Gpu, batches: &[&[Command]], clock: Option<&QuerySet>) -> Re
         record(&mut encoder, batch, timestamps);
         encoder.finish()
     };
-    // All are encoded first, so that the device never waits for the host between them.
-    let encoded: Vec<_> =
-        gpu.checked(ErrorKind::Device, || batches.iter().enumerate().map(encode).collect())?;
+    gpu.checked(ErrorKind::Device, || batches.iter().enumerate().map(encode).collect())
+}
+
+pub fn enqueue(gpu: &Gpu, encoded: Vec<CommandBuffer>) -> Result<()> {
     gpu.checked(ErrorKind::Device, || encoded.into_iter().for_each(|batch| gpu.enqueue(batch)))
 }

@@ -54,7 +54,7 @@ impl Gpu {
             (take(&mut held.commands), take(&mut held.bytes), take(&mut held.owners));
         (held.ticket.0, held.estimated_ns) = (held.ticket.0 + 1, 0.0);
         if !commands.is_empty()
-            && let Err(error) = command::submit(self, &command::batches(&commands, held.most_ns), None)
+            && let Err(error) = command::submit(self, &command::batches(&commands, held.most_ns))
         {
             held.failures.extend(owners.into_iter().map(|owner| (owner, error.clone())));
         }

@@ -76,7 +76,7 @@ impl Uploaded {
             return Ok(());
         }
         gpu.flush()?;
-        command::submit(gpu, &command::batches(&commands, bounds.submission_ns), None)?;
+        command::submit(gpu, &command::batches(&commands, bounds.submission_ns))?;
         gpu.keep_pace(bytes)
     }
 }

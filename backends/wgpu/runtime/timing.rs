@@ -1,6 +1,6 @@
-//! Timing by the device's own clock.
+//! Timing whole submissions, by the device's own clock if it has one.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wgpu::BufferUsages;
 
@@ -13,15 +13,15 @@ use crate::base::{ErrorKind, Result, ensure};
 /// A replay is recorded whole before it starts, at a few hundred bytes a dispatch.
 const MOST_TIMED_DISPATCHES: usize = 1 << 22;
 
-/// The time of each replay, if the device has a clock. `record` gives the commands of a run on one of the `copies`.
+/// The time of each replay. `record` gives the commands of a run on one of the `copies`.
 pub fn measure(
     Runtime { gpu, bounds, .. }: &Runtime,
     copies: usize,
     timing: &Timing,
     record: impl FnMut(usize) -> Result<Vec<Command>>,
 ) -> Result<Option<Vec<Duration>>> {
-    // A browser cannot block until the timestamps arrive.
-    if !gpu.has_timestamps() || cfg!(target_family = "wasm") {
+    // A browser cannot block until they have ended.
+    if cfg!(target_family = "wasm") {
         return Ok(None);
     }
     let copies = (0..copies).map(record).collect::<Result<Vec<_>>>()?;
@@ -38,6 +38,7 @@ pub fn measure(
     let batches = command::batches(&calls, bounds.submission_ns);
     let batches = Vec::from_iter(batches.into_iter().map(|batch| one_at_a_time(batch, &copies)));
     let batches = Vec::from_iter(batches.iter().map(Vec::as_slice));
+    let time = if gpu.has_timestamps() { time_on_device } else { time_on_host };
     (0..timing.replays).map(|_| time(gpu, &batches)).collect()
 }
 
@@ -56,14 +57,22 @@ pub fn one_at_a_time(batch: &[Command], copies: &[Vec<Command>]) -> Vec<Command>
     commands
 }
 
-/// Runs batches of commands and waits for their duration. A clock that did not advance gives `None`.
-fn time(gpu: &Gpu, batches: &[&[Command]]) -> Result<Option<Duration>> {
+fn time_on_host(gpu: &Gpu, batches: &[&[Command]]) -> Result<Option<Duration>> {
+    pollster::block_on(gpu.synchronize())?;
+    let (encoded, start) = (command::encode(gpu, batches, None)?, Instant::now());
+    command::enqueue(gpu, encoded)?;
+    gpu.drain()?;
+    Ok(Some(start.elapsed()))
+}
+
+/// A clock that did not advance gives `None`.
+fn time_on_device(gpu: &Gpu, batches: &[&[Command]]) -> Result<Option<Duration>> {
     let mut ticks = [0u64; 2];
     let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
     let queries = gpu.checked(ErrorKind::Device, || gpu.device.create_query_set(&descriptor))?;
     let resolved =
         gpu.allocate(size_of_val(&ticks) as u64, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?;
-    command::submit(gpu, batches, Some(&queries))?;
+    command::enqueue(gpu, command::encode(gpu, batches, Some(&queries))?)?;
     gpu.submit(|encoder| encoder.resolve_query_set(&queries, 0..2, &resolved, 0))?;
     pollster::block_on(gpu.read(&resolved, 0, bytemuck::cast_slice_mut(&mut ticks)))?;
 

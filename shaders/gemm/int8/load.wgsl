@@ -73,7 +73,7 @@ fn stash_activations(fetched: ptr<function, Fetched>, row: u32, run: u32) {
     panels[factors.y][row % 4u] = sums.x + sums.y + sums.z + sums.w;
 }
 
-fn stash_codes(fetched: ptr<function, Fetched>, thread: u32, index: u32) {
+fn stash_run(fetched: ptr<function, Fetched>, thread: u32, index: u32) {
     let column = place_in_b(thread).x;
     let run = place_in_b(thread).y / RUN + index;
     write_slot(slots_of_columns(run, vec4u(column)).x, (*fetched).codes[index]);
@@ -88,5 +88,5 @@ fn stash(fetched: Fetched, step: u32, thread: u32) {
     if has_run(thread) {
         stash_activations(&chunks, thread / RUNS, thread % RUNS);
     }
-    each_stash_codes(&chunks, thread);
+    each_stash_run(&chunks, thread);
 }
