@@ -22,7 +22,7 @@ use std::env::{self, VarError};
 pub(crate) use self::architecture::Architecture;
 #[cfg(feature = "cli")]
 use self::bundle::Artifact;
-use crate::backend::{Backend, DeviceInfo, Kernel};
+use crate::backend::{Backend, DeviceInfo, Kernel, Start};
 use crate::base::{Result, error};
 
 /// In order of preference.
@@ -86,9 +86,37 @@ pub(crate) fn flush(backend: &dyn Backend) -> Result<()> {
     Ok(())
 }
 
-/// Starts each launch of a run on one copy of the operands.
+/// Starts each launch of a run.
+pub(crate) type Run<'f> = dyn FnMut(&mut Start<'_>) -> Result<()> + 'f;
+
+/// The launches of a run, which a GPU can repeat.
+pub(crate) trait Recording: Send {
+    /// Queues them.
+    ///
+    /// # Safety
+    ///
+    /// Their programs and all their memory must still live.
+    unsafe fn replay(&mut self) -> Result<()>;
+}
+
+/// Queues nothing. A backend that cannot record only has the run checked.
+#[cfg_attr(not(any(feature = "cuda", feature = "wgpu")), expect(unused_variables, reason = "the CPU cannot"))]
+pub(crate) fn record(backend: &dyn Backend, run: &mut Run<'_>) -> Result<Option<Box<dyn Recording>>> {
+    let backend = backend as &dyn std::any::Any;
+    #[cfg(feature = "cuda")]
+    if let Some(cuda) = backend.downcast_ref::<cuda::Cuda>() {
+        return cuda.record(run).map(Some);
+    }
+    #[cfg(feature = "wgpu")]
+    if let Some(wgpu) = backend.downcast_ref::<wgpu::Wgpu>() {
+        return wgpu.record(run).map(Some);
+    }
+    run(&mut |_, _| Ok(())).map(|()| None)
+}
+
+/// A [`Run`] on one copy of the operands.
 #[cfg(feature = "cli")]
-pub(crate) type Run<'f> = dyn FnMut(usize, &mut crate::backend::Start<'_>) -> Result<()> + 'f;
+pub(crate) type RunOnCopy<'f> = dyn FnMut(usize, &mut Start<'_>) -> Result<()> + 'f;
 
 /// [`Program::time`](crate::backend::Program::time) for runs of several programs, which take the `copies` in turn.
 #[cfg(feature = "cli")]
@@ -100,7 +128,7 @@ pub(crate) fn time_runs(
     backend: &dyn Backend,
     copies: usize,
     timing: &crate::backend::Timing,
-    run: &mut Run<'_>,
+    run: &mut RunOnCopy<'_>,
 ) -> Result<Option<Vec<std::time::Duration>>> {
     let backend = backend as &dyn std::any::Any;
     #[cfg(feature = "cuda")]

@@ -72,7 +72,8 @@ pub mod quant {
 pub use half::{bf16, f16};
 
 pub use api::{
-    Attention, Device, Gemm, Heads, HeadsMut, Lengths, Matrix, Plan, Sequence, Step, Steps, View, ViewMut,
+    Attention, Device, Gemm, Heads, HeadsMut, Lengths, Matrix, Plan, Replay, Sequence, Step, Steps, View,
+    ViewMut,
 };
 pub use backend::DeviceInfo;
 pub use backend::schedule::Raster;

@@ -7,6 +7,7 @@ mod gemm;
 mod gpu;
 mod occupancy;
 mod program;
+mod replay;
 pub(crate) mod runtime;
 mod tasks;
 #[cfg(test)]

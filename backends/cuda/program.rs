@@ -33,7 +33,7 @@ pub trait Kernels: Send + 'static {
 
 pub struct CudaProgram {
     cuda: Cuda,
-    kernels: Box<dyn Kernels>,
+    pub kernels: Box<dyn Kernels>,
 }
 
 impl CudaProgram {
@@ -41,7 +41,7 @@ impl CudaProgram {
         Box::new(Self { cuda: cuda.clone(), kernels: Box::new(kernels) })
     }
 
-    fn queue(&self, launch: &Launch<'_>) -> Queue {
+    pub fn queue(&self, launch: &Launch<'_>) -> Queue {
         let Cuda { gpu, stream } = &self.cuda;
         let can_overlap = gpu.architecture >= 90 && gpu.context.driver >= CAPTURES_OVERLAP;
         Queue { stream: stream.handle(), overlap: launch.overlap && can_overlap }
@@ -79,32 +79,5 @@ impl Program for CudaProgram {
         let totals = gpu.refusals.track_on(stream.timeline.id(), launches, false, measure);
         kernels.forget_runs();
         totals.map(Some)
-    }
-}
-
-#[cfg(feature = "cli")]
-impl Cuda {
-    /// See [`crate::backends::time_runs`].
-    pub fn time_runs(
-        &self,
-        copies: usize,
-        timing: &Timing,
-        run: &mut crate::backends::Run<'_>,
-    ) -> Result<Vec<Duration>> {
-        let _turn = self.stream.take_turn();
-        timing::measure(&self.stream, timing, |call, stream| {
-            let mut queue = Queue { stream, overlap: false };
-            run(call as usize % copies, &mut move |program, launches| {
-                let program = (program as &mut dyn std::any::Any).downcast_mut::<CudaProgram>();
-                let program = program.expect("this backend compiled it");
-                queue.overlap = program.queue(&launches[0]).overlap;
-                self.admit(launches)?;
-                // SAFETY: a `Start` is given only valid launches; `measure` makes the context current, and waits.
-                let enqueue = || unsafe { program.kernels.enqueue(&launches[0], queue) };
-                let queued = self.gpu.refusals.track_on(self.stream.timeline.id(), launches, false, enqueue);
-                program.kernels.forget_runs();
-                queued
-            })
-        })
     }
 }

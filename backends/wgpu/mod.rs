@@ -4,6 +4,7 @@ mod attention;
 mod gemm;
 #[cfg(feature = "wgpu-31")]
 pub(crate) mod interop;
+mod replay;
 mod runtime;
 mod tasks;
 #[cfg(test)]
@@ -16,7 +17,7 @@ pub(crate) use self::gemm::kernels::manifest;
 use self::gemm::program::Passes;
 use self::runtime::Runtime;
 use self::runtime::adapter::{self, Opened};
-use self::runtime::memory::{self, Memory};
+use self::runtime::memory::{self, Memory, Reading};
 use self::runtime::runner::Runner;
 use self::runtime::tier::Tier;
 use self::tasks::program::Rows;
@@ -63,25 +64,6 @@ impl Wgpu {
     pub fn flush(&self) -> Result<()> {
         self.runtime.gpu.flush()
     }
-
-    /// See [`crate::backends::time_runs`].
-    #[cfg(feature = "cli")]
-    pub fn time_runs(
-        &self,
-        copies: usize,
-        timing: &crate::backend::Timing,
-        run: &mut crate::backends::Run<'_>,
-    ) -> Result<Option<Vec<std::time::Duration>>> {
-        runtime::timing::measure(&self.runtime, copies, timing, |copy| {
-            let mut commands = Vec::new();
-            run(copy, &mut |program, launches| {
-                let runner = (program as &mut dyn std::any::Any).downcast_mut::<Runner>();
-                let record = || runner.expect("this backend compiled it").record(&launches[0]);
-                self.runtime.fault.refusals.track(launches, false, record).map(|own| commands.extend(own))
-            })?;
-            Ok(commands)
-        })
-    }
 }
 
 impl Backend for Wgpu {
@@ -112,8 +94,8 @@ impl Backend for Wgpu {
     fn read<'a>(&'a self, buffer: &'a Buffer, offset: usize, target: &'a mut [u8]) -> Pending<'a> {
         Box::pin(async move {
             let memory = buffer.get::<Memory>()?;
-            self.runtime.gpu.read(&memory.buffer, memory.offset + offset as u64, target).await?;
-            self.runtime.fault.check(&self.runtime.gpu, Some(buffer)).await
+            let reading = Reading { buffer: &memory.buffer, offset: memory.offset + offset as u64, target };
+            self.runtime.fault.wait(&self.runtime.gpu, Some((buffer, reading))).await
         })
     }
 
@@ -130,9 +112,6 @@ impl Backend for Wgpu {
     }
 
     fn synchronize(&self) -> Pending<'_> {
-        Box::pin(async {
-            self.runtime.gpu.synchronize().await?;
-            self.runtime.fault.check(&self.runtime.gpu, None).await
-        })
+        Box::pin(self.runtime.fault.wait(&self.runtime.gpu, None))
     }
 }

@@ -2,6 +2,7 @@
 //
 // Each expert has a key in shared memory, which orders as its merit does. Each round takes the highest
 // key and leaves the number of its slot there, so ids are distinct whatever the logits are.
+#include "rows/keys.cuh"
 #include "rows/spans.cuh"
 
 constexpr int THREADS = 128;
@@ -9,7 +10,6 @@ constexpr float EPSILON = 1e-20f;
 
 // Both lie above every slot, and below the key of minus infinity.
 constexpr u32 OUT_OF_THE_RUNNING = MOST_EXPERTS, KEY_OF_NAN = MOST_EXPERTS + 1;
-constexpr u32 SIGN = 0x80000000;
 
 struct Route {
   Spans spans;
@@ -18,10 +18,7 @@ struct Route {
   float scale;
 };
 
-INLINE u32 key_of(float merit) {
-  const u32 bits = bits_of(merit);
-  return merit != merit ? KEY_OF_NAN : bits > SIGN ? ~bits : bits | SIGN;
-}
+INLINE u32 key_of(float merit) { return key_of(merit, KEY_OF_NAN); }
 
 INLINE float merit_of(u32 key) { return __uint_as_float(key >= SIGN ? key & ~SIGN : ~key); }
 

@@ -25,11 +25,6 @@ fn sum_team(own: f32, thread: u32) -> f32 {
     return bitcast<f32>(combine_team(bitcast<u32>(own), thread));
 }
 
-fn key_of(bits: u32) -> u32 {
-    let ordered = select(bits | SIGN.x, ~bits, bits > SIGN.x);
-    return select(ordered, KEY_OF_NAN, is_nan(vec4u(bits)).x);
-}
-
 fn merit_of(key: u32) -> f32 {
     return bitcast<f32>(select(~key, key & ~SIGN.x, key >= SIGN.x));
 }

@@ -22,7 +22,7 @@ pub use heads::{Heads, HeadsMut};
 pub use matrix::Matrix;
 pub use plan::Plan;
 pub use quant::*;
-pub use sequence::{Sequence, Steps};
+pub use sequence::{Replay, Sequence, Steps};
 pub(crate) use step::StepRef;
 pub use step::{Attention, Lengths, Step};
 pub use view::{View, ViewMut};

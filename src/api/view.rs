@@ -134,6 +134,11 @@ impl<'a> ViewMut<'a> {
 }
 
 impl ViewMut<'_> {
+    /// Lends the view out for reading.
+    pub fn view(&self) -> View<'_> {
+        View::new(self.matrix, self.geometry)
+    }
+
     /// Lends the view out for a shorter time, so that it can be used again.
     pub fn reborrow(&mut self) -> ViewMut<'_> {
         View::new(self.matrix, self.geometry)
@@ -157,6 +162,12 @@ fn bounded(range: impl RangeBounds<usize>, extent: usize) -> Range<usize> {
 impl<'a> From<&'a Matrix> for View<'a> {
     fn from(matrix: &'a Matrix) -> Self {
         matrix.view()
+    }
+}
+
+impl<'a> From<&'a ViewMut<'_>> for View<'a> {
+    fn from(view: &'a ViewMut<'_>) -> Self {
+        view.view()
     }
 }
 

@@ -75,6 +75,11 @@ impl HostMatrix {
         views.map(|(role, view)| Ok((role, Self::download(&view)?))).collect()
     }
 
+    /// From its first element to its last.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[self.geometry.byte_span()]
+    }
+
     pub fn data_type(&self) -> DataType {
         self.geometry.data_type
     }

@@ -5,9 +5,19 @@ use half::{bf16, f16};
 
 use super::bound::round_once;
 use super::distribution::draw_scale;
-use crate::api::{Matrix, QuantizedWeights, Weights, ZeroValues};
+use crate::api::{QuantizedWeights, ZeroValues};
 use crate::base::{DataType, Result, Shape, ensure, zeroed_vec};
 use crate::spec::{Codes, Meaning, Section, WeightFormat, WeightLayout, Zeros};
+
+/// A copy of packed [`Weights`](crate::api::Weights), as their device holds them.
+pub(super) struct Arrays<'a> {
+    pub format: WeightFormat,
+    pub activations: DataType,
+    pub shape: Shape,
+    pub lines: &'a [u8],
+    pub bands: &'a [u8],
+    pub orders: Option<&'a [i32]>,
+}
 
 /// Uniform codes, with scales that a device holds exactly beside these activations.
 pub(crate) fn draw_layer(
@@ -82,13 +92,17 @@ fn draw_codes(kind: Codes, length: usize, random: &mut Rng) -> Result<Vec<u8>> {
 }
 
 /// Reads packed weights by the description in [`WeightLayout`], without the packer's help.
-pub(super) fn read_layers(weights: &Weights) -> Result<Vec<QuantizedWeights>> {
-    let (format, Shape { batch: count, rows: n, columns: k }) = (weights.stored, weights.shape());
+pub(super) fn read_layers(arrays: &Arrays<'_>) -> Result<Vec<QuantizedWeights>> {
+    let &Arrays {
+        format,
+        activations,
+        shape: Shape { batch: count, rows: n, columns: k },
+        lines,
+        bands,
+        orders,
+    } = arrays;
     let (kind, depth, size) = (format.codes, format.stored_depth(k), format.stored_group_size());
-    let layout = WeightLayout::new(format, weights.activations, depth);
-    let lines = weights.codes.read_bytes()?;
-    let bands = weights.bands.as_ref().map(Matrix::read_bytes).transpose()?.unwrap_or_default();
-    let orders = weights.order.as_ref().map(|order| order.read::<i32>()).transpose()?;
+    let layout = WeightLayout::new(format, activations, depth);
     let layer = |layer: usize| {
         let mut places = Vec::from_iter(0..k);
         for (place, &input) in orders.iter().flat_map(|all| &all[layer * depth..][..depth]).enumerate() {

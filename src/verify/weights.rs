@@ -6,13 +6,16 @@ use std::sync::Arc;
 use fastrand::Rng;
 use rayon::prelude::*;
 
-use super::bound::{grain, round_once};
+use super::bound::{Estimate, FLUSHED, UNIT, grain, round_once};
 use super::narrow;
 use super::panel::LANES;
-use super::weight_sources::{draw_layer, read_layers};
-use crate::api::{Device, QuantizedWeights, Weights, ZeroValues};
+use super::weight_sources::{Arrays, draw_layer, read_layers};
+use crate::api::{Device, Matrix, QuantizedWeights, Weights, ZeroValues};
 use crate::base::{DataType, Result, Shape};
 use crate::spec::{Meaning, WeightFormat};
+
+/// For a block's factor, the product with a code, and the sum with an offset.
+const DECODING_UNITS: f64 = 3.0;
 
 /// A batch of layers whose scales and offsets a device holds exactly.
 #[derive(Clone)]
@@ -54,7 +57,18 @@ impl HostWeights {
     }
 
     pub fn download(weights: &Weights) -> Result<Self> {
-        Ok(Self::new(read_layers(weights)?, weights.stored, weights.activations))
+        Self::unpack(&Arrays {
+            format: weights.stored,
+            activations: weights.activations,
+            shape: weights.shape(),
+            lines: &weights.codes.read_bytes()?,
+            bands: &weights.bands.as_ref().map(Matrix::read_bytes).transpose()?.unwrap_or_default(),
+            orders: weights.order.as_ref().map(Matrix::read).transpose()?.as_deref(),
+        })
+    }
+
+    pub fn unpack(arrays: &Arrays<'_>) -> Result<Self> {
+        Ok(Self::new(read_layers(arrays)?, arrays.format, arrays.activations))
     }
 
     pub fn starting_at(&self, first: usize) -> Self {
@@ -93,6 +107,20 @@ impl HostWeights {
         let unscaled =
             lines.flat_map(|[base, step]| [base, step * of_values]).map(grain).fold(f64::MAX, f64::min);
         (unscaled * grain(layer.row_factor(output).into())).min(1.0)
+    }
+
+    /// What f32 makes of one output of the first layer.
+    pub fn in_f32(&self, output: usize) -> Vec<Estimate> {
+        let layer = self.layer(0);
+        let (lines, factor) =
+            (Vec::from_iter(self.lines(0, output, 0..layer.groups())), f64::from(layer.row_factor(output)));
+        let weight = |input| {
+            let [base, step] = lines[layer.group_of(input)];
+            let term = self.values[layer.code(output, input) as usize] * step;
+            let slack = DECODING_UNITS * UNIT * (base.abs() + term.abs()) + FLUSHED;
+            Estimate { value: base + term, slack }.scaled(factor, 0.0)
+        };
+        (0..layer.k).map(weight).collect()
     }
 
     /// Decodes up to [`LANES`] outputs side by side, from the input `first` on.

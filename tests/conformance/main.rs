@@ -37,6 +37,7 @@ mod outside_backend;
 mod plans;
 mod properties;
 mod ranges;
+mod replays;
 mod routing;
 mod sequences;
 mod softmax;
@@ -45,6 +46,7 @@ mod streams;
 mod suite;
 mod support;
 mod tasks;
+mod tokens;
 mod verifier;
 mod verifier_narrow;
 mod verifier_operations;
@@ -80,6 +82,7 @@ fn main() -> ExitCode {
         moe::host_tests(),
         attention::host_tests(),
         sequences::host_tests(),
+        tokens::host_tests(),
         #[cfg(all(unix, feature = "cuda"))]
         suite::tests(),
     ];
@@ -116,6 +119,8 @@ fn suite() -> impl Iterator<Item = Test> {
         streams::tests,
         gates::tests,
         sequences::tests,
+        replays::tests,
+        tokens::tests,
         moe::tests,
         attention::tests,
         properties::tests,

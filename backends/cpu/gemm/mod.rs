@@ -12,3 +12,4 @@ mod weights;
 
 pub(crate) use self::kernels::manifest;
 pub(super) use self::program::Tiled;
+pub(super) use self::weights::Decoder;

@@ -1,8 +1,10 @@
 //! Tasks, a row at a time on each thread.
 
+mod argmax;
 mod combine;
 mod gather;
 mod gating;
+mod lookup;
 mod norm;
 mod quantize;
 mod rope;
@@ -35,6 +37,8 @@ pub(super) fn compile(task: &Task) -> Result<Box<dyn Program>> {
         Task::Gating(task) => Ok(Box::new(gating::Gater(task))),
         Task::Sort(task) => Ok(Box::new(sort::Sorter(task))),
         Task::Combine(task) => Ok(Box::new(combine::Combiner(task))),
+        Task::Lookup(task) => Ok(Box::new(lookup::Reader(task))),
+        Task::Argmax(task) => Ok(Box::new(argmax::Finder(task))),
         _ => Err(Error::new(ErrorKind::Unsupported, format!("the cpu backend has no kernel for {task:?}"))),
     }
 }

@@ -176,3 +176,13 @@ impl Drop for Context {
         }
     }
 }
+
+/// A driver handle that is destroyed when dropped, while its context is still current.
+pub struct Owned<T: Copy>(pub T, pub unsafe fn(T) -> Status);
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: each is made with the function that destroys its kind of handle.
+        let _ = unsafe { self.1(self.0) };
+    }
+}

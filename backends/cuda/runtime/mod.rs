@@ -6,6 +6,7 @@ pub mod compiler;
 pub mod cubins;
 pub mod driver;
 pub mod fault;
+pub mod graph;
 mod library;
 pub mod memory;
 pub mod module;

@@ -7,18 +7,20 @@ use crate::backend::{Operand, Operands};
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::refusals::{BAD_EXPERT, BAD_ROW};
 use crate::base::{MAX_ALIGNMENT, Result, Shape};
-use crate::spec::task::{Combine, LocalExperts, Route, Sort};
-use crate::spec::{Gate, Role, Routing, Task};
+use crate::spec::task::{Combine, LocalExperts, Lookup, Route, Sort};
+use crate::spec::{Gate, Role, Routing, Task, WeightLayout, Zeros};
 
 /// The elements of a piece in `kernels/common/piece.cuh`.
 pub const PIECE: usize = 8;
 /// The heads that `kernels/rows/rope.cu` turns together.
 const HEADS: usize = 2;
+/// The loads that a thread of `kernels/rows/argmax.cu` has in flight.
+pub const ARGMAX_LOADS: usize = 16;
 /// The slots that are worth a block of `kernels/rows/sort.cu`, and the most blocks, each of which counts every slot.
 const LEAST_SHARE: usize = 32;
 const MOST_SHARES: usize = 128;
 /// Enough for any task's operands and settings.
-const ROOM: usize = 320;
+const ROOM: usize = 336;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -130,7 +132,9 @@ fn settings(task: &Task, shape: impl Fn(Role) -> Shape, pairs_heads: bool, fault
         cast_slice(wide).iter().copied().chain(numbers.iter().map(|&number| number as u32)).collect()
     };
     match *task {
-        Task::Quantize(_) | Task::Choose(_) | Task::Attend(_) | Task::Append(_) => Vec::new(),
+        Task::Quantize(_) | Task::Argmax(_) | Task::Choose(_) | Task::Attend(_) | Task::Append(_) => {
+            Vec::new()
+        }
         Task::Norm(norm) => vec![norm.epsilon.to_bits()],
         Task::Rope(_) => vec![if pairs_heads { shape(Role::Output).batch as u32 } else { 0 }],
         Task::Route(Route {
@@ -150,11 +154,32 @@ fn settings(task: &Task, shape: impl Fn(Role) -> Shape, pairs_heads: bool, fault
             after(cast_slice(&[Radix::new(top)]), &[shape(Role::OutputRows).rows, first, count])
         }
         Task::Gather(_) => after(&[fault, BAD_ROW.into()], &[shape(Role::Input).rows]),
+        Task::Lookup(task) => {
+            [after(&[fault, BAD_ROW.into()], &[shape(Role::Input).rows]), decoding_words(task)].concat()
+        }
         Task::Gating(task) => gate_words(task.gate).into(),
         Task::Combine(Combine { top, experts: LocalExperts { first, count, total }, .. }) => {
             after(&[fault, BAD_EXPERT.into()], &[top, shape(Role::Input).rows, first, count, total])
         }
     }
+}
+
+/// The `Lookup` of `kernels/rows/lookup.cu`, from its scale on.
+fn decoding_words(Lookup { columns, format, activations, scale, .. }: Lookup) -> Vec<u32> {
+    let (layout, (code_type, levels)) =
+        (WeightLayout::new(format, activations, columns), format.codes.as_type_or_levels());
+    let numbers = [
+        layout.line_bits,
+        format.codes.high_bits(),
+        format.stored_group_size(),
+        format.shared_point().into(),
+        (format.zeros == Zeros::Points).into(),
+        code_type as usize,
+        layout.scale_type as usize,
+    ];
+    let sections = layout.sections().into_iter().flat_map(|section| [section.start, section.entry_bytes]);
+    let numbers = numbers.into_iter().chain(sections).map(|number| number as u32);
+    [scale.to_bits()].into_iter().chain(numbers).chain(levels.map(f32::to_bits)).collect()
 }
 
 /// The `Gate` of `kernels/common/activation.cuh`.
@@ -179,6 +204,10 @@ pub fn checked_source(task: &Task) -> Option<String> {
         }
         Task::Gating(_) => format!("Gate::CLAMPED_SLOPE == {}f", Gate::CLAMPED_SLOPE),
         Task::Sort(_) => format!("MOST_EXPERTS == {}", crate::spec::task::MOST_EXPERTS),
+        Task::Lookup(_) => {
+            format!("BAND == {} && BLOCK == {}", WeightLayout::BAND, crate::spec::WeightFormat::BLOCK)
+        }
+        Task::Argmax(_) => format!("AT_ONCE == {ARGMAX_LOADS}"),
         _ => format!("PIECE == {PIECE}"),
     };
     let claims = sizes.map(|(name, size)| format!("sizeof({name}) == {size}")).into_iter().chain([constants]);

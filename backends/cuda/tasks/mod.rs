@@ -40,8 +40,9 @@ impl TaskKernels {
             function.block = recipe.block(function.block[0]);
             Ok(function)
         };
-        let fault =
-            matches!(task, Task::Gather(_) | Task::Combine(_)).then(|| cuda.gpu.fault()).transpose()?;
+        let fault = matches!(task, Task::Gather(_) | Task::Lookup(_) | Task::Combine(_))
+            .then(|| cuda.gpu.fault())
+            .transpose()?;
         Ok(Self { task: *task, aligned: function("_aligned")?, loose: function("_loose")?, recipe, fault })
     }
 }

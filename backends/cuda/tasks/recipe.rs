@@ -1,6 +1,6 @@
 //! Which kernel runs each task, and how it wants the rows cut.
 
-use super::arguments::PIECE;
+use super::arguments::{ARGMAX_LOADS, PIECE};
 use crate::spec::{Pairing, Role, Task};
 
 const WARP: usize = 32;
@@ -24,6 +24,8 @@ pub(super) struct Recipe {
 pub(super) enum Team {
     /// Enough for each to take so many pieces at once. Only such a kernel minds alignment.
     ForPieces(usize),
+    /// The same for single elements.
+    ForElements(usize),
     Warp,
     Block,
 }
@@ -86,6 +88,14 @@ impl Recipe {
                 };
                 rows("combine", "combine", operands, task.columns, ForPieces(1)).in_one_round()
             }
+            Task::Lookup(task) => {
+                let entry_point = if task.layout().is_some() { "look_up_packed" } else { "look_up_plain" };
+                let operands = &[Output, Input, WeightScales, Rows];
+                rows("lookup", entry_point, operands, task.columns, ForPieces(1)).in_one_round()
+            }
+            Task::Argmax(task) => {
+                rows("argmax", "argmax", &[Input, Output], task.columns, Team::ForElements(ARGMAX_LOADS))
+            }
             Task::Choose(_) | Task::Attend(_) | Task::Append(_) => return None,
         })
     }
@@ -102,6 +112,7 @@ impl Recipe {
     pub fn block(&self, most_threads: u32) -> [u32; 2] {
         let team = match self.team {
             Team::ForPieces(pieces) => self.span.div_ceil(pieces * PIECE),
+            Team::ForElements(elements) => self.span.div_ceil(elements),
             Team::Warp => WARP,
             Team::Block => most_threads as usize,
         };

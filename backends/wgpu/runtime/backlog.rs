@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::gpu::Gpu;
-use crate::base::Result;
 use crate::base::blocking::lock;
+use crate::base::{ErrorKind, Result};
 
 /// About what wgpu and a driver hold for a queued dispatch or copy.
 pub const DISPATCH_BYTES: usize = 32 << 10;
@@ -32,6 +32,8 @@ impl Gpu {
         let last =
             std::mem::replace(&mut *backlog, Backlog { bytes_in_lap: 0, is_behind: is_behind.clone() });
         drop(backlog);
+        // Small writes may still wait for a submission.
+        self.checked(ErrorKind::Device, || self.queue.submit([]))?;
         self.queue.on_submitted_work_done(move || is_behind.store(false, Ordering::Relaxed));
         if last.is_behind.load(Ordering::Relaxed) { self.drain() } else { Ok(()) }
     }

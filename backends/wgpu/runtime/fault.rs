@@ -3,7 +3,7 @@
 use wgpu::Buffer;
 
 use super::gpu::Gpu;
-use super::memory::STORAGE;
+use super::memory::{Reading, STORAGE};
 use super::shader::{Binding, Shader, files};
 use crate::backend;
 use crate::backends::refusals::{Refusals, refusal};
@@ -30,14 +30,16 @@ impl Fault {
         Ok(Self { report: gpu.allocate(size_of::<Report>() as u64, STORAGE)?, refusals: Refusals::default() })
     }
 
-    /// Reports bad sizes after a wait, in which a buffer may have been `read`.
-    pub async fn check(&self, gpu: &Gpu, read: Option<&backend::Buffer>) -> Result<()> {
-        if let Some(runs) = self.refusals.unchecked_runs() {
-            let mut report = Report::default();
-            gpu.read(&self.report, 0, bytemuck::cast_slice_mut(&mut report)).await?;
-            let [count, cause, place] = report;
+    /// Waits for queued work, perhaps to `read` a buffer, and reports bad sizes. The report comes in the same copy.
+    pub async fn wait(&self, gpu: &Gpu, read: Option<(&backend::Buffer, Reading<'_>)>) -> Result<()> {
+        let (runs, mut report, (buffer, reading)) =
+            (self.refusals.unchecked_runs(), Report::default(), read.unzip());
+        let of_report =
+            Reading { buffer: &self.report, offset: 0, target: bytemuck::cast_slice_mut(&mut report) };
+        gpu.read_all(reading.into_iter().chain(runs.and(Some(of_report))).collect()).await?;
+        if let (Some(runs), [count, cause, place]) = (runs, report) {
             self.refusals.note(runs, count, || refusal(cause, place));
         }
-        self.refusals.tell(read)
+        self.refusals.tell(buffer)
     }
 }

@@ -24,6 +24,31 @@ pub struct Memory {
     pub offset: u64,
 }
 
+/// A copy to the host, from byte `offset` of a buffer on.
+pub struct Reading<'a> {
+    pub buffer: &'a Buffer,
+    pub offset: u64,
+    pub target: &'a mut [u8],
+}
+
+impl Reading<'_> {
+    /// Two of them fit the staging memory.
+    fn pieces(self) -> impl Iterator<Item = Self> {
+        let (Self { buffer, offset, target }, length) = (self, PIECE_BYTES / 2);
+        let pieces = (offset..).step_by(length).zip(target.chunks_mut(length));
+        pieces.map(move |(offset, target)| Self { buffer, offset, target })
+    }
+
+    /// The bytes of its first word that come before it.
+    fn lead(&self) -> usize {
+        self.offset as usize % WORD_BYTES
+    }
+
+    fn staged_bytes(&self) -> u64 {
+        (self.lead() + self.target.len()).next_multiple_of(WORD_BYTES) as u64
+    }
+}
+
 impl Gpu {
     pub fn allocate(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
         let limit = self.limits.max_buffer_size;
@@ -64,29 +89,41 @@ impl Gpu {
         self.flush()?;
         for (index, piece) in bytes.chunks(PIECE_BYTES).enumerate() {
             self.enqueue_write(buffer, offset + (index * PIECE_BYTES) as u64, piece)?;
-            // Staging memory is freed only after a submission.
-            self.submit(|_| ())?;
+            // Staging memory is freed only after a submission. A small write can wait for the next.
+            if piece.len() > DISPATCH_BYTES {
+                self.submit(|_| ())?;
+            }
             self.keep_pace(piece.len() + DISPATCH_BYTES)?;
         }
         Ok(())
     }
 
     pub async fn read(&self, buffer: &Buffer, offset: u64, target: &mut [u8]) -> Result<()> {
-        if target.is_empty() {
+        self.read_all(vec![Reading { buffer, offset, target }]).await
+    }
+
+    /// Waits for queued work. Two small readings take one submission and one wait.
+    pub async fn read_all(&self, readings: Vec<Reading<'_>>) -> Result<()> {
+        let mut pieces = Vec::from_iter(readings.into_iter().flat_map(Reading::pieces));
+        if pieces.is_empty() {
             return self.synchronize().await;
         }
-        for (index, piece) in target.chunks_mut(PIECE_BYTES).enumerate() {
-            self.read_piece(buffer, offset + (index * PIECE_BYTES) as u64, piece).await?;
+        for pair in pieces.chunks_mut(2) {
+            self.read_at_once(pair).await?;
         }
         Ok(())
     }
 
-    async fn read_piece(&self, buffer: &Buffer, offset: u64, target: &mut [u8]) -> Result<()> {
-        let lead = offset as usize % WORD_BYTES;
-        let size = (lead + target.len()).next_multiple_of(WORD_BYTES) as u64;
+    async fn read_at_once(&self, readings: &mut [Reading<'_>]) -> Result<()> {
+        let size = readings.iter().map(Reading::staged_bytes).sum();
         let staging = self.allocate(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
         self.submit(|encoder| {
-            encoder.copy_buffer_to_buffer(buffer, offset - lead as u64, &staging, 0, size)
+            let mut start = 0;
+            for reading @ Reading { buffer, offset, .. } in &*readings {
+                let (first, size) = (offset - reading.lead() as u64, reading.staged_bytes());
+                encoder.copy_buffer_to_buffer(buffer, first, &staging, start, size);
+                start += size;
+            }
         })?;
 
         let (sender, mapped) = oneshot::channel();
@@ -95,8 +132,12 @@ impl Gpu {
         let failed =
             |cause: &dyn std::error::Error| error!(Device, "reading from the wgpu device failed: {cause}");
         self.wait_for(mapped).await?.map_err(|cause| failed(&cause))?;
-        let bytes = staging.get_mapped_range(..).map_err(|cause| failed(&cause))?;
-        target.copy_from_slice(&bytes[lead..][..target.len()]);
+        let (bytes, mut start) = (staging.get_mapped_range(..).map_err(|cause| failed(&cause))?, 0);
+        for reading in readings {
+            let own = &bytes[start + reading.lead()..][..reading.target.len()];
+            reading.target.copy_from_slice(own);
+            start += reading.staged_bytes() as usize;
+        }
         Ok(())
     }
 }

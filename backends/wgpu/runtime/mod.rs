@@ -3,7 +3,7 @@
 pub mod abilities;
 pub mod activations;
 pub mod adapter;
-mod backlog;
+pub mod backlog;
 pub mod bounds;
 pub mod command;
 pub mod compiler;

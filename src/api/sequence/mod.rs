@@ -1,11 +1,13 @@
 //! A straight list of products and tasks, planned once and run with new operands.
 
 mod pool;
+mod replay;
 mod steps;
 
 use std::fmt;
 
 use self::pool::Pool;
+pub use self::replay::Replay;
 use self::steps::Script;
 pub use self::steps::Steps;
 use super::{Device, compiled};
@@ -17,7 +19,7 @@ use crate::base::Result;
 ///
 /// One function describes the steps both for planning and for each run. A run may have other operands and
 /// fewer rows, and neither compiles nor allocates. On wgpu it is one submission, unless it is so long that
-/// a watchdog would mind. On CUDA a graph can capture it.
+/// a watchdog would mind. A run that is repeated as it is can be [recorded](Self::record).
 ///
 /// ```
 /// # use warpweft::{DataType, Device, Gemm, Step, Steps, View, ViewMut};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::api::Device;
+use crate::api::{Device, StepRef};
 use crate::backend::Buffer;
 use crate::base::Result;
 
@@ -11,6 +11,8 @@ pub(super) struct Pool {
     pub workspace: Pooled,
     /// Each is a buffer of its own, since WebGPU cannot bind one as both an input and an output.
     pub temporaries: Vec<Pooled>,
+    /// While a run is being recorded, the other memory that it uses.
+    pub kept: Option<Vec<Arc<Buffer>>>,
 }
 
 /// While a sequence is being planned, it has a size but no memory.
@@ -35,7 +37,7 @@ impl Pooled {
 
 impl Pool {
     pub fn new() -> Self {
-        Self { workspace: Pooled::without_memory(0), temporaries: Vec::new() }
+        Self { workspace: Pooled::without_memory(0), temporaries: Vec::new(), kept: None }
     }
 
     /// The index of the free buffer that is nearest in size, or else of a new one. It then holds so many bytes.
@@ -48,6 +50,13 @@ impl Pool {
             None => self.temporaries.push(Pooled::without_memory(bytes)),
         }
         index
+    }
+
+    pub fn keep_operands(&mut self, step: StepRef<'_, '_>) {
+        let Some(kept) = &mut self.kept else { return };
+        let is_own = |buffer| self.temporaries.iter().any(|pooled| Arc::ptr_eq(&pooled.buffer, buffer));
+        let buffers = step.views().into_iter().map(|view| &view.matrix.buffer);
+        kept.extend(buffers.filter(|buffer| !is_own(buffer)).cloned());
     }
 
     pub fn release(&mut self) {

@@ -152,6 +152,7 @@ impl Steps<'_> {
             .get_mut(self.steps)
             .ok_or_else(|| error!(InvalidArgument, "only {planned} were planned"))?;
         let Some(start) = start else { return add_way(ways, device, pool, step) };
+        pool.keep_operands(step);
         // If no other serves, the largest says why it does not.
         let largest = ways.len() - 1;
         let chosen = ways[..largest].iter().position(|way| way.planned.expect(step).is_ok());

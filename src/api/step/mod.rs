@@ -2,6 +2,7 @@
 
 mod attention;
 mod experts;
+mod tokens;
 
 pub use self::attention::{Attention, Lengths};
 use super::{Gemm, View, ViewMut};
@@ -30,6 +31,20 @@ enum Kind<'a> {
 pub(crate) enum StepRef<'s, 'a> {
     Product(&'s [Gemm<'a>]),
     Task(&'s Task, &'s [(Role, View<'a>)]),
+}
+
+impl<'a> StepRef<'_, 'a> {
+    /// The views of all that it may read or write.
+    pub(super) fn views(self) -> Vec<View<'a>> {
+        match self {
+            Self::Product(groups) => groups
+                .iter()
+                .flat_map(|gemm| gemm.operands(gemm.spec.b.weights))
+                .map(|(_, view)| view)
+                .collect(),
+            Self::Task(_, views) => views.iter().map(|&(_, view)| view).collect(),
+        }
+    }
 }
 
 impl<'a> Step<'a> {

@@ -3,11 +3,13 @@
 //! A task works on the rows of a batch of matrices, and one compiled task serves any number of them.
 //! Its operands have contiguous rows, at any offset and with any strides, except where it says otherwise.
 
+mod argmax;
 mod attention;
 mod choose;
 mod combine;
 mod gather;
 mod gating;
+mod lookup;
 mod norm;
 mod quantize;
 pub(super) mod rope;
@@ -16,11 +18,13 @@ pub(super) mod route;
 pub(crate) mod samples;
 mod sort;
 
+pub use argmax::Argmax;
 pub use attention::{Append, Attend, Batching, Listed};
 pub use choose::Choose;
 pub use combine::Combine;
 pub use gather::Gather;
 pub use gating::Gating;
+pub use lookup::Lookup;
 pub use norm::Norm;
 pub use quantize::Quantize;
 pub use rope::Rope;
@@ -61,6 +65,10 @@ pub enum Task {
     Attend(Attend),
     /// See [`Step::append`](crate::Step::append).
     Append(Append),
+    /// See [`Step::look_up`](crate::Step::look_up).
+    Lookup(Lookup),
+    /// See [`Step::argmax`](crate::Step::argmax).
+    Argmax(Argmax),
 }
 
 /// What each kind of task says of itself.
@@ -96,6 +104,8 @@ impl Task {
             Self::Choose(task) => task,
             Self::Attend(task) => task,
             Self::Append(task) => task,
+            Self::Lookup(task) => task,
+            Self::Argmax(task) => task,
         }
     }
 

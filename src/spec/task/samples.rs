@@ -3,7 +3,7 @@
 use super::*;
 use crate::base::DataType::{BF16, E4M3, E5M2, F16, F32, S4};
 use crate::base::Scaling;
-use crate::spec::{Gate, Pairing, Routing};
+use crate::spec::{Codes, Gate, Pairing, Routing, WeightFormat, Zeros};
 
 /// Each task on rows, in each type, with rows that are short, usual and long.
 pub fn on_rows() -> Vec<Task> {
@@ -15,6 +15,11 @@ pub fn on_rows() -> Vec<Task> {
         tasks.extend([norm(None), norm(Some(data_type)), rope(Pairing::Halves), rope(Pairing::Neighbours)]);
         tasks.push(Task::Quantize(Quantize { columns, input, codes, scaling: Scaling::PER_LINE }));
         tasks.push(Task::Gather(Gather { columns, data_type }));
+        tasks.push(Task::Argmax(Argmax { columns, input }));
+        let points = WeightFormat::grouped(32).with_zeros(Zeros::Points).with_block_factors();
+        for format in [points, WeightFormat::per_channel().with_codes(Codes::F16)] {
+            tasks.push(Task::Lookup(Lookup { columns, format, activations: input, scale: 2.0, output }));
+        }
         for gate in [Gate::SWIGLU, Gate::clamped_swiglu(7.0).interleaved()] {
             tasks.push(Task::Gating(Gating { columns, input, output, gate }));
         }

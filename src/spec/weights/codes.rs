@@ -132,6 +132,16 @@ impl Codes {
         self.row().meaning
     }
 
+    /// For a kernel that takes any kind: i32 for integers, the type of a float, or s4 for 4 bits that pick one of the values.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    pub(crate) fn as_type_or_levels(self) -> (DataType, [f32; 16]) {
+        match self.meaning() {
+            Meaning::Integer => (DataType::I32, [0.0; 16]),
+            Meaning::Float(data_type) if self.bits() > 4 => (data_type, [0.0; 16]),
+            _ => (DataType::S4, std::array::from_fn(|code| self.value(code as u32))),
+        }
+    }
+
     pub(crate) fn line_bits(self) -> usize {
         self.row().bits[0]
     }

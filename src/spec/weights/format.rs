@@ -143,6 +143,12 @@ impl WeightFormat {
         Ok(())
     }
 
+    /// What every code loses, beside any zero points of its own.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    pub(crate) fn shared_point(self) -> u8 {
+        if self.zeros == Zeros::Symmetric { self.codes.middle() } else { 0 }
+    }
+
     /// The stored inputs that share a scale.
     pub(crate) fn stored_group_size(self) -> usize {
         self.group_size.clamp(1, Self::WHOLE_ROW).next_multiple_of(Self::GROUP_MULTIPLE)

@@ -104,4 +104,10 @@ impl WeightLayout {
             band_bytes,
         }
     }
+
+    /// In the order in which they lie.
+    #[cfg(any(feature = "cuda", feature = "wgpu"))]
+    pub(crate) fn sections(&self) -> [Section; 6] {
+        [self.row_factors, self.scale_factors, self.offset_factors, self.scales, self.high_bits, self.zeros]
+    }
 }

@@ -6,6 +6,7 @@ pub(super) mod quantize;
 mod rope;
 pub(super) mod route;
 mod rows;
+mod tokens;
 
 use rayon::prelude::*;
 
@@ -70,6 +71,15 @@ impl TaskCase {
             }
             Task::Gating(task) => {
                 each_row(*shape, |place, report| rows::compare_gated(task.gate, before, after, place, report))
+            }
+            Task::Lookup(task) => {
+                let packed = tokens::packed_weights(task, before)?;
+                each_row(*shape, |place, report| {
+                    tokens::compare_looked_up(task, packed.as_ref(), before, after, place, report)
+                })
+            }
+            Task::Argmax(_) => {
+                each_row(*shape, |place, report| tokens::compare_largest(before, after, place, report))
             }
             Task::Attend(task) => attention::compare(task, before, after)?,
             Task::Append(task) => attention::compare_appended(task, before, after)?,

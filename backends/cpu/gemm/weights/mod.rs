@@ -27,7 +27,7 @@ const CHUNK_BYTES: usize = 16;
 
 /// One layer.
 #[derive(Clone, Copy)]
-pub(super) struct Decoder<'a> {
+pub struct Decoder<'a> {
     pub format: WeightFormat,
     pub layout: WeightLayout,
     pub codes: Plane<'a>,
@@ -57,7 +57,7 @@ impl Decoder<'_> {
     ///
     /// Both must lie inside the weights and not be empty. The inputs must start with a [block](WeightFormat::BLOCK), and
     /// the outputs with a strip.
-    pub unsafe fn each_quad(
+    pub(super) unsafe fn each_quad(
         &self,
         inputs: Range<usize>,
         outputs: Range<usize>,
@@ -74,6 +74,28 @@ impl Decoder<'_> {
                 let (inputs, lane) = (inputs.clone(), quad.start % STRIP);
                 visit(quad, &Quad { decoder: self, inputs, lines, groups, lane, levels });
             }
+        }
+    }
+
+    /// Fills `target` with one output's weights, from the input `first` on.
+    ///
+    /// # Safety
+    ///
+    /// They must lie inside the weights and not be empty, and start with a [block](WeightFormat::BLOCK).
+    pub unsafe fn load_line(&self, output: usize, first: usize, target: &mut [f32]) {
+        let (outputs, length) = (output / STRIP * STRIP..output + 1, target.len().next_multiple_of(PIECE));
+        let (mut panel, mut factors) = (vec![0.0; QUAD * length], [1.0; STRIP]);
+        // SAFETY: the caller's promises, and the outputs start with a strip.
+        unsafe {
+            self.each_quad(first..first + target.len(), outputs.clone(), &mut Vec::new(), |quad, weights| {
+                if quad.contains(&output) {
+                    weights.store(&mut panel);
+                }
+            });
+            self.apply_row_factors(outputs.clone(), &mut factors[..outputs.len()]);
+        }
+        for (target, weight) in target.iter_mut().zip(&panel[output % QUAD * length..]) {
+            *target = weight * factors[output % STRIP];
         }
     }
 

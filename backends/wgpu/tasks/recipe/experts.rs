@@ -54,7 +54,7 @@ fn routing(Route { experts, bias, routing, .. }: Route, team: u32, logits: Shade
         + constant("LIMITS_GROUPS", routing.kept_groups < routing.groups)
         + constant("RENORMALIZES", routing.renormalizes)
         + float("EPSILON", Route::EPSILON)
-        + files!("rows/team", "rows/route")
+        + files!("rows/team", "rows/keys", "rows/route")
         + logits;
     Recipe {
         scalars: &[Role::Input, Role::Bias, Role::Output, Role::OutputShares],

@@ -1,6 +1,7 @@
 //! What each task's shader is made of, and how its threads share a row.
 
 mod experts;
+mod tokens;
 
 use crate::backends::wgpu::runtime::THREADS;
 use crate::backends::wgpu::runtime::ports::{Access, PIECE};
@@ -54,6 +55,8 @@ impl Recipe {
             Task::Gating(task) => experts::gating(task),
             Task::Sort(task) => experts::sort(task),
             Task::Combine(task) => experts::combine(task, access),
+            Task::Lookup(task) => tokens::lookup(task),
+            Task::Argmax(task) => tokens::argmax(task),
             Task::Attend(_) | Task::Append(_) => unreachable!("they have tiles, not rows"),
         }
     }

@@ -1,0 +1,70 @@
+//! Runs of several programs as one graph.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::Cuda;
+use super::program::CudaProgram;
+use super::runtime::graph::Graph;
+use super::runtime::module::Queue;
+use super::runtime::stream::Stream;
+use super::runtime::sys::CUstream;
+use crate::backend::{Launch, Program};
+use crate::backends::{Recording, Run};
+use crate::base::Result;
+
+struct Captured {
+    graph: Graph,
+    stream: Arc<Stream>,
+}
+
+impl Recording for Captured {
+    unsafe fn replay(&mut self) -> Result<()> {
+        let _turn = self.stream.take_turn();
+        // SAFETY: the caller's promises. Memory is freed in stream order, and modules once the stream is idle.
+        unsafe { self.graph.launch(&self.stream) }
+    }
+}
+
+impl Cuda {
+    /// See [`crate::backends::record`].
+    pub fn record(&self, run: &mut Run<'_>) -> Result<Box<dyn Recording>> {
+        let graph = Graph::capture(&self.gpu.context, |stream| run(&mut self.starting_on(stream, true)))?;
+        Ok(Box::new(Captured { graph, stream: self.stream.clone() }))
+    }
+
+    /// See [`crate::backends::time_runs`].
+    #[cfg(feature = "cli")]
+    pub fn time_runs(
+        &self,
+        copies: usize,
+        timing: &crate::backend::Timing,
+        run: &mut crate::backends::RunOnCopy<'_>,
+    ) -> Result<Vec<std::time::Duration>> {
+        let _turn = self.stream.take_turn();
+        let enqueue = |call, stream| run(call as usize % copies, &mut self.starting_on(stream, false));
+        super::runtime::timing::measure(&self.stream, timing, enqueue)
+    }
+
+    /// A [`Start`](crate::backend::Start) for work that reaches this handle's stream by way of another.
+    fn starting_on(
+        &self,
+        stream: CUstream,
+        is_replayed: bool,
+    ) -> impl FnMut(&mut dyn Program, &[Launch<'_>]) -> Result<()> + Send {
+        let mut queue = Queue { stream, overlap: false };
+        move |program, launches| {
+            let program: &mut CudaProgram =
+                (program as &mut dyn Any).downcast_mut().expect("this backend compiled it");
+            queue = Queue { overlap: program.queue(&launches[0]).overlap, ..queue };
+            self.admit(launches)?;
+            program.kernels.forget_runs();
+            // SAFETY: a `Start` is given only valid launches, and both callers make the context current.
+            let enqueue = || unsafe { program.kernels.enqueue(&launches[0], queue) };
+            let queued =
+                self.gpu.refusals.track_on(self.stream.timeline.id(), launches, is_replayed, enqueue);
+            program.kernels.forget_runs();
+            queued
+        }
+    }
+}

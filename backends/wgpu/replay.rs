@@ -1,0 +1,69 @@
+//! Runs of several programs as one list of commands.
+
+use std::any::Any;
+
+use wgpu::CommandBuffer;
+
+use super::Wgpu;
+use super::runtime::Runtime;
+use super::runtime::backlog::DISPATCH_BYTES;
+use super::runtime::command::{self, Command};
+use super::runtime::runner::Runner;
+use crate::backends::{Recording, Run};
+use crate::base::Result;
+
+struct Recorded {
+    runtime: Runtime,
+    commands: Vec<Command>,
+    /// wgpu submits a buffer only once, so each replay encodes the next while the device works.
+    upcoming: Option<Vec<CommandBuffer>>,
+}
+
+impl Recorded {
+    fn encode(&self) -> Result<Vec<CommandBuffer>> {
+        let Runtime { gpu, bounds, .. } = &self.runtime;
+        command::encode(gpu, &command::batches(&self.commands, bounds.submission_ns), None)
+    }
+}
+
+impl Recording for Recorded {
+    unsafe fn replay(&mut self) -> Result<()> {
+        let encoded = self.upcoming.take().map_or_else(|| self.encode(), Ok)?;
+        let gpu = &self.runtime.gpu;
+        gpu.flush()?;
+        command::enqueue(gpu, encoded)?;
+        self.upcoming = Some(self.encode()?);
+        gpu.keep_pace(self.commands.len() * DISPATCH_BYTES)
+    }
+}
+
+impl Wgpu {
+    /// See [`crate::backends::record`].
+    pub fn record(&self, run: &mut Run<'_>) -> Result<Box<dyn Recording>> {
+        let commands = self.commands_of(run, true)?;
+        Ok(Box::new(Recorded { runtime: self.runtime.clone(), commands, upcoming: None }))
+    }
+
+    /// See [`crate::backends::time_runs`].
+    #[cfg(feature = "cli")]
+    pub fn time_runs(
+        &self,
+        copies: usize,
+        timing: &crate::backend::Timing,
+        run: &mut crate::backends::RunOnCopy<'_>,
+    ) -> Result<Option<Vec<std::time::Duration>>> {
+        let record = |copy| self.commands_of(&mut |start| run(copy, start), false);
+        super::runtime::timing::measure(&self.runtime, copies, timing, record)
+    }
+
+    fn commands_of(&self, run: &mut Run<'_>, is_replayed: bool) -> Result<Vec<Command>> {
+        let mut commands = Vec::new();
+        run(&mut |program, launches| {
+            let runner: &mut Runner =
+                (program as &mut dyn Any).downcast_mut().expect("this backend compiled it");
+            let record = || runner.record(&launches[0]);
+            self.runtime.fault.refusals.track(launches, is_replayed, record).map(|own| commands.extend(own))
+        })?;
+        Ok(commands)
+    }
+}

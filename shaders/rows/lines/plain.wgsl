@@ -1,0 +1,5 @@
+// Weights that are a matrix of floats.
+
+fn read_weights(span: Span) -> Piece {
+    return read_piece(INPUT, span);
+}
