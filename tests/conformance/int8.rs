@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 use warpweft::DataType::{BF16, F32};
 use warpweft::ErrorKind::Unsupported;
-use warpweft::quant::{WeightFormat, Weights, Zeros};
+use warpweft::quant::{Codes, WeightFormat, Weights, Zeros};
 use warpweft::verify::{Reference, Setup, Trial};
 use warpweft::{Device, Gate, Gemm, Matrix, Operation, Problem, Sizes};
 
@@ -47,6 +47,7 @@ fn activations_that_int8_holds_lose_nothing(target: &Target) -> Result<()> {
 
 fn every_format_at_any_size(target: &Target) -> Result<()> {
     let (devices, setup) = (rounding(target)?, Setup::new().int8_activations());
+    let six_bits = format(16, Zeros::Symmetric, false).with_codes(Codes::Int6);
     let mut formats = vec![
         format(32, Zeros::Symmetric, false),
         format(32, Zeros::Offsets, false).with_block_factors(),
@@ -57,6 +58,9 @@ fn every_format_at_any_size(target: &Target) -> Result<()> {
         // The last two stay in f32.
         formats.extend([
             WeightFormat::mxfp4(),
+            format(32, Zeros::Offsets, false).with_codes(Codes::Int5).with_block_factors(),
+            format(32, Zeros::Symmetric, false).with_codes(Codes::Int5),
+            six_bits.with_block_factors(),
             format(48, Zeros::Symmetric, false),
             format(64, Zeros::Offsets, true),
         ]);
@@ -76,7 +80,11 @@ fn every_format_at_any_size(target: &Target) -> Result<()> {
     }
     for (k, device) in [1usize, 31, 33, 100, 160, 4097].into_iter().zip(devices.iter().cycle()) {
         let aligned = setup.clone().padding(k.next_multiple_of(4) - k);
-        verify(device, &Problem::new(Operation::W4A16, F32, [[3, 17, k]]), &aligned)?;
+        let problem = Problem::new(Operation::W4A16, F32, [[3, 17, k]]);
+        verify(device, &problem, &aligned)?;
+        if target.info().backend == "cpu" {
+            verify(device, &problem.weights(six_bits), &aligned)?;
+        }
     }
     Ok(())
 }

@@ -220,7 +220,7 @@ impl Mainloop {
             for row in block.rows.clone().filter(|_| !block.depth.is_empty()) {
                 // SAFETY: the caller vouches for the block.
                 unsafe { block.load_a(row..row + 1, block.depth.clone(), &mut self.panels.a) };
-                self.int8.set_row(block.a.vectors(), row - block.rows.start, &self.panels.a);
+                self.int8.set_row(&decoder, row - block.rows.start, &self.panels.a);
             }
         }
         // SAFETY: as above.

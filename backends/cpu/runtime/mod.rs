@@ -23,7 +23,7 @@ pub(super) use self::multiply::{add_product, side_by_side};
 pub(super) use self::plane::Plane;
 pub(super) use self::threads::in_parallel;
 pub(crate) use self::vectors::Vectors;
-pub(super) use self::vectors::{Instructions, LANES, prefetch, unrolled, vectorized};
+pub(super) use self::vectors::{CACHE_LINE_BYTES, Instructions, LANES, prefetch, unrolled, vectorized};
 
 /// Cuts a range into pieces of `size`, of which the last may be shorter.
 pub(super) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {

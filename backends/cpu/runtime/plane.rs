@@ -11,9 +11,7 @@ use warpweft::backend::codes::{self, code_at, set_code};
 use warpweft::{DataType, Result};
 
 use super::memory::Allocation;
-use super::{Floats, LINES_AHEAD, Vectors, prefetch, vectorized};
-
-const CACHE_LINE_BYTES: usize = 64;
+use super::{CACHE_LINE_BYTES, Floats, Instructions, LINES_AHEAD, Vectors, prefetch, vectorized};
 
 /// One matrix of an operand's batch.
 #[derive(Clone, Copy)]
@@ -178,8 +176,13 @@ impl<'a> Plane<'a> {
         unsafe {
             match self.data_type {
                 DataType::F16 if self.column_stride == 1 => {
-                    slice::from_raw_parts(self.memory.at::<f16>(first), target.len())
-                        .convert_to_f32_slice(target);
+                    let (spans, rest) =
+                        slice::from_raw_parts(self.memory.at::<f16>(first), target.len()).as_chunks();
+                    let (targets, last) = target.as_chunks_mut();
+                    vectorized!(self.vectors(), simd => for (target, &span) in targets.iter_mut().zip(spans) {
+                        *target = simd.widen_f16(span).into();
+                    });
+                    rest.convert_to_f32_slice(last);
                 }
                 DataType::F16 => self.gather(first, target, f16::to_f32),
                 DataType::BF16 => {

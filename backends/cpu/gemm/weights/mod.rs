@@ -14,7 +14,7 @@ use warpweft::quant::{WeightFormat, Zeros};
 
 pub(super) use self::decode::Quad;
 use super::super::runtime::{
-    Instructions, LANES, Plane, QUAD, Vectors, pieces, prefetch, vectorized, widen_bf16,
+    CACHE_LINE_BYTES, Instructions, LANES, Plane, QUAD, Vectors, pieces, prefetch, vectorized, widen_bf16,
 };
 
 /// Groups are multiples of this many stored inputs.
@@ -67,8 +67,14 @@ impl Decoder<'_> {
         let levels = decode::levels(self.format.codes());
         for strip in pieces(outputs, STRIP) {
             // SAFETY: the caller's promises.
-            unsafe { self.load_factors(inputs.clone(), strip.start, groups) };
-            for quad in pieces(strip, QUAD) {
+            let later = unsafe {
+                self.load_factors(inputs.clone(), strip.start, groups);
+                self.share_of_next_band(inputs.clone(), strip.start)
+            };
+            for (number, quad) in pieces(strip, QUAD).enumerate() {
+                let own = later.bytes.len() * number / (STRIP / QUAD)
+                    ..later.bytes.len() * (number + 1) / (STRIP / QUAD);
+                own.step_by(CACHE_LINE_BYTES).for_each(|at| prefetch(later.band, later.bytes.start + at));
                 // SAFETY: as above.
                 let lines = unsafe { self.lines(inputs.clone(), quad.clone()) };
                 let (inputs, lane) = (inputs.clone(), quad.start % STRIP);
@@ -132,10 +138,10 @@ impl Decoder<'_> {
     ) -> [&[u8]; COUNT] {
         let bits = self.layout.line_bits;
         let length = (inputs.len().next_multiple_of(PIECE) * bits / 8).next_multiple_of(CHUNK_BYTES);
-        // SAFETY: lines are padded to whole pieces and chunks. B's elements are nibbles.
-        std::array::from_fn(|line| unsafe {
-            self.codes.bytes(inputs.start * bits / 4, (outputs.start + line).min(outputs.end - 1), length)
-        })
+        let last = (outputs.len() - 1) * self.layout.line_bytes;
+        // SAFETY: lines follow each other, and are padded to whole pieces and chunks. B's elements are nibbles.
+        let all = unsafe { self.codes.bytes(inputs.start * bits / 4, outputs.start, last + length) };
+        std::array::from_fn(|line| &all[last.min(line * self.layout.line_bytes)..][..length])
     }
 
     /// # Safety
@@ -145,6 +151,23 @@ impl Decoder<'_> {
         // SAFETY: a band is whole even where the outputs end.
         let band = unsafe { self.bands.bytes(first / WeightLayout::BAND, 0, self.layout.band_bytes) };
         Strip { band, first }
+    }
+
+    /// What a strip is to prefetch while it multiplies these inputs, so that the next band is there when its turn comes.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::strip`].
+    unsafe fn share_of_next_band(&self, inputs: Range<usize>, first: usize) -> Later<'_> {
+        let WeightLayout { band_bytes, line_bytes, line_bits, .. } = self.layout;
+        let (share, depth) = (band_bytes / (WeightLayout::BAND / STRIP), line_bytes * 8 / line_bits);
+        let at = |input: usize| {
+            band_bytes
+                + first % WeightLayout::BAND / STRIP * share
+                + (share as u64 * input as u64 / depth as u64) as usize
+        };
+        // SAFETY: the caller's promise.
+        Later { band: unsafe { self.strip(first) }.band, bytes: at(inputs.start)..at(inputs.end) }
     }
 
     /// Fills `groups` with those that hold any of the `inputs`, for the strip from the output `first` on.
@@ -187,6 +210,12 @@ impl Decoder<'_> {
     }
 }
 
+/// Some bytes past a band's end, counted from its start. They need not exist.
+struct Later<'a> {
+    band: &'a [u8],
+    bytes: Range<usize>,
+}
+
 /// A strip's entries in its band.
 struct Strip<'a> {
     band: &'a [u8],
@@ -200,10 +229,7 @@ impl Strip<'_> {
         let rows =
             self.band[section.position(first_row, 0)..].chunks_exact(size_of::<[T; WeightLayout::BAND]>());
         let own = self.first % WeightLayout::BAND / STRIP * size_of::<[T; STRIP]>();
-        rows.map(move |row| {
-            prefetch(&row[own..], self.band.len());
-            bytemuck::pod_read_unaligned(&row[own..][..size_of::<[T; STRIP]>()])
-        })
+        rows.map(move |row| bytemuck::pod_read_unaligned(&row[own..][..size_of::<[T; STRIP]>()]))
     }
 
     #[inline(always)]

@@ -9,6 +9,11 @@ use super::{CHUNK_BYTES, Quad, SPAN};
 /// The codes that one field of a chunk's words holds.
 const RUN: usize = CHUNK_BYTES / 2;
 
+/// The `count` bits of one input's code that lie in the `entry` of its group of `size`.
+pub(super) fn high_bits_of(entry: u32, input: usize, size: usize, count: usize) -> u8 {
+    (entry >> ((input % 2 * size / 2 + input % size / 2) * count) & ((1 << count) - 1)) as u8
+}
+
 impl Quad<'_> {
     pub(super) fn store_without_vectors(&self, panel: &mut [f32]) {
         for (line, weights) in panel.chunks_exact_mut(self.length()).enumerate() {
@@ -39,8 +44,7 @@ impl Quad<'_> {
                 let words = bytemuck::cast::<_, [u16; RUN]>(chunks[run * low / 16]);
                 let mut codes = words.map(|word| word >> (run * low % 16) & u16::MAX >> (16 - low));
                 for (input, code) in (in_group * RUN..).zip(&mut codes).filter(|_| high > 0) {
-                    let place = (input % 2 * size / 2 + input / 2) * high;
-                    *code |= ((factors.high_bits[lane] >> place & ((1 << high) - 1)) << low) as u16;
+                    *code |= u16::from(high_bits_of(factors.high_bits[lane], input, size, high)) << low;
                 }
                 *weights = array::from_fn(|at| (value(codes[at]) - point) * factors.scales[lane] + offset);
             }

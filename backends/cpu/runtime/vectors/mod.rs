@@ -15,6 +15,7 @@ const VARIABLE: &str = "WARPWEFT_CPU_VECTORS";
 
 /// The floats of the widest vector.
 pub const LANES: usize = 16;
+pub const CACHE_LINE_BYTES: usize = 64;
 
 /// A set of instructions that the processor has.
 #[derive(Clone, Copy)]
@@ -156,14 +157,18 @@ pub trait Instructions: Simd {
         first.interleave(second)
     }
 
-    /// For each lane, the dot product of its bytes in the `codes` with the signed bytes of the `words`. No code may pass 31.
+    /// For each lane, the dot product of its bytes in the `codes` with the signed bytes of the `words`. Codes have at most so many
+    /// `BITS`, which is 5 or 6.
     #[inline(always)]
-    fn byte_products(self, codes: [Self::u8s; 4], words: [u32; 4]) -> Self::i32s {
+    fn byte_products<const BITS: u32>(self, codes: [Self::u8s; 4], words: [u32; 4]) -> Self::i32s {
         let [a, b, c, d] = unrolled!(word => {
             let values = Self::u32s::splat(self, words[word]).to_bytes().cast_signed();
             codes[word].cast_signed().pairwise_dot_product(values)
         });
-        ((a + b) + (c + d)).pairwise_widening_add()
+        match BITS {
+            5 => ((a + b) + (c + d)).pairwise_widening_add(),
+            _ => (a + b).pairwise_widening_add() + (c + d).pairwise_widening_add(),
+        }
     }
 }
 

@@ -35,7 +35,7 @@ impl Instructions for Avx512 {
     }
 
     #[inline(always)]
-    fn byte_products(self, codes: [u8x64<Self>; 4], words: [u32; 4]) -> i32x16<Self> {
+    fn byte_products<const BITS: u32>(self, codes: [u8x64<Self>; 4], words: [u32; 4]) -> i32x16<Self> {
         unsafe {
             let mut sums = _mm512_setzero_si512();
             unrolled!(for word in 0..4 => sums = _mm512_dpbusd_epi32(sums, codes[word].into(), _mm512_set1_epi32(words[word] as i32)));
@@ -64,11 +64,15 @@ impl Instructions for Avx2 {
     }
 
     #[inline(always)]
-    fn byte_products(self, codes: [u8x32<Self>; 4], words: [u32; 4]) -> i32x8<Self> {
+    fn byte_products<const BITS: u32>(self, codes: [u8x32<Self>; 4], words: [u32; 4]) -> i32x8<Self> {
         unsafe {
             let [a, b, c, d] = unrolled!(word => _mm256_maddubs_epi16(codes[word].into(), _mm256_set1_epi32(words[word] as i32)));
-            let pairs = _mm256_add_epi16(_mm256_add_epi16(a, b), _mm256_add_epi16(c, d));
-            _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)).simd_into(self)
+            let (early, late, ones) = (_mm256_add_epi16(a, b), _mm256_add_epi16(c, d), _mm256_set1_epi16(1));
+            match BITS {
+                5 => _mm256_madd_epi16(_mm256_add_epi16(early, late), ones),
+                _ => _mm256_add_epi32(_mm256_madd_epi16(early, ones), _mm256_madd_epi16(late, ones)),
+            }
+            .simd_into(self)
         }
     }
 }
