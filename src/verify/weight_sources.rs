@@ -126,7 +126,7 @@ pub(super) fn read_layers(arrays: &Arrays<'_>) -> Result<Vec<QuantizedWeights>> 
         let mut read =
             QuantizedWeights::from_codes(kind, codes, floats(layout.scales), [n, k], format.group_size)?;
         let (low_bits, high_bits) = (layout.line_bits, kind.high_bits());
-        read.fill_codes(|output, input| {
+        let code = |output: usize, input: usize| {
             let (place, line) = (places[input], &lines[(layer * n + output) * layout.line_bytes..]);
             let bit = place / 8 * low_bits;
             let word = u16::from_le_bytes(line.as_chunks().0[bit / 16 * 8 + place % 8]);
@@ -138,6 +138,9 @@ pub(super) fn read_layers(arrays: &Arrays<'_>) -> Result<Vec<QuantizedWeights>> 
             low | (entry(layout.high_bits, place / size, output) >> (rank * high_bits)
                 & ((1 << high_bits) - 1))
                 << low_bits
+        };
+        read.fill_codes(|output, codes| {
+            codes.iter_mut().enumerate().for_each(|(input, own)| *own = code(output, input))
         });
         read.zeros = match format.zeros {
             Zeros::Symmetric => ZeroValues::Symmetric,

@@ -52,9 +52,14 @@ impl<'a> Packer<'a> {
         Vec::from_iter(bands).into_par_iter().enumerate().try_for_each(|(index, (lines, band))| {
             let (first, mut scratch) = (index * WeightLayout::BAND, Scratch::default());
             (first..self.layer.n.min(first + WeightLayout::BAND)).try_for_each(|output| {
-                self.gather_codes(output, &mut scratch.codes);
-                self.pack_line(&scratch.codes, &mut lines[(output - first) * line_bytes..][..line_bytes]);
-                self.pack_high_bits(&scratch.codes, output, band);
+                let line = &mut lines[(output - first) * line_bytes..][..line_bytes];
+                if self.order.is_none() && self.layer.kind.bits() == 4 {
+                    pack_nibbles(self.layer.row(output), line);
+                } else {
+                    self.gather_codes(output, &mut scratch.codes);
+                    self.pack_line(&scratch.codes, line);
+                    self.pack_high_bits(&scratch.codes, output, band);
+                }
                 self.pack_scales(output, band, &mut scratch)
             })
         })
@@ -68,12 +73,6 @@ impl<'a> Packer<'a> {
             (Some(order), _) => {
                 let code = |input: i32| if input == PADDING { 0 } else { layer.code(output, input as usize) };
                 codes.extend(order.iter().map(|&input| code(input) as u16));
-            }
-            (None, 4) => {
-                codes.resize(2 * row.len(), 0);
-                for (pair, &byte) in codes.as_chunks_mut().0.iter_mut().zip(row) {
-                    *pair = [byte & 0xF, byte >> 4].map(u16::from);
-                }
             }
             (None, 8) => codes.extend(row.iter().map(|&byte| u16::from(byte))),
             (None, _) => codes.extend(row.as_chunks().0.iter().map(|&bytes| u16::from_le_bytes(bytes))),
@@ -95,11 +94,17 @@ impl<'a> Packer<'a> {
             return;
         };
         let (width, low) = (self.format.codes.high_bits(), self.layout.line_bits);
+        let mask = ((1 << width) - 1) * 0x0001_0001_0001_0001;
         for (row, group) in codes.chunks_exact(size).take(self.layer.groups()).enumerate() {
-            let pairs = group.as_chunks::<2>().0.iter();
-            let entry = pairs.rfold(0, |entry, &[even, odd]| {
-                entry << width | u32::from(even >> low) | u32::from(odd >> low) << (width * size / 2)
-            });
+            // Two pairs at a time, with the even inputs in the low half of each 32 bits.
+            let fours = group
+                .as_chunks::<4>()
+                .0
+                .iter()
+                .map(|&four| bytemuck::cast::<_, u64>(four.map(u16::to_le)).to_le());
+            let all = fours.rfold(0, |all, four| all << (2 * width) | four >> low & mask);
+            let halves = (all | all >> (32 - width)) as u32;
+            let entry = halves & 0xFFFF | halves >> 16 << (width * size / 2);
             let at = section.position(row, output);
             band[at..at + section.entry_bytes]
                 .iter_mut()
@@ -185,6 +190,22 @@ impl<'a> Packer<'a> {
             "a scale or offset of {given} gives weights that are not finite in {data_type}"
         );
         Ok(())
+    }
+}
+
+/// [`pack_chunks`] for a row that has two codes in each byte.
+fn pack_nibbles(row: &[u8], line: &mut [u8]) {
+    const CHUNK: usize = WeightLayout::CHUNK_BYTES;
+    let ((chunks, rest), mut last) = (row.as_chunks::<CHUNK>(), [0; CHUNK]);
+    last[..rest.len()].copy_from_slice(rest);
+    for (target, chunk) in line.as_chunks_mut::<CHUNK>().0.iter_mut().zip(chunks.iter().chain([&last])) {
+        let [early, late] = bytemuck::cast::<_, [u64; 2]>(*chunk).map(|runs| {
+            // Of two runs of eight codes, the first gets the even codes of both and the second the odd ones.
+            let runs = u64::from_le(runs);
+            let swapped = (runs >> 4 ^ runs >> 32) & 0x0F0F_0F0F;
+            (runs ^ swapped << 4 ^ swapped << 32).to_le_bytes()
+        });
+        *target = std::array::from_fn(|at| [early, late][at % 2][at / 2 % 2 * 4 + at / 4]);
     }
 }
 

@@ -1,5 +1,9 @@
 //! Quantised weights on the host, in one plain form that every checkpoint format is read into.
 
+use std::iter::zip;
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 
 use crate::base::{DataType, MAX_EXTENT, Result, ensure, error};
@@ -214,20 +218,32 @@ impl QuantizedWeights {
     }
 
     pub(super) fn dequantize_row(&self, row: usize, weights: &mut [f32]) {
-        let groups = (0..self.groups()).map(|group| {
+        self.read_values(row, weights);
+        let factor = self.row_factor(row);
+        let scale = |group: usize, weights: &mut [f32]| {
             let [of_scale, of_offset] = self.block_factors_of(row, group);
-            let (at, middle) = (row * self.groups() + group, self.kind.middle());
+            let at = row * self.groups() + group;
             let (point, offset) = match &self.zeros {
-                ZeroValues::Symmetric => (middle, -0.0),
+                ZeroValues::Symmetric => (self.kind.middle(), -0.0),
                 ZeroValues::Points(points) => (points[at], -0.0),
                 ZeroValues::Offsets(offsets) => (0, offsets[at] * of_offset),
             };
-            [f32::from(point), self.scales[at] * of_scale, offset]
-        });
-        let (groups, factor) = (Vec::from_iter(groups), self.row_factor(row));
-        for (input, weight) in weights.iter_mut().enumerate() {
-            let [point, scale, offset] = groups[self.group_of(input)];
-            *weight = ((self.kind.value(self.code(row, input)) - point) * scale + offset) * factor;
+            let (point, scale) = (f32::from(point), self.scales[at] * of_scale);
+            weights.iter_mut().for_each(|weight| *weight = ((*weight - point) * scale + offset) * factor);
+        };
+        let run = if self.group_of_input.is_some() { 1 } else { self.group_size };
+        weights.chunks_mut(run).enumerate().for_each(|(at, weights)| scale(self.group_of(at * run), weights));
+    }
+
+    /// What a row's codes stand for. Models come in wide floats, so those have loops of their own.
+    fn read_values(&self, row: usize, values: &mut [f32]) {
+        let words = self.row(row).as_chunks().0.iter().map(|&bytes| u16::from_le_bytes(bytes));
+        match self.kind {
+            Codes::BF16 => {
+                zip(values, words).for_each(|(value, bits)| *value = f32::from_bits(u32::from(bits) << 16))
+            }
+            Codes::F16 => Vec::from_iter(words.map(f16::from_bits)).convert_to_f32_slice(values),
+            kind => zip(values, 0..).for_each(|(value, input)| *value = kind.value(self.code(row, input))),
         }
     }
 
@@ -278,19 +294,26 @@ impl QuantizedWeights {
         }
     }
 
-    /// Sets the code of every output and input. Each must be valid.
-    pub(crate) fn fill_codes(&mut self, code: impl Fn(usize, usize) -> u32 + Sync) {
+    /// Sets the codes of every output, which `find` gives for each of its inputs. They must be valid.
+    pub(crate) fn fill_codes(&mut self, find: impl Fn(usize, &mut [u32]) + Sync) {
+        fn store<const BYTES: usize>(row: &mut [u8], units: impl Iterator<Item = u32>) {
+            let low_bytes = |unit: u32| std::array::from_fn::<_, BYTES, _>(|at| unit.to_le_bytes()[at]);
+            zip(row.as_chunks_mut().0, units).for_each(|(bytes, unit)| *bytes = low_bytes(unit));
+        }
         let (k, room, length) = (self.k, Self::code_room(self.kind), Self::row_bytes(self.kind, self.k));
-        self.codes.par_chunks_mut(length.max(1)).enumerate().for_each(|(row, bytes)| {
-            for (index, unit) in bytes.chunks_exact_mut(room.div_ceil(8)).enumerate() {
-                let bits = match room {
-                    4 if 2 * index + 1 < k => code(row, 2 * index) | code(row, 2 * index + 1) << 4,
-                    4 => code(row, 2 * index),
-                    _ => code(row, index),
-                };
-                unit.iter_mut().zip(bits.to_le_bytes()).for_each(|(target, byte)| *target = byte);
-            }
-        });
+        let rows = self.codes.par_chunks_mut(length.max(1)).enumerate();
+        rows.for_each_init(
+            || vec![0; k.next_multiple_of(2)],
+            |codes, (row, bytes)| {
+                find(row, &mut codes[..k]);
+                match room {
+                    4 => store::<1>(bytes, codes.as_chunks().0.iter().map(|[even, odd]| even | odd << 4)),
+                    8 => store::<1>(bytes, codes.iter().copied()),
+                    16 => store::<2>(bytes, codes.iter().copied()),
+                    _ => store::<4>(bytes, codes.iter().copied()),
+                }
+            },
+        );
     }
 
     pub(super) fn expect_shape([n, k]: [usize; 2]) -> Result<()> {

@@ -23,8 +23,11 @@ fn largest_integer(codes: Codes) -> f64 {
 impl Grid {
     /// The finest grid of its kind that clips no value.
     fn covering(values: &[f32], WeightFormat { codes, zeros, .. }: WeightFormat) -> Self {
-        let least = f64::from(values.iter().copied().reduce(f32::min).unwrap_or(0.0));
-        let most = f64::from(values.iter().copied().reduce(f32::max).unwrap_or(0.0));
+        let widen = |[least, most]: [f32; 2], &value| {
+            [if value < least { value } else { least }, if value > most { value } else { most }]
+        };
+        let [least, most] =
+            values.iter().fold([values.first().copied().unwrap_or(0.0); 2], widen).map(f64::from);
         let (below, above) = (-least.min(0.0), most.max(0.0));
         let (middle, largest) = (f64::from(codes.middle()), largest_integer(codes));
         let scaled = |scale: f64| (scale, middle, 0.0);
@@ -50,7 +53,25 @@ impl Grid {
         Self { scale: scale as f32, point: point as u8, offset: offset as f32 }
     }
 
-    fn nearest_code(self, value: f32, codes: Codes) -> u32 {
+    fn round(self, values: &[f32], kind: Codes, codes: &mut [u32]) {
+        let (pairs, largest) = (codes.iter_mut().zip(values), largest_integer(kind));
+        match kind.meaning() {
+            Meaning::Integer if self.scale != 0.0 => {
+                pairs.for_each(|(code, &value)| *code = self.nearest_integer(value, largest))
+            }
+            _ => pairs.for_each(|(code, &value)| *code = self.nearest_other(value, kind)),
+        }
+    }
+
+    fn nearest_integer(self, value: f32, largest: f64) -> u32 {
+        // Adding it rounds to the nearest even, and leaves that in the low bits. It needs no instruction that a processor may lack.
+        const ROUNDER: f64 = (3u64 << 51) as f64;
+        let (steps, point) =
+            ((f64::from(value) - f64::from(self.offset)) / f64::from(self.scale), f64::from(self.point));
+        ((steps.max(-point).min(largest - point) + ROUNDER).to_bits() as u32).wrapping_add(self.point.into())
+    }
+
+    fn nearest_other(self, value: f32, codes: Codes) -> u32 {
         match codes.meaning() {
             Meaning::Float(DataType::F16) => f16::from_f32(value).clamp(f16::MIN, f16::MAX).to_bits().into(),
             Meaning::Float(DataType::BF16) => {
@@ -65,11 +86,7 @@ impl Grid {
                     .filter(|&&[low, high]| twice > f32::from(low) + f32::from(high))
                     .count() as u32
             }
-            Meaning::Integer if self.scale == 0.0 => self.point.into(),
-            Meaning::Integer => {
-                let steps = (f64::from(value) - f64::from(self.offset)) / f64::from(self.scale);
-                (steps.round_ties_even() + f64::from(self.point)).clamp(0.0, largest_integer(codes)) as u32
-            }
+            Meaning::Integer => self.point.into(),
         }
     }
 }
@@ -92,7 +109,9 @@ impl QuantizedWeights {
         Self::expect_shape([n, k])?;
         let given = values.len();
         ensure!(n.checked_mul(k) == Some(given), Shape, "weights of [{n}, {k}] are not {given} values");
-        if let Some(at) = values.iter().position(|value| !value.is_finite()) {
+        // A search that cannot stop early is vectorised.
+        let are_finite = values.iter().fold(true, |all, value| all & value.is_finite());
+        if let Some(at) = values.iter().take_while(|_| !are_finite).position(|value| !value.is_finite()) {
             return Err(error!(InvalidArgument, "weight [{}, {}] is {}", at / k, at % k, values[at]));
         }
         let size = format.group_size.min(k).max(1);
@@ -108,8 +127,10 @@ impl QuantizedWeights {
         let grid = |at| Grid::covering(group(at), format);
         let grids: Vec<_> = (0..n * groups).into_par_iter().map(grid).collect();
         weights.scales = grids.iter().map(|grid| grid.scale).collect();
-        weights.fill_codes(|row, input| {
-            grids[row * groups + input / size].nearest_code(values[row * k + input], format.codes)
+        weights.fill_codes(|row, codes| {
+            for (at, codes) in (row * groups..).zip(codes.chunks_mut(size)) {
+                grids[at].round(group(at), format.codes, codes);
+            }
         });
         match format.zeros {
             Zeros::Symmetric => Ok(weights),

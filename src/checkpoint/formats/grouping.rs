@@ -37,7 +37,9 @@ impl Source<'_, '_> {
         let codes = zeroed_vec(n * QuantizedWeights::row_bytes(kind, k))?;
         let weights = QuantizedWeights::from_codes(kind, codes, scales, [n, k], size);
         let mut weights = weights.map_err(|error| error.within(grouping.tensor))?;
-        weights.fill_codes(|output, input| code(output, input).into());
+        weights.fill_codes(|output, codes| {
+            codes.iter_mut().enumerate().for_each(|(input, own)| *own = code(output, input).into())
+        });
         if let Some((order, tensor)) = order.zip(named) {
             weights =
                 weights.with_groups(order).map_err(|error| error!(InvalidArgument, "{tensor}: {error}"))?;
