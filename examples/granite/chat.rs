@@ -1,10 +1,16 @@
 //! Text to tokens and back, in the format that the model was taught.
 
-use anyhow::{Context, Error, Result, ensure};
-use tokenizers::Tokenizer;
+use anyhow::{Context, Error, Result, bail, ensure};
+use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::{AddedToken, Tokenizer};
+use warpweft::quant::{self, Metadata};
 
+use crate::checkpoint::Files;
 use crate::config::Config;
-use crate::hub::Source;
+
+/// GGUF's type of a token that marks a turn or an end.
+const CONTROL: Metadata = Metadata::Integer(3);
 
 pub struct Chat {
     tokenizer: Tokenizer,
@@ -12,13 +18,18 @@ pub struct Chat {
 }
 
 impl Chat {
-    pub fn open(source: &Source, config: Config) -> Result<Self> {
-        let path = source.file("tokenizer.json")?;
-        let tokenizer = Tokenizer::from_file(&path)
-            .map_err(Error::from_boxed)
-            .with_context(|| path.display().to_string())?;
+    pub fn open(files: &Files, config: Config) -> Result<Self> {
+        let tokenizer = match files {
+            Files::Transformers(source) => {
+                let path = source.file("tokenizer.json")?;
+                Tokenizer::from_file(&path)
+                    .map_err(Error::from_boxed)
+                    .with_context(|| path.display().to_string())?
+            }
+            Files::Gguf(file) => tokenizer_in(file)?,
+        };
         let (known, embedded) = (tokenizer.get_vocab_size(true), config.vocab_size);
-        ensure!(known <= embedded, "tokenizer.json has {known} tokens, but the model has only {embedded}");
+        ensure!(known <= embedded, "the tokenizer has {known} tokens, but the model has only {embedded}");
         Ok(Self { tokenizer, context_length: config.max_position_embeddings })
     }
 
@@ -45,4 +56,30 @@ impl Chat {
         let mut stream = self.tokenizer.decode_stream(skip_special_tokens);
         move |token| Ok(stream.step(token).map_err(Error::from_boxed)?.unwrap_or_default())
     }
+}
+
+/// Granite's byte-level BPE, from the lists in a GGUF file's header.
+fn tokenizer_in(file: &quant::Model) -> Result<Tokenizer> {
+    let list = |key: &str| match file.metadata(key)? {
+        Some(Metadata::List(values)) => Ok(values.into_iter()),
+        _ => bail!("its header has no list for {key}"),
+    };
+    let text = |value| if let Metadata::Text(text) = value { Some(text) } else { None };
+    let pair = |merge| text(merge)?.split_once(' ').map(|(left, right)| (left.into(), right.into()));
+    let tokens = list("tokenizer.ggml.tokens")?
+        .map(text)
+        .collect::<Option<Vec<_>>>()
+        .context("a token is not text")?;
+    let merges =
+        list("tokenizer.ggml.merges")?.map(pair).collect::<Option<_>>().context("a merge is no pair")?;
+    let control = tokens.iter().zip(list("tokenizer.ggml.token_type")?).filter(|(_, kind)| *kind == CONTROL);
+    let control = Vec::from_iter(control.map(|(token, _)| AddedToken::from(token, true)));
+
+    let model =
+        BPE::builder().vocab_and_merges(Vocab::from_iter(tokens.into_iter().zip(0..)), merges).build();
+    let (mut tokenizer, bytes) =
+        (Tokenizer::new(model.map_err(Error::from_boxed)?), ByteLevel::default().add_prefix_space(false));
+    tokenizer.with_pre_tokenizer(Some(bytes)).with_decoder(Some(bytes));
+    tokenizer.add_special_tokens(control).map_err(Error::from_boxed)?;
+    Ok(tokenizer)
 }

@@ -7,39 +7,39 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use warpweft::verify::Reference;
-use warpweft::{DataType, Device};
+use warpweft::{DataType, Device, Matrix, Step};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::Loader;
 use crate::config::Config;
-use crate::experts::{Experts, Precision};
-use crate::host::{self, RmsNorm};
-use crate::model::PREFILL_TOKENS;
+use crate::model::Mixture;
 
+const TOKENS: [usize; 2] = [1, 256];
 /// A time is the median of this many.
 const RUNS: usize = 5;
 
 pub fn expert_layer(
     device: &Device,
-    checkpoint: &Checkpoint,
+    loader: &Loader<'_>,
     config: Config,
     layer: usize,
     out: &mut impl Write,
 ) -> Result<()> {
     let layers = config.num_hidden_layers;
     ensure!(layer < layers, "there is no layer {layer}: the model has {layers}, counted from 0");
-    let norm = RmsNorm::load(checkpoint, config, &format!("model.layers.{layer}.post_attention_layernorm"))?;
-    let bf16 = Experts::load(device, checkpoint, config, layer, Precision::Bf16)?;
-    let int4 = Experts::load(device, checkpoint, config, layer, Precision::Int4)?;
+    let (gains, stored, int4) =
+        (loader.mixture_gains(layer)?, loader.mixture(layer, false)?, loader.mixture(layer, true)?);
     writeln!(out, "layer {layer}: {} of {} experts", config.num_experts_per_tok, config.num_local_experts)?;
 
     let mut random = fastrand::Rng::with_seed(0);
-    for tokens in [1, PREFILL_TOKENS] {
-        let hidden: Vec<_> = (0..tokens * config.hidden_size).map(|_| random.f32() - 0.5).collect();
-        let x = norm.apply(&hidden);
-        writeln!(out, "\nbf16, {tokens} token(s)")?;
-        let unrounded = check(device, &bf16, &x, tokens, out)?;
+    for tokens in TOKENS {
+        let stream = Vec::from_iter((0..tokens * config.hidden_size).map(|_| random.f32() - 0.5));
+        let stream = device.upload(&stream, [tokens, config.hidden_size])?;
+        let mut x = device.zeros(stored.router.data_type(), stream.shape())?;
+        device.run_step(Step::rms_norm(&stream, &gains, config.rms_norm_eps, &mut x))?;
+        writeln!(out, "\nas stored, {tokens} token(s)")?;
+        let unrounded = check(device, &config, &stored, &x, out)?;
         writeln!(out, "int4, {tokens} token(s)")?;
-        let rounded = check(device, &int4, &x, tokens, out)?;
+        let rounded = check(device, &config, &int4, &x, out)?;
         writeln!(out, "  int4 changes the output by {:.1}%", 100.0 * relative_error(&rounded, &unrounded))?;
     }
     Ok(writeln!(out, "\nevery run passed")?)
@@ -48,17 +48,17 @@ pub fn expert_layer(
 /// Prints the layer's time and its error, and returns its output.
 fn check(
     device: &Device,
-    experts: &Experts,
-    x: &[f32],
-    tokens: usize,
+    config: &Config,
+    mixture: &Mixture,
+    x: &Matrix,
     out: &mut impl Write,
 ) -> Result<Vec<f32>> {
-    let x = host::upload(device, x, x.len() / tokens)?;
-    let (mut y, mut planned) = (device.zeros(DataType::F32, x.shape())?, experts.plan(device, tokens)?);
-    let reference = Reference::capture_moe(&experts.layer(&x, &mut y))?;
+    let mut y = device.zeros(DataType::F32, x.shape())?;
+    let mut planned = device.plan_sequence(|steps| steps.moe(mixture.on(config, x, &mut y)))?;
+    let reference = Reference::capture_moe(&mixture.on(config, x, &mut y))?;
     let wall_time = |_| {
         let start = Instant::now();
-        planned.run(|steps| steps.moe(experts.layer(&x, &mut y)))?;
+        planned.run(|steps| steps.moe(mixture.on(config, x, &mut y)))?;
         device.synchronize().map(|()| start.elapsed())
     };
     let mut times = (0..RUNS).map(wall_time).collect::<Result<Vec<_>, _>>()?;

@@ -1,6 +1,6 @@
 """Compares the granite example with transformers in float32, and prints a Markdown table.
 
-    pip install torch transformers
+    pip install torch transformers gguf
     cargo build --release --example granite
     python examples/granite/compare.py --backends cpu wgpu
 
@@ -8,12 +8,14 @@ The reference reads the example's own continuation, so both see the same tokens 
 """
 
 import argparse
+import copy
 import os
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import from_gguf
 import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
@@ -24,11 +26,12 @@ PROMPTS = [
     "Write a Python function that reverses a string.",
     "Translate into German: The library opens at nine, and closes when it gets dark.",
 ]
+LONG_PROMPT = (
+    " ".join(f"Shelf {n} holds {n * 37 % 91} books." for n in range(100)) + " Which shelf holds the most?"
+)
 INT4_GROUP_SIZE = 32
 COLUMNS = [
-    "Backend",
-    "Experts",
-    "Reference",
+    "Run",
     "Largest difference",
     "Mean total variation",
     "Mean KL",
@@ -44,12 +47,14 @@ class Answer:
     probabilities: torch.Tensor
 
 
-def run_example(arguments: argparse.Namespace, backend: str, precision: str) -> list[Answer]:
+def run_example(arguments: argparse.Namespace, run: str, texts: list[str]) -> list[Answer]:
+    backend, _, activations = run.partition(":")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trace.safetensors"
         command = [arguments.example, f"--model={arguments.model}", f"--max-tokens={arguments.tokens}"]
-        command += [f"--system={SYSTEM}", f"--trace={path}", *(["--int4"] if precision == "int4" else [])]
-        subprocess.run([*command, *PROMPTS], env={**os.environ, "WARPWEFT_BACKEND": backend}, check=True)
+        command += [f"--system={SYSTEM}", f"--trace={path}", *(["--int4"] if arguments.int4 else [])]
+        command += [f"--activations={activations}"] if activations else []
+        subprocess.run([*command, *texts], env={**os.environ, "WARPWEFT_BACKEND": backend}, check=True)
         trace = load_file(path)
         return [
             Answer(
@@ -57,13 +62,13 @@ def run_example(arguments: argparse.Namespace, backend: str, precision: str) -> 
                 trace[f"{i}.tokens"].tolist(),
                 trace[f"{i}.probabilities"].double(),
             )
-            for i in range(len(PROMPTS))
+            for i in range(len(texts))
         ]
 
 
-def encode_prompts(model: str) -> list[list[int]]:
+def encode_prompts(model: str, texts: list[str]) -> list[list[int]]:
     tokenizer = AutoTokenizer.from_pretrained(model)
-    chats = [[{"role": "system", "content": SYSTEM}, {"role": "user", "content": text}] for text in PROMPTS]
+    chats = [[{"role": "system", "content": SYSTEM}, {"role": "user", "content": text}] for text in texts]
     return tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=True)["input_ids"]
 
 
@@ -75,7 +80,7 @@ def round_experts(model: PreTrainedModel) -> None:
         scale = ((below + groups.amax(1, keepdim=True).clamp(min=0)) / 15).clamp(min=1e-30)
         point = (below / scale + 0.5).floor()
         codes = ((groups / scale.float()).round() + point).clamp(0, 15)
-        weights.copy_(((codes - point) * scale.float().bfloat16()).reshape(weights.shape))
+        weights.copy_(((codes - point) * scale.float()).reshape(weights.shape))
 
 
 def continue_greedily(model: PreTrainedModel, prompt: list[int], tokens: int) -> list[int]:
@@ -90,9 +95,12 @@ def predict(model: PreTrainedModel, prompt: list[int], tokens: list[int]) -> tor
     return logits[0, len(prompt) - 1 :].double().softmax(-1)
 
 
-def run_transformers(name: str, prompts: list[list[int]], tokens: int) -> list[Answer]:
+def run_transformers(wide: PreTrainedModel, prompts: list[list[int]], tokens: int) -> list[Answer]:
     """What transformers itself makes of bf16, as a yardstick."""
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+    model = copy.deepcopy(wide)
+    # The rotary embedding's frequencies are no parameters, and stay f32.
+    for weights in model.parameters():
+        weights.data = weights.data.bfloat16()
     continuations = [continue_greedily(model, prompt, tokens) for prompt in prompts]
     return [Answer(prompt, new, predict(model, prompt, new)) for prompt, new in zip(prompts, continuations)]
 
@@ -115,37 +123,39 @@ def agreement(model: PreTrainedModel, answers: list[Answer], greedy: list[list[i
     ]
 
 
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add(
+        "--model", default="ibm-granite/granite-3.1-1b-a400m-instruct", help="a name, a folder or a GGUF file"
+    )
+    add("--backends", nargs="+", default=["cpu", "wgpu"], help="each may name its activations, as in cpu:f32")
+    add("--tokens", type=int, default=16, help="the length of each continuation")
+    add("--long", action="store_true", help="take one prompt that the example reads in several pieces")
+    add("--int4", action="store_true", help="round the experts to 4 bits, on both sides")
+    add("--example", default="target/release/examples/granite", help="the built example")
+    return parser.parse_args()
+
+
 @torch.no_grad()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--model", default="ibm-granite/granite-3.1-1b-a400m-instruct", help="a name or a folder"
-    )
-    parser.add_argument("--backends", nargs="+", default=["cpu", "wgpu"], choices=["cpu", "wgpu", "cuda"])
-    parser.add_argument("--tokens", type=int, default=16, help="the length of each continuation")
-    parser.add_argument("--example", default="target/release/examples/granite", help="the built example")
-    arguments = parser.parse_args()
-
-    prompts = encode_prompts(arguments.model)
-    runs = {
-        (backend, precision): run_example(arguments, backend, precision)
-        for precision in ("bf16", "int4")
-        for backend in arguments.backends
-    }
-    if any([answer.prompt for answer in answers] != prompts for answers in runs.values()):
+    arguments = parse_arguments()
+    texts = [LONG_PROMPT] if arguments.long else PROMPTS
+    runs = {backend: run_example(arguments, backend, texts) for backend in arguments.backends}
+    prompts = [answer.prompt for answer in runs[arguments.backends[0]]]
+    if arguments.model.lower().endswith(".gguf"):
+        model = from_gguf.build(*from_gguf.read(arguments.model), torch.float32)
+    elif prompts == encode_prompts(arguments.model, texts):
+        model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
+    else:
         raise SystemExit("the example's prompts differ from the chat template's")
-    runs["transformers", "bf16"] = run_transformers(arguments.model, prompts, arguments.tokens)
+    if arguments.int4:
+        round_experts(model)
 
-    model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
-    table = [COLUMNS, ["---"] * len(COLUMNS)]
-    for reference in ("original", "rounded"):
-        if reference == "rounded":
-            round_experts(model)
-        greedy = [continue_greedily(model, prompt, arguments.tokens) for prompt in prompts]
-        for (backend, precision), answers in runs.items():
-            if reference == "original" or precision == "int4":
-                table.append([backend, precision, reference, *agreement(model, answers, greedy)])
-    for row in table:
+    runs["transformers in bf16"] = run_transformers(model, prompts, arguments.tokens)
+    greedy = [continue_greedily(model, prompt, arguments.tokens) for prompt in prompts]
+    rows = [[name, *agreement(model, answers, greedy)] for name, answers in runs.items()]
+    for row in [COLUMNS, ["---"] * len(COLUMNS), *rows]:
         print("|", " | ".join(row), "|")
 
 

@@ -1,24 +1,21 @@
-//! Generates text with IBM's Granite mixture of experts. warpweft computes every matrix product.
+//! Generates text with IBM's Granite mixture of experts, wholly on one device.
 //!
 //! ```sh
 //! cargo run --release --example granite -- "Why is the sky blue?"   # downloads 2.7 GB once
-//! cargo run --release --example granite -- --int4 --model path/to/folder "Why is the sky blue?"
+//! cargo run --release --example granite -- --model=granite-Q4_K_M.gguf "Why is the sky blue?"
 //! ```
 //!
-//! Read `model.rs` first, then `attention.rs` and `experts.rs`. `docs/examples.md` has the accuracy.
+//! Read `model.rs` first, and then `generate.rs`. `docs/examples.md` has the accuracy and the rates.
 
-mod attention;
+mod bench;
 mod chat;
 mod check;
 mod checkpoint;
 mod config;
-mod experts;
-mod host;
+mod generate;
 #[path = "../common/hub.rs"]
 mod hub;
 mod model;
-#[path = "../common/tensors.rs"]
-mod tensors;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -30,31 +27,33 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use clap::Parser;
-use warpweft::Device;
+use clap::{Parser, ValueEnum};
+use warpweft::{DataType, Device, Options};
 
 use chat::Chat;
-use checkpoint::Checkpoint;
+use checkpoint::{Files, Loader};
 use config::Config;
-use experts::Precision;
-use hub::Source;
-use model::Model;
+use generate::Generator;
 use trace::Trace;
 
 /// Answers prompts with a Granite mixture of experts. WARPWEFT_BACKEND=cuda|wgpu|cpu picks the backend
 #[derive(Parser)]
 struct Arguments {
     /// Each is answered by itself, with the likeliest token at every step
-    #[arg(required_unless_present = "check_layer")]
+    #[arg(required_unless_present_any = ["check_layer", "bench"])]
     prompts: Vec<String>,
 
-    /// A Hugging Face model name, or a model's folder
+    /// A Hugging Face model name, a model's folder, or a GGUF file
     #[arg(long, default_value = "ibm-granite/granite-3.1-1b-a400m-instruct")]
     model: String,
 
     /// Round the experts' weights to 4 bits
     #[arg(long)]
     int4: bool,
+
+    /// What the weights are multiplied by [default: int8 on the CPU, and else f16]
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
+    activations: Option<Activations>,
 
     /// The most tokens in an answer
     #[arg(long, default_value = "256")]
@@ -68,9 +67,22 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 
-    /// Generate nothing, but verify and time this layer's router and experts, in bf16 and int4
+    /// Answer nothing, but time a prompt of 512 random tokens and 128 more, one at a time
+    #[arg(long, conflicts_with_all = ["prompts", "trace", "check_layer"])]
+    bench: bool,
+
+    /// Answer nothing, but verify and time this layer's router and experts, as they are stored and in int4
     #[arg(long, value_name = "LAYER", conflicts_with_all = ["prompts", "int4", "trace"])]
     check_layer: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Activations {
+    /// f16, which products with quantised weights may round to int8
+    Int8,
+    F16,
+    Bf16,
+    F32,
 }
 
 fn main() -> ExitCode {
@@ -83,46 +95,64 @@ fn main() -> ExitCode {
 }
 
 fn run(device: &Device, arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let (start, is_cpu) = (Instant::now(), device.info().backend == "cpu");
+    // The verifier's bound does not allow for int8.
+    let rounds = arguments.activations.map_or(is_cpu, |given| given == Activations::Int8)
+        && arguments.check_layer.is_none();
+    let device = &device.with_options(Options::new().int8_activations(rounds));
+    let activations = match arguments.activations {
+        Some(Activations::F32) => DataType::F32,
+        Some(Activations::Bf16) => DataType::BF16,
+        _ => DataType::F16,
+    };
     eprintln!("[{}]", device.info());
     let loading = || format!("cannot load {}", arguments.model);
-    let source = Source::new(&arguments.model).with_context(loading)?;
-    let config = Config::read(&source).with_context(loading)?;
+    let files = Files::find(&arguments.model).with_context(loading)?;
+    let config = Config::read(&files).with_context(loading)?;
+    let loader = |files| Loader::new(device, files, config, activations).with_context(loading);
+    let load = |files| loader(files)?.model(arguments.int4).with_context(loading);
     if let Some(layer) = arguments.check_layer {
-        let checkpoint = Checkpoint::open(&source).with_context(loading)?;
-        return check::expert_layer(device, &checkpoint, config, layer, out);
+        return check::expert_layer(device, &loader(files)?, config, layer, out);
+    }
+    if arguments.bench {
+        return bench::run(device, &load(files)?, out);
     }
 
     // A bad prompt is refused before the weights are downloaded.
-    let chat = Chat::open(&source, config).with_context(loading)?;
+    let chat = Chat::open(&files, config).with_context(loading)?;
     let prompts = arguments.prompts.iter().map(|prompt| chat.encode(&arguments.system, prompt));
     let prompts = prompts.collect::<Result<Vec<_>>>()?;
-
     let mut trace = arguments.trace.as_deref().map(Trace::create).transpose()?;
 
-    let precision = if arguments.int4 { Precision::Int4 } else { Precision::Bf16 };
-    let mut model = Checkpoint::open(&source)
-        .and_then(|checkpoint| Model::load(device, &checkpoint, config, precision))
-        .with_context(loading)?;
+    let (model, most_tokens) = (load(files)?, arguments.max_tokens.get());
+    let longest = prompts.iter().map(Vec::len).max().unwrap_or(1);
+    let mut generator = Generator::new(device, &model, longest, most_tokens)?;
+    eprintln!("[ready in {:.2?}]", start.elapsed());
 
     for prompt in &prompts {
         let (mut decode, mut times) = (chat.decoder(), vec![Instant::now()]);
         trace.iter_mut().for_each(|trace| trace.begin(prompt));
-        model.generate(prompt, arguments.max_tokens.get(), |token, probabilities| {
+        generator.generate(prompt, |token, logits| {
             times.push(Instant::now());
-            trace.iter_mut().for_each(|trace| trace.step(token, probabilities));
+            trace.iter_mut().try_for_each(|trace| trace.step(token, logits))?;
             write!(out, "{}", decode(token)?)?;
-            Ok(out.flush()?)
+            out.flush()?;
+            Ok((token != config.eos_token_id && times.len() <= most_tokens).then_some(token))
         })?;
         writeln!(out)?;
-        report_speed(prompt.len(), &times);
+        report_rates(prompt.len(), &times);
     }
     trace.map_or(Ok(()), Trace::save)
 }
 
 /// `times` holds the start, and then the moment of each new token.
-fn report_speed(prompt_tokens: usize, times: &[Instant]) {
-    if let [start, first, .., last] = times {
-        let rate = (times.len() - 2) as f64 / (*last - *first).as_secs_f64();
-        eprintln!("[{prompt_tokens} prompt tokens in {:.2?}, then {rate:.2} tokens/s]", *first - *start);
+fn report_rates(prompt_tokens: usize, times: &[Instant]) {
+    let part = |name: &str, tokens: usize, [start, end]: [Instant; 2]| {
+        format!("{tokens} {name} tokens at {:.1} tokens/s", tokens as f64 / (end - start).as_secs_f64())
+    };
+    let mut parts = vec![part("prompt", prompt_tokens, [times[0], times[1]])];
+    if let [_, first, .., last] = *times {
+        parts.push(part("more", times.len() - 2, [first, last]));
     }
+    eprintln!("[{}]", parts.join(", then "));
 }

@@ -1,146 +1,124 @@
-//! The transformer: tokens in, the next token's probabilities out.
+//! The transformer, as steps on a device: from tokens to the likeliest next one.
 
-use anyhow::{Context, Result, ensure};
-use warpweft::{DataType, Device, Gemm, Matrix, Sequence, bf16};
+use warpweft::quant::Weights;
+use warpweft::{
+    Attention, DataType, Experts, Gate, Gemm, Lengths, Matrix, Moe, Pairing, Result, Routing, Step, Steps,
+    View, ViewMut,
+};
 
-use crate::attention::{Attention, KeyValues};
-use crate::checkpoint::Checkpoint;
 use crate::config::Config;
-use crate::experts::{Experts, Precision};
-use crate::host::{self, RmsNorm};
-
-/// A prompt is read this many tokens at a time, so that its scores never take its length squared.
-pub const PREFILL_TOKENS: usize = 256;
 
 pub struct Model {
-    device: Device,
-    config: Config,
-    /// A row for each token. It is also the output head.
-    embedding: Matrix,
-    layers: Vec<Layer>,
-    /// It runs the experts of every layer.
-    mixture: Sequence,
-    final_norm: RmsNorm,
+    pub config: Config,
+    /// The type of what the products multiply. The residual stream is always f32.
+    pub activations: DataType,
+    pub embedding: Weights,
+    pub frequencies: Matrix,
+    pub pairing: Pairing,
+    pub layers: Vec<Layer>,
+    pub final_gains: Matrix,
+    /// Absent if it is the embedding.
+    pub head: Option<Weights>,
 }
 
-struct Layer {
-    attention_norm: RmsNorm,
-    attention: Attention,
-    experts_norm: RmsNorm,
-    experts: Experts,
+pub struct Layer {
+    pub attention_gains: Matrix,
+    /// The projections of queries, keys and values, joined wherever neighbours share a format.
+    pub qkv: Vec<Weights>,
+    pub output: Weights,
+    pub mixture_gains: Matrix,
+    pub mixture: Mixture,
 }
 
-/// What the model remembers of the tokens that it has read.
-pub struct Cache {
-    layers: Vec<KeyValues>,
-    tokens: usize,
+pub struct Mixture {
+    pub router: Matrix,
+    pub gate_up: Weights,
+    pub down: Weights,
+}
+
+/// One layer's keys and values, each `[heads, tokens, head size]`.
+pub type Cache = [Matrix; 2];
+
+/// A token's row of `inputs`: its id, its position, and the tokens that there are with it.
+pub fn input(token: u32, position: usize) -> [i32; 3] {
+    [token as i32, position as i32, position as i32 + 1]
 }
 
 impl Model {
-    pub fn load(
-        device: &Device,
-        checkpoint: &Checkpoint,
-        config: Config,
-        precision: Precision,
-    ) -> Result<Self> {
-        let norm = |name: &str| RmsNorm::load(checkpoint, config, name);
-        let layer = |index| {
-            Ok(Layer {
-                attention_norm: norm(&format!("model.layers.{index}.input_layernorm"))?,
-                attention: Attention::load(device, checkpoint, config, index)?,
-                experts_norm: norm(&format!("model.layers.{index}.post_attention_layernorm"))?,
-                experts: Experts::load(device, checkpoint, config, index, precision)?,
-            })
-        };
-        let embedding_shape = [config.vocab_size, config.hidden_size];
-        let embedding = checkpoint.matrix(device, "model.embed_tokens.weight", &embedding_shape)?;
-        let layers = (0..config.num_hidden_layers).map(layer).collect::<Result<Vec<_>>>()?;
-        Ok(Self {
-            device: device.clone(),
-            config,
-            embedding,
-            mixture: layers
-                .first()
-                .context("the model has no layers")?
-                .experts
-                .plan(device, PREFILL_TOKENS)?,
-            layers,
-            final_norm: norm("model.norm")?,
-        })
-    }
-
-    /// Continues a prompt greedily, and hands `emit` each new token with the probabilities that chose it.
-    pub fn generate(
-        &mut self,
-        prompt: &[u32],
-        max_tokens: usize,
-        mut emit: impl FnMut(u32, &[f32]) -> Result<()>,
+    /// Adds the tokens of `inputs` to the caches. Writes the `logits` that follow the last, and the `likeliest` token.
+    pub fn forward(
+        &self,
+        steps: &mut Steps<'_>,
+        caches: &mut [Cache],
+        [inputs, mut logits, likeliest]: [ViewMut<'_>; 3],
     ) -> Result<()> {
-        let length = prompt.len().saturating_add(max_tokens).min(self.config.max_position_embeddings);
-        let mut cache = self.cache(length)?;
-        let mut unread = prompt.to_vec();
-        for _ in prompt.len()..length {
-            let probabilities = self.predict(&unread, &mut cache)?;
-            let token = host::largest(&probabilities) as u32;
-            emit(token, &probabilities)?;
-            if token == self.config.eos_token_id {
-                break;
-            }
-            unread = vec![token];
+        let (config, inputs, tokens) = (&self.config, inputs.view(), inputs.shape().rows);
+        let mut stream = steps.temporary(DataType::F32, [tokens, config.hidden_size])?;
+        let mut x = steps.temporary(self.activations, stream.shape())?;
+        steps.push(Step::look_up(
+            &self.embedding,
+            inputs.columns(..1)?,
+            config.embedding_multiplier,
+            &mut stream,
+        ))?;
+
+        for (layer, cache) in self.layers.iter().zip(caches) {
+            steps.push(Step::rms_norm(&stream, &layer.attention_gains, config.rms_norm_eps, &mut x))?;
+            self.attend(steps, layer, cache, inputs, &mut x)?;
+            let projection = Gemm::with_weights(&x, &layer.output, &mut stream);
+            steps.push(projection.alpha(config.residual_multiplier).accumulate(1.0))?;
+
+            steps.push(Step::rms_norm(&stream, &layer.mixture_gains, config.rms_norm_eps, &mut x))?;
+            steps.moe(layer.mixture.on(config, &x, &mut stream).accumulate())?;
         }
-        Ok(())
+
+        let (last, mut x) = (stream.view().rows(tokens - 1..)?, x.view_mut().rows(..1)?);
+        steps.push(Step::rms_norm(last, &self.final_gains, config.rms_norm_eps, x.reborrow()))?;
+        let head = self.head.as_ref().unwrap_or(&self.embedding);
+        steps.push(Gemm::with_weights(&x, head, logits.reborrow()).alpha(config.logits_scaling.recip()))?;
+        steps.push(Step::argmax(&logits, likeliest))
     }
 
-    /// An empty cache with room for `capacity` tokens.
-    pub fn cache(&self, capacity: usize) -> Result<Cache> {
-        let layers = self.layers.iter().map(|_| KeyValues::new(&self.device, self.config, capacity));
-        Ok(Cache { layers: layers.collect::<Result<_>>()?, tokens: 0 })
-    }
+    /// Replaces each token of `x` by what its heads find in the cache, which it joins first.
+    fn attend(
+        &self,
+        steps: &mut Steps<'_>,
+        layer: &Layer,
+        [cached_keys, cached_values]: &mut Cache,
+        inputs: View<'_>,
+        x: &mut Matrix,
+    ) -> Result<()> {
+        let Config { num_attention_heads: heads, num_key_value_heads: key_heads, .. } = self.config;
+        let (tokens, size) = (x.shape().rows, self.config.head_size());
+        let (positions, length) = (inputs.columns(1..2)?, inputs.rows(tokens - 1..)?.columns(2..)?);
+        let [first_key, first_value, end] =
+            [heads, heads + key_heads, heads + 2 * key_heads].map(|heads| heads * size);
 
-    /// Reads `tokens` after those in the cache, and gives the probability of each token to come next.
-    pub fn predict(&mut self, tokens: &[u32], cache: &mut Cache) -> Result<Vec<f32>> {
-        ensure!(!tokens.is_empty(), "there are no tokens to continue");
-        let mut hidden = Vec::new();
-        for chunk in tokens.chunks(PREFILL_TOKENS) {
-            hidden = self.forward(chunk, cache)?;
+        let (mut qkv, mut first) = (steps.temporary(self.activations, [tokens, end])?, 0);
+        for weights in &layer.qkv {
+            let columns = first..first + weights.shape().rows;
+            first = columns.end;
+            steps.push(Gemm::with_weights(&*x, weights, qkv.view_mut().columns(columns)?))?;
         }
-        let Self { device, config, .. } = &*self;
-        let last = self.final_norm.apply(&hidden[hidden.len() - config.hidden_size..]);
-        let last = host::upload(device, &last, config.hidden_size)?;
-        let mut probabilities = device.zeros(DataType::F32, [1, config.vocab_size])?;
-        let logits = Gemm::new(&last, self.embedding.t(), &mut probabilities);
-        device.run(logits.alpha(config.logits_scaling.recip()).softmax())?;
-        let probabilities = probabilities.read::<f32>()?;
-        ensure!(
-            probabilities.iter().all(|p| p.is_finite()),
-            "the model predicts NaN: its weights or config are damaged"
-        );
-        Ok(probabilities)
+        let turned = qkv.view_mut().columns(..first_value)?.split_heads(heads + key_heads)?;
+        steps.push(Step::rope(turned, &self.frequencies, positions, self.pairing))?;
+
+        let queries = qkv.view().columns(..first_key)?.adjacent_heads(heads)?;
+        let keys = qkv.view().columns(first_key..first_value)?.adjacent_heads(key_heads)?;
+        let values = qkv.view().columns(first_value..)?.adjacent_heads(key_heads)?;
+        let lengths = Lengths::new().keys(length);
+        steps.push(Step::append(keys, values, &mut *cached_keys, &mut *cached_values, lengths))?;
+        let attention =
+            Attention::new(queries, &*cached_keys, &*cached_values, x.view_mut().adjacent_heads(heads)?);
+        steps.push(attention.scale(self.config.attention_multiplier).causal().lengths(lengths))
     }
+}
 
-    /// The residual stream after the last layer. It stays in f32.
-    fn forward(&mut self, tokens: &[u32], cache: &mut Cache) -> Result<Vec<f32>> {
-        let (device, multiplier) = (&self.device, self.config.residual_multiplier);
-        let mut hidden = self.embed(tokens)?;
-        for (layer, key_values) in self.layers.iter().zip(&mut cache.layers) {
-            let x = layer.attention_norm.apply(&hidden);
-            let y = layer.attention.forward(device, &x, key_values, cache.tokens)?;
-            host::add_scaled(&mut hidden, multiplier, &y);
-
-            let x = layer.experts_norm.apply(&hidden);
-            let y = layer.experts.forward(device, &mut self.mixture, &x)?;
-            host::add_scaled(&mut hidden, multiplier, &y);
-        }
-        cache.tokens += tokens.len();
-        Ok(hidden)
-    }
-
-    fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>> {
-        let mut hidden = Vec::with_capacity(tokens.len() * self.config.hidden_size);
-        for token in tokens.iter().map(|&token| token as usize) {
-            let row = self.embedding.view().rows(token..=token)?.read::<bf16>()?;
-            hidden.extend(row.iter().map(|x| x.to_f32() * self.config.embedding_multiplier));
-        }
-        Ok(hidden)
+impl Mixture {
+    pub fn on<'a>(&'a self, config: &Config, x: &'a Matrix, y: &'a mut Matrix) -> Moe<'a> {
+        // Granite takes a softmax of the chosen logits alone.
+        let routing =
+            Routing::softmax(config.num_experts_per_tok).renormalized().scaled(config.residual_multiplier);
+        Moe::routed(x, &self.router, routing, Experts::gated(&self.gate_up, Gate::SWIGLU, &self.down), y)
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use bytemuck::cast_slice;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
+use warpweft::View;
 
 pub struct Trace {
     file: File,
@@ -33,10 +34,13 @@ impl Trace {
         self.answers.push(Answer { prompt: prompt.into(), ..Answer::default() });
     }
 
-    pub fn step(&mut self, token: u32, probabilities: &[f32]) {
-        let answer = self.answers.last_mut().expect("an answer has begun");
-        answer.tokens.push(token);
-        answer.probabilities.extend(probabilities);
+    pub fn step(&mut self, likeliest: u32, logits: View<'_>) -> Result<()> {
+        let (answer, logits) = (self.answers.last_mut().expect("an answer has begun"), logits.read::<f32>()?);
+        let exponentials = logits.iter().map(|logit| f64::from(logit - logits[likeliest as usize]).exp());
+        let total: f64 = exponentials.clone().sum();
+        answer.tokens.push(likeliest);
+        answer.probabilities.extend(exponentials.map(|exponential| (exponential / total) as f32));
+        Ok(())
     }
 
     /// Writes the tensors `0.prompt`, `0.tokens` and `0.probabilities`, then `1.prompt` and so on.
