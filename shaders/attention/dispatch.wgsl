@@ -61,6 +61,9 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(num_workgroups) grid: 
     let thread = enrol(member);
     let number = dispatch.first_workgroup + workgroup.y * grid.x + workgroup.x;
     if number < dispatch.end_workgroup {
+        if thread == 0u {
+            check_sequence(number);
+        }
         run(number, thread);
     }
 }

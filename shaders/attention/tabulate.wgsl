@@ -38,6 +38,9 @@ fn check_pages(number: u32, sequence: Sequence, thread: u32) {
     }
 }
 
+// It is left to `run`.
+fn check_sequence(number: u32) {}
+
 fn run(number: u32, thread: u32) {
     let tiling = dispatch.tiling;
     if number == tiling.sequences {

@@ -1,7 +1,5 @@
 // Finding a tile, its rows and its keys. `backends/attention.rs` says what they are.
 
-@group(0) @binding(TABLE) var<storage, read> table: array<u32>;
-
 struct Tile {
     sequence: Sequence,
     // Its sequence's number, and the matrix that has its queries.
@@ -22,21 +20,9 @@ struct Seat {
     is_live: bool,
 }
 
-fn sequence_at(number: u32) -> Sequence {
-    if dispatch.tiling.query_list + dispatch.tiling.key_list == NO_LIST {
-        return Sequence(0u, dispatch.tiling.tokens, 0u, dispatch.tiling.capacity);
-    }
-    let at = record_of(number);
-    return Sequence(table[at], table[at + 1u], table[at + 2u], table[at + 3u]);
-}
-
-fn sink_of(head: u32) -> u32 {
-    return table[head];
-}
-
 // Where sequences lie end to end. It leaves each enough blocks, with no sum over those before it.
 fn first_block_of(number: u32) -> u32 {
-    return table[record_of(number)] * dispatch.tiling.group / dispatch.tiling.tile_rows + number;
+    return sequence_at(number).first_query * dispatch.tiling.group / dispatch.tiling.tile_rows + number;
 }
 
 fn owner_of(block: u32) -> u32 {

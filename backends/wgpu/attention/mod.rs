@@ -52,7 +52,7 @@ pub struct Attention {
     task: Task,
     bounds: Bounds,
     fault: Arc<Fault>,
-    table: Buffer,
+    table: Option<Buffer>,
     /// For each of [`Pass::all_of`].
     pipelines: [Option<Arc<Pipeline>>; 6],
 }
@@ -72,9 +72,8 @@ impl Attention {
             let compiled = pass.map(|pass| runtime.pipeline(&pass.shader(task, runtime.bounds.abilities)));
             *pipeline = compiled.transpose().map_err(|error| error.within(task.described().name()))?;
         }
-        let words =
-            if passes[0].is_some() { Attend::MOST_HEADS + 4 * (Batching::MOST_SEQUENCES + 1) } else { 4 };
-        let table = runtime.gpu.allocate((words * size_of::<u32>()) as u64, STORAGE)?;
+        let bytes = (Attend::MOST_HEADS + 4 * (Batching::MOST_SEQUENCES + 1)) * size_of::<u32>();
+        let table = passes[0].map(|_| runtime.gpu.allocate(bytes as u64, STORAGE)).transpose()?;
         Ok(Self { task: *task, bounds: runtime.bounds, fault: runtime.fault.clone(), table, pipelines })
     }
 
@@ -109,8 +108,8 @@ impl Attention {
 
     /// Binds each operand whole.
     fn setting<'a>(&'a self, launch: &Launch<'a>, tiling: Tiling) -> Result<Setting<'a>> {
-        let own = [(TABLE, &self.table), (FAULT.number(), &self.fault.report)];
-        let mut windows = Vec::from(own.map(|(number, buffer)| (number, Window::whole(buffer))));
+        let own = self.table.iter().map(|table| (TABLE, table)).chain([(FAULT.number(), &self.fault.report)]);
+        let mut windows = Vec::from_iter(own.map(|(number, buffer)| (number, Window::whole(buffer))));
         let (mut parameters, mut memories) = (Parameters { tiling, ..Parameters::zeroed() }, Vec::new());
         for (role, placement) in ROLES.into_iter().zip(&mut parameters.placements) {
             let Some(operand @ &Operand { shape, offset, .. }) = launch.given(0).get(role) else { continue };

@@ -9,7 +9,7 @@ use crate::backends::wgpu::runtime::fault;
 use crate::backends::wgpu::runtime::ports::{self, Access, Port};
 use crate::backends::wgpu::runtime::shader::{Binding, Shader, constant, files, number, shouted};
 use crate::base::DataType;
-use crate::spec::task::Attend;
+use crate::spec::task::{Attend, Batching, Listed};
 use crate::spec::{Role, Task};
 
 pub const PARAMETERS: Binding = Binding::Uniform(0);
@@ -25,18 +25,35 @@ pub enum Pass {
     Merge,
 }
 
+/// Whether the task has more lists than the other passes have bindings for.
+fn has_table(task: &Task) -> bool {
+    let (Batching { queries, keys, is_paged }, has_sinks) = match task {
+        Task::Attend(task) => (task.batching, task.sinks.is_some()),
+        Task::Append(task) => (task.batching, false),
+        _ => return false,
+    };
+    has_sinks || is_paged || queries.is_some() || keys == Some(Listed::Ends)
+}
+
 impl Pass {
     /// Those that a run of the task may take.
     pub fn all_of(task: &Task, abilities: Abilities) -> [Option<Self>; 6] {
-        let (has_table, attend) = match task {
-            Task::Attend(task) => (task.batching.has_lists() || task.sinks.is_some(), Some(task)),
-            Task::Append(task) => (task.batching.has_lists(), None),
+        let attend = match task {
+            Task::Attend(task) => Some(task),
+            Task::Append(_) => None,
             _ => return [None; 6],
         };
         let [aligned, unaligned] = [Access::Aligned, Access::Unaligned].map(Self::Main).map(Some);
         let cooperative = attend.map_or([None; 2], |task| Cooperative::of(task, abilities));
         let [few, many] = cooperative.map(|mainloop| mainloop.map(Self::Cooperative));
-        [has_table.then_some(Self::Tabulate), aligned, unaligned, few, many, attend.map(|_| Self::Merge)]
+        [
+            has_table(task).then_some(Self::Tabulate),
+            aligned,
+            unaligned,
+            few,
+            many,
+            attend.map(|_| Self::Merge),
+        ]
     }
 
     fn access(self) -> Access {
@@ -47,11 +64,12 @@ impl Pass {
         }
     }
 
-    fn binds(self, role: Role) -> bool {
+    fn binds(self, role: Role, has_table: bool) -> bool {
         let is_listed = matches!(role, Role::Sinks | Role::QueryLengths | Role::KeyLengths);
         match self {
             Self::Tabulate => is_listed || role == Role::Pages,
-            Self::Main(_) | Self::Cooperative(_) => !is_listed,
+            _ if is_listed => !has_table,
+            Self::Main(_) | Self::Cooperative(_) => true,
             Self::Merge => role.is_written(),
         }
     }
@@ -68,21 +86,22 @@ impl Pass {
                 is_scalar: !moves_in_pieces(role),
             };
             parts = parts + constant(format!("HAS_{}", shouted(role)), data_type.is_some());
-            match data_type.is_some() && self.binds(role) {
+            match data_type.is_some() && self.binds(role, has_table(task)) {
                 true => ports.push(port),
                 false => parts = parts + port.name(),
             }
         }
-        let tiles = || files!("attention/tile").binds([Binding::Read(TABLE)]);
+        let reporter = || number("BAD_LENGTH", BAD_LENGTH) + number("BAD_PAGE", BAD_PAGE) + fault::reporter();
+        let tiles = || match has_table(task) {
+            true => files!("attention/sequences/table", "attention/tile").binds([Binding::Read(TABLE)]),
+            false => reporter() + files!("attention/sequences/direct", "attention/tile"),
+        };
         let around_mainloop = || {
             let is_capped = matches!(task, Task::Attend(task) if task.softcap.is_some());
             tiles() + constant("HAS_SOFTCAP", is_capped) + files!("attention/softmax", "attention/part")
         };
         let own = match (self, task) {
-            (Self::Tabulate, _) => {
-                let causes = number("BAD_LENGTH", BAD_LENGTH) + number("BAD_PAGE", BAD_PAGE);
-                causes + fault::reporter() + files!("attention/tabulate").binds([Binding::Written(TABLE)])
-            }
+            (Self::Tabulate, _) => reporter() + files!("attention/tabulate").binds([Binding::Written(TABLE)]),
             (Self::Cooperative(mainloop), _) => around_mainloop() + mainloop.shader(abilities),
             (Self::Main(_), Task::Attend(_)) => around_mainloop() + Registers::shader(),
             (Self::Main(_), _) => tiles() + files!("attention/append"),
