@@ -89,6 +89,9 @@ pub(crate) fn flush(backend: &dyn Backend) -> Result<()> {
 /// Starts each launch of a run.
 pub(crate) type Run<'f> = dyn FnMut(&mut Start<'_>) -> Result<()> + 'f;
 
+/// Each operand of a recorded run, with its memory unless it is a temporary.
+pub(crate) type Footprint = Vec<(crate::spec::Role, Option<std::sync::Arc<crate::backend::Buffer>>)>;
+
 /// The launches of a run, which a GPU can repeat.
 pub(crate) trait Recording: Send {
     /// Queues them.
@@ -96,7 +99,7 @@ pub(crate) trait Recording: Send {
     /// # Safety
     ///
     /// Their programs and all their memory must still live.
-    unsafe fn replay(&mut self) -> Result<()>;
+    unsafe fn replay(&mut self, footprint: &Footprint) -> Result<()>;
 }
 
 /// Queues nothing. A backend that cannot record only has the run checked.

@@ -13,6 +13,7 @@ use std::thread::{self, ThreadId};
 
 use crate::backend::schedule::bad_sizes;
 use crate::backend::{Buffer, Doubt, Launch, Operands, Role};
+use crate::backends::Footprint;
 use crate::base::blocking::lock;
 use crate::base::{Error, Result};
 use crate::spec::Sizes;
@@ -37,12 +38,14 @@ pub fn refusal(cause: u32, place: u32) -> Error {
 }
 
 /// Whether a launch has sizes or indices on the device.
+#[cfg(feature = "cuda")]
 pub fn may_be_refused(launch: &Launch<'_>) -> bool {
+    launch.given(0).iter().any(|(role, _)| is_checked(role))
+}
+
+fn is_checked(role: Role) -> bool {
     use Role::*;
-    launch
-        .given(0)
-        .iter()
-        .any(|(role, _)| matches!(role, Sizes | Rows | Ids | QueryLengths | KeyLengths | Pages))
+    matches!(role, Sizes | Rows | Ids | QueryLengths | KeyLengths | Pages)
 }
 
 /// The number of a run that may be replayed at any time, so that no wait ever sees the last of it.
@@ -53,7 +56,7 @@ pub(crate) struct Refusals(Mutex<Record>);
 
 #[derive(Default)]
 struct Record {
-    /// The runs that have been queued and [`may_be_refused`].
+    /// The runs that have been queued with sizes or indices on the device.
     runs: u64,
     has_replays: bool,
     /// How many refusals have been found, and the error of the last.
@@ -115,7 +118,32 @@ impl Refusals {
         queue: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let operands = || launches.iter().flat_map(|launch| launch.groups).flat_map(Operands::iter);
-        let refusals = launches.iter().any(may_be_refused).then(|| {
+        self.track_run(
+            id,
+            || operands().map(|(role, operand)| (role, Some(operand.buffer))),
+            is_replayed,
+            queue,
+        )
+    }
+
+    /// The same for one replay of a recording, which counts as a single run.
+    pub fn track_replay(
+        &self,
+        id: usize,
+        footprint: &Footprint,
+        queue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.track_run(id, || footprint.iter().map(|(role, buffer)| (*role, buffer.as_deref())), false, queue)
+    }
+
+    fn track_run<'b, T, I: Iterator<Item = (Role, Option<&'b Buffer>)>>(
+        &self,
+        id: usize,
+        operands: impl Fn() -> I,
+        is_replayed: bool,
+        queue: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let refusals = operands().any(|(role, _)| is_checked(role)).then(|| {
             let record = &mut *lock(&self.0);
             record.own_runs.entry(thread::current().id()).or_insert(Doubt { refusals: record.count, run: 0 });
             record.count
@@ -133,10 +161,10 @@ impl Refusals {
             Doubt { refusals, run: if is_replayed { REPLAYED } else { run } }
         });
         if record.runs > 0 {
-            let inherited = operands().filter_map(|(_, operand)| *lock(&operand.buffer.doubt));
+            let inherited = operands().filter_map(|(_, buffer)| *lock(&buffer?.doubt));
             let doubt = inherited.filter(|&doubt| record.stands(doubt)).chain(own).reduce(either);
-            let outputs = operands().filter(|(role, _)| role.is_written());
-            outputs.for_each(|(_, output)| *lock(&output.buffer.doubt) = doubt);
+            let outputs = operands().filter_map(|(role, buffer)| buffer.filter(|_| role.is_written()));
+            outputs.for_each(|output| *lock(&output.doubt) = doubt);
         }
         Ok(queued)
     }

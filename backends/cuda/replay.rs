@@ -4,33 +4,36 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::Cuda;
+use super::gpu::Gpu;
 use super::program::CudaProgram;
 use super::runtime::graph::Graph;
 use super::runtime::module::Queue;
 use super::runtime::stream::Stream;
 use super::runtime::sys::CUstream;
 use crate::backend::{Launch, Program};
-use crate::backends::{Recording, Run};
+use crate::backends::{Footprint, Recording, Run};
 use crate::base::Result;
 
 struct Captured {
     graph: Graph,
     stream: Arc<Stream>,
+    gpu: Arc<Gpu>,
 }
 
 impl Recording for Captured {
-    unsafe fn replay(&mut self) -> Result<()> {
+    unsafe fn replay(&mut self, footprint: &Footprint) -> Result<()> {
         let _turn = self.stream.take_turn();
         // SAFETY: the caller's promises. Memory is freed in stream order, and modules once the stream is idle.
-        unsafe { self.graph.launch(&self.stream) }
+        let launch = || unsafe { self.graph.launch(&self.stream) };
+        self.gpu.refusals.track_replay(self.stream.timeline.id(), footprint, launch)
     }
 }
 
 impl Cuda {
     /// See [`crate::backends::record`].
     pub fn record(&self, run: &mut Run<'_>) -> Result<Box<dyn Recording>> {
-        let graph = Graph::capture(&self.gpu.context, |stream| run(&mut self.starting_on(stream, true)))?;
-        Ok(Box::new(Captured { graph, stream: self.stream.clone() }))
+        let graph = Graph::capture(&self.gpu.context, |stream| run(&mut self.starting_on(stream, false)))?;
+        Ok(Box::new(Captured { graph, stream: self.stream.clone(), gpu: self.gpu.clone() }))
     }
 
     /// See [`crate::backends::time_runs`].
@@ -42,7 +45,7 @@ impl Cuda {
         run: &mut crate::backends::RunOnCopy<'_>,
     ) -> Result<Vec<std::time::Duration>> {
         let _turn = self.stream.take_turn();
-        let enqueue = |call, stream| run(call as usize % copies, &mut self.starting_on(stream, false));
+        let enqueue = |call, stream| run(call as usize % copies, &mut self.starting_on(stream, true));
         super::runtime::timing::measure(&self.stream, timing, enqueue)
     }
 
@@ -50,7 +53,7 @@ impl Cuda {
     fn starting_on(
         &self,
         stream: CUstream,
-        is_replayed: bool,
+        is_tracked: bool,
     ) -> impl FnMut(&mut dyn Program, &[Launch<'_>]) -> Result<()> + Send {
         let mut queue = Queue { stream, overlap: false };
         move |program, launches| {
@@ -61,8 +64,8 @@ impl Cuda {
             program.kernels.forget_runs();
             // SAFETY: a `Start` is given only valid launches, and both callers make the context current.
             let enqueue = || unsafe { program.kernels.enqueue(&launches[0], queue) };
-            let queued =
-                self.gpu.refusals.track_on(self.stream.timeline.id(), launches, is_replayed, enqueue);
+            let tracked = if is_tracked { launches } else { &[] };
+            let queued = self.gpu.refusals.track_on(self.stream.timeline.id(), tracked, false, enqueue);
             program.kernels.forget_runs();
             queued
         }

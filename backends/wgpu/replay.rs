@@ -9,7 +9,7 @@ use super::runtime::Runtime;
 use super::runtime::backlog::DISPATCH_BYTES;
 use super::runtime::command::{self, Command};
 use super::runtime::runner::Runner;
-use crate::backends::{Recording, Run};
+use crate::backends::{Footprint, Recording, Run};
 use crate::base::Result;
 
 struct Recorded {
@@ -27,11 +27,11 @@ impl Recorded {
 }
 
 impl Recording for Recorded {
-    unsafe fn replay(&mut self) -> Result<()> {
+    unsafe fn replay(&mut self, footprint: &Footprint) -> Result<()> {
         let encoded = self.upcoming.take().map_or_else(|| self.encode(), Ok)?;
-        let gpu = &self.runtime.gpu;
+        let Runtime { gpu, fault, .. } = &self.runtime;
         gpu.flush()?;
-        command::enqueue(gpu, encoded)?;
+        fault.refusals.track_replay(0, footprint, || command::enqueue(gpu, encoded))?;
         self.upcoming = Some(self.encode()?);
         gpu.keep_pace(self.commands.len() * DISPATCH_BYTES)
     }
@@ -40,7 +40,7 @@ impl Recording for Recorded {
 impl Wgpu {
     /// See [`crate::backends::record`].
     pub fn record(&self, run: &mut Run<'_>) -> Result<Box<dyn Recording>> {
-        let commands = self.commands_of(run, true)?;
+        let commands = self.commands_of(run, false)?;
         Ok(Box::new(Recorded { runtime: self.runtime.clone(), commands, upcoming: None }))
     }
 
@@ -52,17 +52,18 @@ impl Wgpu {
         timing: &crate::backend::Timing,
         run: &mut crate::backends::RunOnCopy<'_>,
     ) -> Result<Option<Vec<std::time::Duration>>> {
-        let record = |copy| self.commands_of(&mut |start| run(copy, start), false);
+        let record = |copy| self.commands_of(&mut |start| run(copy, start), true);
         super::runtime::timing::measure(&self.runtime, copies, timing, record)
     }
 
-    fn commands_of(&self, run: &mut Run<'_>, is_replayed: bool) -> Result<Vec<Command>> {
+    fn commands_of(&self, run: &mut Run<'_>, is_tracked: bool) -> Result<Vec<Command>> {
         let mut commands = Vec::new();
         run(&mut |program, launches| {
             let runner: &mut Runner =
                 (program as &mut dyn Any).downcast_mut().expect("this backend compiled it");
+            let tracked = if is_tracked { launches } else { &[] };
             let record = || runner.record(&launches[0]);
-            self.runtime.fault.refusals.track(launches, is_replayed, record).map(|own| commands.extend(own))
+            self.runtime.fault.refusals.track(tracked, false, record).map(|own| commands.extend(own))
         })?;
         Ok(commands)
     }

@@ -30,6 +30,12 @@ impl Chat {
         };
         let (known, embedded) = (tokenizer.get_vocab_size(true), config.vocab_size);
         ensure!(known <= embedded, "the tokenizer has {known} tokens, but the model has only {embedded}");
+        for marker in ["<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>"] {
+            ensure!(
+                tokenizer.token_to_id(marker).is_some(),
+                "the tokenizer lacks {marker}, of Granite's template"
+            );
+        }
         Ok(Self { tokenizer, context_length: config.max_position_embeddings })
     }
 
@@ -64,6 +70,10 @@ fn tokenizer_in(file: &quant::Model) -> Result<Tokenizer> {
         Some(Metadata::List(values)) => Ok(values.into_iter()),
         _ => bail!("its header has no list for {key}"),
     };
+    for (key, expected) in [("tokenizer.ggml.model", "gpt2"), ("tokenizer.ggml.pre", "refact")] {
+        let is_granites = file.metadata(key)? == Some(Metadata::Text(expected.into()));
+        ensure!(is_granites, "its {key} is not {expected:?}, as Granite's is");
+    }
     let text = |value| if let Metadata::Text(text) = value { Some(text) } else { None };
     let pair = |merge| text(merge)?.split_once(' ').map(|(left, right)| (left.into(), right.into()));
     let tokens = list("tokenizer.ggml.tokens")?

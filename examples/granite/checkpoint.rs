@@ -21,7 +21,8 @@ pub enum Files {
 
 impl Files {
     pub fn find(model: &str) -> Result<Self> {
-        if !model.to_lowercase().ends_with(".gguf") || Path::new(model).is_dir() {
+        let path = Path::new(model);
+        if path.is_dir() || !path.is_file() && !model.to_lowercase().ends_with(".gguf") {
             return Source::new(model).map(Self::Transformers);
         }
         Ok(Self::Gguf(Box::new(quant::Model::open(model)?)))

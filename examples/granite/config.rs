@@ -115,15 +115,17 @@ impl Config {
 
     fn validate(&self) -> Result<()> {
         let Self { hidden_size, num_attention_heads: heads, num_key_value_heads: shared_heads, .. } = *self;
-        let sizes = [
-            self.vocab_size,
-            hidden_size,
-            self.intermediate_size,
-            self.num_hidden_layers,
-            heads,
-            shared_heads,
-        ];
-        ensure!(sizes.iter().all(|size| (1..1 << 30).contains(size)), "a size is 0 or too large");
+        for (name, size) in [
+            ("vocab_size", self.vocab_size),
+            ("hidden_size", hidden_size),
+            ("intermediate_size", self.intermediate_size),
+            ("num_hidden_layers", self.num_hidden_layers),
+            ("num_attention_heads", heads),
+            ("num_key_value_heads", shared_heads),
+        ] {
+            ensure!((1..1 << 30).contains(&size), "{name} cannot be {size}");
+        }
+        ensure!(self.rope_theta > 0.0, "rope_theta is {}, but must be positive", self.rope_theta);
         ensure!(
             hidden_size.is_multiple_of(2 * heads),
             "a hidden_size of {hidden_size} does not make {heads} heads of an even size"

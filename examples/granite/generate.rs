@@ -28,7 +28,9 @@ impl<'m> Generator<'m> {
         let capacity = prompt.saturating_add(more).min(config.max_position_embeddings);
         let cache =
             || device.zeros(model.activations, [config.num_key_value_heads, capacity, config.head_size()]);
-        let mut caches = model.layers.iter().map(|_| Ok([cache()?, cache()?])).collect::<Result<Vec<_>>>()?;
+        let caches = model.layers.iter().map(|_| Ok([cache()?, cache()?])).collect::<Result<Vec<_>>>();
+        let mut caches =
+            caches.with_context(|| format!("cannot cache {capacity} tokens; lower --max-tokens"))?;
         let mut operands = [
             device.zeros(DataType::I32, [piece, 3])?,
             device.zeros(DataType::F32, [1, config.vocab_size])?,

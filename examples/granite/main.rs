@@ -122,7 +122,8 @@ fn run(device: &Device, arguments: &Arguments, out: &mut impl Write) -> Result<(
     let chat = Chat::open(&files, config).with_context(loading)?;
     let prompts = arguments.prompts.iter().map(|prompt| chat.encode(&arguments.system, prompt));
     let prompts = prompts.collect::<Result<Vec<_>>>()?;
-    let mut trace = arguments.trace.as_deref().map(Trace::create).transpose()?;
+    let trace = arguments.trace.as_deref().map(|path| Trace::create(path, arguments.model.as_ref()));
+    let mut trace = trace.transpose()?;
 
     let (model, most_tokens) = (load(files)?, arguments.max_tokens.get());
     let longest = prompts.iter().map(Vec::len).max().unwrap_or(1);

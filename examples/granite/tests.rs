@@ -80,7 +80,9 @@ fn folder(changes: &[(&str, Value)]) -> Result<TempDir> {
     let (original, folder) = (Path::new(FOLDER), tempfile::tempdir()?);
     let mut config: Value = serde_json::from_slice(&fs::read(original.join("config.json"))?)?;
     changes.iter().for_each(|(key, value)| config[key] = value.clone());
-    let vocab = Value::from_iter((0..261).map(|token| (format!("w{token}"), token)));
+    let markers = ["<|end_of_text|>", "<|start_of_role|>", "<|end_of_role|>"].map(String::from);
+    let words = (0..258).map(|token| format!("w{token}")).chain(markers);
+    let vocab = Value::from_iter(words.zip(0..261));
     let tokenizer = json!({
         "pre_tokenizer": {"type": "Whitespace"},
         "model": {"type": "WordLevel", "vocab": vocab, "unk_token": "w0"},
@@ -155,6 +157,8 @@ fn a_bad_folder_or_prompt_is_explained() -> Result<()> {
         (None, "--check-layer=2", "there is no layer 2"),
         (Some(("max_position_embeddings", json!(600))), "--bench", "takes a context of 640"),
         (Some(("model_type", json!("llama"))), "w1", r#"model_type is "llama""#),
+        (Some(("rope_theta", json!(0))), "w1", "rope_theta is 0"),
+        (Some(("num_hidden_layers", json!(0))), "w1", "num_hidden_layers cannot be 0"),
         (Some(("logits_scaling", json!(0))), "w1", "logits_scaling"),
         (Some(("attention_multiplier", json!(1e38))), "w1", "predicts NaN"),
         (
@@ -180,6 +184,8 @@ fn a_bad_gguf_file_is_explained() -> Result<()> {
     for (old, new, explanation) in [
         ("granitemoe", "qwen3moe00", r#"its architecture is "qwen3moe00""#),
         ("logit_scale", "other_scale", "no number for granitemoe.logit_scale"),
+        ("refact", "llama3", r#"tokenizer.ggml.pre is not "refact""#),
+        ("start_of_role", "start_of_turn", "lacks <|start_of_role|>"),
         ("ggml.merges", "ggml.others", "no list for tokenizer.ggml.merges"),
     ] {
         let (mut bytes, at) =
@@ -188,6 +194,8 @@ fn a_bad_gguf_file_is_explained() -> Result<()> {
         fs::write(&path, bytes)?;
         expect_error(output(&path, &["w1"]), explanation);
     }
+    fs::write(&path, &whole)?;
+    expect_error(output(&path, &["--trace", path.to_str().unwrap(), "w1"]), "would replace the model");
     fs::write(&path, &whole[..whole.len() / 2])?;
     expect_error(output(&path, &["w1"]), "truncated");
     Ok(())

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytemuck::cast_slice;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -25,7 +25,10 @@ struct Answer {
 
 impl Trace {
     /// Makes the file at once, so that a bad path wastes no work.
-    pub fn create(path: &Path) -> Result<Self> {
+    pub fn create(path: &Path, model: &Path) -> Result<Self> {
+        if let (Ok(path), Ok(model)) = (path.canonicalize(), model.canonicalize()) {
+            ensure!(!path.starts_with(model), "the trace would replace the model's {}", path.display());
+        }
         let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Self { file, answers: Vec::new() })
     }

@@ -104,11 +104,12 @@ impl Options {
         Self { overlap: Some(allowed), ..self }
     }
 
-    /// Allows a product of 4-bit weights to round its activations to int8, which is faster and less exact.
+    /// Allows a product of quantised weights to round its activations to int8, which is faster and less exact.
     ///
     /// Each 32 activations of a row share a scale, and each changes by up to 1/254 of their largest. The weights'
-    /// groups must be multiples of 32 consecutive inputs. The CPU then rounds beside integer and e2m1 codes, and wgpu beside
-    /// integers where packed dot products are its fastest way. Other products stay as they are.
+    /// groups must be multiples of 32 consecutive inputs. The CPU then rounds beside 4- and 5-bit integers and e2m1, and
+    /// beside 6-bit integers in their groups of 16. wgpu rounds beside 4-bit integers, where packed dot products are its
+    /// fastest way. Other products stay as they are.
     pub fn int8_activations(self, allowed: bool) -> Self {
         Self { int8_activations: allowed, ..self }
     }

@@ -92,15 +92,24 @@ fn every_format_at_any_size(target: &Target) -> Result<()> {
 const N: usize = 24;
 const K: usize = 200;
 
-fn operands(device: &Device) -> Result<(Vec<f32>, Weights, Matrix)> {
+fn operands(device: &Device, format: WeightFormat) -> Result<(Vec<f32>, Weights, Matrix)> {
     let mut random = Rng::with_seed(0);
-    let layer = random_layer([N, K], format(32, Zeros::Offsets, false), &mut random)?;
+    let layer = random_layer([N, K], format, &mut random)?;
     let values = Vec::from_iter((0..3 * K).map(|at| (random.f32() - 0.4) * (at / 32) as f32));
     Ok((values, device.upload_weights(&[layer], F32)?, device.zeros(F32, [3, N])?))
 }
 
 fn it_rounds_as_documented_and_only_if_allowed(target: &Target) -> Result<()> {
-    let (values, weights, mut y) = operands(target)?;
+    rounds_beside(target, format(32, Zeros::Offsets, false))?;
+    if target.info().backend == "cpu" {
+        rounds_beside(target, format(32, Zeros::Offsets, false).with_codes(Codes::Int5))?;
+        rounds_beside(target, format(16, Zeros::Symmetric, false).with_codes(Codes::Int6))?;
+    }
+    Ok(())
+}
+
+fn rounds_beside(target: &Target, format: WeightFormat) -> Result<()> {
+    let (values, weights, mut y) = operands(target, format)?;
     let rounded = values.chunks(K).flat_map(|row| row.chunks(32)).flat_map(|block| {
         let scale = block.iter().fold(f32::MIN_POSITIVE, |most, value| most.max(value.abs())) / 127.0;
         block.iter().map(move |value| (value / scale).round_ties_even() * scale)
@@ -110,13 +119,13 @@ fn it_rounds_as_documented_and_only_if_allowed(target: &Target) -> Result<()> {
     for (device, rounds) in [(rounding(target)?.remove(0), true), (target.with(|options| options), false)] {
         device.run(Gemm::with_weights(&x, &weights, &mut y))?;
         let report = reference.check(Gemm::with_weights(&rounded, &weights, &mut y))?;
-        ensure!(report.passed() == rounds, "with the option {rounds}: {report}");
+        ensure!(report.passed() == rounds, "beside {format}, with the option {rounds}: {report}");
     }
     Ok(())
 }
 
 fn a_block_that_is_not_finite_spoils_only_its_row(target: &Target) -> Result<()> {
-    let (mut values, weights, mut y) = operands(target)?;
+    let (mut values, weights, mut y) = operands(target, format(32, Zeros::Offsets, false))?;
     (values[40], values[3 * K - 1]) = (f32::INFINITY, f32::NAN);
     rounding(target)?[0].run(Gemm::with_weights(&target.upload(&values, [3, K])?, &weights, &mut y))?;
     assert_eq!(

@@ -1,5 +1,8 @@
 //! Recording a sequence's run, and repeating it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::thread;
+
 use anyhow::Result;
 use warpweft::DataType::{F32, I32};
 use warpweft::ErrorKind::{InvalidArgument, Shape};
@@ -12,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         a_replay_follows_its_inputs_and_keeps_its_state,
         a_replay_keeps_the_memory_of_a_dropped_matrix,
         a_bad_index_in_a_replay_is_told_once,
+        a_replay_is_doubted_as_a_run_is,
         a_run_unlike_the_plan_is_not_recorded,
     ]
 }
@@ -90,6 +94,23 @@ fn a_bad_index_in_a_replay_is_told_once(device: &Target) -> Result<()> {
     Ok(())
 }
 
+fn a_replay_is_doubted_as_a_run_is(device: &Target) -> Result<()> {
+    let device = &device.alone()?;
+    let ((weights, mut operands), (_, mut others)) = (matrices(device)?, matrices(device)?);
+    let describe =
+        |steps: &mut Steps<'_>, operands: [ViewMut<'_>; 3]| add_row(steps, weights.each_ref(), operands);
+    let mut sequence = device.plan_sequence(|steps| describe(steps, lend(&mut operands)))?;
+    let another_waits = || thread::scope(|scope| scope.spawn(|| device.synchronize()).join().unwrap());
+    sequence.record(lend(&mut others), describe)?.run().and_then(|()| device.synchronize())?;
+    let mut replay = sequence.record(lend(&mut operands), describe)?;
+    replay.run().and_then(|()| device.synchronize())?;
+    replay.operands()[0].write(&[3])?;
+    let queued = replay.run();
+    let _may_hear_first = another_waits();
+    expect_error(queued.and_then(|()| device.synchronize()), InvalidArgument, "past the last row")?;
+    thread::scope(|scope| scope.spawn(|| expect(&others[1], &[1.0; 4])).join().unwrap())
+}
+
 fn a_run_unlike_the_plan_is_not_recorded(device: &Target) -> Result<()> {
     let (weights, mut operands) = matrices(device)?;
     let describe =
@@ -98,6 +119,8 @@ fn a_run_unlike_the_plan_is_not_recorded(device: &Target) -> Result<()> {
     let [row, sums, doubles] = lend(&mut operands);
     expect_error(sequence.record([row, sums.columns(..3)?, doubles], describe), Shape, "step 1")?;
     expect_error(sequence.record([], |_, []| Ok(())), InvalidArgument, "has 2 steps, but the run has 0")?;
+    let panics = || sequence.record([], |_, []| resume_unwind(Box::new(()))).is_ok();
+    assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
     drop(sequence.record(lend(&mut operands), describe)?);
     expect(&operands[1], &[0.0; 4])?;
     sequence.run(|steps| describe(steps, lend(&mut operands)))?;

@@ -50,7 +50,7 @@ fn every_kind_of_weights_is_looked_up(device: &Target) -> Result<()> {
     for (number, codes) in kinds.enumerate() {
         let zeros = [Zeros::Offsets, Zeros::Points, Zeros::Symmetric][(number + number / 12) % 3];
         let (format, activations) =
-            (nearest_format(codes, [32, 16, 48, 4096][number % 4], zeros), FLOATS[number % 3]);
+            (nearest_format(codes, [32, 16, 48, 4100][number % 4], zeros), FLOATS[number % 3]);
         let ([n, k], gap) = ([131, [1096, 77, 1280][number / 3 % 3]], 3 * (number % 2));
         let values = Vec::from_iter((0..n * k).map(|at| (random.f32() - 0.4) * (1 + at / k) as f32));
         let mut layer = QuantizedWeights::quantize(&values, [n, k], format)?;

@@ -61,9 +61,10 @@ impl Gpu {
         self.made.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         let create = || self.checked(ErrorKind::Device, || self.device.create_buffer(&descriptor));
-        // A dropped buffer is freed only when a poll finds that its last submission has ended.
+        // A dropped buffer is freed only when a poll finds that its last submission has ended. A small write
+        // holds its buffer until the next submission.
         let buffer = create().or_else(|error| match error.kind() {
-            ErrorKind::OutOfMemory => self.drain().and_then(|()| create()),
+            ErrorKind::OutOfMemory => self.submit(|_| ()).and_then(|_| self.drain()).and_then(|()| create()),
             _ => Err(error),
         });
         buffer.map_err(|error| error.within(format_args!("allocating {size} bytes")))

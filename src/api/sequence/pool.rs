@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::api::{Device, StepRef};
 use crate::backend::Buffer;
+use crate::backends::Footprint;
 use crate::base::Result;
 
 pub(super) struct Pool {
@@ -11,8 +12,8 @@ pub(super) struct Pool {
     pub workspace: Pooled,
     /// Each is a buffer of its own, since WebGPU cannot bind one as both an input and an output.
     pub temporaries: Vec<Pooled>,
-    /// While a run is being recorded, the other memory that it uses.
-    pub kept: Option<Vec<Arc<Buffer>>>,
+    /// While a run is being recorded, its operands so far.
+    pub kept: Option<Footprint>,
 }
 
 /// While a sequence is being planned, it has a size but no memory.
@@ -55,8 +56,8 @@ impl Pool {
     pub fn keep_operands(&mut self, step: StepRef<'_, '_>) {
         let Some(kept) = &mut self.kept else { return };
         let is_own = |buffer| self.temporaries.iter().any(|pooled| Arc::ptr_eq(&pooled.buffer, buffer));
-        let buffers = step.views().into_iter().map(|view| &view.matrix.buffer);
-        kept.extend(buffers.filter(|buffer| !is_own(buffer)).cloned());
+        let buffers = step.views().into_iter().map(|(role, view)| (role, &view.matrix.buffer));
+        kept.extend(buffers.map(|(role, buffer)| (role, (!is_own(buffer)).then(|| buffer.clone()))));
     }
 
     pub fn release(&mut self) {

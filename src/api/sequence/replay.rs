@@ -1,13 +1,13 @@
 //! One run of a sequence, recorded so that repeating it costs the host almost nothing.
 
 use std::fmt;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::{Sequence, Steps};
 use crate::api::ViewMut;
-use crate::backend::{Buffer, Start};
-use crate::backends::{self, Recording};
-use crate::base::Result;
+use crate::backend::Start;
+use crate::backends::{self, Footprint, Recording};
+use crate::base::{Result, error};
 
 type Describe<'a, const N: usize> = dyn FnMut(&mut Steps<'_>, [ViewMut<'_>; N]) -> Result<()> + Send + 'a;
 
@@ -17,8 +17,8 @@ type Describe<'a, const N: usize> = dyn FnMut(&mut Steps<'_>, [ViewMut<'_>; N]) 
 pub struct Replay<'a, const N: usize> {
     /// Absent on a backend that records nothing, where each run is described again.
     recording: Option<Box<dyn Recording>>,
-    /// The memory that the recording uses, since `describe` could drop a matrix of its own.
-    _kept: Vec<Arc<Buffer>>,
+    /// It keeps the memory that the recording uses, since `describe` could drop a matrix of its own.
+    footprint: Footprint,
     sequence: &'a mut Sequence,
     operands: [ViewMut<'a>; N],
     describe: Box<Describe<'a, N>>,
@@ -50,23 +50,38 @@ impl Sequence {
         mut operands: [ViewMut<'a>; N],
         mut describe: impl FnMut(&mut Steps<'_>, [ViewMut<'_>; N]) -> Result<()> + Send + 'a,
     ) -> Result<Replay<'a, N>> {
-        let device = self.device.clone();
+        let (device, mut panic) = (self.device.clone(), None);
         self.pool.kept = Some(Vec::new());
         let recording = backends::record(device.backend(), &mut |start: &mut Start<'_>| {
-            self.run_by(|steps| describe(steps, operands.each_mut().map(ViewMut::reborrow)), start)
+            let run =
+                || self.run_by(|steps| describe(steps, operands.each_mut().map(ViewMut::reborrow)), start);
+            // A capture must be ended before a panic goes on.
+            catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|payload| {
+                panic = Some(payload);
+                Err(error!(InvalidArgument, "describing the run panicked"))
+            })
         });
-        let _kept = self.pool.kept.take().unwrap_or_default();
-        Ok(Replay { recording: recording?, _kept, sequence: self, operands, describe: Box::new(describe) })
+        let footprint = self.pool.kept.take().unwrap_or_default();
+        if let Some(payload) = panic {
+            resume_unwind(payload);
+        }
+        Ok(Replay {
+            recording: recording?,
+            footprint,
+            sequence: self,
+            operands,
+            describe: Box::new(describe),
+        })
     }
 }
 
 impl<const N: usize> Replay<'_, N> {
     /// Queues the run.
     pub fn run(&mut self) -> Result<()> {
-        let Self { recording, sequence, operands, describe, .. } = self;
+        let Self { recording, footprint, sequence, operands, describe } = self;
         match recording {
             // SAFETY: the programs and the pool are borrowed with the sequence, and all other memory is kept.
-            Some(recording) => unsafe { recording.replay() },
+            Some(recording) => unsafe { recording.replay(footprint) },
             None => sequence.run(|steps| describe(steps, operands.each_mut().map(ViewMut::reborrow))),
         }
     }

@@ -35,14 +35,12 @@ pub(crate) enum StepRef<'s, 'a> {
 
 impl<'a> StepRef<'_, 'a> {
     /// The views of all that it may read or write.
-    pub(super) fn views(self) -> Vec<View<'a>> {
+    pub(super) fn views(self) -> Vec<(Role, View<'a>)> {
         match self {
-            Self::Product(groups) => groups
-                .iter()
-                .flat_map(|gemm| gemm.operands(gemm.spec.b.weights))
-                .map(|(_, view)| view)
-                .collect(),
-            Self::Task(_, views) => views.iter().map(|&(_, view)| view).collect(),
+            Self::Product(groups) => {
+                groups.iter().flat_map(|gemm| gemm.operands(gemm.spec.b.weights)).collect()
+            }
+            Self::Task(_, views) => views.to_vec(),
         }
     }
 }

@@ -27,11 +27,11 @@ impl<'a> Step<'a> {
         scale: f32,
         y: impl Into<ViewMut<'a>>,
     ) -> Self {
-        let (y, Weights { stored: format, activations, .. }) = (y.into().lent(), weights);
+        let y = y.into().lent();
         let task = Lookup {
             columns: weights.shape().columns,
-            format: *format,
-            activations: *activations,
+            format: weights.format(),
+            activations: weights.activations,
             scale,
             output: y.data_type(),
         };
