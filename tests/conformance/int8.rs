@@ -4,12 +4,12 @@ use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 use warpweft::DataType::{BF16, F32};
 use warpweft::ErrorKind::Unsupported;
-use warpweft::quant::{Codes, WeightFormat, Weights, Zeros};
+use warpweft::quant::{Codes, QuantizedWeights, WeightFormat, Weights, Zeros};
 use warpweft::verify::{Reference, Setup, Trial};
 use warpweft::{Device, Gate, Gemm, Matrix, Operation, Problem, Sizes};
 
 use crate::support::*;
-use crate::weights::{format, random_layer};
+use crate::weights::format;
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -94,7 +94,8 @@ const K: usize = 200;
 
 fn operands(device: &Device, format: WeightFormat) -> Result<(Vec<f32>, Weights, Matrix)> {
     let mut random = Rng::with_seed(0);
-    let layer = random_layer([N, K], format, &mut random)?;
+    let layer =
+        QuantizedWeights::quantize(&Vec::from_iter((0..N * K).map(|_| random.f32() - 0.3)), [N, K], format)?;
     let values = Vec::from_iter((0..3 * K).map(|at| (random.f32() - 0.4) * (at / 32) as f32));
     Ok((values, device.upload_weights(&[layer], F32)?, device.zeros(F32, [3, N])?))
 }
