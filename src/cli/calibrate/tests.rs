@@ -48,5 +48,6 @@ fn the_planner_picks_well_on_an_h100_for_shapes_that_were_not_fitted() {
     let shapes = super::times::decode(&device, include_str!("../../../tests/planner/h100.csv")).unwrap();
     assert!(shapes.len() >= 30 && shapes.iter().all(|timed| timed.ways.len() >= 10));
     let [mean, worst] = super::standing(&device, None, &Vec::from_iter(&shapes));
-    assert!(mean >= 0.97 && worst >= 0.88, "the picks have {mean} of the best speed, and at worst {worst}");
+    println!("the picks have {mean} of the best speed, and at worst {worst}");
+    assert!(mean >= 0.97 && worst >= 0.88);
 }
