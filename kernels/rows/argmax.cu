@@ -30,7 +30,7 @@ INLINE void find_largest(const Argmax& task) {
     }
     best = across_team(best, [](u64 left, u64 right) { return max(left, right); });
     if (span.is_live && threadIdx.x == 0)
-      *reinterpret_cast<int*>(task.output.at(span)) = best >> 32 == KEY_OF_NAN ? -1 : ~u32(best);
+      *reinterpret_cast<int*>(task.output.at(span)) = best >> 32 == KEY_OF_NAN ? ~0u : ~u32(best);
   });
 }
 
