@@ -74,6 +74,8 @@ pub(crate) struct Rates {
     pub step_ns: f64,
     /// Of each tile, before and after the mainloop.
     pub tile_ns: f64,
+    /// The least time of a tile among several groups, in which it is found and its operands' descriptions are read.
+    pub lookup_ns: f64,
     /// Of each tile, in which its loads stand still, which memory cannot make up for.
     pub stall_ns: f64,
     /// Of handing on a part of a split K, and one of a stream.
@@ -116,6 +118,7 @@ impl Default for Rates {
             launch_ns: 0.0,
             step_ns: 0.0,
             tile_ns: 500.0,
+            lookup_ns: 0.0,
             stall_ns: 0.0,
             split_ns: 1500.0,
             stream_ns: 1500.0,

@@ -188,7 +188,11 @@ impl Run<'_> {
         if stores {
             waiting += elements * d_size / rates.store_bytes_per_ns;
         }
-        TileTime { busy: steps * depth * self.overlapped(multiply, load), waiting, passing }
+        let busy = steps * depth * self.overlapped(multiply, load);
+        if self.sizes == Sizes::Host && self.groups.len() > 1 {
+            waiting = waiting.max(rates.lookup_ns - busy);
+        }
+        TileTime { busy, waiting, passing }
     }
 
     fn computing(&self, stores: bool) -> Computing {

@@ -80,6 +80,7 @@ fn movable(mut rates: Rates) -> Rates {
     let usual = Rates {
         launch_ns: 2000.0,
         step_ns: 10.0,
+        lookup_ns: 1500.0,
         stall_ns: 100.0,
         share_of_a_again: 0.05,
         share_of_b_again: 0.05,

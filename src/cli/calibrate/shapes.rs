@@ -22,6 +22,8 @@ pub enum Kind {
     F16,
     /// Ragged rows in bf16
     Experts,
+    /// Groups of unlike sizes in bf16
+    Groups,
     /// A layer in bf16 whose K is odd
     Unaligned,
     /// A layer in f32
@@ -80,7 +82,7 @@ impl Kind {
             Self::Linear => 18,
             Self::W4a16 => 8,
             Self::Experts | Self::Router | Self::F16 | Self::Q4_0BesideF16 => 6,
-            Self::W4a16FewRows | Self::Softmax | Self::Scores => 4,
+            Self::Groups | Self::W4a16FewRows | Self::Softmax | Self::Scores => 4,
             Self::W4a4 | Self::Fp8Experts => 3,
             Self::Unaligned | Self::F32 | Self::Logsumexp => 1,
             _ => 2,
@@ -112,6 +114,7 @@ impl Kind {
                     between(512..=8192, 256),
                 ]
             }
+            Self::Groups => [4..=1536, 64..=2048, 64..=2048, 64..=2048].map(|range| between(range, 4)),
             Self::Softmax | Self::Logsumexp => {
                 [1, between(8..=16384, 1), between(512..=131_072, 8), between(128..=4096, STEP)]
             }
@@ -134,7 +137,7 @@ impl Kind {
     }
 }
 
-/// Ragged rows have a group for each of the batch, and M rows in all.
+/// Ragged rows have a group for each of the batch, and M rows in all. Unlike groups are as many, of about these sizes at most.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
     pub kind: Kind,
@@ -157,6 +160,12 @@ impl Shape {
             Kind::Mxfp4 => Precision::Mxfp4,
             Kind::Fp8 | Kind::Fp8Experts => Precision::Fp8,
             Kind::Mx => Precision::Mx,
+            Kind::Groups => {
+                let mut random = Rng::with_seed((m * n * k) as u64);
+                let mut up_to = |most: usize| random.usize(most / 8..=most).next_multiple_of(8);
+                let groups = Vec::from_iter((0..batch).map(|_| [1, up_to(m), up_to(n), up_to(k)]));
+                return Precision::Bf16.product(&groups);
+            }
             Kind::Q4_0BesideF16 => {
                 return of(Operation::W4A16, DataType::F16).weights(WeightFormat::grouped(32));
             }
