@@ -32,7 +32,7 @@ impl Recording for Captured {
 impl Cuda {
     /// See [`crate::backends::record`].
     pub fn record(&self, run: &mut Run<'_>) -> Result<Box<dyn Recording>> {
-        let graph = Graph::capture(&self.gpu.context, |stream| run(&mut self.starting_on(stream, false)))?;
+        let graph = Graph::capture(&self.gpu.context, |stream| run(&mut self.starting_on(stream)))?;
         Ok(Box::new(Captured { graph, stream: self.stream.clone(), gpu: self.gpu.clone() }))
     }
 
@@ -45,7 +45,12 @@ impl Cuda {
         run: &mut crate::backends::RunOnCopy<'_>,
     ) -> Result<Vec<std::time::Duration>> {
         let _turn = self.stream.take_turn();
-        let enqueue = |call, stream| run(call as usize % copies, &mut self.starting_on(stream, true));
+        let enqueue = |call, stream| {
+            let (mut start, id) = (self.starting_on(stream), self.stream.timeline.id());
+            run(call as usize % copies, &mut |program, launches| {
+                self.gpu.refusals.track_on(id, launches, false, || start(program, launches))
+            })
+        };
         super::runtime::timing::measure(&self.stream, timing, enqueue)
     }
 
@@ -53,7 +58,6 @@ impl Cuda {
     fn starting_on(
         &self,
         stream: CUstream,
-        is_tracked: bool,
     ) -> impl FnMut(&mut dyn Program, &[Launch<'_>]) -> Result<()> + Send {
         let mut queue = Queue { stream, overlap: false };
         move |program, launches| {
@@ -63,9 +67,7 @@ impl Cuda {
             self.admit(launches)?;
             program.kernels.forget_runs();
             // SAFETY: a `Start` is given only valid launches, and both callers make the context current.
-            let enqueue = || unsafe { program.kernels.enqueue(&launches[0], queue) };
-            let tracked = if is_tracked { launches } else { &[] };
-            let queued = self.gpu.refusals.track_on(self.stream.timeline.id(), tracked, false, enqueue);
+            let queued = unsafe { program.kernels.enqueue(&launches[0], queue) };
             program.kernels.forget_runs();
             queued
         }

@@ -40,7 +40,7 @@ impl Recording for Recorded {
 impl Wgpu {
     /// See [`crate::backends::record`].
     pub fn record(&self, run: &mut Run<'_>) -> Result<Box<dyn Recording>> {
-        let commands = self.commands_of(run, false)?;
+        let commands = Self::commands_of(run)?;
         Ok(Box::new(Recorded { runtime: self.runtime.clone(), commands, upcoming: None }))
     }
 
@@ -52,18 +52,23 @@ impl Wgpu {
         timing: &crate::backend::Timing,
         run: &mut crate::backends::RunOnCopy<'_>,
     ) -> Result<Option<Vec<std::time::Duration>>> {
-        let record = |copy| self.commands_of(&mut |start| run(copy, start), true);
+        let refusals = &self.runtime.fault.refusals;
+        let record = |copy| {
+            Self::commands_of(&mut |start| {
+                run(copy, &mut |program, launches| {
+                    refusals.track(launches, false, || start(program, launches))
+                })
+            })
+        };
         super::runtime::timing::measure(&self.runtime, copies, timing, record)
     }
 
-    fn commands_of(&self, run: &mut Run<'_>, is_tracked: bool) -> Result<Vec<Command>> {
+    fn commands_of(run: &mut Run<'_>) -> Result<Vec<Command>> {
         let mut commands = Vec::new();
         run(&mut |program, launches| {
             let runner: &mut Runner =
                 (program as &mut dyn Any).downcast_mut().expect("this backend compiled it");
-            let tracked = if is_tracked { launches } else { &[] };
-            let record = || runner.record(&launches[0]);
-            self.runtime.fault.refusals.track(tracked, false, record).map(|own| commands.extend(own))
+            runner.record(&launches[0]).map(|own| commands.extend(own))
         })?;
         Ok(commands)
     }
