@@ -27,9 +27,14 @@ INLINE void add_to_residual(Sweeps<ALIGNED, PIECES>& sweeps, const Norm& task) {
   }
 }
 
-template <bool ALIGNED, bool ADDS> INLINE void normalize(const Norm& task) {
+// With one piece a thread, the row must take one round.
+template <bool ALIGNED, bool ADDS, int PIECES> INLINE void normalize(const Norm& task) {
   for_each_span(task.spans, [&](const Span& span) {
-    Sweeps<ALIGNED, ADDS ? 2 : 4> sweeps = {task.spans, span};
+    Sweeps<ALIGNED, PIECES> sweeps = {task.spans, span};
+    auto load_gains = [&, row = task.gains.at(span)](u32 column) {
+      return Piece::load<ALIGNED>(task.gains.type, row, column, span.length);
+    };
+    const Piece only_gains = PIECES == 1 ? load_gains(sweeps.column(0)) : Piece{};
     float squares = 0.0f;
     sweeps.forward([&] {
       if constexpr (ADDS)
@@ -46,10 +51,9 @@ template <bool ALIGNED, bool ADDS> INLINE void normalize(const Norm& task) {
     });
     squares = across_team(squares, [](float left, float right) { return left + right; });
     const float factor = 1.0f / sqrtf(squares / task.spans.columns + task.epsilon);
-    const char* gains_row = task.gains.at(span);
     char* output_row = task.output.at(span);
     sweeps.backward(ADDS ? task.residual : task.input, [&](Piece& piece, u32 column) {
-      Piece gains = Piece::load<ALIGNED>(task.gains.type, gains_row, column, span.length);
+      Piece gains = PIECES == 1 ? only_gains : load_gains(column);
       gains.widen<ALIGNED>(task.gains.type);
 #pragma unroll
       for (int at = 0; at < PIECE; at++) piece.set(at, piece[at] * factor * gains[at]);
@@ -59,5 +63,7 @@ template <bool ALIGNED, bool ADDS> INLINE void normalize(const Norm& task) {
   });
 }
 
-ENTRY_POINTS(norm, LARGEST_TEAM, Norm, normalize, false)
-ENTRY_POINTS(add_norm, LARGEST_TEAM, Norm, normalize, true)
+ENTRY_POINTS(norm, LARGEST_TEAM, Norm, normalize, false, 4)
+ENTRY_POINTS(add_norm, LARGEST_TEAM, Norm, normalize, true, 2)
+ENTRY_POINTS(norm_short, LARGEST_TEAM, Norm, normalize, false, 1)
+ENTRY_POINTS(add_norm_short, LARGEST_TEAM, Norm, normalize, true, 1)

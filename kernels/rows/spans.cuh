@@ -67,8 +67,11 @@ template <class Process> INLINE void for_each_span_at_once(const Spans& spans, P
 }
 
 template <class Process> INLINE void for_each_span(const Spans& spans, Process process) {
-  follow_earlier_kernels();
-  for_each_span_at_once(spans, process);
+  if (spans.count == 0) follow_earlier_kernels();
+  for_each_span_at_once(spans, [&](const Span& span) {
+    follow_earlier_kernels();
+    process(span);
+  });
 }
 
 // Combines a value of each of a team's threads, in a fixed order. `combine` must make nothing of a 0.
@@ -90,6 +93,6 @@ template <class Value, class Combine> INLINE Value across_team(Value value, Comb
   extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ Task task) { \
     __VA_ARGS__(task);                                                                            \
   }
-#define ENTRY_POINTS(name, threads, Task, function, setting)          \
-  ENTRY_POINT(name##_aligned, threads, Task, function<true, setting>) \
-  ENTRY_POINT(name##_loose, threads, Task, function<false, setting>)
+#define ENTRY_POINTS(name, threads, Task, function, ...)                  \
+  ENTRY_POINT(name##_aligned, threads, Task, function<true, __VA_ARGS__>) \
+  ENTRY_POINT(name##_loose, threads, Task, function<false, __VA_ARGS__>)

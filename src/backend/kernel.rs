@@ -137,6 +137,8 @@ pub struct Kernel {
     pub(crate) rounds_activations: bool,
     /// Whether it follows [`Picks`](crate::spec::Picks).
     pub(crate) takes_picks: bool,
+    /// Whether it serves nothing else, so that larger products do not take it for its gate.
+    pub(crate) needs_picks: bool,
     /// What sets its name apart from that of the kernel that it is a variant of, if it is one.
     pub(crate) variant: Option<&'static str>,
     /// The workspace that it needs.
@@ -180,6 +182,7 @@ impl Kernel {
             gathers_rows: false,
             rounds_activations: false,
             takes_picks: false,
+            needs_picks: false,
             variant: None,
             scratch: Scratch::None,
             descriptor_bytes: 0,

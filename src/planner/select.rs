@@ -103,6 +103,7 @@ fn cheapest(
     let gate = problem.spec.epilogue.gate;
     let is_for_it = |kernel: &&Kernel| {
         (gate.is_some() || !kernel.needs_gate)
+            && (problem.spec.picks.is_some() || !kernel.needs_picks)
             && (options.int8_activations || !kernel.rounds_activations)
             && kernel.gathers_rows == problem.spec.gathers
     };

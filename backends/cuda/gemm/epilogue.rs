@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::recipe::{Family, Recipe};
+use super::recipe::{DECODE_ROWS, Family, Recipe};
 use crate::backend::{Kernel, Level, Strategy, WeightLayout};
 use crate::base::DataType;
 use crate::spec::{Activation, Capability, Epilogue, Gate, Operation};
@@ -78,15 +78,16 @@ pub fn twins(recipe: Recipe<'_>) -> impl Iterator<Item = Kernel> {
             ..kernel.clone()
         })
     };
-    // It is TMA that puts each run of gates beside its ups.
-    let can_pair = recipe.family.is_hopper()
+    // TMA can put each run of gates beside its ups, and so can lanes that each load their own lines.
+    let pairs_by_tma = recipe.family.is_hopper()
         && recipe.loads_aligned()
         && kernel.signature.k_major() == [true; 2]
         && !is_int4
         && !recipe.expands()
         && (kernel.codes.is_none() || kernel.tile[1] as usize == 2 * WeightLayout::BAND);
+    let can_pair = pairs_by_tma || recipe.is_direct() && kernel.tile[0] < DECODE_ROWS;
     let gated = twin(GATED, Capability::Gate).filter(|_| can_pair).map(|twin| {
-        let twin = Kernel { needs_gate: true, ..twin };
+        let twin = Kernel { needs_gate: true, needs_picks: recipe.is_direct(), ..twin };
         let run = Recipe { kernel: &twin, ..recipe }.gate_run();
         Kernel { gate_multiple: if twin.codes.is_some() { WeightLayout::BAND as u32 } else { run }, ..twin }
     });

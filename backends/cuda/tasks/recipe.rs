@@ -6,6 +6,8 @@ use crate::spec::{Pairing, Role, Task};
 const WARP: usize = 32;
 /// A block of teams that are no larger than a warp.
 const SHARED_BLOCK: usize = 128;
+/// Up to this length, a norm with a thread for each piece still keeps memory busy. One row then takes less time.
+const SHORT_ROW: usize = 2048;
 
 pub(super) struct Recipe {
     pub helper: &'static str,
@@ -45,8 +47,12 @@ impl Recipe {
         };
         Some(match *task {
             Task::Norm(norm) => {
-                let (entry_point, pieces) =
-                    if norm.residual.is_some() { ("add_norm", 2) } else { ("norm", 4) };
+                let (entry_point, pieces) = match norm.residual {
+                    Some(_) if norm.columns <= SHORT_ROW => ("add_norm_short", 1),
+                    None if norm.columns <= SHORT_ROW => ("norm_short", 1),
+                    Some(_) => ("add_norm", 2),
+                    None => ("norm", 4),
+                };
                 rows("norm", entry_point, &[Input, Gains, Output, Residual], norm.columns, ForPieces(pieces))
             }
             Task::Rope(rope) => {
@@ -71,7 +77,13 @@ impl Recipe {
                 }
             }
             Task::Route(task) => {
-                rows("route", "route", &[Input, Output, OutputShares, Bias], task.experts, Team::Warp)
+                let entry_point = match task.experts {
+                    ..=32 => "route_32",
+                    33..=128 => "route_128",
+                    129..=512 => "route_512",
+                    _ => "route_most",
+                };
+                rows("route", entry_point, &[Input, Output, OutputShares, Bias], task.experts, Team::Warp)
             }
             Task::Sort(_) => rows("sort", "sort", &[Ids, Output, OutputRows, OutputEnds], 1, Team::Block),
             Task::Gather(task) => {

@@ -11,6 +11,10 @@ use super::gpu::Gpu;
 use crate::base::blocking::lock;
 use crate::base::{Error, Result};
 
+/// So many commands take the host about a millisecond to describe. If they take the device a while too, it starts on them.
+const MANY_COMMANDS: usize = 48;
+const A_WHILE_NS: f64 = 2e5;
+
 /// Stands for the commands that are held between two flushes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Ticket(u64);
@@ -30,14 +34,15 @@ pub struct Held {
 }
 
 impl Gpu {
-    /// Keeps commands for the next flush, which comes at once if a submission of `most_ns` is full.
+    /// Keeps commands for the next flush, which comes at once if enough are held or a submission of `most_ns` is full.
     pub fn hold(&self, commands: Vec<Command>, bytes: usize, most_ns: f64) -> Result<Ticket> {
         let mut held = lock(&self.held);
         held.estimated_ns += commands.iter().map(|command| command.estimated_ns).sum::<f64>();
         held.commands.extend(commands);
         held.owners.insert(thread::current().id());
         (held.bytes, held.most_ns) = (held.bytes + bytes, most_ns);
-        let (ticket, is_full) = (held.ticket, held.estimated_ns >= most_ns);
+        let enough_ns = if held.commands.len() >= MANY_COMMANDS { A_WHILE_NS } else { most_ns };
+        let (ticket, is_full) = (held.ticket, held.estimated_ns >= enough_ns);
         drop(held);
         if is_full { self.flush().map(|()| ticket) } else { Ok(ticket) }
     }

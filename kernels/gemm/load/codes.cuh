@@ -33,11 +33,11 @@ INLINE u32 look_up_levels(u32 codes) {
   return __byte_perm(among(LOW_LEVELS), among(HIGH_LEVELS), mask_then_or(codes >> 1, 0x4444, 0x3210));
 }
 
-// Turns a group's entry of high bits so that, in each half, those of this lane's first code follow the low
-// ones.
-INLINE u32 align_high_bits(u32 entry) {
+// Turns a group's entry of high bits so that, in each half, those of the first code in a chunk's `word`
+// follow the low ones.
+INLINE u32 align_high_bits(u32 entry, int word = lane_index() % 4) {
   const u32 halves = SCALE_SPAN * HIGH_BITS == 16 ? __byte_perm(entry, 0, 0x4140) : entry;
-  return __funnelshift_r(halves, halves, lane_index() % 4 * HIGH_BITS - LINE_BITS);
+  return __funnelshift_r(halves, halves, word * HIGH_BITS - LINE_BITS);
 }
 
 // The values, less their zero point, of the lane's pair in one `run` of eight inputs. `word` holds it.

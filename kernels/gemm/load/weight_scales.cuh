@@ -11,8 +11,8 @@ INLINE u32 zero_bytes(const Params& params) {
   return zeros_of(params) == Zeros::Offsets ? scale_bytes(params) : zeros_of(params) == Zeros::Points;
 }
 
-// A gated tile is two bands, one of gates and one of ups.
-static_assert(!GATED || !HAS_WEIGHTS || TILE_N == 2 * BAND);
+// A gated tile's gates lie in one band, and its ups in another.
+static_assert(!GATED || !HAS_WEIGHTS || TILE_N <= 2 * BAND);
 constexpr INLINE u32 place_in_bands(u32 x) { return columns_to(x, BAND); }
 
 // The band that holds one of a tile's columns. It starts with the row factors.

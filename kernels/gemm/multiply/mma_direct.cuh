@@ -11,12 +11,18 @@
 
 // A run is the eight k in a chunk of A.
 constexpr int RUNS = HAS_WEIGHTS ? 16 / LINE_BITS : 1, CHUNK_DEPTH = 8 * RUNS, PIECE_DEPTH = 4 * CHUNK_DEPTH;
-static_assert(TRANSPOSED && WARPS == 1 && HIGH_BITS == 0 && (!HAS_WEIGHTS || SCALE_SPAN % CHUNK_DEPTH == 0));
+constexpr int SPANS = HAS_WEIGHTS ? CHUNK_DEPTH / SCALE_SPAN : 1, SPAN_RUNS = RUNS / SPANS;
+static_assert(TRANSPOSED && WARPS == 1 && (HIGH_BITS == 0 || BandTile::HIGH_BYTES == sizeof(u32)));
+
+// What lies beside the codes of one span of a line.
+struct Entries {
+  u32 scale, high_bits, zero;
+};
 
 // A lane's share of one piece.
 struct Piece {
   uint4 a[TILE_M / 8][RUNS], b[Fragment::XS];
-  u32 scales[Fragment::XS], zeros[Fragment::XS];
+  Entries entries[Fragment::XS][SPANS];
 };
 
 INLINE u32 word_of(const uint4& chunk, int at) {
@@ -30,12 +36,25 @@ class Multiplier {
   // Lines past the last repeat it.
   const char *a_lines[TILE_M / 8], *b_lines[Fragment::XS];
   // The entries of the lane's first column, in the first row of their sections.
-  const char *scales, *zeros;
+  const char *scales, *high_bits, *zeros;
+  // From the gates' band to the ups'.
+  i64 to_ups;
   int rows_left;
 
   // With a `STUB`, K may end within a chunk, whose rest could be anything.
   template <bool STUB> INLINE uint4 within_k(uint4 chunk, u32 k) const {
     return STUB ? LooseChunk{chunk, {}, 0, bits_in_chunk<INPUT>(end - k)}.realigned() : chunk;
+  }
+
+  // Of the column `x` places after the lane's first. A chunk has several spans only if each is a group.
+  INLINE Entries entries_if(bool wanted, u32 group, int x) const {
+    auto place = [&](const char* first, u32 bytes) {
+      return first + (is_up(x) ? to_ups : 0) + (group * BAND + columns_to(x, 0)) * bytes;
+    };
+    const u32 zero_size = zero_bytes(params);
+    return {wanted ? *reinterpret_cast<const u16*>(place(scales, 2)) : 0u,
+            wanted && HIGH_BITS > 0 ? *reinterpret_cast<const u32*>(place(high_bits, 4)) : 0u,
+            wanted && zero_size > 0 ? *reinterpret_cast<const u16*>(place(zeros, zero_size)) : 0u};
   }
 
  public:
@@ -61,25 +80,22 @@ class Multiplier {
     if constexpr (HAS_WEIGHTS) {
       const u32 in_band = work.column_at(own) % BAND;
       const char* section = band_of(params, work, 0) + BAND * sizeof(float);
+      const u64 entries = u64(group_rows_of(params, last_group_of(params, work.group))) * BAND;
       scales = section + in_band * 2;
-      zeros = section + group_rows_of(params, last_group_of(params, work.group)) * (BAND * 2) +
-              in_band * zero_bytes(params) / 2 * 2;
+      high_bits = section + entries * 2 + in_band * BandTile::HIGH_BYTES;
+      zeros = section + entries * (2 + BandTile::HIGH_BYTES) + in_band * zero_bytes(params) / 2 * 2;
+      to_ups = band_of(params, work, GATE_RUN) - band_of(params, work, 0);
     }
   }
 
   INLINE void load_b(Piece& piece, u32 k) const {
-    const u32 row = HAS_WEIGHTS ? k / params.group_size * BAND : 0, zero_size = zero_bytes(params);
-    auto half_if = [](bool wanted, const char* place) {
-      return wanted ? *reinterpret_cast<const u16*>(place) : 0;
-    };
+    const u32 group = HAS_WEIGHTS ? k / params.group_size : 0;
 #pragma unroll
     for (int i = 0; i < Fragment::XS; i++) {
       piece.b[i] = load_chunk_if<true>(k < end, b_lines[i] + k / CHUNK_DEPTH * CHUNK);
-      if constexpr (HAS_WEIGHTS) {
-        const u32 entry = row + Fragment::x_offset(i);
-        piece.scales[i] = half_if(k < end, scales + entry * 2);
-        piece.zeros[i] = half_if(k < end && zero_size > 0, zeros + entry * zero_size);
-      }
+#pragma unroll
+      for (int span = 0; HAS_WEIGHTS && span < SPANS; span++)
+        piece.entries[i][span] = entries_if(k + span * SCALE_SPAN < end, group + span, Fragment::x_offset(i));
     }
   }
 
@@ -95,9 +111,10 @@ class Multiplier {
   template <bool STUB> INLINE void multiply(Fragment& fragment, const Piece& piece, u32 k) const {
     auto operand = [&](int i, int run, int word) {
       if (!HAS_WEIGHTS) return word_of(within_k<STUB>(piece.b[i], k), word);
-      const u32 values =
-          decode_pair(word_of(piece.b[i], word), run, 0, zero_reader.subtrahend(piece.zeros[i]));
-      return fma_pairs<INPUT>(values, repeat_half(piece.scales[i]), zero_reader.offset_pair(piece.zeros[i]));
+      const auto [scale, high_bits, zero] = piece.entries[i][run / SPAN_RUNS];
+      const u32 values = decode_pair(word_of(piece.b[i], word), run, align_high_bits(high_bits, word),
+                                     zero_reader.subtrahend(zero));
+      return fma_pairs<INPUT>(values, repeat_half(scale), zero_reader.offset_pair(zero));
     };
 #pragma unroll
     for (int at = 0; at < 2 * RUNS * X_BLOCKS; at++) {

@@ -18,8 +18,8 @@ use crate::base::Result;
 /// Steps that are compiled, with memory for what passes between them. [`Device::plan_sequence`] makes one.
 ///
 /// One function describes the steps both for planning and for each run. A run may have other operands and
-/// fewer rows, and neither compiles nor allocates. On wgpu it is one submission, unless it is so long that
-/// a watchdog would mind. A run that is repeated as it is can be [recorded](Self::record).
+/// fewer rows, and neither compiles nor allocates. On wgpu a layer is one submission, and a whole model
+/// is submitted in parts while it is described. A run that is repeated as it is can be [recorded](Self::record).
 ///
 /// ```
 /// # use warpweft::{DataType, Device, Gemm, Step, Steps, View, ViewMut};

@@ -201,9 +201,9 @@ fn for_weights(codes: Codes, activations: DataType) -> Vec<Choice> {
         return choices;
     }
     // Narrow tiles spread a small layer over the card.
-    let chunk = 128 / codes.line_bits() as u32;
+    let scale_span = codes.only_group_size().unwrap_or(128 / codes.line_bits()) as u32;
     let few_rows = [16, 32].map(|n| direct([8, n], 32, codes.line_bits()).stages(2));
-    choices.extend(few_rows.map(|tile| Choice { scale_span: chunk, codes, ..tile }));
+    choices.extend(few_rows.map(|tile| Choice { scale_span, codes, ..tile }));
     if codes == Codes::Integers {
         let narrow = [
             transposed([DECODE_ROWS, 64]),

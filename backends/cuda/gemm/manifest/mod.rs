@@ -90,7 +90,7 @@ fn serves(signature @ Signature { operation, a, b, d }: Signature, choice: &Choi
     if choice.tile[1] <= DIRECT_COLUMNS {
         let has_plain_lines = match operation {
             Operation::Gemm => signature.k_major() == [true; 2],
-            Operation::W4A16 => choice.codes.high_bits() == 0 && [4, 8].contains(&choice.codes.line_bits()),
+            Operation::W4A16 => [4, 8].contains(&choice.codes.line_bits()),
             _ => false,
         };
         return has_plain_lines && a.data_type != DataType::F32;
