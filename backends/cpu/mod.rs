@@ -9,6 +9,7 @@ mod runtime;
 mod tasks;
 
 use std::future::ready;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use warpweft::Result;
@@ -58,7 +59,12 @@ impl Backend for Cpu {
 
     unsafe fn borrow(&self, bytes: &[u8], owner: Arc<dyn Send + Sync>) -> Option<Buffer> {
         // SAFETY: the caller's promises.
-        Some(Buffer::new(unsafe { Allocation::borrowed(bytes, owner, self.vectors) }))
+        Some(Buffer::new(unsafe { Allocation::borrowed(bytes.into(), Some(owner), self.vectors) }))
+    }
+
+    unsafe fn wrap(&self, bytes: NonNull<[u8]>) -> Option<Buffer> {
+        // SAFETY: the caller's promises.
+        Some(Buffer::new(unsafe { Allocation::borrowed(bytes, None, self.vectors) }))
     }
 
     unsafe fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {

@@ -78,6 +78,12 @@ impl Cuda {
         Self { gpu: self.gpu.clone(), stream }
     }
 
+    /// Reports the bad sizes that kernels have met so far.
+    pub fn poll(&self) -> Result<()> {
+        self.gpu.collect_faults(0, std::iter::empty());
+        self.gpu.refusals.tell(None)
+    }
+
     /// Readies the memory of launches for this stream, where it was allocated on another.
     fn admit(&self, launches: &[Launch<'_>]) -> Result<()> {
         if !self.stream.has_siblings() {

@@ -23,6 +23,7 @@ pub(crate) mod timing;
 use std::any::Any;
 use std::borrow::Cow;
 use std::pin::Pin;
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -74,6 +75,16 @@ pub trait Backend: Any + Send + Sync {
     /// buffer may be read only within them, and never written.
     unsafe fn borrow(&self, bytes: &[u8], owner: Arc<dyn Send + Sync>) -> Option<Buffer> {
         let _ = (bytes, owner);
+        None
+    }
+
+    /// A buffer over the host's `bytes` that may also be written, if the device can use them where they lie.
+    ///
+    /// # Safety
+    ///
+    /// They must be aligned to one element, and be valid for all that is read or written through the buffer.
+    unsafe fn wrap(&self, bytes: NonNull<[u8]>) -> Option<Buffer> {
+        let _ = bytes;
         None
     }
 

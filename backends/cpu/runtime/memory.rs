@@ -72,7 +72,7 @@ enum Owner {
     /// It was allocated here, and counts against the ledger.
     Ledger(Arc<Ledger>, Layout),
     Caller {
-        _keeps_the_bytes: Arc<dyn Send + Sync>,
+        _keeps_the_bytes: Option<Arc<dyn Send + Sync>>,
     },
 }
 
@@ -115,16 +115,14 @@ impl Allocation {
 
     /// # Safety
     ///
-    /// The bytes must stay as they are for as long as `owner` lives, and the result must never be written.
-    pub unsafe fn borrowed(bytes: &[u8], owner: Arc<dyn Send + Sync>, vectors: Vectors) -> Self {
+    /// The bytes must be valid for all that is read or written through the result, which keeps any `owner`.
+    pub unsafe fn borrowed(
+        bytes: NonNull<[u8]>,
+        owner: Option<Arc<dyn Send + Sync>>,
+        vectors: Vectors,
+    ) -> Self {
         let owner = Owner::Caller { _keeps_the_bytes: owner };
-        Self {
-            start: NonNull::from(bytes).cast(),
-            size: bytes.len(),
-            owner,
-            vectors,
-            stores: RwLock::new(()),
-        }
+        Self { start: bytes.cast(), size: bytes.len(), owner, vectors, stores: RwLock::new(()) }
     }
 
     /// The address of element `index`, if the memory holds elements of type `T`.

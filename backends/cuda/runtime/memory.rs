@@ -35,11 +35,9 @@ impl Memory {
         stream.free_unfreed()?;
         context.beside_captures(|| {
             // The memory would belong to the graph, and exist only once that has been launched.
-            ensure!(
-                !stream.is_capturing()?,
-                InvalidArgument,
-                "nothing can be allocated while the stream is being captured; allocate and plan before"
-            );
+            if stream.is_capturing()? {
+                return Self::zeroed_by_deputy(stream, bytes);
+            }
             // SAFETY: the context is current, and the stream is its own.
             let address = output(0, &format!("to allocate {bytes} bytes"), |address| unsafe {
                 match context.pooled {
@@ -57,6 +55,14 @@ impl Memory {
             }
             Ok(memory)
         })
+    }
+
+    fn zeroed_by_deputy(stream: &Stream, bytes: usize) -> Result<Self> {
+        let advice = "nothing can be allocated while the stream is being captured; allocate and plan before";
+        let deputy = stream.deputy.as_ref().ok_or_else(|| error!(InvalidArgument, "{advice}"))?;
+        let memory = Self::zeroed(deputy, bytes)?;
+        deputy.synchronize()?;
+        memory.admit(stream).map(|()| memory)
     }
 
     /// The caller's memory, which is never freed here.

@@ -15,12 +15,14 @@ pub struct Stream {
     pub context: Arc<Context>,
     /// Whether it is ours to destroy, and not the caller's.
     owned: bool,
+    /// The stream that allocates for it while it is being captured.
+    pub deputy: Option<Arc<Self>>,
 }
 
 impl Stream {
     pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
         // SAFETY: the stream is destroyed only once its timeline has closed.
-        unsafe { Self::on(context, context.with(create_stream)?, true) }
+        unsafe { Self::on(context, context.with(create_stream)?, true) }.map(Arc::new)
     }
 
     /// Uses the caller's stream.
@@ -31,10 +33,22 @@ impl Stream {
     /// stream is being captured, it must be valid for as long as the context.
     pub unsafe fn borrow(context: &Arc<Context>, handle: sys::CUstream) -> Result<Arc<Self>> {
         // SAFETY: the caller's promises.
-        unsafe { Self::on(context, handle, false) }
+        unsafe { Self::on(context, handle, false) }.map(Arc::new)
     }
 
-    unsafe fn on(context: &Arc<Context>, handle: sys::CUstream, owned: bool) -> Result<Arc<Self>> {
+    /// The same with a deputy.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::borrow`], in the deputy's context.
+    pub unsafe fn borrow_beside(deputy: &Arc<Self>, handle: sys::CUstream) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promises.
+        let mut stream = unsafe { Self::on(&deputy.context, handle, false) }?;
+        stream.deputy = Some(deputy.clone());
+        Ok(Arc::new(stream))
+    }
+
+    unsafe fn on(context: &Arc<Context>, handle: sys::CUstream, owned: bool) -> Result<Self> {
         // SAFETY: the caller's promises, and nobody else sees a new timeline before it is open.
         let timeline = context.beside_captures(|| unsafe {
             let mut timelines = lock(&context.timelines);
@@ -46,7 +60,7 @@ impl Stream {
             timelines.push(timeline.clone());
             Ok(timeline)
         })?;
-        Ok(Arc::new(Self { context: context.clone(), timeline, owned }))
+        Ok(Self { context: context.clone(), timeline, owned, deputy: None })
     }
 
     pub fn handle(&self) -> sys::CUstream {

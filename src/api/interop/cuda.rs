@@ -55,7 +55,8 @@ impl Device {
     /// `stream` must be null or a stream of this device's context, which for [`Self::open`] is the GPU's primary
     /// one. It must stay valid until the handle and every matrix and plan made with it are dropped. If the last
     /// of those goes while the stream is being captured, it must outlive the other handles and theirs too. A
-    /// borrowed context must outlive them all, and with `CU_STREAM_PER_THREAD` all must stay on one thread.
+    /// borrowed context must outlive them all. With `CU_STREAM_PER_THREAD` the handle and its plans must stay on one
+    /// thread, and a matrix waits only for the stream of the thread that reads, writes or drops it.
     ///
     /// While a run writes a matrix, no run on another stream may use it.
     pub unsafe fn on_cuda_stream(&self, stream: *mut c_void) -> Result<Self> {
@@ -63,6 +64,28 @@ impl Device {
         // SAFETY: the caller's promises.
         let stream = unsafe { Stream::borrow(&cuda.stream.context, stream) }?;
         Ok(self.with_queue(cuda.on(stream)))
+    }
+
+    /// [`Self::on_cuda_stream`] for a framework that captures a stream before any plan was made for it.
+    ///
+    /// During a capture the new handle can still plan, since it then allocates on this handle's stream and waits for that.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::on_cuda_stream`]. Plans must outlive the graphs that they were captured in, so [`Self::run`]
+    /// must not be called during a capture.
+    pub unsafe fn on_captured_cuda_stream(&self, stream: *mut c_void) -> Result<Self> {
+        let cuda = self.cuda_for("a CUDA stream")?;
+        // SAFETY: the caller's promises.
+        let stream = unsafe { Stream::borrow_beside(&cuda.stream, stream) }?;
+        Ok(self.with_queue(cuda.on(stream)))
+    }
+
+    /// Reports a [bad size or index](crate::Sizes) that finished work has met, without waiting for the rest.
+    ///
+    /// It is for a program that never reads or waits through this library. On other backends it does nothing.
+    pub fn poll_cuda(&self) -> Result<()> {
+        (self.backend() as &dyn Any).downcast_ref().map_or(Ok(()), Cuda::poll)
     }
 
     /// Treats the caller's device memory as a dense row-major matrix, with no copy.

@@ -7,4 +7,4 @@ mod types;
 
 pub(super) use self::header::{Header, MAGIC};
 pub use self::metadata::Metadata;
-pub(super) use self::types::{read_rows, read_tensor};
+pub(super) use self::types::{read_blocks, read_rows, read_tensor};

@@ -1,10 +1,12 @@
 //! GGUF's types of tensor. One that can be read is a row of this table with a decoder from [`super::blocks`].
 
+use std::fmt::Display;
+
 use rayon::prelude::*;
 
 use super::blocks::{self, Block};
 use crate::api::QuantizedWeights;
-use crate::base::{Result, ensure, error, zeroed_vec};
+use crate::base::{Result, Shape, ensure, error, zeroed_vec};
 use crate::checkpoint::tensor::BYTES;
 use crate::checkpoint::{Importer, StoredTensor};
 use crate::spec::Codes::{self, BF16, E2M1, F16, F32, Int2, Int3, Int5, Int6, Int8, Integers, NonLinear};
@@ -75,7 +77,7 @@ impl TensorType {
         TYPES.iter().find(|row| row.number == number)
     }
 
-    fn readable(name: &str, tensor: &StoredTensor<'_>) -> Result<(&'static Self, Decoder)> {
+    fn readable(name: &str, tensor: impl Display) -> Result<(&'static Self, Decoder)> {
         let readable = || TYPES.iter().filter_map(|row| Some((row, row.decoder?)));
         readable().find(|(row, _)| row.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
             let names = Vec::from_iter(readable().map(|(row, _)| row.name)).join(", ");
@@ -98,6 +100,25 @@ pub(in crate::checkpoint) fn read_rows(name: &str, rows: &StoredTensor<'_>) -> R
     let [n, row_bytes] = rows.of(BYTES)?.extents(&layout)?;
     ensure!(row_bytes.is_multiple_of(bytes), Shape, "{rows} must be {layout}");
     decoder(rows.bytes(), [n, row_bytes / bytes * values]).map_err(|error| error.within(rows))
+}
+
+/// Reads a stack of matrices from blocks of the named type.
+pub(in crate::checkpoint) fn read_blocks(
+    name: &str,
+    blocks: &[u8],
+    shape: Shape,
+) -> Result<Vec<QuantizedWeights>> {
+    let (&TensorType { values, bytes, .. }, decoder) = TensorType::readable(name, name)?;
+    let Shape { batch, rows, columns, .. } = shape;
+    ensure!(!shape.is_empty(), Shape, "weights of {shape} are empty");
+    ensure!(
+        columns.is_multiple_of(values),
+        Shape,
+        "{name} needs rows of a multiple of {values}, not {columns}"
+    );
+    let (needed, given) = ((shape.elements() / values).saturating_mul(bytes), blocks.len());
+    ensure!(given == needed, Shape, "{shape} of {name} takes {needed} bytes, but the data has {given}");
+    blocks.chunks(needed / batch).map(|matrix| decoder(matrix, [rows, columns])).collect()
 }
 
 fn floats(bytes: &[u8], [n, k]: [usize; 2], kind: Codes) -> Result<QuantizedWeights> {

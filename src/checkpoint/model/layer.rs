@@ -2,6 +2,7 @@
 
 use crate::api::{NarrowMatrix, QuantizedWeights, ZeroValues, shared_format};
 use crate::base::{Result, Shape, ensure, error};
+use crate::checkpoint::gguf::read_blocks;
 
 /// A linear layer on the host, or a stack of experts: its weights, and its bias if it has one.
 ///
@@ -42,6 +43,19 @@ impl Layer {
             }
         }
         Ok(Self { weights, bias: None, block_rows: 1 })
+    }
+
+    /// Reads weights `[N, K]` or `[experts, N, K]` from the `blocks` of a GGUF type, such as `Q4_K`.
+    ///
+    /// ```
+    /// # use warpweft::{f16, quant::Layer};
+    /// let block = [&f16::from_f32(0.5).to_le_bytes()[..], &[6; 32]].concat();
+    /// assert_eq!(Layer::from_gguf("Q8_0", &block, [1, 32])?.weights()[0].dequantize(), [3.0; 32]);
+    /// assert!(Layer::from_gguf("Q8_0", &block, [2, 32]).is_err());
+    /// # Ok::<(), warpweft::Error>(())
+    /// ```
+    pub fn from_gguf(type_name: &str, blocks: &[u8], shape: impl Into<Shape>) -> Result<Self> {
+        Self::new(read_blocks(type_name, blocks, shape.into())?)
     }
 
     /// Gives it a bias `[experts, N]`.

@@ -1,0 +1,146 @@
+"""The operations as PyTorch's operators, `torch.ops.warpweft`, which `torch.compile` keeps whole."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _native, _torch
+from ._checkpoint import LAYERS, Layer
+
+_KIT = (_torch, None)
+_LIBRARY = torch.library.Library("warpweft", "DEF")
+
+
+def _define(schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"warpweft::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.warpweft, name).default
+
+
+def _refuse(gradient: Tensor, shape: list[int], name: str) -> Tensor:
+    raise NotImplementedError(f"warpweft.{name} has no backward pass; only grouped_mm has")
+
+
+# As an operator it refuses when the backward pass runs, and not when torch.compile traces it.
+_no_gradient = _define(
+    "no_gradient(Tensor gradient, SymInt[] shape, str name) -> Tensor",
+    _refuse,
+    lambda gradient, shape, name: gradient.new_empty(shape),
+)
+
+
+def _forward_only(
+    schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    operator, name = _define(schema, run, fake), schema.partition("(")[0]
+
+    def remember(ctx: Any, inputs: tuple[object, ...], output: Tensor) -> None:
+        ctx.shapes = [each.shape if isinstance(each, Tensor) else None for each in inputs]
+
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        needs = zip(ctx.shapes, ctx.needs_input_grad)
+        return tuple(_no_gradient(gradient, shape, name) if is_needed else None for shape, is_needed in needs)
+
+    torch.library.register_autograd(f"warpweft::{name}", backward, setup_context=remember, lib=_LIBRARY)
+    return operator
+
+
+def _split(weight: Tensor | Layer) -> tuple[Tensor | None, int]:
+    """As operators take it: a tensor, or else the number of a layer."""
+    return (None, weight._number) if isinstance(weight, Layer) else (weight, 0)
+
+
+def _joined(tensor: Tensor | None, number: int) -> Any:
+    return LAYERS[number] if number else tensor
+
+
+def _fake_linear(x: Tensor, weight: Tensor | None, layer: int, bias: Tensor | None) -> Tensor:
+    outputs = LAYERS[layer].shape()[0] if weight is None else weight.shape[0]
+    return x.new_empty(*x.shape[:-1], outputs)
+
+
+_linear = _forward_only(
+    "linear(Tensor x, Tensor? weight, int layer, Tensor? bias) -> Tensor",
+    lambda x, weight, layer, bias: _native.linear(_KIT, x, _joined(weight, layer), bias),
+    _fake_linear,
+)
+
+
+def linear(x: Tensor, weight: Tensor | Layer, bias: Tensor | None) -> Tensor:
+    return _linear(x, *_split(weight), bias)
+
+
+def _fake_grouped_mm(a: Tensor, b: Tensor, offs: Tensor | None) -> Tensor:
+    groups = [] if a.ndim != b.ndim else [(a if offs is None else offs).shape[0]]
+    return a.new_empty(*groups, a.shape[-2], b.shape[-1])
+
+
+def _remember_groups(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor | None], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _grouped_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+    """Whichever axis the groups cut, each gradient is a grouped product with the same cuts."""
+    (a, b, offs), (for_a, for_b, _) = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        grouped_mm(gradient, b.mT, offs) if for_a else None,
+        grouped_mm(a.mT, gradient, offs) if for_b else None,
+        None,
+    )
+
+
+grouped_mm = _define(
+    "grouped_mm(Tensor a, Tensor b, Tensor? offs) -> Tensor",
+    lambda a, b, offs: _native.grouped_mm(_KIT, a, b, offs),
+    _fake_grouped_mm,
+)
+torch.library.register_autograd(
+    "warpweft::grouped_mm", _grouped_gradients, setup_context=_remember_groups, lib=_LIBRARY
+)
+
+softmax_mm = _forward_only(
+    "softmax_mm(Tensor a, Tensor b, float scale, bool causal) -> Tensor",
+    lambda a, b, scale, causal: _native.softmax_mm(_KIT, a, b, scale, causal),
+    lambda a, b, *_: a.new_empty(*a.shape[:-1], b.shape[-1]),
+)
+
+_moe = _forward_only(
+    "moe(Tensor x, Tensor? gate_up, int gate_up_layer, Tensor? down, int down_layer,"
+    " Tensor weights, Tensor ids, str activation) -> Tensor",
+    lambda x, gate_up, gate_up_layer, down, down_layer, weights, ids, activation: _native.moe(
+        _KIT, x, _joined(gate_up, gate_up_layer), _joined(down, down_layer), weights, ids, activation
+    ),
+    lambda x, *_: x.new_empty(x.shape),
+)
+
+
+def moe(
+    x: Tensor, gate_up: Tensor | Layer, down: Tensor | Layer, weights: Tensor, ids: Tensor, activation: str
+) -> Tensor:
+    return _moe(x, *_split(gate_up), *_split(down), weights, ids, activation)
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    scale: float | None,
+    mask: Tensor | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+) -> Tensor:
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.full_like(mask, -torch.inf, dtype=torch.float16).masked_fill_(mask, 0)
+    return _native.attention(_KIT, q, k, v, causal, scale, mask, softcap, sinks)
+
+
+attention = _forward_only(
+    "attention(Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? mask, float? softcap,"
+    " Tensor? sinks) -> Tensor",
+    _attend,
+    lambda q, *_: q.new_empty(q.transpose(1, 2).shape),
+)
