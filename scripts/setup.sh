@@ -97,6 +97,24 @@ create_venv() {
     python3 -m venv --clear "$1" && "$1/bin/pip" install --quiet "${@:2}"
 }
 
+# Sets PYTORCH to a Python environment that has all that the package's tests need.
+ensure_pytorch() {
+    local tools=('transformers==5.27.*' 'pytest==9.*' 'maturin==1.*')
+    PYTORCH="$CACHE/pytorch"
+    if [ -e "$PYTORCH/complete" ]; then return; fi
+    # PyPI's PyTorch brings gigabytes of CUDA, which only a GPU has a use for.
+    if has micromamba && ! nvidia-smi --list-gpus >/dev/null 2>&1; then
+        say "installing conda-forge's PyTorch in $PYTORCH"
+        rm -rf "$PYTORCH"
+        micromamba create --quiet --yes --prefix "$PYTORCH" --override-channels --channel conda-forge \
+            python=3.12 pytorch-cpu numpy pip || return
+        PIP_ROOT_USER_ACTION=ignore "$PYTORCH/bin/python" -m pip install --quiet "${tools[@]}" || return
+    else
+        create_venv "$PYTORCH" torch numpy "${tools[@]}" || return
+    fi
+    touch "$PYTORCH/complete"
+}
+
 ensure_clang() {
     has clang++ || install_packages "clang, which checks the shaders for Metal" clang clang clang
 }

@@ -1,13 +1,15 @@
 """Holds the public API against listing.txt, from which no release may drop a line.
 
     cargo doc --no-deps --all-features
+    cargo doc --no-deps -p warpweft-candle
     python3 tests/api/check.py [--add]
 
-A line is a feature, an environment variable, or a declaration from rustdoc's pages. A type that cannot
-grow without a break, such as an exhaustive enum, is one line with all its members.
+A line is a feature, an environment variable, a declaration from rustdoc's pages, or a Python signature.
+A type that cannot grow without a break, such as an exhaustive enum, is one line with all its members.
 """
 
 import argparse
+import ast
 import html
 import os
 import re
@@ -63,8 +65,8 @@ def item(name: str, kind: str, page: str) -> Iterator[str]:
             yield f"{owner}: {line}"
 
 
-def library() -> Iterator[str]:
-    pages = TARGET / "doc/warpweft"
+def library(crate: str) -> Iterator[str]:
+    pages = TARGET / "doc" / crate
     yield from map(text, re.findall(r"<code>(pub use .*?)</code>", (pages / "index.html").read_text()))
     for path in pages.rglob("*.html"):
         if match := PAGE.fullmatch(path.name):
@@ -72,10 +74,42 @@ def library() -> Iterator[str]:
             yield from item(name, match[1], path.read_text())
 
 
-def features() -> Iterator[str]:
-    table = tomllib.loads((ROOT / "Cargo.toml").read_text())["features"]
+def features(folder: str) -> Iterator[str]:
+    table = tomllib.loads((ROOT / folder / "Cargo.toml").read_text())["features"]
     yield from (f"feature {name}" for name in table)
-    yield from (f"feature {name} is on by default" for name in table["default"])
+    yield from (f"feature {name} is on by default" for name in table.get("default", []))
+
+
+def signatures(owner: str, node: ast.stmt) -> Iterator[str]:
+    if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
+        yield f"{owner}.{node.name}({ast.unparse(node.args)}) -> {node.returns and ast.unparse(node.returns)}"
+    elif isinstance(node, ast.AnnAssign):
+        yield f"{owner}.{ast.unparse(node)}"
+    elif isinstance(node, ast.ClassDef):
+        yield f"{owner}.{node.name}({', '.join(map(ast.unparse, node.bases))})"
+        for member in node.body:
+            yield from signatures(f"{owner}.{node.name}", member)
+
+
+def python() -> Iterator[str]:
+    """The names in each public module's `__all__`, which it defines itself or imports from a neighbour."""
+    package = ROOT / "bindings/python/python/warpweft"
+    for path in [package / "__init__.py", *package.glob("[a-z]*.py")]:
+        module, body = f"warpweft.{path.stem}".removesuffix(".__init__"), ast.parse(path.read_text()).body
+        yield module
+        lists = [
+            node.value for node in body if isinstance(node, ast.Assign) and "__all__" in ast.unparse(node)
+        ]
+        exported = {name for names in lists for name in ast.literal_eval(names)}
+        definitions = {getattr(node, "name", ""): node for node in body}
+        for imported in (node for node in body if isinstance(node, ast.ImportFrom) and node.level == 1):
+            for source in package.glob(f"{imported.module}.py*"):
+                theirs = {getattr(node, "name", ""): node for node in ast.parse(source.read_text()).body}
+                definitions |= {
+                    alias.name: theirs[alias.name] for alias in imported.names if alias.name in theirs
+                }
+        for name in exported:
+            yield from signatures(module, definitions[name])
 
 
 def variables() -> Iterator[str]:
@@ -91,7 +125,12 @@ def main() -> None:
     parser.add_argument("--add", action="store_true", help="add what is new to the listing")
     add = parser.parse_args().add
 
-    promised, found = set(LISTING.read_text().splitlines()), {*library(), *features(), *variables()}
+    promised, found = (
+        set(LISTING.read_text().splitlines()),
+        {*library("warpweft"), *features("."), *variables()},
+    )
+    found |= {f"candle: {line}" for line in [*library("warpweft_candle"), *features("bindings/candle")]}
+    found |= {f"python: {line}" for line in python()}
     if add:
         promised |= found
         LISTING.write_text("".join(f"{line}\n" for line in sorted(promised)))

@@ -97,3 +97,7 @@ pub fn attention(
 pub fn synchronize() -> Result<()> {
     tensors::synchronize().map_err(Error::wrap)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/candle.md")]
+struct Page;
