@@ -123,7 +123,11 @@ unsafe impl warpweft_tensors::Tensor for Described {
     }
 
     fn dense(&self) -> Result<Self, Failure> {
-        Self::made(self.tensor.force_contiguous())
+        Self::made(
+            self.tensor
+                .force_contiguous()
+                .map_err(|cause| cause.context("an argument's strides need a copy")),
+        )
     }
 
     fn to_i32(&self) -> Result<Self, Failure> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use warpweft::quant::{Model, QuantizedWeights};
+use warpweft::quant::{self, Model, QuantizedWeights};
 
 use crate::Result;
 
@@ -34,6 +34,17 @@ pub struct Layer(pub warpweft_tensors::Layer);
 impl Layer {
     fn shape(&self) -> &[usize] {
         self.0.shape()
+    }
+
+    fn expert_count(&self) -> usize {
+        self.0.host().shape().batch
+    }
+
+    fn experts(&self, start: usize, end: usize) -> Result<Self> {
+        let (host, outputs) = (self.0.host(), self.0.host().shape().rows);
+        let layer = quant::Layer::new(host.weights().get(start..end).unwrap_or_default().to_vec())?;
+        let bias = host.bias().map(|bias| bias[start * outputs..end * outputs].to_vec());
+        Ok(Self(bias.into_iter().try_fold(layer, quant::Layer::with_bias)?.into()))
     }
 
     fn format(&self) -> String {

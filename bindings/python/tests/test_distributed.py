@@ -57,11 +57,15 @@ def rank_main(rank, ranks, device, meeting):
     for bad, cause in [
         ((x, *experts, weights, ids + 1), "ids has one"),
         ((x.half(), *experts, weights, ids), "gate_up is f32"),
+        ((x, *experts, None, ids), "weights must be a tensor"),
     ]:
         with pytest.raises(
             (ValueError, TypeError, RuntimeError), match=cause if is_last else f"rank {ranks - 1} has bad"
         ):
             shared_out(*(bad if is_last else (x, *experts, weights, ids)))
+    if ranks > 1:
+        with pytest.raises(ValueError, match="the size or type of x"):
+            shared_out(*call_on(rank, "even", device, torch.float16 if is_last else torch.bfloat16))
     with pytest.raises(NotImplementedError, match="no backward pass"):
         shared_out(x.requires_grad_(), *experts, weights, ids).sum().backward()
 

@@ -16,6 +16,8 @@ CASES = [
     ("linear", 1, torch.Tensor.t, ValueError, "weight is [64, 40], but must be [64, 64]"),
     ("linear", 1, torch.Tensor.numpy, RuntimeError, "argument 'weight'"),
     ("linear", 1, torch.Tensor.to_sparse, TypeError, "weight cannot be used"),
+    ("linear", 1, lambda weight: weight.to("meta"), ValueError, "weight is on meta, but x is on cpu"),
+    ("moe", 3, lambda weights: weights.to("meta"), ValueError, "weights is on meta"),
     ("linear", 1, lambda _: None, TypeError, "weight cannot be used"),
     ("linear", 2, lambda bias: bias[1:], ValueError, "bias is [39], but must be [40]"),
     ("grouped_mm", 1, lambda b: b[:, 1:], ValueError, "b is [3, 63, 40], but must be [3, 64, 40]"),
@@ -57,6 +59,12 @@ def test_bad_options():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             getattr(warpweft, name)(*call_of(name), **options)
+
+
+def test_forward_mode_derivatives_are_refused():
+    a, *rest = call_of("grouped_mm")
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda a: warpweft.grouped_mm(a, *rest), (a,), (a,))
 
 
 @pytest.mark.cuda

@@ -30,7 +30,7 @@ def test_operators_describe_their_results():
     operators, (x, weight, bias) = torch.ops.warpweft, call_of("linear")
     (a, b, offs), (tokens, gate_up, down, weights, ids) = call_of("grouped_mm"), call_of("moe")
     for operator, arguments in [
-        (operators.linear, (x, weight, 0, bias)),
+        (operators.linear, (x, weight, 0, bias, 0)),
         (operators.grouped_mm, (a.requires_grad_(), b.requires_grad_(), offs)),
         (operators.softmax_mm, (*call_of("softmax_mm"), 0.5, True)),
         (operators.moe, (tokens, gate_up, 0, down, 0, weights, ids, "silu")),
@@ -42,7 +42,8 @@ def test_operators_describe_their_results():
 def test_layers_compile():
     model = warpweft.open(TINY / "model.gguf")
     function = compiled(warpweft.linear)
-    for layer in (model["blk.0.attn_q"], model["blk.0.attn_k"], model["blk.1.attn_q"]):
+    # They are more than the compiler would compile one by one.
+    for layer in [model[f"blk.{index}.attn_{part}"] for index in (0, 1) for part in "qkv" * 2]:
         check("linear", torch.randn(3, layer.shape[1]), layer, run=function)
 
 
@@ -95,3 +96,23 @@ def test_a_block_compiles_to_graphs():
     for _ in range(4):
         arguments = call_of("moe", "cuda", torch.float16)
         expect_near(function(*arguments), block(*arguments))
+
+
+def test_a_graph_never_finds_another_layer():
+    model = warpweft.open(TINY / "model.gguf")
+    number = model["blk.0.attn_q"]._number
+    other = model["blk.0.attn_output"]
+    with pytest.raises(ValueError, match="a Layer that is gone"):
+        torch.ops.warpweft.linear(torch.ones(1, other.shape[1]), None, number, None, other.shape[0])
+
+
+@pytest.mark.cuda
+def test_a_graph_keeps_its_layer():
+    model, graph = warpweft.open(TINY / "model.gguf"), torch.cuda.CUDAGraph()
+    x = torch.randn(3, 64, device="cuda").half()
+    with torch.cuda.graph(graph):
+        result = warpweft.linear(x, model["blk.0.attn_q"])
+    warpweft.linear(x, other := model["blk.0.attn_output"])
+    graph.replay()
+    check("linear", x, model["blk.0.attn_q"], run=lambda *_: result)
+    assert other.shape == (64, 64)

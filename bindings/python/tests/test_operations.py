@@ -121,6 +121,18 @@ def test_layers_of_checkpoints(device, dtype):
     )
 
 
+def test_some_experts_of_a_layer():
+    model = warpweft.open(TINY / "model.gguf")
+    gate_up, down = (
+        model["blk.0.ffn_gate_exps"].join(model["blk.0.ffn_up_exps"]),
+        model["blk.0.ffn_down_exps"],
+    )
+    x, weights, ids = torch.randn(5, 64), torch.rand(5, 1), torch.zeros(5, 1, dtype=torch.int32)
+    for own in (slice(2, None), slice(2, 3)):
+        found = warpweft.moe(x, gate_up[own], down[own], weights, ids)
+        expect_near(found, warpweft.moe(x, gate_up, down, weights, ids + 2))
+
+
 def test_a_checkpoint_is_a_mapping(tmp_path):
     from safetensors.torch import save_file
 

@@ -88,6 +88,29 @@ def test_generating_matches(kind, cache, padding, device):
     expect_near(torch.stack(ours.logits), torch.stack(theirs.logits), 1e-4)
 
 
+@torch.no_grad()
+def test_a_model_with_attention_of_its_own_stays_right():
+    config, tokens = transformers.XGLMConfig(**SIZES, attention_heads=4, ffn_dim=32), torch.arange(2, 9)[None]
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="warpweft").eval()
+    logits, model.config._attn_implementation = model(tokens).logits, "eager"
+    expect_near(logits, model(tokens).logits)
+
+
+@torch.no_grad()
+def test_a_model_compiles_whole():
+    (theirs, ours), tokens = pair_of("qwen3_moe", "cpu"), torch.arange(2, 9)[None]
+    expect_near(
+        torch.compile(ours, fullgraph=True, backend="aot_eager")(tokens).logits, theirs(tokens).logits, 1e-4
+    )
+
+
+def test_sparse_attention_is_refused():
+    heads, attend = torch.ones(1, 1, 2, 8), transformers.AttentionInterface()["warpweft"]
+    with pytest.raises(ValueError, match="block_indices"):
+        attend(None, heads, heads, heads, None, block_indices=torch.zeros(1))
+
+
+@torch.no_grad()
 def test_a_saved_model_runs_our_operators():
     load, tokens = transformers.AutoModelForCausalLM.from_pretrained, torch.arange(9)[None]
     ours = load(TINY, dtype=torch.float32, experts_implementation="warpweft", attn_implementation="warpweft")
@@ -101,7 +124,7 @@ def test_experts_can_be_trained(device):
     tokens, gradients = torch.randint(2, 99, (2, 7), device=device), []
     for model in pair_of("qwen3_moe", device):
         model.set_attn_implementation("eager")
-        model.train()(tokens, labels=tokens).loss.backward()
+        model(tokens, labels=tokens).loss.backward()
         gradients.append(torch.cat([each.grad.flatten() for each in model.parameters()]))
     expect_near(gradients[1], gradients[0], 1e-4)
 

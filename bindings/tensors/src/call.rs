@@ -143,7 +143,15 @@ unsafe fn run_at<const N: usize>(
         Some(kept) => (kept, false),
         None => (Kept::new(queue.device.plan_sequence(&mut push)?), true),
     };
-    kept.was_captured |= matches!(site, Site::Cuda { is_captured: true, .. });
+    if let Site::Cuda { is_captured: true, .. } = site {
+        kept.was_captured = true;
+        // Like the plan, a layer must outlive the graph, and its caller may well have dropped it by then.
+        for operand in &operands {
+            if let Operand::Layer(uploaded) = operand {
+                std::mem::forget(uploaded.clone());
+            }
+        }
+    }
     let outcome = kept.sequence().run(push);
     queue.put_back(key, kept, is_new);
     let outcome = match site {

@@ -15,8 +15,8 @@ use crate::{Site, Tensor};
 /// A linear layer or a stack of experts, in any format. It is packed for each device and type that it first meets.
 pub struct Layer {
     host: quant::Layer,
-    /// `[N, K]`, or `[E, N, K]` for several experts.
-    shape: Vec<usize>,
+    /// `[E, N, K]`.
+    shape: [usize; 3],
     formats: Arc<[WeightFormat]>,
     uploads: Mutex<HashMap<(String, DataType), Arc<Uploaded>>>,
 }
@@ -32,10 +32,9 @@ pub(crate) struct Uploaded {
 impl From<quant::Layer> for Layer {
     fn from(host: quant::Layer) -> Self {
         let Shape { batch, rows, columns, .. } = host.shape();
-        let shape = if batch == 1 { vec![rows, columns] } else { vec![batch, rows, columns] };
         let mut formats = Vec::from_iter(host.weights().iter().map(|expert| expert.format()));
         formats.dedup();
-        Self { host, shape, formats: formats.into(), uploads: Mutex::default() }
+        Self { host, shape: [batch, rows, columns], formats: formats.into(), uploads: Mutex::default() }
     }
 }
 
@@ -47,7 +46,7 @@ impl Layer {
 
     /// `[N, K]`, or `[E, N, K]` for several experts.
     pub fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.shape[usize::from(self.shape[0] == 1)..]
     }
 
     pub(crate) fn kind(&self) -> Kind {
@@ -90,21 +89,22 @@ impl<'a, T: Tensor> WeightArgument<'a, T> {
         }
     }
 
-    fn name_and_shape(&self) -> (&str, &[usize]) {
+    /// A lone layer also serves as a stack of one expert, if three `axes` are wanted.
+    fn name_and_shape(&self, axes: usize) -> (&str, &[usize]) {
         match self {
             Self::Tensor(argument) => (argument.name, argument.shape()),
-            Self::Layer(name, layer) => (name, layer.shape()),
+            Self::Layer(name, layer) => (name, if axes == 3 { &layer.shape } else { layer.shape() }),
         }
     }
 
     /// `form` says what they mean.
     pub fn extents<const N: usize>(&self, form: &str) -> Result<[usize; N]> {
-        let (name, shape) = self.name_and_shape();
+        let (name, shape) = self.name_and_shape(N);
         shape.try_into().map_err(|_| error!(Shape, "{name} is {shape:?}, but must be {form}"))
     }
 
     pub fn expect_shape(&self, needed: &[usize]) -> Result<()> {
-        let (name, shape) = self.name_and_shape();
+        let (name, shape) = self.name_and_shape(needed.len());
         expect_shape(name, shape, needed)
     }
 

@@ -1,7 +1,7 @@
 """Models on disk, and their layers."""
 
-import itertools
 import os
+import secrets
 import weakref
 from collections.abc import Iterator, Mapping
 from os import PathLike
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from . import _native
 
-# PyTorch's operators take no objects, so they find a layer by its number.
+# PyTorch's operators take no objects, so they find a layer by its number. That is random, so that a graph which
+# another process has saved or cached cannot find a wrong one.
 LAYERS: "weakref.WeakValueDictionary[int, _native.Layer]" = weakref.WeakValueDictionary()
-_NUMBERS = itertools.count(1)
 
 
 class Layer:
@@ -25,7 +25,7 @@ class Layer:
     shape: tuple[int, ...]
 
     def __init__(self, _layer: _native.Layer) -> None:
-        self._layer, self._number, self.shape = _layer, next(_NUMBERS), tuple(_layer.shape())
+        self._layer, self._number, self.shape = _layer, 1 + secrets.randbits(62), tuple(_layer.shape())
         LAYERS[self._number] = _layer
 
     def join(self, more: "Layer") -> "Layer":
@@ -33,6 +33,12 @@ class Layer:
         if not isinstance(more, Layer):
             raise TypeError(f"more is a {type(more).__name__}, but must be a Layer")
         return Layer(self._layer.join(more._layer))
+
+    def __getitem__(self, experts: slice) -> "Layer":
+        """A copy of some consecutive experts."""
+        if not isinstance(experts, slice) or experts.step not in (None, 1):
+            raise TypeError("a Layer takes only a slice of consecutive experts")
+        return Layer(self._layer.experts(*experts.indices(self._layer.expert_count())[:2]))
 
     def dequantize(self) -> NDArray[np.float32]:
         """The values of its weights."""

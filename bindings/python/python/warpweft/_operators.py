@@ -1,10 +1,12 @@
 """The operations as PyTorch's operators, `torch.ops.warpweft`, which `torch.compile` keeps whole."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import _native, _torch
 from ._checkpoint import LAYERS, Layer
@@ -15,8 +17,25 @@ _LIBRARY = torch.library.Library("warpweft", "DEF")
 
 def _define(schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Callable[..., Tensor]:
     name = _LIBRARY.define(schema)
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"warpweft::{name}", fake, lib=_LIBRARY)
+    parameters = re.findall(r"(\w+)[,)]", schema)
+
+    def run_checked(*arguments: object) -> Tensor:
+        # PyTorch would give a tangent of zeros.
+        if forward_ad._current_level >= 0:
+            raise NotImplementedError(f"warpweft.{name} has no forward-mode derivative")
+        return run(*arguments)
+
+    def fake_checked(first: Tensor, *others: object) -> Tensor:
+        # A single meta tensor brings a call here, whose result is then not computed.
+        for parameter, other in zip(parameters[1:], others):
+            if isinstance(other, Tensor) and other.device != first.device:
+                raise ValueError(
+                    f"{parameter} is on {other.device}, but {parameters[0]} is on {first.device}"
+                )
+        return fake(first, *others)
+
+    _LIBRARY.impl(name, run_checked, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"warpweft::{name}", fake_checked, lib=_LIBRARY)
     return getattr(torch.ops.warpweft, name).default
 
 
@@ -54,23 +73,22 @@ def _split(weight: Tensor | Layer) -> tuple[Tensor | None, int]:
 
 
 def _joined(tensor: Tensor | None, number: int) -> Any:
+    if number and number not in LAYERS:
+        raise ValueError("the graph was traced with a Layer that is gone, or that another process held")
     return LAYERS[number] if number else tensor
 
 
-def _fake_linear(x: Tensor, weight: Tensor | None, layer: int, bias: Tensor | None) -> Tensor:
-    outputs = LAYERS[layer].shape()[0] if weight is None else weight.shape[0]
-    return x.new_empty(*x.shape[:-1], outputs)
-
-
 _linear = _forward_only(
-    "linear(Tensor x, Tensor? weight, int layer, Tensor? bias) -> Tensor",
-    lambda x, weight, layer, bias: _native.linear(_KIT, x, _joined(weight, layer), bias),
-    _fake_linear,
+    "linear(Tensor x, Tensor? weight, SymInt layer, Tensor? bias, SymInt outputs) -> Tensor",
+    lambda x, weight, layer, bias, outputs: _native.linear(_KIT, x, _joined(weight, layer), bias),
+    lambda x, weight, layer, bias, outputs: x.new_empty(
+        *x.shape[:-1], outputs if weight is None else weight.shape[0]
+    ),
 )
 
 
 def linear(x: Tensor, weight: Tensor | Layer, bias: Tensor | None) -> Tensor:
-    return _linear(x, *_split(weight), bias)
+    return _linear(x, *_split(weight), bias, weight.shape[0] if isinstance(weight, Layer) else 0)
 
 
 def _fake_grouped_mm(a: Tensor, b: Tensor, offs: Tensor | None) -> Tensor:
@@ -108,7 +126,7 @@ softmax_mm = _forward_only(
 )
 
 _moe = _forward_only(
-    "moe(Tensor x, Tensor? gate_up, int gate_up_layer, Tensor? down, int down_layer,"
+    "moe(Tensor x, Tensor? gate_up, SymInt gate_up_layer, Tensor? down, SymInt down_layer,"
     " Tensor weights, Tensor ids, str activation) -> Tensor",
     lambda x, gate_up, gate_up_layer, down, down_layer, weights, ids, activation: _native.moe(
         _KIT, x, _joined(gate_up, gate_up_layer), _joined(down, down_layer), weights, ids, activation

@@ -1,5 +1,7 @@
 """Expert parallelism on `torch.distributed`: each rank holds some of a layer's experts, and tokens travel to them."""
 
+import zlib
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,47 +14,22 @@ from ._operations import Activation
 
 __all__ = ["moe", "own_experts"]
 
+# What a rank reports in place of its layer's checksum.
+_FAILED = -1
 
-def _shares(experts: int, group: dist.ProcessGroup | None) -> list[slice]:
+
+def _firsts(experts: int, group: dist.ProcessGroup | None) -> list[int]:
+    """Each rank's first expert, and then their number."""
     ranks = dist.get_world_size(group)
     if experts < ranks:
         raise ValueError(f"experts is {experts}, but each of the {ranks} ranks needs one")
-    return [slice(rank * experts // ranks, (rank + 1) * experts // ranks) for rank in range(ranks)]
+    return [rank * experts // ranks for rank in range(ranks + 1)]
 
 
 def own_experts(experts: int, group: dist.ProcessGroup | None = None) -> slice:
     """Which of a layer's so many experts this rank is to load."""
-    return _shares(experts, group)[dist.get_rank(group)]
-
-
-def _all_to_all(
-    rows: Tensor, sent: list[int], received: list[int], group: dist.ProcessGroup | None
-) -> Tensor:
-    arrived = rows.new_empty(sum(received), rows.shape[1])
-    dist.all_to_all_single(arrived, rows, received, sent, group=group)
-    return arrived
-
-
-def _check(
-    x: Tensor,
-    gate_up: Tensor | Layer,
-    down: Tensor | Layer,
-    weights: Tensor,
-    ids: Tensor,
-    experts: int,
-    own: slice,
-    activation: Activation,
-) -> None:
-    if x.ndim != 2 or ids.ndim != 2 or ids.shape[0] != x.shape[0] or weights.shape != ids.shape:
-        shapes = ", ".join(str(list(each.shape)) for each in (x, weights, ids))
-        raise ValueError(f"x, weights and ids are {shapes}, but must be [T, H], [T, top] and [T, top]")
-    if gate_up.shape[0] != own.stop - own.start:
-        raise ValueError(
-            f"gate_up has {gate_up.shape[0]} experts, but this rank holds {own.stop - own.start}"
-        )
-    _operations.moe(x[:0], gate_up, down, weights[:0], ids[:0], activation=activation)
-    if ((ids < -1) | (ids >= experts)).any():
-        raise ValueError(f"ids has one that is neither -1 nor below {experts}")
+    rank = dist.get_rank(group)
+    return slice(*_firsts(experts, group)[rank : rank + 2])
 
 
 def moe(
@@ -71,68 +48,102 @@ def moe(
     `ids` counts among all the layer's `experts`. Every rank of the `group` must call it, even with no tokens, and all
     raise if one has bad arguments. A token's terms are added in f32 in the order of its slots, as in one process.
     """
-    return _Exchange.apply(x, gate_up, down, weights, ids, experts, group, activation)
+    call = _Call(x, gate_up, down, weights, ids, experts, group, activation)
+    return _ForwardOnly.apply(call, x, gate_up, down, weights)
 
 
-class _Exchange(torch.autograd.Function):
+class _ForwardOnly(torch.autograd.Function):
     """No gradient comes back through an all-to-all, so a backward pass is refused."""
 
     @staticmethod
-    def forward(ctx: object, *arguments: Any) -> Tensor:
-        return _exchange(*arguments)
+    def forward(ctx: object, call: "_Call", *inputs: Any) -> Tensor:
+        return call.run()
 
     @staticmethod
     def backward(ctx: object, *gradients: Tensor) -> None:
         raise NotImplementedError("warpweft.distributed.moe has no backward pass")
 
 
-def _exchange(
-    x: Tensor,
-    gate_up: Tensor | Layer,
-    down: Tensor | Layer,
-    weights: Tensor,
-    ids: Tensor,
-    experts: int,
-    group: dist.ProcessGroup | None,
-    activation: Activation,
-) -> Tensor:
-    shares, rank = _shares(experts, group), dist.get_rank(group)
-    own = shares[rank]
+@dataclass
+class _Call:
+    x: Tensor
+    gate_up: Tensor | Layer
+    down: Tensor | Layer
+    weights: Tensor
+    ids: Tensor
+    experts: int
+    group: dist.ProcessGroup | None
+    activation: Activation
 
-    # A rank tells the others its slots for each expert, and the length of a row in bytes, or 0 if it has failed.
-    report, failure = torch.zeros(experts + 1, dtype=torch.int64, device=x.device), None
-    try:
-        _check(x, gate_up, down, weights, ids, experts, own, activation)
-        report[:-1], report[-1] = (
-            torch.bincount(ids.flatten() + 1, minlength=experts + 1)[1:],
-            x.shape[1] * x.itemsize,
+    def run(self) -> Tensor:
+        sent, received = self.agree()
+        x, ids, top = self.x, self.ids.flatten(), self.ids.shape[1]
+        # Empty slots sort first, and stay here.
+        slots = ids.argsort(stable=True)[len(ids) - sum(sent) :]
+        their_ids = (
+            self.exchange(ids[slots, None].int(), sent, received)
+            - own_experts(self.experts, self.group).start
         )
-    except (TypeError, ValueError, RuntimeError) as error:
-        failure = error
-    reports = report.new_empty(len(shares) * len(report))
-    dist.all_gather_into_tensor(reports, report, group=group)
-    counts, lengths = reports.view(len(shares), -1).cpu().split([experts, 1], dim=1)
-    if failure is not None:
-        raise failure
-    for other, length in enumerate(lengths.flatten().tolist()):
-        if length != lengths[rank]:
-            raise RuntimeError(f"rank {other} has {'tokens of another size' if length else 'bad arguments'}")
+        rows = self.exchange(x[slots // top], sent, received)
+        outputs = self.exchange(
+            self.run_experts(rows, rows.new_ones(their_ids.shape), their_ids), received, sent
+        )
 
-    (tokens, top), hidden = ids.shape, x.shape[1]
-    sent, received = [int(counts[rank, share].sum()) for share in shares], counts[:, own].sum(1).tolist()
-    # Empty slots sort first, and stay here.
-    slots = ids.flatten().argsort(stable=True)[tokens * top - sum(sent) :]
-    rows = _all_to_all(x[slots // top], sent, received, group)
-    numbers = torch.arange(own.stop - own.start, dtype=torch.int32).repeat(len(shares))
-    local_ids = numbers.repeat_interleave(counts[:, own].flatten()).to(x.device).unsqueeze(1)
-    outputs = _operations.moe(
-        rows, gate_up, down, rows.new_ones(local_ids.shape), local_ids, activation=activation
-    )
+        terms = x.new_zeros(len(ids), x.shape[1]).index_copy_(0, slots, outputs)
+        total, weights = (
+            x.new_zeros(x.shape, dtype=torch.float32),
+            self.weights.masked_fill(self.ids < 0, 0).float(),
+        )
+        for slot in range(top):
+            total.addcmul_(terms[slot::top], weights[:, slot, None])
+        return total.to(x.dtype)
 
-    terms = x.new_zeros(tokens * top, hidden).index_copy_(
-        0, slots, _all_to_all(outputs, received, sent, group)
-    )
-    total, weights = x.new_zeros(x.shape, dtype=torch.float32), weights.masked_fill(ids < 0, 0).float()
-    for slot in range(top):
-        total.addcmul_(terms[slot::top], weights[:, slot, None])
-    return total.to(x.dtype)
+    def run_experts(self, x: Tensor, weights: Tensor, ids: Tensor) -> Tensor:
+        return _operations.moe(x, self.gate_up, self.down, weights, ids, activation=self.activation)
+
+    def exchange(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        arrived = rows.new_empty(sum(received), rows.shape[1])
+        dist.all_to_all_single(arrived, rows, received, sent, group=self.group)
+        return arrived
+
+    def agree(self) -> tuple[list[int], list[int]]:
+        """The slots that go to each rank and come from each. If any rank's arguments are bad, all raise."""
+        rank, ranks = dist.get_rank(self.group), dist.get_world_size(self.group)
+        device = "cuda" if dist.get_backend(self.group) == "nccl" else getattr(self.x, "device", "cpu")
+        report, failure = torch.full([1 + ranks], _FAILED, device=device), None
+        try:
+            self.check()
+            firsts = torch.tensor(_firsts(self.experts, self.group), device=device)
+            owners = torch.bucketize(self.ids.flatten(), firsts, right=True)
+            report[1:] = torch.bincount(owners, minlength=1 + ranks)[1:]
+            report[0] = zlib.crc32(
+                repr((self.experts, self.x.shape[1], self.x.dtype, self.activation)).encode()
+            )
+        except Exception as error:
+            failure = error
+        gathered = report.new_empty(ranks * len(report))
+        dist.all_gather_into_tensor(gathered, report, group=self.group)
+        if failure is not None:
+            raise failure
+        reports = gathered.view(ranks, -1).tolist()
+        for other, (checksum, *_) in enumerate(reports):
+            if checksum == _FAILED:
+                raise RuntimeError(f"rank {other} has bad arguments")
+            if checksum != reports[rank][0]:
+                raise ValueError(f"rank {other} differs in experts, activation, or the size or type of x")
+        return reports[rank][1:], [each[1 + rank] for each in reports]
+
+    def check(self) -> None:
+        tensors, own = (
+            {"x": self.x, "weights": self.weights, "ids": self.ids},
+            own_experts(self.experts, self.group),
+        )
+        for name, tensor in tensors.items():
+            if not isinstance(tensor, Tensor) or tensor.ndim != 2 or len(tensor) != len(self.x):
+                raise ValueError(f"{name} must be a tensor of two axes, with a row for each token")
+        self.run_experts(*(tensor[:0] for tensor in tensors.values()))
+        given = self.gate_up.shape[0] if len(self.gate_up.shape) == 3 else 1
+        if given != own.stop - own.start:
+            raise ValueError(f"gate_up has {given} experts, but this rank holds {own.stop - own.start}")
+        if ((self.ids < -1) | (self.ids >= self.experts)).any():
+            raise ValueError(f"ids has one that is neither -1 nor below {self.experts}")

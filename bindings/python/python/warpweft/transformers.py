@@ -1,14 +1,15 @@
 """Importing this lets `transformers` take `experts_implementation="warpweft"` and `attn_implementation="warpweft"`."""
 
+import sys
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import AttentionInterface, AttentionMaskInterface
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.activations import ACT2FN
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS, _default_apply_gate
-from transformers.masking_utils import sdpa_mask
+from transformers.masking_utils import eager_mask, sdpa_mask
 
 from ._operations import Activation, attention, grouped_mm, moe
 
@@ -24,6 +25,8 @@ _NAMES: dict[str, Activation] = {
 _ACTIVATIONS = {type(ACT2FN[theirs]): ours for theirs, ours in _NAMES.items()}
 # A head's size is padded to a multiple of this.
 _SIZE_STEP = 8
+# Of sparse attention, and sinks that differ from token to token. Other options make no difference, or are in the mask.
+_REFUSED_OPTIONS = ["output_attentions", "indices", "block_indices", "sinks"]
 
 
 def _fused_activation(experts: Any) -> Activation | None:
@@ -44,7 +47,7 @@ def _experts(experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_wei
     )
     # Where ranks share the experts, an id past the last stands for another rank's.
     ids = top_k_index.int().masked_fill(top_k_index >= down.shape[0], -1)
-    if activation is None or experts.training and torch.is_grad_enabled():
+    if activation is None or torch.is_grad_enabled() and (x.requires_grad or down.requires_grad):
         return _experts_in_steps(experts, x, ids, top_k_weights).to(hidden_states.dtype)
     gate_up, down = (each.mT if experts.is_transposed else each for each in (experts.gate_up_proj, down))
     return moe(x, gate_up, down, top_k_weights, ids, activation=activation).to(hidden_states.dtype)
@@ -94,8 +97,9 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if dropout > 0:
         raise ValueError('attn_implementation="warpweft" has no dropout; call model.eval()')
-    if options.get("output_attentions"):
-        raise ValueError('output_attentions needs attn_implementation="eager"')
+    for name in _REFUSED_OPTIONS:
+        if options.get(name) is not None and options[name] is not False:
+            raise ValueError(f'attn_implementation="warpweft" cannot take {name}; use "eager" for this model')
     queries, mask = query.shape[2], attention_mask
     # With no mask, a prompt starts at the first key, and the rest of a static cache is empty.
     causal = bool(
@@ -128,6 +132,19 @@ def _attention(
     return output.transpose(1, 2)[..., :value_size].contiguous(), None
 
 
+@torch.compiler.assume_constant_result
+def _takes_sdpa_masks(config_module: str) -> bool:
+    module = sys.modules.get(config_module.replace(".configuration_", ".modeling_"))
+    members = [each for each in vars(module).values() if isinstance(each, type)] if module else []
+    models = [each for each in members if issubclass(each, PreTrainedModel) and each is not PreTrainedModel]
+    return bool(models) and all(model._supports_sdpa for model in models)
+
+
+def _mask(*, config: object = None, **options: Any) -> Tensor | None:
+    """A boolean one or none, as for sdpa. A model without sdpa may add its mask itself, and so gets floats."""
+    return (sdpa_mask if _takes_sdpa_masks(type(config).__module__) else eager_mask)(config=config, **options)
+
+
 ALL_EXPERTS_FUNCTIONS.register("warpweft", _experts)
 AttentionInterface.register("warpweft", _attention)
-AttentionMaskInterface.register("warpweft", sdpa_mask)
+AttentionMaskInterface.register("warpweft", _mask)
