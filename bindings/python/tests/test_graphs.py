@@ -3,6 +3,7 @@
 import pytest
 import torch
 from references import NAMES, TINY, call_of, check, expect_near
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import warpweft
 
@@ -37,6 +38,17 @@ def test_operators_describe_their_results():
         (operators.attention, (*call_of("attention"), True, None, None, None, None)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
+
+
+def test_tracers_and_transforms_see_the_operator():
+    x, weight, _ = call_of("linear")
+
+    def layer(x):
+        return warpweft.linear(x, weight)
+
+    for seen in (make_fx(layer)(x + 1), torch.jit.trace(layer, x + 1), torch.vmap(layer)):
+        check("linear", x, weight, run=lambda x, _: seen(x))
+    check("linear", torch.complex(x, x).conj().imag[:, :1], weight[:, :1])
 
 
 def test_layers_compile():

@@ -2,9 +2,9 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
+use rustc_hash::FxHashMap as HashMap;
 use warpweft::{Device, Result, Sequence};
 
 use crate::Place;

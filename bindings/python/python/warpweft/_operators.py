@@ -1,70 +1,15 @@
-"""The operations as PyTorch's operators, `torch.ops.warpweft`, which `torch.compile` keeps whole."""
+"""The operations on PyTorch's tensors."""
 
-import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from . import _native, _torch
 from ._checkpoint import LAYERS, Layer
+from ._library import forward_only, operator
 
 _KIT = (_torch, None)
-_LIBRARY = torch.library.Library("warpweft", "DEF")
-
-
-def _define(schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    name = _LIBRARY.define(schema)
-    parameters = re.findall(r"(\w+)[,)]", schema)
-
-    def run_checked(*arguments: object) -> Tensor:
-        # PyTorch would give a tangent of zeros.
-        if forward_ad._current_level >= 0:
-            raise NotImplementedError(f"warpweft.{name} has no forward-mode derivative")
-        return run(*arguments)
-
-    def fake_checked(first: Tensor, *others: object) -> Tensor:
-        # A single meta tensor brings a call here, whose result is then not computed.
-        for parameter, other in zip(parameters[1:], others):
-            if isinstance(other, Tensor) and other.device != first.device:
-                raise ValueError(
-                    f"{parameter} is on {other.device}, but {parameters[0]} is on {first.device}"
-                )
-        return fake(first, *others)
-
-    _LIBRARY.impl(name, run_checked, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"warpweft::{name}", fake_checked, lib=_LIBRARY)
-    return getattr(torch.ops.warpweft, name).default
-
-
-def _refuse(gradient: Tensor, shape: list[int], name: str) -> Tensor:
-    raise NotImplementedError(f"warpweft.{name} has no backward pass; only grouped_mm has")
-
-
-# As an operator it refuses when the backward pass runs, and not when torch.compile traces it.
-_no_gradient = _define(
-    "no_gradient(Tensor gradient, SymInt[] shape, str name) -> Tensor",
-    _refuse,
-    lambda gradient, shape, name: gradient.new_empty(shape),
-)
-
-
-def _forward_only(
-    schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]
-) -> Callable[..., Tensor]:
-    operator, name = _define(schema, run, fake), schema.partition("(")[0]
-
-    def remember(ctx: Any, inputs: tuple[object, ...], output: Tensor) -> None:
-        ctx.shapes = [each.shape if isinstance(each, Tensor) else None for each in inputs]
-
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        needs = zip(ctx.shapes, ctx.needs_input_grad)
-        return tuple(_no_gradient(gradient, shape, name) if is_needed else None for shape, is_needed in needs)
-
-    torch.library.register_autograd(f"warpweft::{name}", backward, setup_context=remember, lib=_LIBRARY)
-    return operator
 
 
 def _split(weight: Tensor | Layer) -> tuple[Tensor | None, int]:
@@ -78,8 +23,9 @@ def _joined(tensor: Tensor | None, number: int) -> Any:
     return LAYERS[number] if number else tensor
 
 
-_linear = _forward_only(
-    "linear(Tensor x, Tensor? weight, SymInt layer, Tensor? bias, SymInt outputs) -> Tensor",
+_linear = forward_only(
+    "linear",
+    "Tensor x, Tensor? weight, SymInt layer, Tensor? bias, SymInt outputs",
     lambda x, weight, layer, bias, outputs: _native.linear(_KIT, x, _joined(weight, layer), bias),
     lambda x, weight, layer, bias, outputs: x.new_empty(
         *x.shape[:-1], outputs if weight is None else weight.shape[0]
@@ -110,24 +56,26 @@ def _grouped_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tenso
     )
 
 
-grouped_mm = _define(
-    "grouped_mm(Tensor a, Tensor b, Tensor? offs) -> Tensor",
+grouped_mm = operator(
+    "grouped_mm",
+    "Tensor a, Tensor b, Tensor? offs",
     lambda a, b, offs: _native.grouped_mm(_KIT, a, b, offs),
     _fake_grouped_mm,
-)
-torch.library.register_autograd(
-    "warpweft::grouped_mm", _grouped_gradients, setup_context=_remember_groups, lib=_LIBRARY
+    _remember_groups,
+    _grouped_gradients,
 )
 
-softmax_mm = _forward_only(
-    "softmax_mm(Tensor a, Tensor b, float scale, bool causal) -> Tensor",
+softmax_mm = forward_only(
+    "softmax_mm",
+    "Tensor a, Tensor b, float scale, bool causal",
     lambda a, b, scale, causal: _native.softmax_mm(_KIT, a, b, scale, causal),
     lambda a, b, *_: a.new_empty(*a.shape[:-1], b.shape[-1]),
 )
 
-_moe = _forward_only(
-    "moe(Tensor x, Tensor? gate_up, SymInt gate_up_layer, Tensor? down, SymInt down_layer,"
-    " Tensor weights, Tensor ids, str activation) -> Tensor",
+_moe = forward_only(
+    "moe",
+    "Tensor x, Tensor? gate_up, SymInt gate_up_layer, Tensor? down, SymInt down_layer,"
+    " Tensor weights, Tensor ids, str activation",
     lambda x, gate_up, gate_up_layer, down, down_layer, weights, ids, activation: _native.moe(
         _KIT, x, _joined(gate_up, gate_up_layer), _joined(down, down_layer), weights, ids, activation
     ),
@@ -156,9 +104,9 @@ def _attend(
     return _native.attention(_KIT, q, k, v, causal, scale, mask, softcap, sinks)
 
 
-attention = _forward_only(
-    "attention(Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? mask, float? softcap,"
-    " Tensor? sinks) -> Tensor",
+attention = forward_only(
+    "attention",
+    "Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? mask, float? softcap, Tensor? sinks",
     _attend,
     lambda q, *_: q.new_empty(q.transpose(1, 2).shape),
 )
