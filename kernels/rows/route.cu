@@ -1,5 +1,5 @@
 // Chooses each token's experts, a warp to a token. Lanes deal the experts out in turn, and each holds up to
-// HELD of them in registers.
+// HELD of them.
 //
 // Each expert has a key, which orders as its merit does. Each round takes the highest key and leaves the
 // number of its slot there, so ids are distinct whatever the logits are.
@@ -37,9 +37,9 @@ template <int HELD> class Token {
   float scores[HELD];
   u32 keys[HELD];
 
-  // Calls `visit(at, expert)`.
+  // Calls `visit(at, expert)`. The most experts stay in memory, since they would take seconds to compile.
   template <class Visit> static INLINE void for_each(Visit visit) {
-#pragma unroll
+#pragma unroll(HELD* WARP < MOST_EXPERTS ? HELD : 1)
     for (int at = 0; at < HELD; at++) visit(at, at * WARP + lane_index());
   }
 
@@ -63,7 +63,7 @@ template <int HELD> class Token {
       total += scores[at] = expert < span.length ? expf(scores[at] - peak) : 0.0f;
     });
     total = sum_across(WARP, total);
-    for (float& score : scores) score /= total;
+    for_each([&](int at, u32) { scores[at] /= total; });
   }
 
  public:
@@ -72,7 +72,7 @@ template <int HELD> class Token {
     read(scores, task.logits);
     rank_by(scores);
     if (task.is_sigmoid)
-      for (float& score : scores) score = 1.0f / (1.0f + expf(-score));
+      for_each([&](int at, u32) { scores[at] = 1.0f / (1.0f + expf(-scores[at])); });
     else
       take_softmax();
     if (!task.bias.start) return;
