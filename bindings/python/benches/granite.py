@@ -15,6 +15,7 @@ PROMPTS = [
     "Write a Python function that reverses a string.",
     "Translate into German: The library opens at nine, and closes when it gets dark.",
 ]
+LONG_PROMPT = " ".join(f"Shelf {n} holds {n * 37 % 91} books." for n in range(100)) + " Which holds the most?"
 TOKENS = 24
 
 
@@ -23,6 +24,7 @@ def main() -> None:
     parser.add_argument("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
     parser.add_argument("--dtype", default="bfloat16")
     parser.add_argument("--warpweft", action="store_true")
+    parser.add_argument("--long", action="store_true", help="take one prompt of about 1,100 tokens")
     arguments, options = parser.parse_args(), {}
     if arguments.warpweft:
         import warpweft.transformers  # noqa: F401
@@ -32,9 +34,11 @@ def main() -> None:
         arguments.model, dtype=arguments.dtype, **options
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model, padding_side="left")
-    chats = [[{"role": "user", "content": prompt}] for prompt in PROMPTS]
+    chats = [
+        [{"role": "user", "content": prompt}] for prompt in ([LONG_PROMPT] if arguments.long else PROMPTS)
+    ]
     start, count = time.perf_counter(), 0
-    for batch in [*([chat] for chat in chats), chats]:
+    for batch in [chats] if arguments.long else [*([chat] for chat in chats), chats]:
         inputs = tokenizer.apply_chat_template(
             batch, add_generation_prompt=True, padding=True, return_tensors="pt"
         )

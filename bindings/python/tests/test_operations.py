@@ -1,6 +1,9 @@
+import os
+import sys
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 import references
@@ -174,3 +177,17 @@ def test_the_gil_is_released():
         time.sleep(0.001)
     gaps = [later - earlier for earlier, later in zip([start, *ticks], [*ticks, time.monotonic()])]
     assert max(gaps) < sum(gaps) / 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's count of pages")
+def test_many_shapes_do_not_pile_up_plans():
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    x, gate_up, down, weights, ids = call_of("moe", tokens=12_000)
+    warpweft.moe(x, gate_up, down, weights, ids)
+    before = resident_bytes()
+    # Each plan has 10 MB of temporaries.
+    for fewer in range(1, 30):
+        warpweft.moe(x[fewer:], gate_up, down, weights[fewer:], ids[fewer:])
+    assert resident_bytes() - before < 100e6

@@ -12,7 +12,9 @@ use crate::call::Key;
 
 /// Beyond either of these, a queue drops the plans that it has not used for longest.
 const MOST_PLANS: usize = 256;
-const MOST_BYTES: usize = 1 << 29;
+const MOST_BYTES: usize = 512 << 20;
+/// The host allocates quickly, so it keeps less.
+const MOST_HOST_BYTES: usize = 16 << 20;
 
 /// `CU_STREAM_PER_THREAD`, which is another stream on each thread.
 const PER_THREAD: usize = 2;
@@ -153,7 +155,7 @@ impl Queue {
         plans.uses += 1;
         plans.idle.insert(key, (kept, plans.uses));
         if is_new {
-            plans.trim();
+            plans.trim(if self.device.info().is_gpu { MOST_BYTES } else { MOST_HOST_BYTES });
         }
     }
 
@@ -169,14 +171,14 @@ impl Queue {
 
 impl Plans {
     /// Keeps the latest, whatever its size.
-    fn trim(&mut self) {
+    fn trim(&mut self, most_bytes: usize) {
         let droppable = self.idle.values_mut().filter(|(kept, _)| !kept.was_captured);
         let mut sizes = Vec::from_iter(droppable.map(|(kept, used)| (*used, kept.sequence().byte_len())));
         sizes.sort_unstable_by(|left, right| right.cmp(left));
         let mut total = 0;
         let first_too_many = sizes.iter().enumerate().find(|&(rank, (_, bytes))| {
             total += bytes;
-            rank >= MOST_PLANS || rank > 0 && total > MOST_BYTES
+            rank >= MOST_PLANS || rank > 0 && total > most_bytes
         });
         if let Some((_, &(stale, _))) = first_too_many {
             self.idle.retain(|_, (kept, used)| kept.was_captured || *used > stale);
