@@ -14,7 +14,7 @@ Workloads = dict[str, list[Case]]
 OURS = "warpweft-"
 OTHER_BUILD = "other-build"
 SUITES = "ragged", "grouped", "softmax", "w4a4", "w4a16", "rows", "moe", "attention", "linear"
-# A mixture of experts is decoding when its experts have at most this many rows on average.
+# A mixture of experts is generating when its experts have at most this many rows on average.
 DECODE_ROWS = 16
 
 
@@ -144,9 +144,9 @@ CONTESTS = [
         target=(0.85, 0.85),
         forms=FORMATS,
     ),
-    Contest("4-bit experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("w4a16",)),
+    Contest("4-bit experts, generating", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("w4a16",)),
     Contest("Blockwise fp8 experts", "ragged", *CUTLASS_FP8, is_mixture, target=(1.6, 1.0), forms=("fp8",)),
-    Contest("MXFP4 experts, decoding", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("mxfp4",)),
+    Contest("MXFP4 experts, generating", "ragged", *CUTLASS, is_decode, target=(2.5, 2.5), forms=("mxfp4",)),
     Contest("Tasks, 4096x4096", "rows", *COPY, is_square, target=(0.8, 0.8)),
     Contest("Tasks, other shapes", "rows", *COPY, lambda case: not is_square(case), charted=False),
     Contest("MoE layer", "moe", *PYTORCH, target=(1.45, 1.10)),

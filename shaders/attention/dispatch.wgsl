@@ -56,14 +56,16 @@ fn seen_by(sequence: Sequence, query: u32) -> vec2u {
     return vec2u(max(end, window) - window, end);
 }
 
+// Whether a sequence's keys are enough for what it appends.
+fn has_room(queries: u32, keys: u32) -> bool {
+    return !HAS_CACHED_KEYS || keys >= queries;
+}
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(num_workgroups) grid: vec3u, member: Member) {
     let thread = enrol(member);
     let number = dispatch.first_workgroup + workgroup.y * grid.x + workgroup.x;
     if number < dispatch.end_workgroup {
-        if thread == 0u {
-            check_sequence(number);
-        }
         run(number, thread);
     }
 }

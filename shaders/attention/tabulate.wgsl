@@ -38,9 +38,6 @@ fn check_pages(number: u32, sequence: Sequence, thread: u32) {
     }
 }
 
-// It is left to `run`.
-fn check_sequence(number: u32) {}
-
 fn run(number: u32, thread: u32) {
     let tiling = dispatch.tiling;
     if number == tiling.sequences {
@@ -54,7 +51,7 @@ fn run(number: u32, thread: u32) {
     }
     let queries = tokens_of(QUERY_LENGTHS, tiling.query_list, number, tiling.tokens);
     let keys = tokens_of(KEY_LENGTHS, tiling.key_list, number, tiling.capacity);
-    let is_good = queries.z + keys.z == 2u && !(HAS_CACHED_KEYS && keys.y < queries.y);
+    let is_good = queries.z + keys.z == 2u && has_room(queries.y, keys.y);
     let sequence = Sequence(queries.x, queries.y, keys.x, select(0u, keys.y, is_good));
     if thread == 0u {
         record(number, sequence);

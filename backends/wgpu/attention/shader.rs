@@ -75,7 +75,7 @@ impl Pass {
     }
 
     pub fn shader(self, task: &Task, abilities: Abilities) -> Shader {
-        let needed = task.described().operands(1, 1);
+        let (needed, has_table) = (task.described().operands(1, 1), has_table(task));
         let (mut ports, mut parts) = (Vec::new(), Shader::default());
         for (slot, role) in ROLES.into_iter().enumerate() {
             let data_type = needed.iter().find(|needed| needed.role == role).map(|needed| needed.data_type);
@@ -86,13 +86,13 @@ impl Pass {
                 is_scalar: !moves_in_pieces(role),
             };
             parts = parts + constant(format!("HAS_{}", shouted(role)), data_type.is_some());
-            match data_type.is_some() && self.binds(role, has_table(task)) {
+            match data_type.is_some() && self.binds(role, has_table) {
                 true => ports.push(port),
                 false => parts = parts + port.name(),
             }
         }
         let reporter = || number("BAD_LENGTH", BAD_LENGTH) + number("BAD_PAGE", BAD_PAGE) + fault::reporter();
-        let tiles = || match has_table(task) {
+        let tiles = || match has_table {
             true => files!("attention/sequences/table", "attention/tile").binds([Binding::Read(TABLE)]),
             false => reporter() + files!("attention/sequences/direct", "attention/tile"),
         };

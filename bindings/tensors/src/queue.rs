@@ -141,7 +141,9 @@ impl Queue {
             });
         };
         let opened = Self::at(&Site::Copied(site.device_name()))?.opened.clone();
-        let device = on_stream(&opened, *stream)?;
+        // SAFETY: a tensor has vouched for the stream, whose owner the queue keeps. Captured plans are never dropped,
+        // and each thread has its own queue for `PER_THREAD`.
+        let device = unsafe { opened.on_captured_cuda_stream(std::ptr::without_provenance_mut(*stream)) }?;
         Ok(Self { plans: Mutex::default(), device, opened, _keeps_the_stream: owner.clone() })
     }
 
@@ -161,11 +163,9 @@ impl Queue {
 
     /// Reports a bad index that an earlier call has met on the GPU.
     pub fn poll(&self) -> Result<()> {
-        #[cfg(feature = "cuda")]
         self.device.poll_cuda().map_err(|cause| {
             warpweft::Error::new(cause.kind(), format!("an earlier call had bad offs or ids: {cause}"))
-        })?;
-        Ok(())
+        })
     }
 }
 
@@ -184,18 +184,6 @@ impl Plans {
             self.idle.retain(|_, (kept, used)| kept.was_captured || *used > stale);
         }
     }
-}
-
-#[cfg(feature = "cuda")]
-fn on_stream(opened: &Device, stream: usize) -> Result<Device> {
-    // SAFETY: a tensor has vouched for the stream, whose owner the queue keeps. Captured plans are never dropped,
-    // and each thread has its own queue for `PER_THREAD`.
-    unsafe { opened.on_captured_cuda_stream(std::ptr::without_provenance_mut(stream)) }
-}
-
-#[cfg(not(feature = "cuda"))]
-fn on_stream(_: &Device, _: usize) -> Result<Device> {
-    Err(error!(Unavailable, "this build leaves out the 'cuda' feature"))
 }
 
 /// Waits for every call so far, and reports any bad index that one has met.

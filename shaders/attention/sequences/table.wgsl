@@ -13,5 +13,3 @@ fn sequence_at(number: u32) -> Sequence {
 fn sink_of(head: u32) -> u32 {
     return table[head];
 }
-
-fn check_sequence(number: u32) {}
