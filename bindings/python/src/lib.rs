@@ -1,4 +1,4 @@
-//! `warpweft._native`. Each operation takes a *kit* first: the Python module that knows the tensors' framework.
+//! `warpweft._native`. Each operation takes the [`Kit`] of its tensors' framework first.
 
 mod checkpoint;
 mod tensor;
@@ -50,7 +50,7 @@ enum PyWeight<'py> {
 }
 
 impl<'py> PyWeight<'py> {
-    fn new(kit: &Kit<'py>, name: &str, weight: Object<'py>) -> Result<Self> {
+    fn new(kit: &'py Kit, name: &str, weight: Object<'py>) -> Result<Self> {
         match weight.cast::<Layer>() {
             Ok(layer) => Ok(Self::Layer(layer.clone())),
             Err(_) => kit.read(name, weight).map(Self::Tensor),
@@ -67,19 +67,19 @@ impl<'py> PyWeight<'py> {
 
 #[pyfunction]
 fn linear<'py>(
-    kit: Kit<'py>,
+    kit: &'py Kit,
     x: Object<'py>,
     weight: Object<'py>,
     bias: Option<Object<'py>>,
 ) -> Result<Object<'py>> {
     let (x, weight, bias) =
-        (kit.read("x", x)?, PyWeight::new(&kit, "weight", weight)?, kit.read_any("bias", bias)?);
+        (kit.read("x", x)?, PyWeight::new(kit, "weight", weight)?, kit.read_any("bias", bias)?);
     Ok(tensors::linear(&x, weight.borrowed(), bias.as_ref())?.object)
 }
 
 #[pyfunction]
 fn grouped_mm<'py>(
-    kit: Kit<'py>,
+    kit: &'py Kit,
     a: Object<'py>,
     b: Object<'py>,
     offs: Option<Object<'py>>,
@@ -90,7 +90,7 @@ fn grouped_mm<'py>(
 
 #[pyfunction]
 fn softmax_mm<'py>(
-    kit: Kit<'py>,
+    kit: &'py Kit,
     a: Object<'py>,
     b: Object<'py>,
     scale: f32,
@@ -101,7 +101,7 @@ fn softmax_mm<'py>(
 
 #[pyfunction]
 fn moe<'py>(
-    kit: Kit<'py>,
+    kit: &'py Kit,
     x: Object<'py>,
     gate_up: Object<'py>,
     down: Object<'py>,
@@ -120,7 +120,7 @@ fn moe<'py>(
         }
     };
     let (x, experts) =
-        (kit.read("x", x)?, [PyWeight::new(&kit, "gate_up", gate_up)?, PyWeight::new(&kit, "down", down)?]);
+        (kit.read("x", x)?, [PyWeight::new(kit, "gate_up", gate_up)?, PyWeight::new(kit, "down", down)?]);
     let (weights, ids) = (kit.read("weights", weights)?, kit.read("ids", ids)?);
     Ok(tensors::moe(&x, experts.each_ref().map(PyWeight::borrowed), &weights, &ids, activation)?.object)
 }
@@ -128,7 +128,7 @@ fn moe<'py>(
 #[pyfunction]
 #[expect(clippy::too_many_arguments, reason = "they are the Python function's")]
 fn attention<'py>(
-    kit: Kit<'py>,
+    kit: &'py Kit,
     q: Object<'py>,
     k: Object<'py>,
     v: Object<'py>,
@@ -153,5 +153,5 @@ fn synchronize(py: Python<'_>) -> Result<()> {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Checkpoint, Layer, attention, grouped_mm, linear, moe, softmax_mm, synchronize};
+    use super::{Checkpoint, Kit, Layer, attention, grouped_mm, linear, moe, softmax_mm, synchronize};
 }

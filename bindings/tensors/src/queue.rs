@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap as HashMap;
@@ -57,7 +58,6 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// A device's name, and a stream other than its own.
 type Address = (String, Option<usize>);
 
-static PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
 static QUEUES: LazyLock<Mutex<HashMap<Address, Arc<Queue>>>> = LazyLock::new(Mutex::default);
 thread_local!(static QUEUES_OF_THREAD: RefCell<HashMap<Address, Arc<Queue>>> = RefCell::default());
 
@@ -101,8 +101,19 @@ impl Drop for Kept {
 
 /// Threads and GPU drivers do not survive a fork, so a child would wait for them for ever.
 fn expect_same_process() -> Result<()> {
+    static IS_FORKED: AtomicBool = AtomicBool::new(false);
+    // Asking for the process's id would be a system call in every operation.
+    #[cfg(unix)]
+    {
+        static WATCH: std::sync::Once = std::sync::Once::new();
+        extern "C" fn in_child() {
+            IS_FORKED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the handler only stores a flag.
+        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+    }
     ensure!(
-        *PROCESS == std::process::id(),
+        !IS_FORKED.load(Ordering::Relaxed),
         Unavailable,
         "warpweft was used before this process was forked; start workers by spawning instead"
     );

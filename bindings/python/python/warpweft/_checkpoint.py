@@ -5,6 +5,7 @@ import secrets
 import weakref
 from collections.abc import Iterator, Mapping
 from os import PathLike
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,11 @@ class Layer:
 
     def __repr__(self) -> str:
         return f"Layer({list(self.shape)}, {self._layer.format()})"
+
+
+def unwrapped(weight: Any) -> Any:
+    """As the compiled module takes it."""
+    return weight._layer if isinstance(weight, Layer) else weight
 
 
 class Checkpoint(Mapping[str, Layer]):

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from ._checkpoint import Layer
+
 Function = Callable[..., Tensor]
 
 _LIBRARY = torch.library.Library("warpweft", "DEF")
@@ -47,22 +49,25 @@ _WATCHERS = [
         (torch.autograd, "_profiler_enabled"),
     ]
 ]
-_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
-_SETTINGS = (type(None), bool, int, float, str)
+_PARAMETER = torch.nn.Parameter
 
 
-def _needs_dispatcher(arguments: tuple[Any, ...]) -> bool:
+def needs_dispatcher(*operands: Any) -> bool:
+    """Whether anything would notice a call that went round the dispatcher, which takes longer than a launch."""
+    if torch.compiler.is_compiling() or forward_ad._current_level >= 0:
+        return True
     tracks_gradients = torch.is_grad_enabled()
-    for each in arguments:
-        if type(each) in _PLAIN_TENSORS:
+    for each in operands:
+        kind = type(each)
+        if kind is Tensor or kind is _PARAMETER:
             if tracks_gradients and each.requires_grad or each.is_meta or each.is_neg():
                 return True
-        elif type(each) not in _SETTINGS:
+        elif each is not None and kind is not Layer:
             return True
     for is_watching in _WATCHERS:
         if is_watching():
             return True
-    return forward_ad._current_level >= 0
+    return False
 
 
 def operator(
@@ -73,14 +78,9 @@ def operator(
     remember: Callable[..., None],
     backward: Callable[..., tuple[Tensor | None, ...]],
 ) -> Function:
-    """Calls `run` itself where nothing would notice, since the dispatcher takes longer than a launch."""
     defined = _define(name, parameters, run, fake)
     torch.library.register_autograd(f"warpweft::{name}", backward, setup_context=remember, lib=_LIBRARY)
-
-    def call(*arguments: Any) -> Tensor:
-        return (defined if torch.compiler.is_compiling() or _needs_dispatcher(arguments) else run)(*arguments)
-
-    return call
+    return defined
 
 
 def _refuse(gradient: Tensor, shape: list[int], name: str) -> Tensor:

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from . import _native
-from ._checkpoint import Layer
+from ._checkpoint import Layer, unwrapped
 from ._nvrtc import load_nvrtc
 
 
@@ -26,12 +26,8 @@ def to_int32(indices: np.ndarray) -> np.ndarray:
     return indices.clip(-(2**31), 2**31 - 1).astype(np.int32)
 
 
-def empty(like: np.ndarray, shape: list[int]) -> np.ndarray:
+def empty(like: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.empty(shape, like.dtype.newbyteorder("="))
-
-
-def _weight(weight: np.ndarray | Layer) -> np.ndarray | _native.Layer:
-    return weight._layer if isinstance(weight, Layer) else weight
 
 
 class Operations:
@@ -40,10 +36,10 @@ class Operations:
             raise TypeError(f"device is a {type(device).__name__}, but must be a backend's name")
         if device is not None and device.startswith(("cuda", "auto")):
             load_nvrtc()
-        self.kit = (sys.modules[__name__], None if device == "cpu" else device)
+        self.kit = _native.Kit(sys.modules[__name__], np.ndarray, None if device == "cpu" else device)
 
     def linear(self, x: np.ndarray, weight: np.ndarray | Layer, bias: np.ndarray | None) -> np.ndarray:
-        return _native.linear(self.kit, x, _weight(weight), bias)
+        return _native.linear(self.kit, x, unwrapped(weight), bias)
 
     def grouped_mm(self, a: np.ndarray, b: np.ndarray, offs: np.ndarray | None) -> np.ndarray:
         return _native.grouped_mm(self.kit, a, b, offs)
@@ -60,7 +56,7 @@ class Operations:
         ids: np.ndarray,
         activation: str,
     ) -> np.ndarray:
-        return _native.moe(self.kit, x, _weight(gate_up), _weight(down), weights, ids, activation)
+        return _native.moe(self.kit, x, unwrapped(gate_up), unwrapped(down), weights, ids, activation)
 
     def attention(
         self,

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from . import _native, _torch
-from ._checkpoint import LAYERS, Layer
-from ._library import forward_only, operator
+from ._checkpoint import LAYERS, Layer, unwrapped
+from ._library import forward_only, needs_dispatcher, operator
 
-_KIT = (_torch, None)
+_KIT = _native.Kit(_torch, Tensor, None)
 
 
 def _split(weight: Tensor | Layer) -> tuple[Tensor | None, int]:
@@ -34,7 +34,9 @@ _linear = forward_only(
 
 
 def linear(x: Tensor, weight: Tensor | Layer, bias: Tensor | None) -> Tensor:
-    return _linear(x, *_split(weight), bias, weight.shape[0] if isinstance(weight, Layer) else 0)
+    if needs_dispatcher(x, weight, bias):
+        return _linear(x, *_split(weight), bias, weight.shape[0] if isinstance(weight, Layer) else 0)
+    return _native.linear(_KIT, x, unwrapped(weight), bias)
 
 
 def _fake_grouped_mm(a: Tensor, b: Tensor, offs: Tensor | None) -> Tensor:
@@ -56,7 +58,7 @@ def _grouped_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tenso
     )
 
 
-grouped_mm = operator(
+_grouped_mm = operator(
     "grouped_mm",
     "Tensor a, Tensor b, Tensor? offs",
     lambda a, b, offs: _native.grouped_mm(_KIT, a, b, offs),
@@ -65,12 +67,26 @@ grouped_mm = operator(
     _grouped_gradients,
 )
 
-softmax_mm = forward_only(
+
+def grouped_mm(a: Tensor, b: Tensor, offs: Tensor | None) -> Tensor:
+    if needs_dispatcher(a, b, offs):
+        return _grouped_mm(a, b, offs)
+    return _native.grouped_mm(_KIT, a, b, offs)
+
+
+_softmax_mm = forward_only(
     "softmax_mm",
     "Tensor a, Tensor b, float scale, bool causal",
     lambda a, b, scale, causal: _native.softmax_mm(_KIT, a, b, scale, causal),
     lambda a, b, *_: a.new_empty(*a.shape[:-1], b.shape[-1]),
 )
+
+
+def softmax_mm(a: Tensor, b: Tensor, scale: float, causal: bool) -> Tensor:
+    if needs_dispatcher(a, b):
+        return _softmax_mm(a, b, scale, causal)
+    return _native.softmax_mm(_KIT, a, b, scale, causal)
+
 
 _moe = forward_only(
     "moe",
@@ -86,7 +102,9 @@ _moe = forward_only(
 def moe(
     x: Tensor, gate_up: Tensor | Layer, down: Tensor | Layer, weights: Tensor, ids: Tensor, activation: str
 ) -> Tensor:
-    return _moe(x, *_split(gate_up), *_split(down), weights, ids, activation)
+    if needs_dispatcher(x, gate_up, down, weights, ids):
+        return _moe(x, *_split(gate_up), *_split(down), weights, ids, activation)
+    return _native.moe(_KIT, x, unwrapped(gate_up), unwrapped(down), weights, ids, activation)
 
 
 def _attend(
@@ -104,9 +122,23 @@ def _attend(
     return _native.attention(_KIT, q, k, v, causal, scale, mask, softcap, sinks)
 
 
-attention = forward_only(
+_attention = forward_only(
     "attention",
     "Tensor q, Tensor k, Tensor v, bool causal, float? scale, Tensor? mask, float? softcap, Tensor? sinks",
     _attend,
     lambda q, *_: q.new_empty(q.transpose(1, 2).shape),
 )
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    scale: float | None,
+    mask: Tensor | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+) -> Tensor:
+    run = _attention if needs_dispatcher(q, k, v, mask, sinks) else _attend
+    return run(q, k, v, causal, scale, mask, softcap, sinks)
