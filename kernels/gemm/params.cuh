@@ -176,9 +176,9 @@ INLINE void follow_picks(const Params& params, Work& work) {
   move(group.extras[WITH_B], picked.b), move(group.extras[WITH_D], picked.b);
 }
 
-// Comes before finding tiles. An earlier pass writes the table, and an earlier kernel may write the ids.
+// Comes before finding tiles, since an earlier pass writes the table.
 INLINE void wait_for_sizes(const Params& params) {
-  if (params.table || params.has_picks() && !params.follows_a) wait_for_earlier_kernels();
+  if (params.table) wait_for_earlier_kernels();
 }
 
 INLINE Turn take_turn(const Params& params, u32 tile_count, u32 position) {
@@ -194,6 +194,8 @@ INLINE Work locate_work(const Params& params, const Turn& turn) {
     work.tile = locate_lone_tile(params, turn.index), work.group = params.lone_group;
   }
   work.parts = cut_to(turn, constant_order(params), work.tile);
+  // An earlier kernel may write the ids.
+  if (params.has_picks() && !params.follows_a) wait_for_earlier_kernels();
   if (params.has_picks()) follow_picks(params, work);
   return work;
 }

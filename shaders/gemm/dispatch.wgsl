@@ -73,12 +73,16 @@ fn main(
     let index = dispatch.first_tile + rank;
     rank_in_dispatch = rank;
     let thread = enrol(member);
+    // Restating what is constant spares divisions, which the first load waits for.
+    var order = dispatch.order;
+    order.cluster_m = 1u;
+    order.cluster_n = 1u;
     // For a derived table, the host knows only an upper bound.
-    let last = groups[dispatch.order.group_count - 1u];
-    let end = min(dispatch.end_tile, last.first_tile + tiles_of(dispatch.order, last));
+    let last = groups[order.group_count - 1u];
+    let end = min(dispatch.end_tile, last.first_tile + tiles_of(order, last));
     if index < end {
         let mirrored = dispatch.first_tile + (end - 1u - index);
-        let tile = locate_tile(dispatch.order, select(index, mirrored, RUNS_BACKWARDS));
+        let tile = locate_tile(order, select(index, mirrored, RUNS_BACKWARDS));
         if has_matrices(tile) && is_in_part(tile) {
             run_tile(tile, thread);
         }

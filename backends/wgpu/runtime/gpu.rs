@@ -22,6 +22,9 @@ pub struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub limits: wgpu::Limits,
+    /// How long a wait polls before it sleeps.
+    #[cfg(not(target_family = "wasm"))]
+    spin: std::time::Duration,
     /// Why the device can no longer be trusted.
     failure: Arc<OnceLock<String>>,
     /// A browser gives its verdicts later. The next wait collects them.
@@ -52,6 +55,12 @@ impl Gpu {
     pub fn borrow(device: wgpu::Device, queue: wgpu::Queue) -> Self {
         Self {
             limits: device.limits(),
+            // Waking from a driver's sleep adds to every token. Software would lose a core to the polling.
+            #[cfg(not(target_family = "wasm"))]
+            spin: match device.adapter_info().device_type {
+                wgpu::DeviceType::DiscreteGpu => std::time::Duration::from_millis(4),
+                _ => std::time::Duration::ZERO,
+            },
             device,
             queue,
             failure: Arc::default(),
@@ -149,6 +158,9 @@ impl Gpu {
         // `wgpu::Device::poll` panics on a lost device, where the layer below returns an error.
         #[cfg(not(target_family = "wasm"))]
         if let Some(core) = self.device.as_core() {
+            let (start, is_busy) =
+                (std::time::Instant::now(), |status: wgpu::PollStatus| !status.is_queue_empty());
+            while start.elapsed() < self.spin && core.poll(wgpu::wgt::PollType::Poll).is_ok_and(is_busy) {}
             let polled = core.poll(wgpu::wgt::PollType::wait_indefinitely());
             polled.map_err(|cause| error!(Device, "waiting for the wgpu device failed: {cause}"))?;
         }

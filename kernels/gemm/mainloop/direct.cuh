@@ -20,13 +20,17 @@ INLINE void accumulate(Fragment& fragment, const Params& params, const Work& wor
   const Multiplier multiplier(params, work);
   const u32 in_piece = lane_index() % 4 * CHUNK_DEPTH, first = multiplier.begin + warp * PIECE_DEPTH;
   Piece pieces[STAGES];
+  // With a short K, working out loads that have nothing to read would take a good part of the time.
+  auto exists = [&](u32 k) { return !HAS_WEIGHTS || k < multiplier.end; };
   // B can load while the kernel before ends, if that leaves it alone. No kernel writes packed weights.
   if (!HAS_WEIGHTS && !params.follows_a) wait_for_earlier_kernels();
 #pragma unroll
-  for (int at = 0; at < STAGES; at++) multiplier.load_b(pieces[at], first + in_piece + at * TILE_K);
+  for (int at = 0; at < STAGES; at++)
+    if (exists(first + at * TILE_K)) multiplier.load_b(pieces[at], first + in_piece + at * TILE_K);
   follow_earlier_kernels();
 #pragma unroll
-  for (int at = 0; at < STAGES; at++) multiplier.load_a(pieces[at], first + in_piece + at * TILE_K);
+  for (int at = 0; at < STAGES; at++)
+    if (exists(first + at * TILE_K)) multiplier.load_a(pieces[at], first + in_piece + at * TILE_K);
   fragment.clear();
 #pragma unroll 1
   for (u32 k = first;;) {
@@ -35,7 +39,7 @@ INLINE void accumulate(Fragment& fragment, const Params& params, const Work& wor
       if (k >= multiplier.end) return;
       multiplier.multiply<STUB>(fragment, piece, k + in_piece);
       const u32 later = k + in_piece + STAGES * TILE_K;
-      multiplier.load_b(piece, later), multiplier.load_a(piece, later);
+      if (exists(later - in_piece)) multiplier.load_b(piece, later), multiplier.load_a(piece, later);
       k += TILE_K;
     }
   }

@@ -104,22 +104,45 @@ fn add_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, columns: Column
     add_last_chunks(sums, tile, rows, upcoming, number * CHUNK_ELEMENTS, k);
 }
 
+fn hand_over(slots: vec4u, sums: Block) {
+    handed_over[slots.x] = sums[0];
+    if TILE_M > 1u {
+        handed_over[slots.y] = sums[1];
+    }
+    if TILE_M > 2u {
+        handed_over[slots.z] = sums[2];
+        handed_over[slots.w] = sums[3];
+    }
+}
+
+fn take_over(slots: vec4u) -> Block {
+    var sums = Block(handed_over[slots.x], vec4u(), vec4u(), vec4u());
+    if TILE_M > 1u {
+        sums[1] = handed_over[slots.y];
+    }
+    if TILE_M > 2u {
+        sums[2] = handed_over[slots.z];
+        sums[3] = handed_over[slots.w];
+    }
+    return sums;
+}
+
 // Leaves the total in the team's first member. Each round has its own slots, so one barrier serves.
 fn sum_across_team(own: Block, team: u32, member: u32) -> Block {
+    // Low tiles wait for barriers, and taller ones for their reads.
+    const FAN_IN = select(2u, 8u, TILE_M <= 2u);
     var sums = own;
     let slots = team * TEAM_SIZE + member + LANES * THREADS;
-    for (var distance = TEAM_SIZE / 2u; distance > 0u; distance /= 2u) {
-        if member >= distance && member < 2u * distance {
-            handed_over[slots.x] = sums[0];
-            handed_over[slots.y] = sums[1];
-            handed_over[slots.z] = sums[2];
-            handed_over[slots.w] = sums[3];
+    for (var holders = TEAM_SIZE; holders > 1u; holders = max(holders / FAN_IN, 1u)) {
+        let takers = max(holders / FAN_IN, 1u);
+        if member >= takers && member < holders {
+            hand_over(slots, sums);
         }
         workgroupBarrier();
-        if member < distance {
-            let at = slots + distance;
-            let others = Block(handed_over[at.x], handed_over[at.y], handed_over[at.z], handed_over[at.w]);
-            sums = to_bits(to_floats(sums) + to_floats(others));
+        if member < takers {
+            for (var distance = takers; distance < holders; distance += takers) {
+                sums = to_bits(to_floats(sums) + to_floats(take_over(slots + distance)));
+            }
         }
     }
     return sums;
