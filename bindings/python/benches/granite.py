@@ -4,8 +4,11 @@ Run it with and without --warpweft.
 """
 
 import argparse
+import re
 import resource
+import threading
 import time
+from pathlib import Path
 
 import torch
 import transformers
@@ -19,7 +22,17 @@ LONG_PROMPT = " ".join(f"Shelf {n} holds {n * 37 % 91} books." for n in range(10
 TOKENS = 24
 
 
+def watch_allocations(peak: list[int]) -> None:
+    """Linux keeps only the peak that includes mapped files."""
+    while True:
+        kibibytes = re.findall(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[0]
+        peak[0] = max(peak[0], int(kibibytes))
+        time.sleep(0.003)
+
+
 def main() -> None:
+    allocated = [0]
+    threading.Thread(target=watch_allocations, args=[allocated], daemon=True).start()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="ibm-granite/granite-3.1-1b-a400m-instruct")
     parser.add_argument("--dtype", default="bfloat16")
@@ -52,6 +65,7 @@ def main() -> None:
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
     )
     print(f"{rate:.1f} tokens a second, prompts included, in at most {kibibytes >> 10} MiB")
+    print(f"of which at most {allocated[0] >> 10} MiB were allocated")
 
 
 if __name__ == "__main__":
