@@ -59,11 +59,11 @@ impl Target {
 #[test]
 fn linear_takes_slices_transposes_and_broadcasts() -> Result<()> {
     let (x, weight, bias) = (random(&[2, 9, 80])?, random(&[72, 40])?, random(&[40])?);
-    let views: [&dyn Fn(&Tensor) -> Result<Tensor>; 4] = [
-        &|x| x.narrow(2, 0, 72),
-        &|x| x.narrow(2, 3, 72)?.narrow(1, 1, 7),
-        &|x| x.narrow(2, 8, 72)?.transpose(0, 1),
-        &|x| x.narrow(2, 0, 1)?.broadcast_as((2, 9, 72)),
+    let views: [fn(&Tensor) -> Result<Tensor>; 4] = [
+        |x| x.narrow(2, 0, 72),
+        |x| x.narrow(2, 3, 72)?.narrow(1, 1, 7),
+        |x| x.narrow(2, 8, 72)?.transpose(0, 1),
+        |x| x.narrow(2, 0, 1)?.broadcast_as((2, 9, 72)),
     ];
     for target in targets() {
         for view in views {

@@ -136,8 +136,8 @@ def _attention(
 def _takes_sdpa_masks(config_module: str) -> bool:
     module = sys.modules.get(config_module.replace(".configuration_", ".modeling_"))
     members = [each for each in vars(module).values() if isinstance(each, type)] if module else []
-    models = [each for each in members if issubclass(each, PreTrainedModel) and each is not PreTrainedModel]
-    return bool(models) and all(model._supports_sdpa for model in models)
+    models: list[Any] = [each for each in members if issubclass(each, PreTrainedModel)]
+    return {model._supports_sdpa for model in models if model is not PreTrainedModel} == {True}
 
 
 def _mask(*, config: object = None, **options: Any) -> Tensor | None:
