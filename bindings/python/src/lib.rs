@@ -1,4 +1,4 @@
-//! `warpweft._native`. Each operation takes the [`Kit`] of its tensors' framework first.
+//! `warpweft._native`. Each operation takes the `Kit` of its tensors' framework first.
 
 mod checkpoint;
 mod tensor;
