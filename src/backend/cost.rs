@@ -75,6 +75,7 @@ pub(crate) struct Rates {
     /// Of each tile, before and after the mainloop.
     pub tile_ns: f64,
     /// The least time of a tile among several groups, in which it is found and its operands' descriptions are read.
+    #[serde(skip_serializing_if = "is_zero")]
     pub lookup_ns: f64,
     /// Of each tile, in which its loads stand still, which memory cannot make up for.
     pub stall_ns: f64,
@@ -105,6 +106,10 @@ pub(crate) struct Rates {
     /// How much longer lines take that start anywhere in a cache line, and steps that are streamed.
     pub straddling_slowdown: f64,
     pub stream_slowdown: f64,
+}
+
+fn is_zero(rate: &f64) -> bool {
+    *rate == 0.0
 }
 
 impl Default for Rates {
