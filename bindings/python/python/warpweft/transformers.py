@@ -81,6 +81,12 @@ def _experts_in_steps(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> 
     return (outputs.float() * weights.masked_fill(ids < 0, 0).unsqueeze(-1)).sum(1)
 
 
+def _with_bias(mask: Tensor | None, bias: Tensor) -> Tensor:
+    if mask is None:
+        return bias
+    return bias.where(mask, -torch.inf) if mask.dtype == torch.bool else bias + mask
+
+
 def _attention(
     module: torch.nn.Module,
     query: Tensor,
@@ -113,14 +119,7 @@ def _attention(
     if mask is not None:
         mask = mask[..., :keys]
     if position_bias is not None:
-        bias = position_bias[..., :keys]
-        mask = (
-            bias
-            if mask is None
-            else bias.where(mask, -torch.inf)
-            if mask.dtype == torch.bool
-            else bias + mask
-        )
+        mask = _with_bias(mask, position_bias[..., :keys])
 
     size, value_size = query.shape[-1], value.shape[-1]
     padded = -(-max(size, value_size) // _SIZE_STEP) * _SIZE_STEP
