@@ -27,7 +27,6 @@ pub use warpweft::Activation;
 use warpweft_tensors::{self as tensors, AttentionOptions};
 
 use self::tensor::Described;
-use self::weight::DescribedWeight;
 pub use self::weight::{Layer, Weight};
 
 fn describe_any(name: &str, tensor: Option<&Tensor>) -> Result<Option<Described>> {
@@ -36,8 +35,8 @@ fn describe_any(name: &str, tensor: Option<&Tensor>) -> Result<Option<Described>
 
 /// `x W^T + bias`, for `x` `[..., K]` and weights `[N, K]`.
 pub fn linear<'a>(x: &Tensor, weight: impl Into<Weight<'a>>, bias: Option<&Tensor>) -> Result<Tensor> {
-    let (x, weight) = (Described::new("x", x)?, DescribedWeight::new("weight", weight.into())?);
-    Ok(tensors::linear(&x, weight.borrowed(), describe_any("bias", bias)?.as_ref())?.tensor)
+    let (x, weight) = (Described::new("x", x)?, weight.into().described("weight")?);
+    Ok(tensors::linear(&x, &weight, describe_any("bias", bias)?.as_ref())?.tensor)
 }
 
 /// A product for each of G groups. `offs` has one past each group's last index.
@@ -69,10 +68,8 @@ pub fn moe<'a>(
 ) -> Result<Tensor> {
     let (x, weights, ids) =
         (Described::new("x", x)?, Described::new("weights", weights)?, Described::new("ids", ids)?);
-    let experts =
-        [DescribedWeight::new("gate_up", gate_up.into())?, DescribedWeight::new("down", down.into())?];
-    Ok(tensors::moe(&x, experts.each_ref().map(DescribedWeight::borrowed), &weights, &ids, activation)?
-        .tensor)
+    let experts = [gate_up.into().described("gate_up")?, down.into().described("down")?];
+    Ok(tensors::moe(&x, &experts, &weights, &ids, activation)?.tensor)
 }
 
 /// `softmax(scale * Q K^T + mask) V` for `q` `[B, H, M, D]`, and `k` and `v` `[B, G, N, D]`, where G divides H.

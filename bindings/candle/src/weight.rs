@@ -41,46 +41,31 @@ impl From<quant::Layer> for Layer {
 
 impl fmt::Debug for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Layer({:?})", self.0.shape())
+        self.0.fmt(f)
     }
 }
 
 /// What a `&Tensor` of the activations' type or a [`&Layer`](Layer) becomes.
 #[derive(Clone, Copy, Debug)]
-pub struct Weight<'a>(Source<'a, &'a Tensor>);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Source<'a, T> {
-    Tensor(T),
-    Layer(&'a Layer),
-}
+pub struct Weight<'a>(tensors::Weight<'a, &'a Tensor>);
 
 impl<'a> From<&'a Tensor> for Weight<'a> {
     fn from(tensor: &'a Tensor) -> Self {
-        Self(Source::Tensor(tensor))
+        Self(tensors::Weight::Tensor(tensor))
     }
 }
 
 impl<'a> From<&'a Layer> for Weight<'a> {
     fn from(layer: &'a Layer) -> Self {
-        Self(Source::Layer(layer))
+        Self(tensors::Weight::Layer(&layer.0))
     }
 }
 
-pub(crate) type DescribedWeight<'a> = Source<'a, Described>;
-
-impl<'a> DescribedWeight<'a> {
-    pub fn new(name: &str, Weight(source): Weight<'a>) -> Result<Self> {
-        match source {
-            Source::Tensor(tensor) => Described::new(name, tensor).map(Self::Tensor),
-            Source::Layer(layer) => Ok(Self::Layer(layer)),
-        }
-    }
-
-    pub fn borrowed(&self) -> tensors::Weight<'_, Described> {
-        match self {
-            Self::Tensor(tensor) => tensors::Weight::Tensor(tensor),
-            Self::Layer(layer) => tensors::Weight::Layer(&layer.0),
+impl<'a> Weight<'a> {
+    pub(crate) fn described(self, name: &str) -> Result<tensors::Weight<'a, Described>> {
+        match self.0 {
+            tensors::Weight::Tensor(tensor) => Described::new(name, tensor).map(tensors::Weight::Tensor),
+            tensors::Weight::Layer(layer) => Ok(tensors::Weight::Layer(layer)),
         }
     }
 }

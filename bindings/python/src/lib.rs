@@ -44,24 +44,14 @@ impl From<Raised> for PyErr {
 type Result<T> = std::result::Result<T, Raised>;
 type Object<'py> = Bound<'py, PyAny>;
 
-enum PyWeight<'py> {
-    Tensor(PyTensor<'py>),
-    Layer(Bound<'py, Layer>),
-}
-
-impl<'py> PyWeight<'py> {
-    fn new(kit: &'py Kit, name: &str, weight: Object<'py>) -> Result<Self> {
-        match weight.cast::<Layer>() {
-            Ok(layer) => Ok(Self::Layer(layer.clone())),
-            Err(_) => kit.read(name, weight).map(Self::Tensor),
-        }
-    }
-
-    fn borrowed(&self) -> Weight<'_, PyTensor<'py>> {
-        match self {
-            Self::Tensor(tensor) => Weight::Tensor(tensor),
-            Self::Layer(layer) => Weight::Layer(&layer.get().0),
-        }
+fn read_weight<'a, 'py>(
+    kit: &'py Kit,
+    name: &str,
+    weight: &'a Object<'py>,
+) -> Result<Weight<'a, PyTensor<'py>>> {
+    match weight.cast::<Layer>() {
+        Ok(layer) => Ok(Weight::Layer(&layer.get().0)),
+        Err(_) => kit.read(name, weight.clone()).map(Weight::Tensor),
     }
 }
 
@@ -73,8 +63,8 @@ fn linear<'py>(
     bias: Option<Object<'py>>,
 ) -> Result<Object<'py>> {
     let (x, weight, bias) =
-        (kit.read("x", x)?, PyWeight::new(kit, "weight", weight)?, kit.read_any("bias", bias)?);
-    Ok(tensors::linear(&x, weight.borrowed(), bias.as_ref())?.object)
+        (kit.read("x", x)?, read_weight(kit, "weight", &weight)?, kit.read_any("bias", bias)?);
+    Ok(tensors::linear(&x, &weight, bias.as_ref())?.object)
 }
 
 #[pyfunction]
@@ -120,9 +110,9 @@ fn moe<'py>(
         }
     };
     let (x, experts) =
-        (kit.read("x", x)?, [PyWeight::new(kit, "gate_up", gate_up)?, PyWeight::new(kit, "down", down)?]);
+        (kit.read("x", x)?, [read_weight(kit, "gate_up", &gate_up)?, read_weight(kit, "down", &down)?]);
     let (weights, ids) = (kit.read("weights", weights)?, kit.read("ids", ids)?);
-    Ok(tensors::moe(&x, experts.each_ref().map(PyWeight::borrowed), &weights, &ids, activation)?.object)
+    Ok(tensors::moe(&x, &experts, &weights, &ids, activation)?.object)
 }
 
 #[pyfunction]

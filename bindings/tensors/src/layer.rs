@@ -1,6 +1,7 @@
 //! Weights that are a tensor, or a layer of a checkpoint.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use warpweft::quant::{self, WeightFormat, Weights};
@@ -38,6 +39,12 @@ impl From<quant::Layer> for Layer {
     }
 }
 
+impl fmt::Debug for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Layer({:?})", self.shape())
+    }
+}
+
 impl Layer {
     /// The weights as they were read.
     pub fn host(&self) -> &quant::Layer {
@@ -68,9 +75,10 @@ impl Layer {
 }
 
 /// The weights of [`linear`](crate::linear) or [`moe`](crate::moe).
+#[derive(Clone, Copy, Debug)]
 pub enum Weight<'a, T> {
     /// Of the activations' type, used where they lie.
-    Tensor(&'a T),
+    Tensor(T),
     /// With its bias, if it has one.
     Layer(&'a Layer),
 }
@@ -82,7 +90,7 @@ pub(crate) enum WeightArgument<'a, T: Tensor> {
 }
 
 impl<'a, T: Tensor> WeightArgument<'a, T> {
-    pub fn new(name: &'static str, weight: Weight<'a, T>, x: &Argument<'a, T>) -> Result<Self> {
+    pub fn new(name: &'static str, weight: &'a Weight<'a, T>, x: &Argument<'a, T>) -> Result<Self> {
         match weight {
             Weight::Tensor(tensor) => x.alike(name, tensor).map(Self::Tensor),
             Weight::Layer(layer) => Ok(Self::Layer(name, layer)),

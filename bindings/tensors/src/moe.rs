@@ -13,7 +13,7 @@ use crate::{Tensor, Weight};
 /// `gate_up` is `[E, 2I, H]` with the gates first, and `down` is `[E, H, I]`. An id of -1 is an empty slot.
 pub fn moe<T: Tensor>(
     x: &T,
-    [gate_up, down]: [Weight<'_, T>; 2],
+    [gate_up, down]: &[Weight<'_, T>; 2],
     weights: &T,
     ids: &T,
     activation: Activation,

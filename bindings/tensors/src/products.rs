@@ -9,7 +9,7 @@ use crate::lent::Form;
 use crate::{Tensor, Weight};
 
 /// `x W^T + bias`, for `x` `[..., K]`, weights `[N, K]` and a `bias` `[N]` of any float type.
-pub fn linear<T: Tensor>(x: &T, weight: Weight<'_, T>, bias: Option<&T>) -> Result<T, T::Error> {
+pub fn linear<T: Tensor>(x: &T, weight: &Weight<'_, T>, bias: Option<&T>) -> Result<T, T::Error> {
     let mut x = Argument::floats("x", x)?;
     let mut weight = WeightArgument::new("weight", weight, &x)?;
     let mut bias = bias.map(|bias| x.any_floats("bias", bias)).transpose()?;
