@@ -120,12 +120,15 @@ def test_a_saved_model_runs_our_operators():
     expect_near(logits, load(TINY, dtype=torch.float32)(tokens).logits, 1e-4)
 
 
-def test_experts_can_be_trained(device):
+@pytest.mark.parametrize("trained", ["", "gate_up_proj", "down_proj", "mlp.gate."])
+def test_experts_can_be_trained(trained, device):
     tokens, gradients = torch.randint(2, 99, (2, 7), device=device), []
     for model in pair_of("qwen3_moe", device):
         model.set_attn_implementation("eager")
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_(trained in name)
         model(tokens, labels=tokens).loss.backward()
-        gradients.append(torch.cat([each.grad.flatten() for each in model.parameters()]))
+        gradients.append(torch.cat([each.grad.flatten() for each in model.parameters() if each.requires_grad]))
     expect_near(gradients[1], gradients[0], 1e-4)
 
 

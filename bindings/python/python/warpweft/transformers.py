@@ -1,5 +1,6 @@
 """Importing this lets `transformers` take `experts_implementation="warpweft"` and `attn_implementation="warpweft"`."""
 
+import functools
 import sys
 from typing import Any
 
@@ -47,7 +48,8 @@ def _experts(experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_wei
     )
     # Where ranks share the experts, an id past the last stands for another rank's.
     ids = top_k_index.int().masked_fill(top_k_index >= down.shape[0], -1)
-    if activation is None or torch.is_grad_enabled() and (x.requires_grad or down.requires_grad):
+    inputs = [x, top_k_weights, *experts.parameters()]
+    if activation is None or torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
         return _experts_in_steps(experts, x, ids, top_k_weights).to(hidden_states.dtype)
     gate_up, down = (each.mT if experts.is_transposed else each for each in (experts.gate_up_proj, down))
     return moe(x, gate_up, down, top_k_weights, ids, activation=activation).to(hidden_states.dtype)
@@ -131,12 +133,17 @@ def _attention(
     return output.transpose(1, 2)[..., :value_size].contiguous(), None
 
 
-@torch.compiler.assume_constant_result
-def _takes_sdpa_masks(config_module: str) -> bool:
+@functools.cache
+def _all_models_support_sdpa(config_module: str) -> bool:
     module = sys.modules.get(config_module.replace(".configuration_", ".modeling_"))
     members = [each for each in vars(module).values() if isinstance(each, type)] if module else []
     models: list[Any] = [each for each in members if issubclass(each, PreTrainedModel)]
     return {model._supports_sdpa for model in models if model is not PreTrainedModel} == {True}
+
+
+@torch.compiler.assume_constant_result
+def _takes_sdpa_masks(config_module: str) -> bool:
+    return _all_models_support_sdpa(config_module)
 
 
 def _mask(*, config: object = None, **options: Any) -> Tensor | None:
