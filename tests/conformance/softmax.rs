@@ -28,6 +28,7 @@ pub fn tests() -> Vec<Test> {
         infinity_in_the_mask,
         nan_stays_in_its_row,
         huge_logits_stay_accurate,
+        alpha_of_any_sign_and_size,
         logits_never_pass_through_16_bits,
         k_of_zero_gives_even_rows,
         causal_mask_ends_at_the_last_column,
@@ -168,6 +169,19 @@ fn logits_past_the_range_of_f16(way: &Way) -> Result<()> {
 fn wide_rows(way: &Way) -> Result<()> {
     const N: usize = 102_400;
     way.check(&vec![0.0; N], &vec![1.0 / N as f32; N], &[(N as f32).ln()])
+}
+
+/// The products are 0 and 1 in turn, over several tiles.
+fn alpha_of_any_sign_and_size(way: &Way) -> Result<()> {
+    let n = way.longest.min(600);
+    let a = filled(&way.device, BF16, 0.125, [1, 8])?;
+    let b = floats(&way.device, BF16, &runs([(0.0, 8), (1.0, 8)]).repeat(n / 2), [n, 8])?;
+    [0.0, 1e-30, 0.5, -0.5, 3.0].into_iter().try_for_each(|alpha: f32| {
+        let mut d = way.output(F32, [1, n])?;
+        way.device.run(way.apply(Gemm::new(&a, b.t(), &mut d).alpha(alpha)))?;
+        let sum = (1.0 + alpha.exp()) * (n / 2) as f32;
+        way.expect(&d.read()?, &[1.0 / sum, alpha.exp() / sum].repeat(n / 2), &[sum.ln()], 10.0 * CLOSE)
+    })
 }
 
 fn infinity_in_the_mask(way: &Way) -> Result<()> {

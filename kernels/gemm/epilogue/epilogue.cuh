@@ -17,6 +17,9 @@ struct PlainEpilogue {
 
   INLINE void attach(Shared&) {}
 
+  // Whether `apply` wants the product without alpha.
+  static INLINE bool takes_on_alpha(const Group&) { return false; }
+
   // Starts the loads that `apply` will need, if it can before the mainloop.
   INLINE void prefetch(const Params&, const Work&, int) {}
 

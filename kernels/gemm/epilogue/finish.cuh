@@ -10,12 +10,13 @@ INLINE void finish_tile(Fragment& sums, Epilogue& epilogue, const Params& params
   if (SPLITS_K && __any_sync(WHOLE_WARP, work.parts.count > 1) &&
       !add_up_parts(sums, epilogue, params, work, patch))
     return;
-  const Value alpha = work.group.alpha;
   Values values;
 #pragma unroll
-  for (int at = 0; at < Values::XS * Values::YS; at++) {
-    const Value sum = sums.at(at / Values::YS, at % Values::YS);
-    values.at(at / Values::YS, at % Values::YS) = OUTPUT == Type::S32 ? sum : sum * alpha;
+  for (int at = 0; at < Values::XS * Values::YS; at++)
+    values.at(at / Values::YS, at % Values::YS) = sums.at(at / Values::YS, at % Values::YS);
+  if (OUTPUT != Type::S32 && !Epilogue::takes_on_alpha(work.group)) {
+    const Value alpha = work.group.alpha;
+    values.for_each([&](Value& value, int, int) { value *= alpha; });
   }
   if (epilogue.apply(values, params, work, patch)) store(values, patch);
 }

@@ -5,8 +5,8 @@
 #include "common/ptx/barrier.cuh"
 #include "gemm/fragment.cuh"
 
-INLINE void add_bits(float& sum, u32 bits) { sum += __uint_as_float(bits); }
-INLINE void add_bits(int& sum, u32 bits) { sum += int(bits); }
+// Were the sums stored as bits, the compiler would copy every tile's to other registers.
+using Quad = Choose<INPUT == Type::S4, int4, float4>;
 
 // The warps that must finish in the same block, because they stage D together.
 struct Finishers {
@@ -27,9 +27,9 @@ struct Finishers {
 constexpr int QUADS = WARP_Y / 8;
 
 // Where this thread's sums of one part start.
-INLINE uint4* place_of_part(const Params& params, const Work& work, int warp, u32 part) {
+INLINE Quad* place_of_part(const Params& params, const Work& work, int warp, u32 part) {
   const u64 warp_slot = u64(work.parts.slot_of(part, CLUSTER_SIZE)) * WARPS + warp;
-  return params.partials + warp_slot * (X_BLOCKS * QUADS * WARP) + lane_index();
+  return reinterpret_cast<Quad*>(params.partials) + warp_slot * (X_BLOCKS * QUADS * WARP) + lane_index();
 }
 
 // Calls `visit(four sums, their distance from that place, whether the tile holds them)`.
@@ -61,9 +61,9 @@ INLINE bool leave_part(Fragment& fragment, Epilogue& epilogue, const Params& par
     if (finishers.leads()) *count = 0;
     return true;
   }
-  uint4* place = place_of_part(params, work, patch.warp, work.tile.split);
+  Quad* place = place_of_part(params, work, patch.warp, work.tile.split);
   for_each_quad(fragment, patch, [&](Sum* sums, int at, bool held) {
-    if (held) __stcg(place + at, {bits_of(sums[0]), bits_of(sums[1]), bits_of(sums[2]), bits_of(sums[3])});
+    if (held) __stcg(place + at, Quad{sums[0], sums[1], sums[2], sums[3]});
   });
   finishers.any(false);
   // The last arrival wraps the count to 0, ready for the next launch.
@@ -77,8 +77,8 @@ INLINE bool add_up_parts(Fragment& fragment, Epilogue& epilogue, const Params& p
   const bool holds_first = __any_sync(WHOLE_WARP, work.tile.split == 0);
   const u32 count = __shfl_sync(WHOLE_WARP, work.parts.count, 0);
   // Adding minus zero changes no bit.
-  const u32 nothing = bits_of(Sum(-0.0f));
-  if (!holds_first) fragment.for_each([](Sum& sum, int, int) { sum = -0.0f; });
+  const Sum nothing = -0.0f;
+  if (!holds_first) fragment.for_each([&](Sum& sum, int, int) { sum = nothing; });
   // Each round waits for the cache, so it asks for as many parts as there are registers for.
   constexpr int SUMS = Fragment::XS * Fragment::YS, ROOM = BLOCKS_PER_UNIT == 1 && WARPS <= 8 ? 128 : 64;
   constexpr int AT_ONCE = 4 * SUMS <= ROOM ? 4 : 2 * SUMS <= ROOM ? 2 : 1;
@@ -87,11 +87,10 @@ INLINE bool add_up_parts(Fragment& fragment, Epilogue& epilogue, const Params& p
     for_each_quad(fragment, patch, [&](Sum* sums, int at, bool held) {
 #pragma unroll
       for (int next = 0; next < AT_ONCE; next++) {
-        const uint4* place = place_of_part(params, work, patch.warp, first + next) + at;
-        uint4 more = {nothing, nothing, nothing, nothing};
+        const Quad* place = place_of_part(params, work, patch.warp, first + next) + at;
+        Quad more = {nothing, nothing, nothing, nothing};
         if (held && first + next < count) more = __ldcg(place);
-        add_bits(sums[0], more.x), add_bits(sums[1], more.y);
-        add_bits(sums[2], more.z), add_bits(sums[3], more.w);
+        sums[0] += more.x, sums[1] += more.y, sums[2] += more.z, sums[3] += more.w;
       }
     });
   }

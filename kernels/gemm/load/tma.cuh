@@ -136,10 +136,13 @@ INLINE void load_tile(const Params& params, const Work& work, u32 stages, Produc
       if (elect_one()) load_b(step + early, early);
     }
     wait_for_earlier_kernels();
+#pragma unroll 1
     for (u32 slot = 0; slot < early; slot++, step++, ring.advance()) {
       if (elect_one()) load_a(step, slot);
     }
   }
+  // Unrolled, it would crowd the epilogue out of the instruction cache.
+#pragma unroll 1
   for (; step < tile.k_end; step++, ring.advance()) {
     ring.wait_until_empty();
     if (elect_one()) {

@@ -18,7 +18,8 @@ template <class Use> INLINE void for_each_combined_row(const Params& params, Use
       const int nth = first + lane_index() / lanes;
       RowPartial* partials = partials_of(params, work.group, work.tile.batch, share.line(nth));
       const u32 spans = nth < rows ? spans_per_row(work.group) : 0;
-      const RowPartial whole = combine_spans(spans, lanes, [&](u32 at) { return partials[at]; });
+      const RowPartial whole =
+          combine_spans(spans, lanes, deferred_alpha(work.group), [&](u32 at) { return partials[at]; });
       if (nth < rows) use(work, share.line(nth), partials, whole);
     }
   });
@@ -29,7 +30,7 @@ INLINE void combine_into_adjustments(const Params& params) {
     const int lanes = lanes_per_row(work.group);
 #pragma unroll 4
     for (u32 at = lane_index() % lanes; at < spans_per_row(work.group); at += lanes) {
-      partials[at].sum = adjustment(partials[at].maximum, whole);
+      partials[at].sum = adjustment(partials[at].maximum, whole, deferred_alpha(work.group));
     }
   });
 }

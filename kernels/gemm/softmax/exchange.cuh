@@ -5,10 +5,9 @@
 // because it needs the others' mail of the round between.
 #pragma once
 #include "common/ptx/barrier.cuh"
-#include "gemm/epilogue/epilogue.cuh"
-#include "gemm/softmax/partial.cuh"
+#include "gemm/softmax/logits.cuh"
 
-struct RowExchange : PlainEpilogue {
+struct RowExchange : SoftmaxEpilogue {
   static constexpr int ROW_SHARERS = CLUSTER_N, QUADS = WARP / 4, PAIRS = Values::XS / 2;
 
   struct Shared {
@@ -52,10 +51,10 @@ struct RowExchange : PlainEpilogue {
   }
 };
 
-INLINE void combine_across_cluster(PlainEpilogue&, RowPartial (&)[Values::XS], int) {}
+INLINE void combine_across_cluster(SoftmaxEpilogue&, RowPartial (&)[Values::XS], float, int) {}
 
 template <int XS>
-INLINE void combine_across_cluster(RowExchange& exchange, RowPartial (&rows)[XS], int warp) {
+INLINE void combine_across_cluster(RowExchange& exchange, RowPartial (&rows)[XS], float alpha, int warp) {
   const auto& mail = exchange.trade(warp, [&](int pair) {
     return float4{rows[2 * pair].maximum, rows[2 * pair].sum, rows[2 * pair + 1].maximum,
                   rows[2 * pair + 1].sum};
@@ -65,6 +64,6 @@ INLINE void combine_across_cluster(RowExchange& exchange, RowPartial (&rows)[XS]
     auto span = [&](int column) {
       return reinterpret_cast<const RowPartial*>(&mail[column][i / 2][lane_index() / 4])[i % 2];
     };
-    rows[i] = combine_spans(CLUSTER_N, min(CLUSTER_N, 4), span);
+    rows[i] = combine_spans(CLUSTER_N, min(CLUSTER_N, 4), alpha, span);
   }
 }

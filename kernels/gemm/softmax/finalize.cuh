@@ -5,7 +5,7 @@
 #include "gemm/softmax/combine.cuh"
 #include "gemm/softmax/logits.cuh"
 
-struct Epilogue : PlainEpilogue {
+struct Epilogue : SoftmaxEpilogue {
   INLINE bool apply(Values& logits, const Params& params, const Work& work, const Patch& patch) {
     complete_logits(logits, params, work, patch);
     reduce_rows_to_workspace(logits, params, work, patch);

@@ -7,6 +7,10 @@
 
 static_assert(!TRANSPOSED && WARPS_Y == 1, "a tile's row must lie within four lanes");
 
+struct SoftmaxEpilogue : PlainEpilogue {
+  static INLINE bool takes_on_alpha(const Group& group) { return deferred_alpha(group) == group.alpha; }
+};
+
 // Adds C, and sets what lies past D's edge or the causal diagonal to -inf.
 INLINE void complete_logits(Values& logits, const Params& params, const Work& work, const Patch& patch) {
   const Group& group = work.group;
@@ -22,7 +26,7 @@ INLINE void complete_logits(Values& logits, const Params& params, const Work& wo
 }
 
 // Reduces the thread's i-th row over the tile, and leaves its logits `relative` to their maximum.
-INLINE RowPartial reduce_row(Values& logits, int i) {
+INLINE RowPartial reduce_row(Values& logits, int i, float alpha) {
   // Independent chains hide the latency of each step.
   constexpr int CHAINS = 4;
   float maxima[CHAINS], sums[CHAINS];
@@ -32,7 +36,7 @@ INLINE RowPartial reduce_row(Values& logits, int i) {
   const float maximum = maximum_across(4, fmaxf(fmaxf(maxima[0], maxima[1]), fmaxf(maxima[2], maxima[3])));
 #pragma unroll
   for (int j = 0; j < Values::YS; j++) {
-    const float value = logits.at(i, j) = relative(logits.at(i, j), maximum);
+    const float value = logits.at(i, j) = relative(logits.at(i, j), maximum, alpha);
     const float power = LOGARITHM ? fast_exp(value) : value;
     sums[j % CHAINS] = j < CHAINS ? power : sums[j % CHAINS] + power;
   }
@@ -50,7 +54,7 @@ INLINE void reduce_rows_to_workspace(Values& logits, const Params& params, const
                                      const Patch& patch) {
 #pragma unroll
   for (int i = 0; i < Values::XS; i++) {
-    const RowPartial span = reduce_row(logits, i);
+    const RowPartial span = reduce_row(logits, i, deferred_alpha(work.group));
     RowPartial* partial = own_partial(params, work, patch, i);
     if (partial && lane_index() % 4 == 0) *partial = span;
   }

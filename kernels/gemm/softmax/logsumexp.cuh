@@ -21,11 +21,11 @@ INLINE void store_picked_logits(Values& logits, const Params& params, const Grou
     float picked = 0.0f;
 #pragma unroll
     for (int j = 0; j < Values::YS; j++) picked = y == Values::y_offset(j) ? logits.at(i, j) : picked;
-    store_element<OUTPUT>(params.d, group.d.index(patch.batch, row, 1), picked);
+    store_element<OUTPUT>(params.d, group.d.index(patch.batch, row, 1), picked * deferred_alpha(group));
   }
 }
 
-struct Epilogue : PlainEpilogue {
+struct Epilogue : SoftmaxEpilogue {
   INLINE bool apply(Values& logits, const Params& params, const Work& work, const Patch& patch) {
     complete_logits(logits, params, work, patch);
     if (params.extras[Role::PickedColumns]) store_picked_logits(logits, params, work.group, patch);
@@ -39,7 +39,8 @@ extern "C" __global__ void __launch_bounds__(PASS_THREADS)
   for_each_combined_row(params, [&](const Work& work, u32 row, RowPartial*, RowPartial whole) {
     if (lane_index() % lanes_per_row(work.group) != 0) return;
     const Group& group = work.group;
-    store_element<OUTPUT>(params.d, group.d.index(work.tile.batch, row, 0), whole.maximum + logf(whole.sum));
+    const float maximum = __fmul_rn(whole.maximum, deferred_alpha(group));
+    store_element<OUTPUT>(params.d, group.d.index(work.tile.batch, row, 0), maximum + logf(whole.sum));
     if (params.extras[Role::PickedColumns] && picked_column(params, group, work.tile.batch, row) >= group.n) {
       store_element<OUTPUT>(params.d, group.d.index(work.tile.batch, row, 1), not_a_number());
     }

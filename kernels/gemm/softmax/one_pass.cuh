@@ -3,16 +3,17 @@
 #include "gemm/softmax/exchange.cuh"
 #include "gemm/softmax/logits.cuh"
 
-struct Epilogue : Choose<(CLUSTER_N > 1), RowExchange, PlainEpilogue> {
+struct Epilogue : Choose<(CLUSTER_N > 1), RowExchange, SoftmaxEpilogue> {
   INLINE bool apply(Values& logits, const Params& params, const Work& work, const Patch& patch) {
     complete_logits(logits, params, work, patch);
+    const float alpha = deferred_alpha(work.group);
     RowPartial spans[Values::XS], rows[Values::XS];
 #pragma unroll
-    for (int i = 0; i < Values::XS; i++) rows[i] = spans[i] = reduce_row(logits, i);
-    combine_across_cluster(*this, rows, patch.warp);
+    for (int i = 0; i < Values::XS; i++) rows[i] = spans[i] = reduce_row(logits, i, alpha);
+    combine_across_cluster(*this, rows, alpha, patch.warp);
 #pragma unroll
     for (int i = 0; i < Values::XS; i++) {
-      const float by = adjustment(spans[i].maximum, rows[i]);
+      const float by = adjustment(spans[i].maximum, rows[i], alpha);
 #pragma unroll
       for (int j = 0; j < Values::YS; j++) logits.at(i, j) = adjusted(logits.at(i, j), by);
     }

@@ -13,23 +13,29 @@ struct alignas(8) RowPartial {
   float sum;
 };
 
+// The exponential multiplies anyway, so it takes on an alpha that keeps the logits' order, if no C is added.
+// The logits and their maxima then lack that factor.
+INLINE float deferred_alpha(const Group& group) {
+  const bool is_ordinary = group.alpha > 1e-20f && group.alpha < 1e20f;
+  return !LOGARITHM && group.beta == 0.0f && is_ordinary ? group.alpha : 1.0f;
+}
+
 // Subtracting before anything else keeps the result accurate however large the logits are. A span
 // that is wholly masked stays -inf, and does not become the NaN of -inf minus -inf.
 INLINE float below(float logit, float maximum) {
   return logit - (maximum == negative_infinity() ? 0.0f : maximum);
 }
 
-INLINE float relative(float logit, float maximum) {
-  return LOGARITHM ? below(logit, maximum) : fast_exp(below(logit, maximum));
+INLINE float exp_below(float logit, float maximum, float alpha) {
+  return power_of_two(below(logit, maximum) * (alpha * LOG2_E));
 }
 
-// A span's share of the sum of a row whose maximum is `maximum`.
-INLINE float share_of(RowPartial span, float maximum) {
-  return span.sum * fast_exp(below(span.maximum, maximum));
+INLINE float relative(float logit, float maximum, float alpha) {
+  return LOGARITHM ? below(logit, maximum) : exp_below(logit, maximum, alpha);
 }
 
 // The partial of a whole row, from `span(0)` to `span(count - 1)`. `lanes` neighbours share the work.
-template <class Span> INLINE RowPartial combine_spans(u32 count, int lanes, Span span) {
+template <class Span> INLINE RowPartial combine_spans(u32 count, int lanes, float alpha, Span span) {
   const u32 own = lane_index() & (lanes - 1);
   float maximum = negative_infinity(), sum = 0.0f;
 #pragma unroll 4
@@ -38,16 +44,17 @@ template <class Span> INLINE RowPartial combine_spans(u32 count, int lanes, Span
   maximum = maximum_across(lanes, maximum);
 #pragma unroll 4
   for (u32 first = 0; first < count; first += lanes) {
-    const float share = share_of(span(min(first + own, count - 1)), maximum);
+    const RowPartial part = span(min(first + own, count - 1));
+    const float share = part.sum * exp_below(part.maximum, maximum, alpha);
     sum += first + own < count ? share : 0.0f;
   }
   return {maximum, sum_across(lanes, sum)};
 }
 
-INLINE float adjustment(float span_maximum, RowPartial row) {
+INLINE float adjustment(float span_maximum, RowPartial row, float alpha) {
   if (row.sum == 0.0f) return 0.0f;
   return LOGARITHM ? below(span_maximum, row.maximum) - logf(row.sum)
-                   : relative(span_maximum, row.maximum) / row.sum;
+                   : exp_below(span_maximum, row.maximum, alpha) / row.sum;
 }
 
 INLINE float adjusted(float value, float adjustment) {

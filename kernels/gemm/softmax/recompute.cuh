@@ -4,7 +4,7 @@
 #include "gemm/softmax/combine.cuh"
 #include "gemm/softmax/logits.cuh"
 
-struct Epilogue : PlainEpilogue {
+struct Epilogue : SoftmaxEpilogue {
   RowPartial spans[Values::XS];
 
   INLINE void prefetch(const Params& params, const Work& work, int warp) {
@@ -22,10 +22,11 @@ struct Epilogue : PlainEpilogue {
       reduce_rows_to_workspace(logits, params, work, patch);
       return false;
     }
+    const float alpha = deferred_alpha(work.group);
 #pragma unroll
     for (int at = 0; at < Values::XS * Values::YS; at++) {
       const int j = at / Values::XS, i = at % Values::XS;
-      logits.at(i, j) = adjusted(relative(logits.at(i, j), spans[i].maximum), spans[i].sum);
+      logits.at(i, j) = adjusted(relative(logits.at(i, j), spans[i].maximum, alpha), spans[i].sum);
     }
     return true;
   }
