@@ -128,7 +128,9 @@ def test_experts_can_be_trained(trained, device):
         for name, parameter in model.named_parameters():
             parameter.requires_grad_(trained in name)
         model(tokens, labels=tokens).loss.backward()
-        gradients.append(torch.cat([each.grad.flatten() for each in model.parameters() if each.requires_grad]))
+        gradients.append(
+            torch.cat([each.grad.flatten() for each in model.parameters() if each.requires_grad])
+        )
     expect_near(gradients[1], gradients[0], 1e-4)
 
 
