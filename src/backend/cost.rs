@@ -13,6 +13,8 @@ pub(crate) struct Cost {
     pub walks_ends: bool,
     /// Whether its blocks stay and stride through the tiles. The planner then evens out the last wave, by lower tiles or by stream-K.
     pub is_persistent: bool,
+    /// What it takes longer with [picks](crate::spec::Picks), which put it among kernels of a few microseconds.
+    pub picking_ns: f64,
     /// Whether it is made for a few rows, to read B once.
     pub streams_b: bool,
     /// Whether the parts of a split K take one more launch to add.
@@ -39,6 +41,7 @@ impl Default for Cost {
             penalty_ns: 0.0,
             walks_ends: false,
             is_persistent: false,
+            picking_ns: 0.0,
             streams_b: false,
             adds_splits_apart: false,
             slack_of_sums: 0,

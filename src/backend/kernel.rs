@@ -219,6 +219,14 @@ impl Kernel {
         self.splits_k() && self.cost.is_persistent
     }
 
+    /// Whether it has the tile of `other` and the extra work of taking looser operands, and so is slower if both serve.
+    pub(crate) fn generalises(&self, other: &Self) -> bool {
+        let demands = |kernel: &Self| (kernel.alignment, kernel.scale_span);
+        self.tile == other.tile
+            && demands(self) < demands(other)
+            && other.cost.penalty_ns <= self.cost.penalty_ns
+    }
+
     pub(crate) fn can(&self, capability: Capability) -> bool {
         self.capabilities.contains(&capability)
     }

@@ -217,8 +217,8 @@ impl Run<'_> {
         let at_once = f64::from(cost.blocks_per_unit * cost.teams);
         let (busy, waiting) = (sum.busy / tiles, sum.waiting / tiles);
         if self.cut.streams > 0 {
-            let (turns, parts) = self.stream(tiles);
-            let (waves, busy) = (turns * f64::from(cost.blocks_per_unit), busy * rates.stream_slowdown);
+            let [whole, streamed, parts] = self.stream(tiles);
+            let waves = (whole + streamed * rates.stream_slowdown) * f64::from(cost.blocks_per_unit);
             let handing_on = rates.stream_ns + parts * longest.passing;
             let ns = (waves * busy + waiting).max(waves / at_once * (busy + waiting)) + handing_on;
             return Computing { ns, waiting, idle: 0.0 };
@@ -231,14 +231,14 @@ impl Run<'_> {
         Computing { ns, waiting, idle: if waves > 1.0 { idle } else { 0.0 } }
     }
 
-    /// How many tiles' worth of steps a block has, and the usual parts of a streamed tile.
-    fn stream(&self, tiles: f64) -> (f64, f64) {
+    /// A block's whole tiles, the tiles' worth of steps in its stream, and the usual parts of a streamed tile.
+    fn stream(&self, tiles: f64) -> [f64; 3] {
         let longest_k = self.groups.iter().map(|extents| extents.k as u32).max().unwrap_or(0);
         let steps = longest_k.div_ceil(self.kernel.tile[2]).max(1);
         let clusters = tiles as u32 / (self.kernel.cluster[0] * self.kernel.cluster[1]);
         let (whole, share) = Streams::over(steps).share_out(clusters, self.cut.streams);
         let streamed = f64::from(share) / f64::from(steps);
-        (f64::from(whole / self.cut.streams) + streamed, 1.0 + streamed.recip().ceil())
+        [f64::from(whole / self.cut.streams), streamed, 1.0 + streamed.recip().ceil()]
     }
 }
 

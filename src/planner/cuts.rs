@@ -9,6 +9,9 @@ use crate::spec::{Extents, Sizes};
 /// A shorter K does not repay handing on its parts, and their workspace.
 const LEAST_STREAMED_STEPS: usize = 8;
 
+/// Idle units leave their power and bandwidth to the others, so streams gain nothing where less of their time is idle.
+const LEAST_STREAMED_IDLENESS: f64 = 1.0 / 6.0;
+
 /// Those that the options allow. Of equally fast ones, the plainest comes first.
 pub(crate) fn cuts(
     kernel: &Kernel,
@@ -27,8 +30,6 @@ pub(crate) fn cuts(
         extents.k == groups[0].k && extents.k >= LEAST_STREAMED_STEPS * kernel.tile[2] as usize
     };
     let suits_streams = sizes == Sizes::Host && groups.iter().all(is_long_and_alike);
-    let may_stream =
-        options.stream_k.unwrap_or(options.splits.is_none() && suits_streams) && kernel.streams_k();
     let mut cuts = Vec::new();
     for height in heights(kernel, groups, sizes) {
         let tiles: f64 = groups.iter().map(|&extents| cost::tiles_of(kernel, extents, height).1).sum();
@@ -42,6 +43,10 @@ pub(crate) fn cuts(
         if options.stream_k != Some(true) {
             cuts.extend(splits.map(|splits| Cut { height, splits, streams: 0 }));
         }
+        let waves = tiles / f64::from(streams * kernel.cluster[0] * kernel.cluster[1]);
+        let repays_streams = suits_streams && 1.0 - waves / waves.ceil() >= LEAST_STREAMED_IDLENESS;
+        let may_stream =
+            options.stream_k.unwrap_or(options.splits.is_none() && repays_streams) && kernel.streams_k();
         cuts.extend(may_stream.then_some(Cut { height, splits: 1, streams }));
     }
     cuts

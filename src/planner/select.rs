@@ -184,9 +184,13 @@ fn cheapest(
         return Err(cause.clone().within(format_args!("no kernel for {wanted} compiles")));
     }
 
-    let candidates = kernels.into_iter().flat_map(|kernel| {
+    let is_plainest = |kernel: &&&Kernel| !kernels.iter().any(|other| kernel.generalises(other));
+    let candidates = kernels.iter().filter(is_plainest).flat_map(|&kernel| {
         let rates = Tuning::rates_of(options.tuning.as_ref(), device, kernel);
-        let priced = move |cut| (Run { device, groups, sizes, kernel, rates, cut }.estimate(), kernel, cut);
+        let picking_ns = if problem.spec.picks.is_some() { kernel.cost.picking_ns } else { 0.0 };
+        let priced = move |cut| {
+            (Run { device, groups, sizes, kernel, rates, cut }.estimate() + picking_ns, kernel, cut)
+        };
         // Picks are there to save launches.
         let keeps_k_whole = problem.spec.picks.is_some() && kernel.cost.adds_splits_apart;
         let cuts = cuts(kernel, groups, sizes, options, device).into_iter();

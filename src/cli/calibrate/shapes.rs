@@ -37,7 +37,10 @@ pub enum Kind {
     /// A layer of GGUF's Q4_K
     #[value(name = "q4_k")]
     Q4K,
-    /// The same with f16 activations
+    /// The same at a few rows, alone or as the experts of one token
+    #[value(name = "q4_k-few-rows")]
+    Q4KFewRows,
+    /// A layer of Q4_K with f16 activations
     #[value(name = "q4_k-f16")]
     Q4KBesideF16,
     /// Of Q4_0, with f16 activations
@@ -46,6 +49,9 @@ pub enum Kind {
     /// Of Q6_K
     #[value(name = "q6_k")]
     Q6K,
+    /// The same at a few rows, alone or as the experts of one token
+    #[value(name = "q6_k-few-rows")]
+    Q6KFewRows,
     /// Of Q8_0
     #[value(name = "q8_0")]
     Q8_0,
@@ -83,7 +89,7 @@ impl Kind {
             Self::W4a16 => 8,
             Self::Experts | Self::Router | Self::F16 | Self::Q4_0BesideF16 => 6,
             Self::Groups | Self::W4a16FewRows | Self::Softmax | Self::Scores => 4,
-            Self::W4a4 | Self::Fp8Experts => 3,
+            Self::W4a4 | Self::Fp8Experts | Self::Q4KFewRows | Self::Q6KFewRows => 3,
             Self::Unaligned | Self::F32 | Self::Logsumexp => 1,
             _ => 2,
         }
@@ -114,7 +120,11 @@ impl Kind {
                     between(512..=8192, 256),
                 ]
             }
-            Self::Groups => [4..=1536, 64..=2048, 64..=2048, 64..=2048].map(|range| between(range, 4)),
+            Self::Groups => {
+                let size = between(96..=1536, 1);
+                let [m, n, k] = [(); 3].map(|()| between(size / 2..=2 * size, 4));
+                [between(4..=2048, 4), m, n, k]
+            }
             Self::Softmax | Self::Logsumexp => {
                 [1, between(8..=16384, 1), between(512..=131_072, 8), between(128..=4096, STEP)]
             }
@@ -124,6 +134,10 @@ impl Kind {
             }
             Self::W4a16FewRows => {
                 [1, between(1..=64, 1), between(3072..=32768, STEP), between(3072..=32768, 256)]
+            }
+            Self::Q4KFewRows | Self::Q6KFewRows => {
+                let batch = between(1..=10, 1);
+                [batch, between(1..=12 / batch, 1), between(512..=8192, STEP), between(384..=6144, 256)]
             }
             Self::Router => [1, between(512..=49152, 1), between(32..=512, 32), between(1024..=8192, STEP)],
             _ => {
@@ -153,9 +167,9 @@ impl Shape {
             Kind::F16 => Precision::F16,
             Kind::F32 => Precision::F32,
             Kind::W4a16 | Kind::W4a16FewRows | Kind::W4a16Experts => Precision::W4a16,
-            Kind::Q4K => Precision::Q4K,
+            Kind::Q4K | Kind::Q4KFewRows => Precision::Q4K,
             Kind::Q4KBesideF16 => Precision::Q4KBesideF16,
-            Kind::Q6K => Precision::Q6K,
+            Kind::Q6K | Kind::Q6KFewRows => Precision::Q6K,
             Kind::Q8_0 => Precision::Q8_0,
             Kind::Mxfp4 => Precision::Mxfp4,
             Kind::Fp8 | Kind::Fp8Experts => Precision::Fp8,

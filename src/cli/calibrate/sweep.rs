@@ -25,6 +25,10 @@ const MOST_BYTES: u128 = 3 << 29;
 const MOST_DRAWS: usize = 100;
 const MOST_COPIES: u128 = 128;
 
+/// A longer run meets a GPU's power limit, where the clock swings. Its ways then take so many turns, in both orders.
+const HOT_NS: f64 = 1e5;
+const HOT_TURNS: u32 = 4;
+
 /// A kernel is timed if its estimate is within these factors of its family's best, and of the best of all.
 const LIKELY: [f64; 2] = [1.7, 8.0];
 /// Of each kernel. One more is drawn from the rest, so that a wrong model meets its errors.
@@ -80,16 +84,8 @@ pub fn kernels_for(device: &Device, shape: Shape) -> Vec<Kernel> {
         kernel.level <= Level::Planned && forced().select(&problem).is_ok()
     };
     let serving = Vec::from_iter(all.iter().filter(serves));
-    let is_more_general = |kernel: &Kernel, other: &Kernel| {
-        let has_its_tile = (kernel.family, kernel.tile) == (other.family, other.tile);
-        kernel.alignment < other.alignment || has_its_tile && kernel.scale_span < other.scale_span
-    };
-    serving
-        .iter()
-        .filter(|kernel| !serving.iter().any(|other| is_more_general(kernel, other)))
-        .copied()
-        .cloned()
-        .collect()
+    let is_plainest = |kernel: &&&Kernel| !serving.iter().any(|other| kernel.generalises(other));
+    serving.iter().filter(is_plainest).copied().cloned().collect()
 }
 
 fn bytes_of(shape: Shape) -> u128 {
@@ -173,9 +169,15 @@ fn time(device: &Device, operands: &Operands, timed: &mut Timed) -> Result<()> {
     // Every way gets as many calls, so that what a replay itself costs favours none.
     let least_ns = timed.ways.iter().map(|way| way.ns).fold(f64::INFINITY, f64::min);
     let (problem, calls) = (timed.shape.problem(), timer.calls(Duration::from_nanos(least_ns as u64)));
-    for way in &mut timed.ways {
-        let mut plan = forcing(device, way).plan(&problem)?;
-        way.ns = timer.median(&mut |timing: &_| plan.time(&mut copies, timing), calls)?.as_nanos() as f64;
+    let turns = if device.info().is_gpu && least_ns > HOT_NS { HOT_TURNS } else { 1 };
+    timed.ways.iter_mut().for_each(|way| way.ns = 0.0);
+    for _ in 0..turns {
+        for way in &mut timed.ways {
+            let mut plan = forcing(device, way).plan(&problem)?;
+            let time = timer.median(&mut |timing: &_| plan.time(&mut copies, timing), calls)?;
+            way.ns += time.as_nanos() as f64 / f64::from(turns);
+        }
+        timed.ways.reverse();
     }
     Ok(())
 }

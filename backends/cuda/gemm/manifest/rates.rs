@@ -16,6 +16,9 @@ const NATIVE_S4_SPEEDUP: f64 = 2.0;
 /// Hopper only emulates it, at about a thirtieth of that.
 const EMULATED_S4_SPEEDUP: f64 = NATIVE_S4_SPEEDUP / 30.0;
 
+/// After a kernel with little shared memory, a multiprocessor must drain before it takes one with much.
+const REPARTITIONING_NS: f64 = 1500.0;
+
 pub fn cost(recipe: Recipe<'_>) -> Cost {
     let kernel = recipe.kernel;
     let mut rates = *H100.of(kernel).expect("it has CUDA kernels");
@@ -28,6 +31,7 @@ pub fn cost(recipe: Recipe<'_>) -> Cost {
         penalty_ns: 0.0,
         walks_ends: recipe.walks_ends(),
         is_persistent: true,
+        picking_ns: if recipe.is_direct() { 0.0 } else { REPARTITIONING_NS },
         streams_b: false,
         adds_splits_apart: false,
         slack_of_sums: 0,
