@@ -37,6 +37,9 @@ struct RowList {
   INLINE u32 at(u32 entry) const { return entries[u64(entry) * stride]; }
 };
 
+// Four sums of a part of K. Were they stored as bits, the compiler would copy every tile's to other registers.
+using Quad = Choose<INPUT == Type::S4, int4, float4>;
+
 struct Params {
   // A lone group travels here whole. For several, these maps are the patterns for `group_maps`.
   TensorMap maps[MAPS_PER_GROUP];
@@ -53,7 +56,7 @@ struct Params {
   // By `Role`, and null where the launch has none.
   char* extras[EXTRAS];
   char* workspace;
-  uint4* partials;
+  Quad* partials;
   u32* arrivals;
   Type c_type;
   StoreLayout d_layout;

@@ -5,9 +5,6 @@
 #include "common/ptx/barrier.cuh"
 #include "gemm/fragment.cuh"
 
-// Were the sums stored as bits, the compiler would copy every tile's to other registers.
-using Quad = Choose<INPUT == Type::S4, int4, float4>;
-
 // The warps that must finish in the same block, because they stage D together.
 struct Finishers {
   static constexpr int COUNT = TRANSPOSED && STAGING_BUFFERS > 0 ? 4 : 1;
@@ -29,7 +26,7 @@ constexpr int QUADS = WARP_Y / 8;
 // Where this thread's sums of one part start.
 INLINE Quad* place_of_part(const Params& params, const Work& work, int warp, u32 part) {
   const u64 warp_slot = u64(work.parts.slot_of(part, CLUSTER_SIZE)) * WARPS + warp;
-  return reinterpret_cast<Quad*>(params.partials) + warp_slot * (X_BLOCKS * QUADS * WARP) + lane_index();
+  return params.partials + warp_slot * (X_BLOCKS * QUADS * WARP) + lane_index();
 }
 
 // Calls `visit(four sums, their distance from that place, whether the tile holds them)`.
