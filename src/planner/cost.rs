@@ -25,6 +25,7 @@ pub(crate) struct Run<'a> {
     /// See [`Problem::typical_groups`](crate::Problem::typical_groups).
     pub groups: &'a [Extents],
     pub sizes: Sizes,
+    pub has_picks: bool,
     pub kernel: &'a Kernel,
     pub rates: &'a Rates,
     pub cut: Cut,
@@ -96,7 +97,9 @@ impl Run<'_> {
             sizes => sizes != Sizes::RaggedRows || !cost.walks_ends,
         };
         let preparing = if prepares { rates.prepare_ns } else { 0.0 };
+        let picking = if self.has_picks { cost.picking_ns } else { 0.0 };
         cost.penalty_ns
+            + picking
             + rates.launch_ns
             + preparing
             + product(operation != Operation::LogSumExp)

@@ -100,10 +100,10 @@ fn cheapest(
     let (device, signature) = (backend.info(), problem.signature());
     let longest_k = problem.groups.iter().map(|extents| extents.k).max().unwrap_or(0);
     let described = backend.kernels_for(signature);
-    let gate = problem.spec.epilogue.gate;
+    let (gate, has_picks) = (problem.spec.epilogue.gate, problem.spec.picks.is_some());
     let is_for_it = |kernel: &&Kernel| {
         (gate.is_some() || !kernel.needs_gate)
-            && (problem.spec.picks.is_some() || !kernel.needs_picks)
+            && (has_picks || !kernel.needs_picks)
             && (options.int8_activations || !kernel.rounds_activations)
             && kernel.gathers_rows == problem.spec.gathers
     };
@@ -167,7 +167,7 @@ fn cheapest(
             format!(", into {width} columns"),
         )?;
     }
-    narrow(&|kernel| kernel.takes_picks || problem.spec.picks.is_none(), ", for unsorted tokens".into())?;
+    narrow(&|kernel| kernel.takes_picks || !has_picks, ", for unsorted tokens".into())?;
     narrow(&|kernel| kernel.splits_k() || splits == 1, format!(", with K cut into {splits} parts"))?;
     narrow(&|kernel| kernel.streams_k() || options.stream_k != Some(true), ", with stream-K".into())?;
     let (groups, sizes) = (&*problem.typical_groups(), problem.spec.sizes);
@@ -187,12 +187,10 @@ fn cheapest(
     let is_plainest = |kernel: &&&Kernel| !kernels.iter().any(|other| kernel.generalises(other));
     let candidates = kernels.iter().filter(is_plainest).flat_map(|&kernel| {
         let rates = Tuning::rates_of(options.tuning.as_ref(), device, kernel);
-        let picking_ns = if problem.spec.picks.is_some() { kernel.cost.picking_ns } else { 0.0 };
-        let priced = move |cut| {
-            (Run { device, groups, sizes, kernel, rates, cut }.estimate() + picking_ns, kernel, cut)
-        };
+        let priced =
+            move |cut| (Run { device, groups, sizes, has_picks, kernel, rates, cut }.estimate(), kernel, cut);
         // Picks are there to save launches.
-        let keeps_k_whole = problem.spec.picks.is_some() && kernel.cost.adds_splits_apart;
+        let keeps_k_whole = has_picks && kernel.cost.adds_splits_apart;
         let cuts = cuts(kernel, groups, sizes, options, device).into_iter();
         cuts.filter(move |cut| !keeps_k_whole || cut.splits == splits).map(priced)
     });

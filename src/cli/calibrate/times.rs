@@ -45,7 +45,8 @@ impl Timed {
     }
 
     pub fn estimate(&self, device: &DeviceInfo, kernel: &Kernel, cut: Cut, rates: &Rates) -> f64 {
-        Run { device, groups: &self.groups, sizes: self.sizes, kernel, rates, cut }.estimate()
+        Run { device, groups: &self.groups, sizes: self.sizes, has_picks: false, kernel, rates, cut }
+            .estimate()
     }
 
     /// Of the way that the cost model prefers, over that of the fastest.
