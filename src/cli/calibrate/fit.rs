@@ -1,7 +1,8 @@
 //! Fitting each kernel's rates to its times.
 //!
 //! Errors are ratios, and count for more the nearer a way is to its family's best. Only the ranking within a shape
-//! matters, so most of what all its ways miss by is forgiven.
+//! matters, so most of what all its ways miss by is forgiven. Each round also stresses the ways that the last one
+//! ranked wrongly.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +17,9 @@ use crate::planner::Tuning;
 const LEAST_TIMES: usize = 8;
 /// A kernel that is always far from the best must still be found slow.
 const LEAST_WEIGHT: f64 = 0.05;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 6;
+/// The weight that a way gains for each part of the time that a bad pick loses.
+const STRESS: f64 = 20.0;
 const SHARE_FORGIVEN: f64 = 0.7;
 /// Errors beyond this are likely accidents, and count less than their square.
 const USUAL_ERROR: f64 = 0.04;
@@ -34,8 +37,12 @@ struct Sample<'a> {
 }
 
 impl Sample<'_> {
+    fn estimate(&self, device: &DeviceInfo, rates: &Rates) -> f64 {
+        self.timed.estimate(device, &self.way.kernel, self.way.cut, rates)
+    }
+
     fn error(&self, device: &DeviceInfo, rates: &Rates) -> f64 {
-        (self.timed.estimate(device, &self.way.kernel, self.way.cut, rates) / self.way.ns).ln()
+        (self.estimate(device, rates) / self.way.ns).ln()
     }
 }
 
@@ -52,7 +59,7 @@ pub fn rates(device: &Device, shapes: &[&Timed]) -> BTreeMap<String, Rates> {
     }
     by_kernel.retain(|_, samples| samples.len() >= LEAST_TIMES);
     let (info, tuning) = (device.info(), device.options().tuning.as_ref());
-    let (names, samples): (Vec<_>, Vec<_>) = by_kernel.into_iter().unzip();
+    let (names, mut samples): (Vec<_>, Vec<_>) = by_kernel.into_iter().unzip();
     let before = Vec::from_iter(
         samples.iter().map(|samples| movable(*Tuning::rates_of(tuning, info, &samples[0].way.kernel))),
     );
@@ -71,8 +78,35 @@ pub fn rates(device: &Device, shapes: &[&Timed]) -> BTreeMap<String, Rates> {
             }
         }
         forgiven = sums.into_iter().map(|[errors, weights]| SHARE_FORGIVEN * errors / weights).collect();
+        stress_bad_picks(info, &fitted, &mut samples, |sample| sample.shape);
+        // Another chip may have only one of the families.
+        stress_bad_picks(info, &fitted, &mut samples, |sample| (sample.shape, sample.way.kernel.family));
     }
     names.into_iter().zip(fitted.into_iter().map(rounded)).collect()
+}
+
+/// Where the planner would lose time among the ways that share a `field`, its pick and the best one gain weight.
+fn stress_bad_picks<'a, Field: Ord>(
+    device: &DeviceInfo,
+    fitted: &[Rates],
+    samples: &mut [Vec<Sample<'a>>],
+    field: impl Fn(&Sample<'a>) -> Field,
+) {
+    let mut fields = BTreeMap::<_, Vec<_>>::new();
+    for (rates, samples) in fitted.iter().zip(samples) {
+        for sample in samples {
+            fields.entry(field(sample)).or_default().push((sample.estimate(device, rates), sample));
+        }
+    }
+    for mut ways in fields.into_values() {
+        ways.sort_by(|left, right| left.0.total_cmp(&right.0));
+        let [(_, picked), others @ ..] = &mut ways[..] else { continue };
+        let best = others.iter_mut().min_by(|left, right| left.1.way.ns.total_cmp(&right.1.way.ns));
+        let Some((_, best)) = best else { continue };
+        let stress = (STRESS * (picked.way.ns / best.way.ns).ln()).max(0.0);
+        picked.weight += stress;
+        best.weight += stress;
+    }
 }
 
 /// No factor moves a rate of 0, so such a one starts at a usual value.

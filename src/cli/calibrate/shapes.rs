@@ -18,7 +18,9 @@ const STEP: usize = 64;
 pub enum Kind {
     /// A layer in bf16, which on CUDA stands for f16 too
     Linear,
-    /// One in f16
+    /// A small one at up to 32 rows
+    SmallLinear,
+    /// A layer in f16
     F16,
     /// Ragged rows in bf16
     Experts,
@@ -87,7 +89,7 @@ impl Kind {
         match self {
             Self::Linear => 18,
             Self::W4a16 => 8,
-            Self::Experts | Self::Router | Self::F16 | Self::Q4_0BesideF16 => 6,
+            Self::SmallLinear | Self::Experts | Self::Router | Self::F16 | Self::Q4_0BesideF16 => 6,
             Self::Groups | Self::W4a16FewRows | Self::Softmax | Self::Scores => 4,
             Self::W4a4 | Self::Fp8Experts | Self::Q4KFewRows | Self::Q6KFewRows => 3,
             Self::Unaligned | Self::F32 | Self::Logsumexp => 1,
@@ -132,6 +134,9 @@ impl Kind {
                 let keys = between(128..=6144, 8);
                 [between(4..=256, 1), between(keys / 4..=keys, 1), keys, between(48..=192, STEP)]
             }
+            Self::SmallLinear => {
+                [1, between(1..=32, 1), between(512..=4096, STEP), between(512..=8192, STEP)]
+            }
             Self::W4a16FewRows => {
                 [1, between(1..=64, 1), between(3072..=32768, STEP), between(3072..=32768, 256)]
             }
@@ -163,7 +168,7 @@ impl Shape {
         let Extents { batch, m, n, k } = self.extents;
         let of = |operation, input| Problem::new(operation, input, [self.extents]);
         let precision = match self.kind {
-            Kind::Linear | Kind::Experts | Kind::Unaligned => Precision::Bf16,
+            Kind::Linear | Kind::SmallLinear | Kind::Experts | Kind::Unaligned => Precision::Bf16,
             Kind::F16 => Precision::F16,
             Kind::F32 => Precision::F32,
             Kind::W4a16 | Kind::W4a16FewRows | Kind::W4a16Experts => Precision::W4a16,
