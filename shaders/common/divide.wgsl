@@ -9,13 +9,8 @@ struct Division {
     remainder: u32,
 }
 
-// A GPU takes some twenty instructions to divide, and a workgroup's first load waits for ten divisions. Most are trivial.
+// A branch around the division for trivial divisors costs more than it saves.
 fn divide(value: u32, divisor: u32) -> Division {
-    var quotient = value >> firstTrailingBit(divisor);
-    if value < divisor {
-        quotient = 0u;
-    } else if countOneBits(divisor) > 1u {
-        quotient = value / divisor;
-    }
+    let quotient = value / divisor;
     return Division(quotient, value - quotient * divisor);
 }

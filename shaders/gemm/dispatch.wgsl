@@ -57,7 +57,7 @@ fn has_extra(extra: u32) -> bool {
 fn is_in_part(tile: Tile) -> bool {
     let group = groups[tile.group];
     // The group after the last of ragged rows uses the first matrix.
-    let matrix = divide(tile.group + matrix_of_b(tile), dispatch.matrix_count).remainder;
+    let matrix = select((tile.group + matrix_of_b(tile)) % dispatch.matrix_count, matrix_of_b(tile), STREAMS_ONE_GROUP);
     let row = select(ragged_start(group), 0u, dispatch.has_ragged_k != 0u) + tile.row * group.tile_rows;
     let start = vec3u(matrix, row, tile.column * dispatch.order.tile_n);
     return all(start >= dispatch.part_begin.xyz) && all(start < dispatch.part_end.xyz);
@@ -77,9 +77,15 @@ fn main(
     var order = dispatch.order;
     order.cluster_m = 1u;
     order.cluster_n = 1u;
-    // For a derived table, the host knows only an upper bound.
-    let last = groups[order.group_count - 1u];
-    let end = min(dispatch.end_tile, last.first_tile + tiles_of(order, last));
+    var end = dispatch.end_tile;
+    if STREAMS_ONE_GROUP {
+        order.group_count = 1u;
+        order.splits = 1u;
+    } else {
+        // For a derived table, the host knows only an upper bound.
+        let last = groups[order.group_count - 1u];
+        end = min(end, last.first_tile + tiles_of(order, last));
+    }
     if index < end {
         let mirrored = dispatch.first_tile + (end - 1u - index);
         let tile = locate_tile(order, select(index, mirrored, RUNS_BACKWARDS));

@@ -89,6 +89,24 @@ fn locate_group(order: Order, index: u32) -> u32 {
     return low;
 }
 
+// The row and the column of a matrix's cluster of this number.
+fn locate_cluster(order: Order, group: Group, number: u32) -> vec2u {
+    // Bands do not reorder a single row, whose few loads would wait for their divisions.
+    if group.clusters_m == 1u {
+        return vec2u(0u, number);
+    }
+    let is_wide = group.clusters_m <= group.clusters_n;
+    let along_m = select(order.raster == RASTER_ALONG_M, is_wide, order.raster == RASTER_HEURISTIC);
+    let band_length = select(group.clusters_n, group.clusters_m, along_m);
+    let breadth = select(group.clusters_m, group.clusters_n, along_m);
+    let full_width = min(order.swizzle, breadth);
+    let band = divide(number, full_width * band_length);
+    let band_start = band.quotient * full_width;
+    let in_band = divide(band.remainder, min(full_width, breadth - band_start));
+    let along_and_across = vec2u(in_band.quotient, band_start + in_band.remainder);
+    return select(along_and_across.yx, along_and_across, along_m);
+}
+
 // From fastest to slowest, the index counts: the place in the cluster, the part of K, the place
 // across the band, the place along it, the band, the batch and the group.
 fn locate_tile(order: Order, index: u32) -> Tile {
@@ -100,31 +118,19 @@ fn locate_tile(order: Order, index: u32) -> Tile {
     let split = by_splits.remainder;
     let cluster = divide(by_splits.quotient, group.clusters_m * group.clusters_n);
 
-    let is_wide = group.clusters_m <= group.clusters_n;
-    let along_m = select(order.raster == RASTER_ALONG_M, is_wide, order.raster == RASTER_HEURISTIC);
-    let band_length = select(group.clusters_n, group.clusters_m, along_m);
-    let breadth = select(group.clusters_m, group.clusters_n, along_m);
-    let full_width = min(order.swizzle, breadth);
-    let band = divide(cluster.remainder, full_width * band_length);
-    let band_start = band.quotient * full_width;
-    let in_band = divide(band.remainder, min(full_width, breadth - band_start));
-    let along = in_band.quotient;
-    let across = band_start + in_band.remainder;
-
-    let cluster_row = select(across, along, along_m);
-    let cluster_column = select(along, across, along_m);
-    let rows_end = min(group.m, (cluster_row + 1u) * order.cluster_m * group.tile_rows);
-    let first_column = cluster_column * order.cluster_n * order.tile_n;
+    let place = locate_cluster(order, group, cluster.remainder);
+    let rows_end = min(group.m, (place.x + 1u) * order.cluster_m * group.tile_rows);
+    let first_column = place.y * order.cluster_n * order.tile_n;
     let is_hidden = order.causal != 0u && first_column + group.m >= rows_end + group.n;
-    let all_steps = select(divide(group.k + order.tile_k - 1u, order.tile_k).quotient, 0u, is_hidden);
+    let all_steps = select(divide_up(group.k, order.tile_k), 0u, is_hidden);
     let steps = divide(all_steps, order.splits);
     let k_begin = split * steps.quotient + min(split, steps.remainder);
     let in_cluster = divide(rank.remainder, order.cluster_m);
     return Tile(
         group_index,
         cluster.quotient,
-        cluster_row * order.cluster_m + in_cluster.remainder,
-        cluster_column * order.cluster_n + in_cluster.quotient,
+        place.x * order.cluster_m + in_cluster.remainder,
+        place.y * order.cluster_n + in_cluster.quotient,
         split,
         k_begin,
         k_begin + steps.quotient + u32(split < steps.remainder),

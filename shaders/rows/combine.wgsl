@@ -21,7 +21,10 @@ fn take_term(terms: ptr<function, Terms>, seat: Seat, span: Span, first_slot: u3
         row = entry_at(SORTED, 0u, seat.row, slot);
     }
     let counts = first_slot + index < top && id - dispatch.settings.y < dispatch.settings.z && row < dispatch.whole_rows;
-    let piece = read_piece(INPUT, Span(0u, select(0u, row, counts), span.column, select(0u, span.count, counts)));
+    // An unsorted row is read whatever its id, so as not to wait for that.
+    let is_read = select(row < dispatch.whole_rows, counts, IS_SORTED);
+    let read = read_piece(INPUT, Span(0u, select(0u, row, is_read), span.column, span.count));
+    let piece = Piece(select(vec4u(), read.low, counts), select(vec4u(), read.high, counts));
     (*terms)[index] = Term(piece, bitcast<f32>(select(0u, float_at(SHARES, 0u, seat.row, slot), counts)));
 }
 
@@ -38,6 +41,10 @@ fn add_term(sums: ptr<function, mat2x4f>, terms: ptr<function, Terms>, index: u3
 
 fn run(seat: Seat, thread: u32) {
     let span = span_of(seat, 0u, seat.member * PIECE, dispatch.columns);
+    var added = Piece();
+    if ADDS {
+        added = read_piece(ADDED, span);
+    }
     var sums = mat2x4f();
     for (var slot = 0u; slot < dispatch.settings.x; slot += HELD) {
         var terms: Terms;
@@ -45,7 +52,7 @@ fn run(seat: Seat, thread: u32) {
         each_add_term(&sums, &terms);
     }
     if ADDS {
-        add_piece(&sums, read_piece(ADDED, span), 1.0);
+        add_piece(&sums, added, 1.0);
     }
     write_piece(OUTPUT, span, Piece(bitcast<vec4u>(sums[0]), bitcast<vec4u>(sums[1])));
 }

@@ -15,6 +15,8 @@ struct Dispatch {
     // The number of the first of these rows, and the rows of an operand that is bound whole.
     first_row: u32,
     whole_rows: u32,
+    // The rows, or the threads' sets of matrices, whichever come first.
+    lines_per_lap: u32,
     // What these mean is the task's own business.
     settings: vec4u,
     // Each operand's first position, and its strides between matrices, rows and columns.
@@ -45,12 +47,12 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(num_workgroups) grid: 
     let thread = enrol(member);
     let wanted = dispatch.first_thread + (workgroup.y * grid.x + workgroup.x) * THREADS + thread;
     let rank = min(wanted, dispatch.end_thread - 1u);
-    let line = rank / dispatch.threads_per_row;
+    let line = divide(rank, dispatch.threads_per_row);
 
     let matrices_first = dispatch.matrices_first != 0u;
-    let inner = select(dispatch.rows, divide_up(dispatch.matrices, dispatch.matrices_per_thread), matrices_first);
-    let place = vec2u(line % inner, line / inner);
+    let lap = divide(line.quotient, dispatch.lines_per_lap);
+    let place = vec2u(lap.remainder, lap.quotient);
     let matrix = select(place.y, place.x, matrices_first) * dispatch.matrices_per_thread;
     let matrices = select(0u, min(dispatch.matrices - matrix, dispatch.matrices_per_thread), wanted == rank);
-    run(Seat(matrix, matrices, select(place.x, place.y, matrices_first), rank % dispatch.threads_per_row), thread);
+    run(Seat(matrix, matrices, select(place.x, place.y, matrices_first), line.remainder), thread);
 }

@@ -19,8 +19,11 @@ fn normalize_four(values: vec4u, factor: u32, gains: vec4u) -> vec4u {
     return bitcast<vec4u>(bitcast<vec4f>(values) * bitcast<f32>(factor) * bitcast<vec4f>(gains));
 }
 
-fn finish(span: Span, piece: Piece, factor: u32) {
-    let gains = read_piece(GAINS, span);
+fn fetch_gains(span: Span) -> Piece {
+    return read_piece(GAINS, span);
+}
+
+fn finish(span: Span, piece: Piece, factor: u32, gains: Piece) {
     let low = normalize_four(piece.low, factor, gains.low);
     write_piece(OUTPUT, span, Piece(low, normalize_four(piece.high, factor, gains.high)));
     keep_piece(span, piece);

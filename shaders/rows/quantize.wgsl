@@ -38,7 +38,11 @@ fn encode_four(values: vec4u, scale: u32) -> u32 {
     return select(0u, placed.x | placed.y | placed.z | placed.w, scale > 0u && scale < INFINITY.x);
 }
 
-fn finish(span: Span, piece: Piece, scale: u32) {
+fn fetch_gains(span: Span) -> Piece {
+    return Piece();
+}
+
+fn finish(span: Span, piece: Piece, scale: u32, no_gains: Piece) {
     let low = encode_four(piece.low, scale);
     let high = encode_four(piece.high, scale);
     let words = select(vec2u(low, high), vec2u(low | (high << 16u), 0u), IS_S4);

@@ -26,8 +26,12 @@ fn measure_piece(held: ptr<function, Held>, total: ptr<function, u32>, index: u3
     *total = combine(*total, measure((*held)[index]));
 }
 
-fn finish_piece(held: ptr<function, Held>, share: Share, factor: u32, index: u32) {
-    finish(span_in(share, index), (*held)[index], factor);
+fn finish_piece(held: ptr<function, Held>, share: Share, factor: u32, early_gains: Piece, index: u32) {
+    var gains = early_gains;
+    if HELD > 1u || IS_LONG {
+        gains = fetch_gains(span_in(share, index));
+    }
+    finish(span_in(share, index), (*held)[index], factor, gains);
 }
 
 fn run(seat: Seat, thread: u32) {
@@ -39,6 +43,8 @@ fn run(seat: Seat, thread: u32) {
 
     var held: Held;
     var own = 0u;
+    // A thread with one piece has nothing else to hide the wait for these behind.
+    let early_gains = fetch_gains(span_in(Share(seat, first_column, end), 0u));
     for (var sweep = 0u; sweep < sweeps; sweep++) {
         each_take_piece(&held, Share(seat, first_column + sweep * SWEEP, end));
         each_measure_piece(&held, &own);
@@ -50,6 +56,6 @@ fn run(seat: Seat, thread: u32) {
         if IS_LONG {
             each_take_piece(&held, share);
         }
-        each_finish_piece(&held, share, factor);
+        each_finish_piece(&held, share, factor, early_gains);
     }
 }

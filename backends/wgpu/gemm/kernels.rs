@@ -204,6 +204,7 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
             kernel.capabilities.retain(
                 |able| !matches!(able, Capability::Weights(codes) if weights::piece(*codes) != piece),
             );
+            kernel.shared_memory = WORKGROUP_BYTES * block_rows(&kernel) as usize / BLOCK as usize;
             kernel.cost.streams_b = true;
             // Few slices of A leave registers for a second workgroup.
             kernel.cost.blocks_per_unit =
@@ -233,6 +234,11 @@ pub fn rounding_kernels(signature: Signature, abilities: Abilities) -> Vec<Kerne
     };
     let tiles = INT8_TILES.into_iter().filter(|_| signature.operation == Operation::W4A16);
     tiles.filter_map(|tile| offer(describe(tile), abilities)).collect()
+}
+
+/// The rows of a block that a tile can have.
+pub fn block_rows(kernel: &Kernel) -> u32 {
+    kernel.tile[0].min(BLOCK)
 }
 
 /// The threads of a streaming tile that share four of its columns.

@@ -66,7 +66,8 @@ impl Passes {
             let whole = (schedule.order.splits == 1).then(|| pipeline(whole)).transpose()?;
             Ok(Pass { whole, in_parts, runs_backwards })
         };
-        let passes = shader::passes(kernel, spec, bounds.abilities);
+        let has_one_group = schedule.groups.len() == 1 && schedule.derivation.is_none();
+        let passes = shader::passes(kernel, spec, has_one_group, bounds.abilities);
         Ok(Self {
             bounds: *bounds,
             kernel: kernel.clone(),

@@ -2,7 +2,7 @@
 
 use super::dispatch::{ABSENT, PARAMETERS, TABLE};
 use super::epilogue::{self, Stage};
-use super::kernels::{COOP, DOT4, STREAM, depth, is_aligned, is_strip, sheet, slices_in_a_piece};
+use super::kernels::{COOP, DOT4, STREAM, block_rows, depth, is_aligned, is_strip, sheet, slices_in_a_piece};
 use super::loader::{FETCHED, inputs, loader, reordered};
 use super::{carry, weights};
 use crate::backend::Kernel;
@@ -23,10 +23,16 @@ pub struct Pass {
     pub runs_backwards: bool,
 }
 
-/// A kernel's passes for a device with `abilities`, in order.
+/// A kernel's passes for a device with `abilities`, in order. A launch that `has_one_group` has its sizes on the host.
 ///
 /// A pass holds only the constants that it needs, so kernels can share the later ones.
-pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pass> {
+pub fn passes(kernel: &Kernel, spec: &GemmSpec, has_one_group: bool, abilities: Abilities) -> Vec<Pass> {
+    let entry = |spec, runs_backwards| {
+        // Only a streaming tile is short enough for finding it to matter.
+        constant("STREAMS_ONE_GROUP", has_one_group && kernel.family == STREAM)
+            + number("BLOCK_ROWS", block_rows(kernel))
+            + entry(spec, runs_backwards)
+    };
     let decoder =
         || spec.b.weights.map(|format| weights::parts(format, spec.a.format.data_type)).unwrap_or_default();
     let pass = |stage| match stage {
@@ -61,7 +67,7 @@ pub fn passes(kernel: &Kernel, spec: &GemmSpec, abilities: Abilities) -> Vec<Pas
 pub fn plainest(kernel: &Kernel) -> Vec<Shader> {
     let matrices = (kernel.family == COOP).then_some(Matrices { side: 16, subgroups: [8; 2] });
     let abilities = Abilities { halves: matrices.is_some(), matrices, ..Abilities::BASELINE };
-    passes(kernel, &samples(kernel)[0], abilities).into_iter().map(|pass| pass.whole).collect()
+    passes(kernel, &samples(kernel)[0], false, abilities).into_iter().map(|pass| pass.whole).collect()
 }
 
 /// Products that between them have every part that a kernel may be given. The first is the plainest.

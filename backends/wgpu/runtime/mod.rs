@@ -28,6 +28,7 @@ use self::bounds::Bounds;
 use self::compiler::{Compiler, Pipeline};
 use self::fault::Fault;
 use self::gpu::Gpu;
+use self::script::RecordedScripts;
 use self::shader::Shader;
 use crate::base::Result;
 
@@ -41,6 +42,7 @@ pub struct Runtime {
     pub bounds: Bounds,
     pub fault: Arc<Fault>,
     compiler: Arc<Compiler>,
+    scripts: Arc<RecordedScripts>,
 }
 
 impl Runtime {
@@ -49,6 +51,7 @@ impl Runtime {
             bounds: Bounds::new(&gpu.limits, gpu.device.adapter_info().device_type, abilities),
             fault: Arc::new(Fault::new(&gpu)?),
             compiler: Arc::default(),
+            scripts: Arc::default(),
             gpu: Arc::new(gpu),
         })
     }

@@ -1,15 +1,16 @@
 //! The program of any product or task: it submits, records or times the script of a launch.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use wgpu::{Buffer, BufferUsages};
+use wgpu::Buffer;
 
 use super::backlog::DISPATCH_BYTES;
 use super::command::{self, Command};
 use super::gpu::Gpu;
 use super::held::Ticket;
 use super::script::Script;
-use super::{Runtime, memory, timing};
+use super::{Runtime, timing};
 use crate::backend::{Launch, Program, Timing};
 use crate::base::Result;
 
@@ -32,8 +33,8 @@ pub struct Runner {
     director: Box<dyn Director>,
     /// The script of the last launch. The queue orders each rewriting after the submissions before it.
     launched: Uploaded,
-    /// The script of the last recorded run, which may be submitted at any time and so is never rewritten.
-    recorded: Option<Uploaded>,
+    /// Keeps the script of the last recorded run for the next one.
+    recorded: Option<Arc<Buffer>>,
 }
 
 /// A buffer, and the bytes at its start.
@@ -46,7 +47,7 @@ struct Uploaded {
 
 impl Uploaded {
     fn new(gpu: &Gpu, capacity: u64) -> Result<Self> {
-        let buffer = gpu.allocate(capacity, memory::STORAGE | BufferUsages::UNIFORM)?;
+        let buffer = gpu.allocate(capacity, Script::USAGE)?;
         Ok(Self { buffer, bytes: Vec::new(), ticket: None })
     }
 
@@ -92,14 +93,7 @@ impl Runner {
     pub fn record(&mut self, launch: &Launch<'_>) -> Result<Vec<Command>> {
         let (gpu, script) = (&self.runtime.gpu, self.director.script(launch)?);
         gpu.flush()?;
-        let mut uploaded = match self.recorded.take() {
-            Some(last) if last.bytes == script.bytes => last,
-            _ => Uploaded::new(gpu, script.bytes.len() as u64)?,
-        };
-        uploaded.write(gpu, &script.bytes)?;
-        let commands = script.commands(gpu, &uploaded.buffer);
-        self.recorded = Some(uploaded);
-        commands
+        script.commands(gpu, self.recorded.insert(self.runtime.scripts.buffer_of(gpu, &script.bytes)?))
     }
 }
 

@@ -1,13 +1,18 @@
 //! One run as a list of dispatches, with the bytes of the tables and parameters that steer them.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::{Arc, Mutex, Weak};
 
 use bytemuck::Pod;
+use wgpu::{Buffer, BufferUsages};
 
 use super::command::Command;
 use super::compiler::Pipeline;
 use super::gpu::Gpu;
+use super::memory::STORAGE;
 use super::window::Window;
+use crate::base::blocking::lock;
 use crate::base::{ErrorKind, Result};
 
 /// What a binding is given.
@@ -36,6 +41,7 @@ pub struct Script<'a> {
 impl<'a> Script<'a> {
     /// Room for a few hundred dispatches' parameters.
     pub const SPARE_BYTES: u64 = 64 << 10;
+    pub const USAGE: BufferUsages = STORAGE.union(BufferUsages::UNIFORM);
 
     pub fn new(alignment: u64) -> Self {
         Self { bytes: Vec::new(), dispatches: Vec::new(), alignment }
@@ -68,7 +74,7 @@ impl<'a> Script<'a> {
     }
 
     /// Its dispatches, bound to a `buffer` that holds its bytes.
-    pub fn commands(&self, gpu: &Gpu, buffer: &wgpu::Buffer) -> Result<Vec<Command>> {
+    pub fn commands(&self, gpu: &Gpu, buffer: &Buffer) -> Result<Vec<Command>> {
         let window = |bound: &Bound<'a>| match bound.clone() {
             Bound::Script(bytes) => Window { buffer, bytes },
             Bound::Window(window) => window,
@@ -78,5 +84,25 @@ impl<'a> Script<'a> {
             Command { pipeline: pipeline.compiled.clone(), bindings, grid, estimated_ns }
         };
         gpu.checked(ErrorKind::Device, || self.dispatches.iter().map(command).collect())
+    }
+}
+
+/// The scripts of recorded runs, which may be submitted at any time and so are never rewritten.
+///
+/// A model's layers have the same ones. In one buffer, they stay in the cache while the weights pass through it.
+#[derive(Default)]
+pub struct RecordedScripts(Mutex<HashMap<Vec<u8>, Weak<Buffer>>>);
+
+impl RecordedScripts {
+    pub fn buffer_of(&self, gpu: &Gpu, bytes: &[u8]) -> Result<Arc<Buffer>> {
+        let mut scripts = lock(&self.0);
+        if let Some(buffer) = scripts.get(bytes).and_then(Weak::upgrade) {
+            return Ok(buffer);
+        }
+        let buffer = Arc::new(gpu.allocate(bytes.len() as u64, Script::USAGE)?);
+        gpu.enqueue_write(&buffer, 0, bytes)?;
+        scripts.retain(|_, buffer| buffer.strong_count() > 0);
+        scripts.insert(bytes.to_vec(), Arc::downgrade(&buffer));
+        Ok(buffer)
     }
 }

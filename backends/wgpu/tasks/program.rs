@@ -44,7 +44,8 @@ pub struct Parameters {
     pub matrices_first: u32,
     pub first_row: u32,
     pub whole_rows: u32,
-    padding: [u32; 2],
+    pub lines_per_lap: u32,
+    padding: u32,
     pub settings: [u32; 4],
     pub placements: [[u32; 4]; MOST_OPERANDS],
 }
@@ -176,7 +177,9 @@ impl Rows {
         let rows_per_workgroup = f64::from(THREADS * matrices_per_thread) / f64::from(threads_per_row);
         let workgroup_ns = rows_per_workgroup * row_bits / 8.0 / bounds.memory_bytes_per_ns;
         let most_threads = bounds.most_workgroups(workgroup_ns).min(u32::MAX / THREADS) * THREADS;
-        let threads = matrices.div_ceil(matrices_per_thread) * rows * threads_per_row;
+        let sets = matrices.div_ceil(matrices_per_thread);
+        parameters.lines_per_lap = if parameters.matrices_first != 0 { sets } else { rows };
+        let threads = sets * rows * threads_per_row;
         for first_thread in (0..threads).step_by(most_threads as usize) {
             let end_thread = first_thread.saturating_add(most_threads).min(threads);
             let workgroups = (end_thread - first_thread).div_ceil(THREADS);

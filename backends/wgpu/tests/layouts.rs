@@ -44,7 +44,7 @@ fn wgsl_and_rust_lay_out_a_tasks_parameters_alike() {
     let kernel =
         manifest().into_iter().find(|kernel| kernel.signature.operation == Operation::Quantize).unwrap();
     let shader = &tasks::shader::general_quantizer(kernel.signature);
-    assert_alike!(shader, "Dispatch", tasks::program::Parameters: first_thread end_thread matrices rows columns threads_per_row matrices_per_thread matrices_first first_row whole_rows settings placements);
+    assert_alike!(shader, "Dispatch", tasks::program::Parameters: first_thread end_thread matrices rows columns threads_per_row matrices_per_thread matrices_first first_row whole_rows lines_per_lap settings placements);
 }
 
 #[test]

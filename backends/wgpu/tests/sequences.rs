@@ -50,6 +50,19 @@ fn a_run_is_one_submission_and_makes_nothing() {
 }
 
 #[test]
+fn recorded_steps_share_a_script_if_they_are_alike() {
+    let device = Device::from_backend(open(Tier::Auto));
+    let (x, mut sum) = (scalar(&device, 1.0), scalar(&device, 0.0));
+    let describe = |steps: &mut Steps<'_>, [mut sum]: [ViewMut<'_>; 1]| {
+        let add = |alpha| steps.push(Gemm::new(&x, &x, sum.reborrow()).alpha(alpha).accumulate(1.0));
+        [1.0, 10.0, 1.0, 10.0, 1.0].into_iter().try_for_each(add)
+    };
+    let mut sequence = device.plan_sequence(|steps| describe(steps, [sum.view_mut()])).unwrap();
+    assert_eq!(count(&device, || sequence.record([sum.view_mut()], describe)?.run()), [1, 2]);
+    assert_eq!(sum.read::<f32>().unwrap(), [23.0]);
+}
+
+#[test]
 fn what_comes_between_steps_keeps_its_place() {
     let device = &Device::from_backend(open(Tier::Auto));
     let (mut x, mut sum, mut copy) = (scalar(device, 2.0), scalar(device, 0.0), scalar(device, 0.0));

@@ -59,7 +59,7 @@ fn the_search_for_redefinitions_sees_both_of_nagas_traps() {
 #[test]
 fn the_kernels_that_take_k_in_parts_have_shaders_for_it() {
     for kernel in products() {
-        let passes = shader::passes(&kernel, &shader::samples(&kernel)[0], APPLE);
+        let passes = shader::passes(&kernel, &shader::samples(&kernel)[0], true, APPLE);
         assert_eq!(carry::serves(&kernel), passes[0].in_parts.is_some(), "{kernel}");
     }
 }
@@ -83,9 +83,13 @@ fn the_forms_for_apple_and_amd_translate_and_take_the_memory_that_they_declare()
     let kernels = products().filter(|kernel| kernel.signature.is_common() && kernel.alignment == 16);
     let kernels: Vec<_> = kernels.collect();
     kernels.par_iter().enumerate().for_each(|(index, kernel)| {
-        let shader =
-            &shader::passes(kernel, &shader::samples(kernel)[0], if index % 2 == 0 { APPLE } else { AMD })[0]
-                .whole;
+        let shader = &shader::passes(
+            kernel,
+            &shader::samples(kernel)[0],
+            true,
+            if index % 2 == 0 { APPLE } else { AMD },
+        )[0]
+        .whole;
         translate(shader).with_context(|| kernel.to_string()).unwrap();
         assert_eq!(workgroup_bytes(shader), kernel.shared_memory, "{kernel}");
     });

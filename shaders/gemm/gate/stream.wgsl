@@ -1,13 +1,5 @@
 // Takes the place of stream/store.wgsl. The later half of the teams have the ups.
 
-fn write_slot(slot: u32, values: vec4u) {
-    handed_over[slot] = values;
-}
-
-fn read_slot(slot: u32) -> vec4u {
-    return handed_over[slot];
-}
-
 fn finish_rows(tile: Tile, corner: vec2u, product: Block, end_row: u32, team: u32, member: u32) {
     const HALF = TEAMS / 2u;
     // A team's first member hands nothing over while it sums, so its slots are free.
@@ -16,11 +8,11 @@ fn finish_rows(tile: Tile, corner: vec2u, product: Block, end_row: u32, team: u3
     if member == 0u {
         own = finish_block(tile, corner, product);
         if team >= HALF {
-            leave_ups(slots, own);
+            hand_over(slots, own);
         }
     }
     workgroupBarrier();
     if member == 0u && team < HALF {
-        store_rows(tile, corner, gate_block(own, take_ups(slots)), end_row);
+        store_rows(tile, corner, rows_in_tile(gate_block(own, take_over(slots))), end_row);
     }
 }

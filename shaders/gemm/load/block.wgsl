@@ -25,13 +25,13 @@ fn positions_inside(placement: Placement, tile: Tile, first_column: u32, row: u3
     return position_of(placement, matrix_of_b(tile), min(row, last.y), 0u) + columns;
 }
 
-// A block outside D is zeros.
+// A block outside D is zeros, and so are the rows that a low tile lacks.
 fn read_scattered_block(source: Source, tile: Tile, corner: vec2u) -> Block {
     var block = Block();
     if all(corner < vec2u(groups[tile.group].n, groups[tile.group].m)) {
-        for (var row = corner.y; row < corner.y + 4u; row++) {
-            let values = read_source(source, positions_inside(source.placement, tile, corner.x, row));
-            block = Block(block[1], block[2], block[3], values);
+        for (var row = BLOCK_ROWS; row > 0u; row--) {
+            let values = read_source(source, positions_inside(source.placement, tile, corner.x, corner.y + row - 1u));
+            block = Block(values, block[0], block[1], block[2]);
         }
     }
     return block;

@@ -49,7 +49,7 @@ fn locate_factors(tile: Tile, first_column: u32) -> FactorCursor {
     let quad = column % BAND / 4u;
     let used = group_of(group.k + dispatch.group_size - 1u);
     let per_block = max(group_of(BLOCK), 1u);
-    let rows = divide(used + per_block - 1u, per_block).quotient * per_block;
+    let rows = divide_up(used, per_block) * per_block;
     let group_words = ROW_WORDS * select(rows, 1u, used <= 1u);
     let factor_words = select(0u, 4u * ROW_WORDS * divide_up(group.k, BLOCK), HAS_BLOCK_FACTORS);
 

@@ -36,8 +36,8 @@ struct Fetched {
     words: array<vec4u, SLICES_IN_A_TURN * TILE_M>,
 }
 
-// Four rows of THREADS slots.
-var<workgroup> handed_over: array<vec4u, 4u * THREADS>;
+// THREADS slots for each row of a block.
+var<workgroup> handed_over: array<vec4u, BLOCK_ROWS * THREADS>;
 
 fn add_products(sums: vec4f, b: mat4x4f, a_bits: vec4u) -> vec4f {
     let a = bitcast<vec4f>(a_bits);
@@ -72,9 +72,9 @@ fn add_slice(sums: ptr<function, Sums>, a: ptr<function, Fetched>, chunks: Chunk
     each_add_row(sums, a, slice_of(chunks, first + index * SLICE_ELEMENTS, ~vec4u()), rows, index);
 }
 
-// The chunks in which K ends.
+// A thread's last chunks, in which K may end.
 fn add_last_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, chunks: Chunks, start: u32, k: u32) {
-    for (var place = start; place < k; place += SLICE_ELEMENTS) {
+    for (var place = start; place < min(start + CHUNK_ELEMENTS, k); place += SLICE_ELEMENTS) {
         let mask = mask_at_k(place, k);
         var a: Fetched;
         each_fetch_row(&a, rows, locate_inputs(tile, place, mask), 0u);
@@ -85,9 +85,11 @@ fn add_last_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, chunks: Ch
 // Takes every TEAM_SIZE-th chunk, from the one of number `first`, which starts before K.
 fn add_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, columns: Columns, first: u32, k: u32) {
     const TURN = SLICES_IN_A_TURN * SLICE_ELEMENTS;
+    // One row leaves even whole last chunks to the short loop. Fetching long code that runs once takes longer than running it.
+    let end = select(k / CHUNK_ELEMENTS, max(divide_up(k, CHUNK_ELEMENTS), TEAM_SIZE) - TEAM_SIZE, TILE_M == 1u);
     var number = first;
     var upcoming = fetch_chunks(columns, first * CHUNK_ELEMENTS, k);
-    for (; number < k / CHUNK_ELEMENTS; number += TEAM_SIZE) {
+    for (; number < end; number += TEAM_SIZE) {
         let start = number * CHUNK_ELEMENTS;
         let chunks = upcoming;
         // Loads return in order, so those of A would wait for the next chunks of B if they followed them.
@@ -127,6 +129,12 @@ fn take_over(slots: vec4u) -> Block {
     return sums;
 }
 
+// Zeros in the rows that a low tile lacks let the compiler drop the work on them.
+fn rows_in_tile(block: Block) -> Block {
+    let kept = select(vec4u(), ~vec4u(), LANES < vec4u(TILE_M));
+    return Block(block[0], block[1] & kept.yyyy, block[2] & kept.zzzz, block[3] & kept.wwww);
+}
+
 // Leaves the total in the team's first member. Each round has its own slots, so one barrier serves.
 fn sum_across_team(own: Block, team: u32, member: u32) -> Block {
     // Low tiles wait for barriers, and taller ones for their reads.
@@ -154,7 +162,7 @@ fn run_tile(tile: Tile, thread: u32) {
     let member = thread / (NEIGHBOURS * TEAMS) * NEIGHBOURS + thread % NEIGHBOURS;
     let first_row = tile.row * group.tile_rows;
     let first_column = column_at(tile, TILE_N, 4u * team);
-    let count = min(group.tile_rows, group.m - first_row);
+    let count = select(min(group.tile_rows, group.m - first_row), 1u, TILE_M == 1u);
     let rows = Rows(position_of(group.a, matrix_of_a(tile), first_row, 0u), group.a.row_stride, count);
     let columns = locate_columns(tile, first_column);
 
@@ -163,7 +171,7 @@ fn run_tile(tile: Tile, thread: u32) {
         add_chunks(&sums, tile, rows, columns, member, group.k);
     }
 
-    for (var row = 0u; row < count; row += 4u) {
+    for (var row = 0u; row < select(count, 1u, TILE_M <= 4u); row += 4u) {
         let product = product_of(columns, sum_across_team(sums[0], team, member));
         finish_rows(tile, vec2u(first_column, first_row + row), product, first_row + count, team, member);
         sums = Sums(sums[1], sums[2], sums[3], sums[3]);

@@ -1,6 +1,6 @@
 //! The recipes of the tasks that a mixture of experts is made of.
 
-use super::{MOST_UNALIGNED, Recipe, USUAL_HELD};
+use super::{MOST_HELD, MOST_UNALIGNED, Recipe, USUAL_HELD};
 use crate::backends::refusals::{BAD_EXPERT, BAD_ROW};
 use crate::backends::wgpu::runtime::ports::{Access, PIECE};
 use crate::backends::wgpu::runtime::shader::{Shader, constant, each, files, float, number, shouted};
@@ -100,7 +100,9 @@ pub fn sort(Sort { top, experts }: Sort) -> Recipe {
 
 pub fn combine(task @ Combine { columns, top, experts, .. }: Combine, access: Access) -> Recipe {
     const TERMS: &str = "ptr<function, Terms>";
-    let held = held(access).min(top.max(1) as u32);
+    // Unsorted tokens are few, so their threads have registers to spare.
+    let most = if access == Access::Aligned && !task.is_sorted { MOST_HELD } else { held(access) };
+    let held = most.min(top.max(1) as u32);
     let added = task.addend.map(|_| Role::Addend).or(task.accumulates.then_some(Role::Output));
     let parts = number("HELD", held)
         + number("BAD_EXPERT", BAD_EXPERT)

@@ -80,23 +80,25 @@ impl Recipe {
 fn norm(Norm { columns, residual, epsilon, .. }: Norm, access: Access) -> Recipe {
     let source =
         if residual.is_some() { files!("rows/source/residual") } else { files!("rows/source/input") };
-    let mut recipe = sweep(source + files!("rows/norm"), columns, Scaling::PER_LINE, access);
+    // A token's norm is over in microseconds, most of which a thread spends on its pieces in turn.
+    let share = if columns <= (THREADS * PIECE) as usize { 1 } else { USUAL_HELD };
+    let mut recipe = sweep(source + files!("rows/norm"), columns, Scaling::PER_LINE, share, access);
     recipe.settings[1] = epsilon.to_bits();
     recipe
 }
 
 fn quantize(Quantize { columns, scaling, .. }: Quantize, access: Access) -> Recipe {
     let parts = files!("common/codes", "rows/source/input", "rows/quantize");
-    Recipe { scalars: &[Role::OutputScales], ..sweep(parts, columns, scaling, access) }
+    Recipe { scalars: &[Role::OutputScales], ..sweep(parts, columns, scaling, USUAL_HELD, access) }
 }
 
-/// `shaders/rows/sweep.wgsl` over each of a row's `blocks`.
-fn sweep(parts: Shader, columns: usize, blocks: Scaling, access: Access) -> Recipe {
+/// `shaders/rows/sweep.wgsl` over each of a row's `blocks`, with about `share` pieces for each thread.
+fn sweep(parts: Shader, columns: usize, blocks: Scaling, share: u32, access: Access) -> Recipe {
     const HELD: &str = "ptr<function, Held>";
     let length = columns.min(blocks.length) as u32;
     let pieces = length.div_ceil(PIECE).max(1);
     // It is the same for either access, and so is the order of a sum.
-    let team = pieces.div_ceil(USUAL_HELD).max(pieces.min(LEAST_TEAM)).next_power_of_two().min(THREADS);
+    let team = pieces.div_ceil(share).max(pieces.min(LEAST_TEAM)).next_power_of_two().min(THREADS);
     let held = match (pieces.div_ceil(team), access) {
         (share, Access::Unaligned) => share.min(MOST_UNALIGNED),
         (share @ ..=MOST_HELD, Access::Aligned) => share,
@@ -109,7 +111,7 @@ fn sweep(parts: Shader, columns: usize, blocks: Scaling, access: Access) -> Reci
         + files!("rows/team", "rows/sweep")
         + each("take_piece", &[HELD, "Share"], held)
         + each("measure_piece", &[HELD, "ptr<function, u32>"], held)
-        + each("finish_piece", &[HELD, "Share", "u32"], held)
+        + each("finish_piece", &[HELD, "Share", "u32", "Piece"], held)
         + parts;
     Recipe {
         threads_per_row: team * columns.div_ceil(blocks.length).max(1) as u32,

@@ -60,7 +60,7 @@ pub fn shaders(devices: &[Abilities]) -> Vec<Entry> {
             Signature::valid().flat_map(|signature| kernels::rounding_kernels(signature, abilities));
         for kernel in listed.chain(rounding) {
             let (name, specs) = (kernel.to_string(), samples(&kernel));
-            for pass in specs.iter().flat_map(|spec| passes(&kernel, spec, abilities)) {
+            for pass in specs.iter().flat_map(|spec| passes(&kernel, spec, false, abilities)) {
                 // Those that take K in parts add little to a pass, so one pair of layouts stands for all.
                 let in_parts = pass.in_parts.filter(|_| kernel.signature.k_major() == [true, true]);
                 in_parts.into_iter().flatten().chain([pass.whole]).for_each(|shader| add(&name, shader));
