@@ -3,6 +3,11 @@
 //! A launch has finished when it returns, so there is never queued work to wait for. The backend uses
 //! only the crate's public API, and `tests/layers.rs` builds it as one from outside.
 
+#![cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(dead_code, unused_variables, reason = "no vectors are used on other processors")
+)]
+
 mod attention;
 mod gemm;
 mod runtime;
