@@ -27,14 +27,13 @@ INLINE void add_to_residual(Sweeps<ALIGNED, PIECES>& sweeps, const Norm& task) {
   }
 }
 
-// With one piece a thread, the row must take one round.
-template <bool ALIGNED, bool ADDS, int PIECES> INLINE void normalize(const Norm& task) {
+// A row that IS_SHORT takes one round, of so few pieces that their gains can be on their way meanwhile.
+template <bool ALIGNED, bool ADDS, bool IS_SHORT> INLINE void normalize(const Norm& task) {
+  constexpr int PIECES = (ADDS ? 2 : 4) / (IS_SHORT ? 2 : 1);
   for_each_span(task.spans, [&](const Span& span) {
     Sweeps<ALIGNED, PIECES> sweeps = {task.spans, span};
-    auto load_gains = [&, row = task.gains.at(span)](u32 column) {
-      return Piece::load<ALIGNED>(task.gains.type, row, column, span.length);
-    };
-    const Piece only_gains = PIECES == 1 ? load_gains(sweeps.column(0)) : Piece{};
+    Piece early_gains[PIECES];
+    if constexpr (IS_SHORT) sweeps.fetch(early_gains, task.gains);
     float squares = 0.0f;
     sweeps.forward([&] {
       if constexpr (ADDS)
@@ -51,9 +50,10 @@ template <bool ALIGNED, bool ADDS, int PIECES> INLINE void normalize(const Norm&
     });
     squares = across_team(squares, [](float left, float right) { return left + right; });
     const float factor = 1.0f / sqrtf(squares / task.spans.columns + task.epsilon);
-    char* output_row = task.output.at(span);
+    char *gains_row = task.gains.at(span), *output_row = task.output.at(span);
     sweeps.backward(ADDS ? task.residual : task.input, [&](Piece& piece, u32 column) {
-      Piece gains = PIECES == 1 ? only_gains : load_gains(column);
+      Piece gains = IS_SHORT ? early_gains[&piece - sweeps.held]
+                             : Piece::load<ALIGNED>(task.gains.type, gains_row, column, span.length);
       gains.widen<ALIGNED>(task.gains.type);
 #pragma unroll
       for (int at = 0; at < PIECE; at++) piece.set(at, piece[at] * factor * gains[at]);
@@ -63,7 +63,7 @@ template <bool ALIGNED, bool ADDS, int PIECES> INLINE void normalize(const Norm&
   });
 }
 
-ENTRY_POINTS(norm, LARGEST_TEAM, Norm, normalize, false, 4)
-ENTRY_POINTS(add_norm, LARGEST_TEAM, Norm, normalize, true, 2)
-ENTRY_POINTS(norm_short, LARGEST_TEAM, Norm, normalize, false, 1)
-ENTRY_POINTS(add_norm_short, LARGEST_TEAM, Norm, normalize, true, 1)
+ENTRY_POINTS(norm, LARGEST_TEAM, Norm, normalize, false, false)
+ENTRY_POINTS(add_norm, LARGEST_TEAM, Norm, normalize, true, false)
+ENTRY_POINTS(norm_short, LARGEST_TEAM, Norm, normalize, false, true)
+ENTRY_POINTS(add_norm_short, LARGEST_TEAM, Norm, normalize, true, true)

@@ -6,7 +6,7 @@ use crate::spec::{Pairing, Role, Task};
 const WARP: usize = 32;
 /// A block of teams that are no larger than a warp.
 const SHARED_BLOCK: usize = 128;
-/// Up to this length, a norm with a thread for each piece still keeps memory busy. One row then takes less time.
+/// Up to this length, a norm with twice the threads still keeps memory busy. One row then takes less time.
 const SHORT_ROW: usize = 2048;
 
 pub(super) struct Recipe {
@@ -49,7 +49,7 @@ impl Recipe {
             Task::Norm(norm) => {
                 let (entry_point, pieces) = match norm.residual {
                     Some(_) if norm.columns <= SHORT_ROW => ("add_norm_short", 1),
-                    None if norm.columns <= SHORT_ROW => ("norm_short", 1),
+                    None if norm.columns <= SHORT_ROW => ("norm_short", 2),
                     Some(_) => ("add_norm", 2),
                     None => ("norm", 4),
                 };
