@@ -201,9 +201,10 @@ fn stream_kernels(signature: Signature) -> Vec<Kernel> {
         for &(alignment, scale_span) in loaders.iter().filter(|loader| loader.1 <= piece.max(16)) {
             let mut kernel =
                 Kernel { alignment, scale_span, row_step: rows.min(BLOCK), ..base(STREAM, signature, tile) };
-            kernel.capabilities.retain(
-                |able| !matches!(able, Capability::Weights(codes) if weights::piece(*codes) != piece),
-            );
+            // Shorter pieces spread one row's short K over more threads.
+            let longest = if rows == 1 { 2 * piece } else { piece };
+            let takes = |codes| (piece..=longest).contains(&weights::piece(codes));
+            kernel.capabilities.retain(|able| !matches!(able, Capability::Weights(codes) if !takes(*codes)));
             kernel.shared_memory = WORKGROUP_BYTES * block_rows(&kernel) as usize / BLOCK as usize;
             kernel.cost.streams_b = true;
             // Few slices of A leave registers for a second workgroup.

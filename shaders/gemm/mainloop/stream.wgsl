@@ -85,8 +85,8 @@ fn add_last_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, chunks: Ch
 // Takes every TEAM_SIZE-th chunk, from the one of number `first`, which starts before K.
 fn add_chunks(sums: ptr<function, Sums>, tile: Tile, rows: Rows, columns: Columns, first: u32, k: u32) {
     const TURN = SLICES_IN_A_TURN * SLICE_ELEMENTS;
-    // One row leaves even whole last chunks to the short loop. Fetching long code that runs once takes longer than running it.
-    let end = select(k / CHUNK_ELEMENTS, max(divide_up(k, CHUNK_ELEMENTS), TEAM_SIZE) - TEAM_SIZE, TILE_M == 1u);
+    // One row of one step takes the short loop, since long code that runs only once spends its time being fetched.
+    let end = select(k / CHUNK_ELEMENTS, 0u, TILE_M == 1u && k <= TILE_K);
     var number = first;
     var upcoming = fetch_chunks(columns, first * CHUNK_ELEMENTS, k);
     for (; number < end; number += TEAM_SIZE) {
