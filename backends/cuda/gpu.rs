@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::gemm::catalogue::Catalogue;
+use super::gemm::manifest::Chip;
 use super::occupancy::SharedMemory;
 use super::runtime::cubins::Cubins;
 use super::runtime::driver::Context;
@@ -62,8 +63,8 @@ impl Gpu {
             cubins,
             architecture,
             shared_memory: SharedMemory(shared_memory),
+            catalogue: Catalogue::new(Chip::new(architecture, shared_memory, &info)),
             info,
-            catalogue: Catalogue::new(architecture, shared_memory),
             modules: Mutex::default(),
             fault: OnceLock::new(),
             refusals: Refusals::default(),

@@ -2,8 +2,8 @@
 
 mod attention;
 mod bundles;
+mod chips;
 mod derive;
-#[cfg(feature = "cli")]
 #[path = "../../tests/common/listing.rs"]
 mod listing;
 mod platforms;
@@ -15,11 +15,14 @@ use std::mem::offset_of;
 
 use rayon::prelude::*;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::chips::listed_h100;
 use super::Cuda;
+use super::gemm::manifest::Chip;
 use super::gemm::params::Params;
 use super::gemm::{manifest, source};
 use crate::backend::schedule::{Group, Order, Streams, Tile, Turn, traces};
-use crate::backend::{Kernel, Level};
+use crate::backend::{DeviceInfo, Kernel, Level};
 use crate::backends::cuda::runtime::compiler::Compiler;
 use crate::backends::cuda::runtime::memory::Memory;
 use crate::backends::cuda::runtime::module::Queue;
@@ -35,18 +38,12 @@ fn compiler() -> Compiler {
         .expect("scripts/test installs NVRTC")
 }
 
-fn kernels_for(architecture: u32, shared_memory: usize) -> Vec<Kernel> {
-    manifest::on_device(manifest::manifest(), architecture, shared_memory)
+fn chip(architecture: u32, shared_memory: usize) -> Chip {
+    Chip::new(architecture, shared_memory, &DeviceInfo::new("cuda", "any"))
 }
 
-/// As much of an H100 as choosing a kernel takes.
-#[cfg(feature = "cli")]
-pub(crate) fn listed_h100() -> crate::Device {
-    let mut info = crate::DeviceInfo::new("cuda", "H100");
-    (info.compute_units, info.memory_bytes_per_ns, info.cache_bytes) = (132, 3017.0, 50 << 20);
-    let mut kernels = kernels_for(90, 227 << 10);
-    kernels.retain(|kernel| kernel.level <= Level::Planned);
-    crate::Device::from_backend(listing::Listing(info, kernels))
+fn kernels_for(architecture: u32, shared_memory: usize) -> Vec<Kernel> {
+    manifest::on_device(manifest::manifest(), chip(architecture, shared_memory))
 }
 
 fn warnings(kernel: &Kernel, architecture: u32, option: Option<&str>) -> Vec<String> {
@@ -205,25 +202,6 @@ fn every_rate_is_of_a_kernel_that_the_planner_picks_from() {
     for table in file["rates"].as_object().unwrap().values() {
         assert_eq!(table.as_object().unwrap().keys().find(|name| !names.contains(*name)), None);
     }
-}
-
-#[test]
-fn the_blocks_on_a_multiprocessor_follow_the_chips_shared_memory() {
-    let blocks = ARCHITECTURES.map(|(architecture, shared_memory)| {
-        let kernels = kernels_for(architecture, shared_memory);
-        ["_mma_gemm_bf16*_128x128x64_1x1_3_", "_mma_gemm_bf16*_128x128x32_1x1_3_"].map(|pattern| {
-            kernels.iter().find(|kernel| kernel.matches(pattern)).unwrap().cost.blocks_per_unit
-        })
-    });
-    assert_eq!(blocks, [[1, 2], [1, 2], [2, 2], [1, 2]]);
-}
-
-#[test]
-fn eight_bit_floats_are_native_from_ada_on() {
-    let are_native = ARCHITECTURES.map(|(architecture, shared_memory)| {
-        kernels_for(architecture, shared_memory).iter().any(|kernel| kernel.matches("_mma_narrow_span128_"))
-    });
-    assert_eq!(are_native, [false, true, true, true]);
 }
 
 #[test]

@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use super::{manifest, source};
+use super::manifest::{self, Chip};
+use super::source;
 use crate::backend::{Kernel, Level};
 use crate::backends::cuda::runtime::cubins::Cubins;
 use crate::spec::Signature;
@@ -13,16 +14,15 @@ use crate::spec::Signature;
 const ABSENCE_NS: f64 = 1e13;
 
 pub struct Catalogue {
-    architecture: u32,
-    shared_memory: usize,
+    chip: Chip,
     by_signature: HashMap<Signature, OnceLock<Vec<Kernel>>>,
     all: OnceLock<Vec<Kernel>>,
 }
 
 impl Catalogue {
-    pub fn new(architecture: u32, shared_memory: usize) -> Self {
+    pub fn new(chip: Chip) -> Self {
         let by_signature = Signature::valid().map(|signature| (signature, OnceLock::new())).collect();
-        Self { architecture, shared_memory, by_signature, all: OnceLock::new() }
+        Self { chip, by_signature, all: OnceLock::new() }
     }
 
     /// Those that serve any product of their signature.
@@ -38,10 +38,10 @@ impl Catalogue {
 
     /// With nothing but a bundle, the planner is made to choose among its kernels, whatever their level.
     fn offer(&self, kernels: Vec<Kernel>, cubins: &Cubins) -> Vec<Kernel> {
-        let mut kernels = manifest::on_device(kernels, self.architecture, self.shared_memory);
+        let mut kernels = manifest::on_device(kernels, self.chip);
         let Cubins::Bundled(bundle) = cubins else { return kernels };
         for kernel in &mut kernels {
-            if bundle.has(&kernel.to_string(), self.architecture, || source::stub(kernel)) {
+            if bundle.has(&kernel.to_string(), self.chip.architecture, || source::stub(kernel)) {
                 kernel.level = kernel.level.min(Level::Planned);
             } else {
                 kernel.cost.penalty_ns = ABSENCE_NS;

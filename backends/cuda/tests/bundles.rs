@@ -66,8 +66,8 @@ mod emitted {
     use crate::backends::cuda::gemm::catalogue::Catalogue;
     use crate::backends::cuda::gemm::source;
     use crate::backends::cuda::runtime::sources::helpers;
-    use crate::backends::cuda::tests::kernels_for;
     use crate::backends::cuda::tests::listing::Listing;
+    use crate::backends::cuda::tests::{chip, kernels_for};
     use crate::verify::{Setup, Trial};
     use crate::{Operation, Problem, Step};
 
@@ -91,7 +91,7 @@ mod emitted {
     fn without_nvrtc_the_planner_takes_what_is_bundled_or_names_what_is_not() {
         let (folder, bundled) = emit_one(80);
         let cubins = Cubins::Bundled(Bundle::open(folder.path()).unwrap());
-        let (catalogue, signature) = (Catalogue::new(89, 99 << 10), bundled.signature);
+        let (catalogue, signature) = (Catalogue::new(chip(89, 99 << 10)), bundled.signature);
         let kernels = catalogue.all(&cubins).to_vec();
         assert!(
             kernels

@@ -9,7 +9,7 @@ use self::choices::Choice;
 use super::epilogue;
 use super::params::MAPS_PER_GROUP;
 use super::recipe::{DECODE_ROWS, DIRECT_COLUMNS, Family, Recipe};
-use crate::backend::{Kernel, Level, ScaleTypes, Scratch, Strategy};
+use crate::backend::{DeviceInfo, Kernel, Level, ScaleTypes, Scratch, Strategy};
 use crate::backends::cuda::occupancy::SharedMemory;
 use crate::backends::cuda::runtime::tensor_map::TensorMap;
 use crate::base::{DataType, MAX_ALIGNMENT};
@@ -60,10 +60,27 @@ pub fn kernels_of(signature: Signature) -> Vec<Kernel> {
     kernels
 }
 
+/// What sets one device's kernels and their costs apart from another's.
+#[derive(Clone, Copy)]
+pub struct Chip {
+    pub architecture: u32,
+    pub shared_memory: SharedMemory,
+    /// One multiprocessor's share of memory's bytes in a nanosecond.
+    pub bandwidth: f64,
+}
+
+impl Chip {
+    pub fn new(architecture: u32, shared_memory: usize, info: &DeviceInfo) -> Self {
+        let bandwidth = info.memory_bytes_per_ns / f64::from(info.compute_units);
+        Self { architecture, shared_memory: SharedMemory(shared_memory), bandwidth }
+    }
+}
+
 /// Those of the kernels that a device can run, with their costs on it.
-pub fn on_device(mut kernels: Vec<Kernel>, architecture: u32, shared_memory: usize) -> Vec<Kernel> {
-    kernels.retain(|kernel| kernel.runs_on(architecture) && kernel.shared_memory <= shared_memory);
-    kernels.iter_mut().for_each(|kernel| rates::adapt(kernel, architecture, SharedMemory(shared_memory)));
+pub fn on_device(mut kernels: Vec<Kernel>, chip: Chip) -> Vec<Kernel> {
+    kernels
+        .retain(|kernel| kernel.runs_on(chip.architecture) && kernel.shared_memory <= chip.shared_memory.0);
+    kernels.iter_mut().for_each(|kernel| rates::adapt(kernel, chip));
     kernels
 }
 

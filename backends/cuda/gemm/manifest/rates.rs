@@ -1,15 +1,17 @@
-//! Each kernel's cost. Its rates are those that `warpweft calibrate` fitted on an H100. Other chips differ by about
-//! one factor, which keeps the ranking.
+//! Each kernel's cost. Its rates are those that `warpweft calibrate` fitted on an H100.
 
 use std::sync::LazyLock;
 
 use super::super::recipe::{Family, Recipe};
-use super::HOPPER;
+use super::{Chip, HOPPER};
 use crate::backend::{Cost, Kernel, RateTable};
 use crate::backends::cuda::occupancy::SharedMemory;
 use crate::spec::Operation;
 
 static H100: LazyLock<RateTable> = LazyLock::new(|| RateTable::built_in(include_str!("sm_90.json")));
+
+/// See [`Chip::bandwidth`].
+const H100_BANDWIDTH: f64 = 3017.0 / 132.0;
 
 /// The 4-bit instruction does the work of two 8-bit ones.
 const NATIVE_S4_SPEEDUP: f64 = 2.0;
@@ -51,10 +53,18 @@ pub fn cost(recipe: Recipe<'_>) -> Cost {
 }
 
 /// Makes a kernel's cost that of one chip.
-pub fn adapt(kernel: &mut Kernel, architecture: u32, shared_memory: SharedMemory) {
-    kernel.cost = kernel.cost.on(kernel, shared_memory);
-    if architecture == HOPPER && kernel.family == Family::MmaS4.name() {
-        kernel.cost.rates.ops_per_ns *= EMULATED_S4_SPEEDUP / NATIVE_S4_SPEEDUP;
+pub fn adapt(kernel: &mut Kernel, chip: Chip) {
+    kernel.cost = kernel.cost.on(kernel, chip.shared_memory);
+    let rates = &mut kernel.cost.rates;
+    if chip.architecture != HOPPER {
+        // A chip's tensor cores are about as much slower as its memory. At an H100's pace they would seem to cost nothing.
+        let pace = (chip.bandwidth / H100_BANDWIDTH).min(1.0);
+        rates.ops_per_ns *= pace;
+        rates.unpacks_per_ns *= pace;
+        rates.bytes_per_ns *= pace;
+        rates.step_ns /= pace;
+    } else if kernel.family == Family::MmaS4.name() {
+        rates.ops_per_ns *= EMULATED_S4_SPEEDUP / NATIVE_S4_SPEEDUP;
     }
 }
 
