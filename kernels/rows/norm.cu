@@ -52,8 +52,11 @@ template <bool ALIGNED, bool ADDS, bool IS_SHORT> INLINE void normalize(const No
     const float factor = 1.0f / sqrtf(squares / task.spans.columns + task.epsilon);
     char *gains_row = task.gains.at(span), *output_row = task.output.at(span);
     sweeps.backward(ADDS ? task.residual : task.input, [&](Piece& piece, u32 column) {
-      Piece gains = IS_SHORT ? early_gains[&piece - sweeps.held]
-                             : Piece::load<ALIGNED>(task.gains.type, gains_row, column, span.length);
+      Piece gains;
+      if constexpr (IS_SHORT)
+        gains = early_gains[&piece - sweeps.held];
+      else
+        gains = Piece::load<ALIGNED>(task.gains.type, gains_row, column, span.length);
       gains.widen<ALIGNED>(task.gains.type);
 #pragma unroll
       for (int at = 0; at < PIECE; at++) piece.set(at, piece[at] * factor * gains[at]);
