@@ -17,8 +17,8 @@ struct PlainEpilogue {
 
   INLINE void attach(Shared&) {}
 
-  // Whether `apply` wants the product without alpha.
-  static INLINE bool takes_on_alpha(const Group&) { return false; }
+  // Whether `apply` wants the product without alpha, as it may if that is 1.
+  static INLINE bool takes_on_alpha(const Group& group) { return group.alpha == 1.0f; }
 
   // Starts the loads that `apply` will need, if it can before the mainloop.
   INLINE void prefetch(const Params&, const Work&, int) {}

@@ -106,12 +106,12 @@ struct StagedStore {
     }
   }
 
-  INLINE void store(Values& values, const Params& params, const Work& work, int warp, int ys) {
+  template <bool BY_TMA>
+  INLINE void store_rounds(Values& values, const Params& params, const Work& work, int warp, int ys) {
     const TensorMap* map = params.maps_of(work.tile.group) + MAP_D;
     const u32 first_row = work.first_row(), first_column = stored_columns(work.first_column()),
               batch = work.tile.batch;
     const int rows = work.rows(), box = warp % 4;
-    const bool by_tma = suits_tma(params, work);
 #pragma unroll
     for (int block = 0; block < X_BLOCKS; block++) {
 #pragma unroll
@@ -132,7 +132,7 @@ struct StagedStore {
         const int column = (TRANSPOSED ? round_x : round_y) + box % BOXES_ACROSS * BOX_COLUMNS;
         const BoxCorner corner = {first_column + column, first_row + row, batch};
         // Rows past a flexible tile's height belong to the next tile.
-        if (!by_tma) {
+        if constexpr (!BY_TMA) {
           send_by_lanes(buffer + box * BOX_BYTES, params, work.group, corner, rows - row);
         } else if (row < rows && elect_one()) {
           tma_store(map, corner, buffer + box * BOX_BYTES);
@@ -140,5 +140,11 @@ struct StagedStore {
         commit_tma_stores();
       }
     }
+  }
+
+  // A branch in each round would scatter the usual way's code, which then misses the instruction cache.
+  INLINE void store(Values& values, const Params& params, const Work& work, int warp, int ys) {
+    suits_tma(params, work) ? store_rounds<true>(values, params, work, warp, ys)
+                            : store_rounds<false>(values, params, work, warp, ys);
   }
 };

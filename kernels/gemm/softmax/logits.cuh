@@ -25,7 +25,26 @@ INLINE void complete_logits(Values& logits, const Params& params, const Work& wo
   });
 }
 
-// Reduces the thread's i-th row over the tile, and leaves its logits `relative` to their maximum.
+// Turns the thread's i-th row into its differences from `maximum` with LOGARITHM, and else into their powers.
+INLINE void make_relative(Values& logits, int i, float maximum, float alpha) {
+  // One multiply-add can scale and subtract, at the price of rounding the scaled maximum. Up to here, 16 bits
+  // cannot show that.
+  constexpr float LARGEST_FUSED = 128.0f;
+  constexpr bool MAY_FUSE = !LOGARITHM && bits(OUTPUT) == 16;
+  const float scale = alpha * LOG2_E;
+  const bool fuses = MAY_FUSE && fabsf(maximum * scale) < LARGEST_FUSED;
+  if (!MAY_FUSE || __any_sync(WHOLE_WARP, !fuses)) {
+#pragma unroll
+    for (int j = 0; j < Values::YS; j++) logits.at(i, j) = below(logits.at(i, j), fuses ? 0.0f : maximum);
+  }
+  if constexpr (!LOGARITHM) {
+    const float offset = fuses ? -maximum * scale : 0.0f;
+#pragma unroll
+    for (int j = 0; j < Values::YS; j++) logits.at(i, j) = power_of_two(fmaf(logits.at(i, j), scale, offset));
+  }
+}
+
+// Reduces the thread's i-th row over the tile, and leaves its logits relative to their maximum.
 INLINE RowPartial reduce_row(Values& logits, int i, float alpha) {
   // Independent chains hide the latency of each step.
   constexpr int CHAINS = 4;
@@ -34,13 +53,18 @@ INLINE RowPartial reduce_row(Values& logits, int i, float alpha) {
   for (int j = 0; j < Values::YS; j++)
     maxima[j % CHAINS] = j < CHAINS ? logits.at(i, j) : fmaxf(maxima[j % CHAINS], logits.at(i, j));
   const float maximum = maximum_across(4, fmaxf(fmaxf(maxima[0], maxima[1]), fmaxf(maxima[2], maxima[3])));
+  make_relative(logits, i, maximum, alpha);
 #pragma unroll
   for (int j = 0; j < Values::YS; j++) {
-    const float value = logits.at(i, j) = relative(logits.at(i, j), maximum, alpha);
-    const float power = LOGARITHM ? fast_exp(value) : value;
+    const float power = LOGARITHM ? fast_exp(logits.at(i, j)) : logits.at(i, j);
     sums[j % CHAINS] = j < CHAINS ? power : sums[j % CHAINS] + power;
   }
   return {maximum, sum_across(4, (sums[0] + sums[1]) + (sums[2] + sums[3]))};
+}
+
+INLINE void adjust_row(Values& logits, int i, float by) {
+#pragma unroll
+  for (int j = 0; j < Values::YS; j++) logits.at(i, j) = adjusted(logits.at(i, j), by);
 }
 
 // The workspace's entry for this tile and the thread's i-th row, or null outside D.

@@ -12,11 +12,7 @@ struct Epilogue : Choose<(CLUSTER_N > 1), RowExchange, SoftmaxEpilogue> {
     for (int i = 0; i < Values::XS; i++) rows[i] = spans[i] = reduce_row(logits, i, alpha);
     combine_across_cluster(*this, rows, alpha, patch.warp);
 #pragma unroll
-    for (int i = 0; i < Values::XS; i++) {
-      const float by = adjustment(spans[i].maximum, rows[i], alpha);
-#pragma unroll
-      for (int j = 0; j < Values::YS; j++) logits.at(i, j) = adjusted(logits.at(i, j), by);
-    }
+    for (int i = 0; i < Values::XS; i++) adjust_row(logits, i, adjustment(spans[i].maximum, rows[i], alpha));
     return true;
   }
 };

@@ -30,10 +30,6 @@ INLINE float exp_below(float logit, float maximum, float alpha) {
   return power_of_two(below(logit, maximum) * (alpha * LOG2_E));
 }
 
-INLINE float relative(float logit, float maximum, float alpha) {
-  return LOGARITHM ? below(logit, maximum) : exp_below(logit, maximum, alpha);
-}
-
 // The partial of a whole row, from `span(0)` to `span(count - 1)`. `lanes` neighbours share the work.
 template <class Span> INLINE RowPartial combine_spans(u32 count, int lanes, float alpha, Span span) {
   const u32 own = lane_index() & (lanes - 1);
@@ -52,9 +48,10 @@ template <class Span> INLINE RowPartial combine_spans(u32 count, int lanes, floa
 }
 
 INLINE float adjustment(float span_maximum, RowPartial row, float alpha) {
-  if (row.sum == 0.0f) return 0.0f;
-  return LOGARITHM ? below(span_maximum, row.maximum) - logf(row.sum)
-                   : exp_below(span_maximum, row.maximum, alpha) / row.sum;
+  // A sum is between 1 and the row's length, so the division needs no care for range.
+  const float by = LOGARITHM ? below(span_maximum, row.maximum) - logf(row.sum)
+                             : __fdividef(exp_below(span_maximum, row.maximum, alpha), row.sum);
+  return row.sum == 0.0f ? 0.0f : by;
 }
 
 INLINE float adjusted(float value, float adjustment) {

@@ -22,11 +22,10 @@ struct Epilogue : SoftmaxEpilogue {
       reduce_rows_to_workspace(logits, params, work, patch);
       return false;
     }
-    const float alpha = deferred_alpha(work.group);
 #pragma unroll
-    for (int at = 0; at < Values::XS * Values::YS; at++) {
-      const int j = at / Values::XS, i = at % Values::XS;
-      logits.at(i, j) = adjusted(relative(logits.at(i, j), spans[i].maximum, alpha), spans[i].sum);
+    for (int i = 0; i < Values::XS; i++) {
+      make_relative(logits, i, spans[i].maximum, deferred_alpha(work.group));
+      adjust_row(logits, i, spans[i].sum);
     }
     return true;
   }
