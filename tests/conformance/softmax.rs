@@ -28,6 +28,7 @@ pub fn tests() -> Vec<Test> {
         infinity_in_the_mask,
         nan_stays_in_its_row,
         huge_logits_stay_accurate,
+        rows_of_any_size_share_a_16_bit_output,
         alpha_of_any_sign_and_size,
         logits_never_pass_through_16_bits,
         k_of_zero_gives_even_rows,
@@ -102,9 +103,13 @@ impl Way {
     }
 
     /// The result for `logits`, which arrive as C beside a product of zero.
-    fn run(&self, logits: &[f32], [m, n]: [usize; 2], causal: bool) -> Result<Matrix> {
+    fn run(&self, logits: &[f32], shape: [usize; 2], causal: bool) -> Result<Matrix> {
+        self.run_into(F32, logits, shape, causal)
+    }
+
+    fn run_into(&self, output: DataType, logits: &[f32], [m, n]: [usize; 2], causal: bool) -> Result<Matrix> {
         let (a, b) = (self.device.zeros(BF16, [m, 8])?, self.device.zeros(BF16, [n, 8])?);
-        let (c, mut d) = (self.device.upload(logits, [m, n])?, self.output(F32, [m, n])?);
+        let (c, mut d) = (self.device.upload(logits, [m, n])?, self.output(output, [m, n])?);
         let gemm = self.apply(Gemm::new(&a, b.t(), &mut d).plus(1.0, &c));
         self.device.run(if causal { gemm.causal() } else { gemm })?;
         Ok(d)
@@ -219,6 +224,28 @@ fn huge_logits_stay_accurate(way: &Way) -> Result<()> {
         way.check(&logits, &probabilities, &[(base + total.ln()) as f32])?;
     }
     way.check(&[3e38, MASKED, 3e38], &[0.5, 0.0, 0.5], &[3e38])
+}
+
+/// CUDA takes a short cut for such an output while a tile's logits are under about 88. No row's bits may depend on
+/// whether its neighbours can take it.
+fn rows_of_any_size_share_a_16_bit_output(way: &Way) -> Result<()> {
+    const BASES: [f32; 8] = [0.0, 60.0, 87.5, -89.5, 300.0, 16e6, -16e6, MASKED];
+    let n = way.longest.min(600);
+    let steps = Vec::from_iter((0..n).map(|column| (column / 256) as f32));
+    let total = steps.iter().map(|&step| f64::from(step).exp()).sum::<f64>() as f32;
+    let output = if way.operation == LogSumExp { F32 } else { BF16 };
+    let run = |bases: [f32; 8]| {
+        let logits = bases.iter().flat_map(|base| steps.iter().map(move |step| base + step));
+        read_floats(&way.run_into(output, &Vec::from_iter(logits), [bases.len(), n], false)?)
+    };
+    let together = run(BASES)?;
+    for (base, row) in BASES.into_iter().zip(together.chunks(together.len() / BASES.len())) {
+        let share = |step: &f32| if base == MASKED { 0.0 } else { step.exp() / total };
+        let (probabilities, sum) = (Vec::from_iter(steps.iter().map(share)), base + total.ln());
+        way.expect(row, &probabilities, &[sum], warpweft::bf16::EPSILON.into())?;
+        ensure!(run([base; 8])?.starts_with(row), "the row near {base} changes with its neighbours");
+    }
+    Ok(())
 }
 
 /// The logits are near 256 and about 1 apart, so bf16 would round them all together.
