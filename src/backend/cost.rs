@@ -13,7 +13,7 @@ pub(crate) struct Cost {
     pub walks_ends: bool,
     /// Whether its blocks stay and stride through the tiles. The planner then evens out the last wave, by lower tiles or by stream-K.
     pub is_persistent: bool,
-    /// What it takes longer with [picks](crate::spec::Picks), which put it among kernels of a few microseconds.
+    /// What a short product takes longer with [picks](crate::spec::Picks), which put it among kernels of a few microseconds.
     pub picking_ns: f64,
     /// Whether it is made for a few rows, to read B once.
     pub streams_b: bool,

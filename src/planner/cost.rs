@@ -13,6 +13,9 @@ const CACHE_SPEEDUP: f64 = 2.0;
 /// What a light task adds to a run, beside moving its bytes.
 const TASK_NS: f64 = 1500.0;
 
+/// A product of experts that reads for longer has a neighbour as heavy as itself, which is the layer's other product.
+const LONGEST_AMONG_LIGHT_NS: f64 = 2e4;
+
 /// The time of a task that moves so many bytes.
 pub(crate) fn task_ns(bytes: f64, device: &DeviceInfo) -> f64 {
     TASK_NS + bytes / device.memory_bytes_per_ns
@@ -97,7 +100,8 @@ impl Run<'_> {
             sizes => sizes != Sizes::RaggedRows || !cost.walks_ends,
         };
         let preparing = if prepares { rates.prepare_ns } else { 0.0 };
-        let picking = if self.has_picks { cost.picking_ns } else { 0.0 };
+        let is_among_light = self.has_picks && traffic.read / memory < LONGEST_AMONG_LIGHT_NS;
+        let picking = if is_among_light { cost.picking_ns } else { 0.0 };
         cost.penalty_ns
             + picking
             + rates.launch_ns

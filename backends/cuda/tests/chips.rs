@@ -8,7 +8,8 @@ use crate::api::Device;
 use crate::backend::{DeviceInfo, Level};
 use crate::backends::cuda::gemm::manifest::{self, Chip};
 use crate::base::DataType;
-use crate::spec::{Operation, Problem};
+use crate::spec::task::LocalExperts;
+use crate::spec::{Operation, Picks, Problem};
 
 /// As much of a card as choosing a kernel takes.
 fn listed(name: &str, architecture: u32, units: u32, memory_bytes_per_ns: f64, cache_mib: usize) -> Device {
@@ -18,7 +19,7 @@ fn listed(name: &str, architecture: u32, units: u32, memory_bytes_per_ns: f64, c
     let (_, shared_memory) = *ARCHITECTURES.iter().find(|known| known.0 == architecture).unwrap();
     let mut kernels =
         manifest::on_device(manifest::manifest(), Chip::new(architecture, shared_memory, &info));
-    kernels.retain(|kernel| kernel.level <= Level::Planned);
+    kernels.retain(|kernel| kernel.level <= Level::Planned || kernel.takes_picks);
     Device::from_backend(Listing(info, kernels))
 }
 
@@ -67,4 +68,17 @@ fn no_chip_takes_a_long_product_twice_for_a_softmax() {
             assert!(!kernel.matches("_recompute_"), "{extents:?} on {}", device.info().name);
         }
     }
+}
+
+#[test]
+fn only_small_experts_take_a_light_kernel_for_their_neighbours_sake() {
+    let device = listed_h100();
+    let is_light = |n, k| {
+        let mut problem = Problem::new(Operation::Gemm, DataType::BF16, [[2, 1, n, k]]);
+        let experts = LocalExperts { first: 0, count: 8, total: 8 };
+        problem.spec.picks = Some(Picks { top: 2, sharers: 1, experts });
+        device.select(&problem).unwrap().kernel.matches("_mma_")
+    };
+    assert!(is_light(1024, 1024));
+    assert!(!is_light(4096, 14336));
 }
